@@ -1,0 +1,1 @@
+"""Sources of data (frames, files, streams), read into tables of plain columns."""

@@ -1,0 +1,94 @@
+"""The one form that all data takes once it is read: named columns of equal length."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import TypeAlias
+
+import numpy as np
+
+from cumulant.types import Array, Level
+
+
+@dataclass(frozen=True)
+class Factor:
+    """Text, booleans or categories, as integer codes into `levels`; -1 is missing.
+
+    The levels may hold unused ones. Their order means something only if it is `declared`.
+    """
+
+    codes: Array
+    levels: Sequence[Level]
+    declared: bool = False
+
+    def __len__(self) -> int:
+        return len(self.codes)
+
+    def __getitem__(self, rows: Array | slice) -> Factor:
+        return replace(self, codes=self.codes[rows])
+
+    @property
+    def is_boolean(self) -> bool:
+        return bool(self.levels) and all(isinstance(level, bool) for level in self.levels)
+
+
+# An array is of float64 (NaN is missing), of integers, or of datetime64 (NaT is missing).
+Column: TypeAlias = Array | Factor
+
+
+@dataclass(frozen=True)
+class Table:
+    """Some consecutive rows of a source. `positions` are their places in it, counted from 0."""
+
+    columns: dict[str, Column]
+    positions: range | Array
+
+    def __len__(self) -> int:
+        return len(self.positions)
+
+    def take(self, rows: Array) -> Table:
+        """The rows where the mask is true."""
+        columns = {name: column[rows] for name, column in self.columns.items()}
+        return Table(columns, np.asarray(self.positions)[rows])
+
+    def row(self, index: int) -> str:
+        """A row as messages name it."""
+        return row_name(int(self.positions[index]))
+
+
+def row_name(position: int) -> str:
+    return f"data row {position + 1:,}"
+
+
+def is_missing(column: Column) -> Array:
+    return column.codes < 0 if isinstance(column, Factor) else np.isnan(column)
+
+
+def as_level(value: object) -> Level:
+    """A plain Python value, so that 1.0 and 1 are one level whichever source they came from."""
+    if isinstance(value, (np.number, np.bool_, np.str_)):
+        value = value.item()
+    if isinstance(value, float) and value.is_integer():
+        return int(value)
+    return value if isinstance(value, (str, int, float)) else str(value)
+
+
+def as_factor(column: Column) -> Factor:
+    """The column's distinct values as levels."""
+    if isinstance(column, Factor):
+        return column
+    if column.dtype == bool:
+        return Factor(column.view(np.int8), (False, True))
+    present = ~np.isnan(column)
+    values, inverse = np.unique(column[present], return_inverse=True)
+    codes = np.full(len(column), -1, dtype=np.int32)
+    codes[present] = inverse
+    if values.dtype.kind == "M":
+        values = np.datetime_as_string(values, unit="auto")
+    return Factor(codes, [as_level(value) for value in values.tolist()])
+
+
+def days(dates: Array) -> Array:
+    """Dates as days since 1970-01-01."""
+    return np.asarray((dates - np.datetime64("1970-01-01")) / np.timedelta64(1, "D"))

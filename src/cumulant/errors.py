@@ -1,0 +1,67 @@
+"""The errors and warnings that users see, and the wording they share."""
+
+from __future__ import annotations
+
+import difflib
+import os
+import sys
+import warnings
+from collections.abc import Iterable
+from types import FrameType
+
+
+class DataError(ValueError):
+    """The data, or a saved model, cannot be used as it stands."""
+
+
+class FormulaError(ValueError):
+    """A formula, or an expression that defines a family, cannot be understood."""
+
+
+class SeparationWarning(UserWarning):
+    """Some responses are predicted perfectly, so some coefficients are infinite."""
+
+
+class RankWarning(UserWarning):
+    """Some columns are combinations of earlier ones, and have no coefficient."""
+
+
+class BoundaryWarning(UserWarning):
+    """The maximum lies on the edge of what the model allows."""
+
+
+class ConvergenceWarning(UserWarning):
+    """The solver stopped short of the maximum."""
+
+
+class DataWarning(UserWarning):
+    """The data can be used, but may not be what was meant."""
+
+
+def warn(warning: Warning) -> None:
+    """Warn, pointing at the user's line however deep in the package the cause was found."""
+    package, depth = os.path.dirname(__file__) + os.sep, 1
+    frame: FrameType | None = sys._getframe()
+    while frame is not None and frame.f_code.co_filename.startswith(package):
+        frame, depth = frame.f_back, depth + 1
+    warnings.warn(warning, stacklevel=depth)
+
+
+def listing(items: Iterable[object], most: int = 12) -> str:
+    """The items with commas between them, cut short after `most`."""
+    names = [str(item) for item in items]
+    rest = f" and {len(names) - most:,} more" if len(names) > most else ""
+    return ", ".join(names[:most]) + rest
+
+
+def unknown(kind: str, name: object, choices: Iterable[str]) -> str:
+    """The message for a name that is not among the choices, with the nearest one."""
+    by_lower = {choice.lower(): choice for choice in choices}
+    nearest = difflib.get_close_matches(str(name).lower(), by_lower, n=1, cutoff=0.5)
+    hint = f" Did you mean {by_lower[nearest[0]]!r}?" if nearest else ""
+    return f"There is no {kind} {name!r}.{hint} The choices are: {listing(by_lower.values(), 30)}."
+
+
+def counted(count: float, noun: str) -> str:
+    """'1 row', '2,000 rows'."""
+    return f"{count:,.10g} {noun}{'' if count == 1 else 's'}"

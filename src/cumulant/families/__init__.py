@@ -1,0 +1,1 @@
+"""Families and links: plain NumPy on one block of rows."""

@@ -1,0 +1,199 @@
+"""What the engine asks of a family.
+
+A family works on one block of rows and knows nothing of the design. Rows are the last axis:
+`eta` is (k, n), and `y` is (n,), or (m, n) where the response has several columns. Callers silence
+NumPy's floating-point warnings, and take a loss that is NaN or infinite to mean "outside the domain".
+"""
+
+from __future__ import annotations
+
+import copy
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple, Self, TypeAlias
+
+import numpy as np
+
+from cumulant.types import Array, Json, Level
+
+if TYPE_CHECKING:
+    from cumulant.families.links import Link
+
+Curvature: TypeAlias = Literal["observed", "expected"] | None
+
+
+class Derivatives(NamedTuple):
+    """Each row's loss at unit weight and dispersion, and its derivatives.
+
+    The derivatives are by the k predictors and then by the auxiliary parameters. `slope` has a row
+    for each. `curvature` maps (i, j), with i >= j, to an entry of the matrix of second derivatives;
+    entries that are zero are left out. The arrays are the caller's to overwrite.
+    """
+
+    loss: Array
+    slope: Array
+    curvature: dict[tuple[int, int], Array]
+
+
+class Family(ABC):
+    """A distribution for the response. Instances are never changed: methods return new ones."""
+
+    name: str
+    link: Link | None = None
+    response: Literal["number", "binary", "classes", "ordered", "columns"] = "number"
+    support = "a number"  # completes "the response must be ..."
+    labels: tuple[Level, ...] = ()  # the response's classes, or the names of its columns
+    n_auxiliary = 0  # parameters common to all rows, such as thresholds
+    auxiliary: tuple[float, ...] = ()  # their values, on the scale that the solver works on
+    estimates_dispersion = False
+    has_deviance = False
+    has_density = True
+    is_canonical = False  # the observed curvature is the expected one
+    is_quadratic = False  # the loss is a sum of squares, so one Newton step is exact
+    takes_offset = True
+    absorbs_intercept = False  # the intercept is reported through the auxiliary parameters
+
+    # Setting up
+
+    def with_link(self, link: str | Link | None) -> Self:
+        """The family with this link, or with its default one for None."""
+        if link not in (None, "canonical", self.link_name):
+            raise ValueError(
+                f"The {self.name} family has one link, {self.link_name}. Leave out `link`."
+            )
+        return self
+
+    def for_response(self, labels: Sequence[Level]) -> Self:
+        """The family for a response with these classes or columns."""
+        return self._with(labels=tuple(labels))
+
+    def at(self, auxiliary: Sequence[float] | Array) -> Self:
+        """The family with these auxiliary parameters."""
+        return self._with(auxiliary=tuple(map(float, auxiliary))) if len(auxiliary) else self
+
+    def settings(self) -> Json:
+        """The arguments that construct this family."""
+        return {}
+
+    def _with(self, **changes: Any) -> Self:
+        changed = copy.copy(self)
+        vars(changed).update(changes)
+        return changed
+
+    @property
+    def link_name(self) -> str:
+        return self.link.name if self.link else "canonical"
+
+    @property
+    def predictors(self) -> tuple[Level, ...] | None:
+        """A label for each column of coefficients, or None where there is one, unlabelled."""
+        return None
+
+    @property
+    def n_predictors(self) -> int:
+        return len(self.predictors or [None])
+
+    @property
+    def outcomes(self) -> tuple[Level, ...] | None:
+        """A label for each row of `mean`, or None where there is one, unlabelled."""
+        return self.predictors
+
+    # Fitting
+
+    @abstractmethod
+    def supports(self, y: Array) -> Array:
+        """Whether each row's response is possible."""
+
+    def statistic(self, y: Array) -> Array:
+        """Functions of the response, (s, n), whose weighted means `start` is given."""
+        return np.atleast_2d(y)
+
+    @abstractmethod
+    def start(self, means: Array) -> Array:
+        """Predictors, then auxiliary parameters, that are valid for every row and fit roughly."""
+
+    @abstractmethod
+    def derivatives(self, y: Array, eta: Array, curvature: Curvature = None) -> Derivatives:
+        """The loss is the negative log density, up to a term that depends on y alone."""
+
+    @property
+    def domain(self) -> tuple[float, float]:
+        """The open interval that a single predictor must lie in."""
+        return -math.inf, math.inf
+
+    def margins(self, y: Array, eta: Array, auxiliary: Array) -> Array:
+        """Linear functions, (m, n), of a row's predictors and the auxiliary parameters.
+
+        The row's loss depends on the parameters through these alone.
+        """
+        return np.vstack([eta, np.repeat(auxiliary[:, None], eta.shape[1], axis=1)])
+
+    def escapes(self, y: Array) -> Array | None:
+        """Which margins lower the loss for ever as they grow, or None if none can."""
+        return None
+
+    # Results
+
+    @abstractmethod
+    def mean(self, eta: Array) -> Array:
+        """The expected response (or statistic, or class probabilities), a row for each outcome."""
+
+    def limiting_mean(self, eta: Array, drift: Array, auxiliary_drift: Array) -> Array:
+        """The mean at eta + t * drift as t grows. A drift below `NO_DRIFT` counts as none."""
+        return self.mean(limit(eta, drift))
+
+    def deviance(self, y: Array, eta: Array) -> Array:
+        """Each row's unit deviance, where `has_deviance`."""
+        return 2 * self.derivatives(y, eta).loss
+
+    def pearson(self, y: Array, eta: Array) -> Array:
+        """Pearson residuals at unit weight, (k, n)."""
+        raise ValueError(f"The {self.name} family has no Pearson residuals.")
+
+    def log_base(self, y: Array) -> Array | float:
+        """The log density plus the loss: the term that depends on y alone."""
+        return 0.0
+
+    def log_density(
+        self, y: Array, eta: Array, weights: Array, trials: Array | None, dispersion: Any
+    ) -> Array:
+        """Each row's part in the log-likelihood. The weights include the trials."""
+        return weights * (self.log_base(y) - self.derivatives(y, eta).loss)
+
+    def distribution(self, eta: Array, size: Array, dispersion: Any) -> Any:
+        """The rows' distributions, as a frozen `scipy.stats` one, for a response of one column.
+
+        `size` is the number of trials, or the variance weight where the dispersion is estimated.
+        """
+        raise ValueError(f"The {self.name} family has no distribution to draw from or invert.")
+
+    def sample(self, eta: Array, size: Array, dispersion: Any, rng: np.random.Generator) -> Array:
+        """A response for each row, shaped like `y`; a count of successes for a binomial."""
+        draws = self.distribution(eta, size, dispersion).rvs(eta.shape[1], random_state=rng)
+        return np.asarray(draws)
+
+    @property
+    def auxiliary_names(self) -> list[str]:
+        return []
+
+    def report(self, auxiliary: Array) -> tuple[Array, Array]:
+        """The auxiliary parameters as users know them, and the derivative of each."""
+        return auxiliary, np.ones_like(auxiliary)
+
+    def fitted(self, reported: Array, dispersion: Any) -> Self:
+        """The family as `fit.family` shows it, given the values from `report`."""
+        return self
+
+    def __repr__(self) -> str:
+        settings = "".join(f"{name}={value!r}, " for name, value in self.settings().items())
+        return f"<{self.name} family: {settings}link={self.link_name}>"
+
+
+# Directions of separation are scaled so that the margins that grow do so much faster than this.
+NO_DRIFT = 1e-9
+
+
+def limit(values: Array, drift: Array) -> Array:
+    """values + t * drift as t grows."""
+    return np.where(np.abs(drift) > NO_DRIFT, np.copysign(np.inf, drift), values)

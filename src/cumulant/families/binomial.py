@@ -1,0 +1,87 @@
+"""Binary responses and proportions."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+from scipy import special
+
+from cumulant.families.base import Curvature, Derivatives
+from cumulant.families.links import LINKS, Link
+from cumulant.families.scalar import ScalarFamily
+from cumulant.families.special import poisson_at_its_mean
+from cumulant.types import Array
+
+
+class Binomial(ScalarFamily):
+    """The response is a proportion, and the number of trials is part of its weight."""
+
+    name = "binomial"
+    link = LINKS["logit"]
+    response = "binary"
+    support = "between 0 and 1 (or, with `trials`, between 0 and the number of trials)"
+    means = (0.0, 1.0)
+
+    def canonical_link(self) -> Link:
+        return LINKS["logit"]
+
+    @property
+    def is_canonical(self) -> bool:  # type: ignore[override]
+        return self.link_name == "logit"
+
+    def supports(self, y: Array) -> Array:
+        return (y >= 0) & (y <= 1)
+
+    def variance(self, mu: Array) -> Array:
+        return mu * (1 - mu)
+
+    def derivatives(self, y: Array, eta: Array, curvature: Curvature = None) -> Derivatives:
+        if self.is_canonical:
+            return _logistic(y, eta[0], curvature)
+        success, failure = self.link.log_mean(eta[0]), self.link.log_complement(eta[0])
+        entries = {}
+        if curvature == "observed":
+            entries[0, 0] = (y - 1) * failure.second - y * success.second
+        elif curvature == "expected":
+            entries[0, 0] = -success.first * failure.first
+        loss = (y - 1) * failure.value - y * success.value
+        return Derivatives(loss, ((y - 1) * failure.first - y * success.first)[None], entries)
+
+    def deviance(self, y: Array, eta: Array) -> Array:
+        entropy = special.entr(y) + special.entr(1 - y)
+        return np.asarray(2 * np.maximum(self.derivatives(y, eta).loss - entropy, 0))
+
+    def pearson(self, y: Array, eta: Array) -> Array:
+        half_log_odds = (self.link.log_mean(eta).value - self.link.log_complement(eta).value) / 2
+        above = np.where(y > 0, y * np.exp(-half_log_odds), 0.0)
+        return above - np.where(y < 1, (1 - y) * np.exp(half_log_odds), 0.0)
+
+    def log_density(
+        self, y: Array, eta: Array, weights: Array, trials: Array | None, dispersion: Any
+    ) -> Array:
+        n = weights if trials is None else trials  # as in R, a proportion's weight is its trials
+        peak = poisson_at_its_mean
+        saturated = peak(n * y) + peak(n * (1 - y)) - peak(n)
+        return np.asarray(weights * (saturated / n - self.deviance(y, eta) / 2))
+
+    def distribution(self, eta: Array, size: Array, dispersion: Any) -> Any:
+        from scipy import stats
+
+        return stats.binom(np.rint(size).astype(np.int64), self.mean(eta)[0])
+
+
+class QuasiBinomial(Binomial):
+    name = "quasibinomial"
+    estimates_dispersion = True
+    has_density = False
+
+
+def _logistic(y: Array, eta: Array, curvature: Curvature) -> Derivatives:
+    """The logit link with a single exponential, taken on the side where it is small."""
+    odds = np.exp(-np.abs(eta))
+    tail = odds / (1 + odds)
+    rounded_error = ~np.signbit(eta) - y
+    loss = np.log1p(odds) + rounded_error * eta
+    slope = rounded_error - np.copysign(tail, eta)
+    return Derivatives(loss, slope[None], {(0, 0): tail * (1 - tail)} if curvature else {})

@@ -1,0 +1,83 @@
+"""Softmax regression."""
+
+from __future__ import annotations
+
+from typing import Self
+
+import numpy as np
+from scipy import special
+
+from cumulant.families.base import NO_DRIFT, Curvature, Derivatives
+from cumulant.families.classes import ClassFamily
+from cumulant.types import Array, Json, Level
+
+
+class Multinomial(ClassFamily):
+    """The first class is the reference, unless the family is `symmetric` as a penalty needs."""
+
+    name = "multinomial"
+    response = "classes"
+    is_canonical = True
+    takes_offset = False
+
+    def __init__(self, symmetric: bool = False) -> None:
+        self.symmetric = bool(symmetric)
+
+    def settings(self) -> Json:
+        return {"symmetric": True} if self.symmetric else {}
+
+    def without_reference(self) -> Self:
+        return self._with(symmetric=True)
+
+    @property
+    def link_name(self) -> str:
+        return "softmax"
+
+    @property
+    def predictors(self) -> tuple[Level, ...]:
+        return self.labels[self._first :]
+
+    @property
+    def _first(self) -> int:
+        return 0 if self.symmetric else 1
+
+    def _scores(self, eta: Array) -> Array:
+        """A row for every class."""
+        return np.vstack([np.zeros((self._first, eta.shape[1])), eta])
+
+    def start(self, means: Array) -> Array:
+        logs: Array = np.log(self._shares(means))
+        return np.asarray(logs - logs.mean() if self.symmetric else logs[1:] - logs[0])
+
+    def derivatives(self, y: Array, eta: Array, curvature: Curvature = None) -> Derivatives:
+        scores = self._scores(eta)
+        scores -= scores.max(axis=0)
+        own = y * len(y) + np.arange(len(y))
+        loss = -scores.ravel()[own]
+        p = np.exp(scores, out=scores)
+        total = p.sum(axis=0)
+        p *= 1 / total
+        entries = {}
+        if curvature:
+            q = p[self._first :]
+            entries = {
+                (i, j): q[i] * ((i == j) - q[j]) for i in range(len(q)) for j in range(i + 1)
+            }
+        p.ravel()[own] -= 1
+        return Derivatives(loss + np.log(total), p[self._first :], entries)
+
+    def margins(self, y: Array, eta: Array, auxiliary: Array) -> Array:
+        scores = self._scores(eta)
+        return np.asarray(scores[y, np.arange(len(y))] - scores)
+
+    def escapes(self, y: Array) -> Array:
+        return ~self.statistic(y)
+
+    def mean(self, eta: Array) -> Array:
+        return np.asarray(special.softmax(self._scores(eta), axis=0))
+
+    def limiting_mean(self, eta: Array, drift: Array, auxiliary_drift: Array) -> Array:
+        drift = self._scores(drift)
+        left_behind = drift < drift.max(axis=0) - NO_DRIFT
+        scores = np.where(left_behind, -np.inf, self._scores(eta))
+        return np.asarray(special.softmax(scores, axis=0))

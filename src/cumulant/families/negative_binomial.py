@@ -1,0 +1,141 @@
+"""Counts with the variance mu + mu ** 2 / theta."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import Any, Self
+
+import numpy as np
+from scipy import special
+
+from cumulant.families.base import Curvature, Derivatives
+from cumulant.families.links import LINKS, Link, NegativeBinomialCanonical
+from cumulant.families.power import Poisson
+from cumulant.families.scalar import ScalarFamily, through
+from cumulant.families.special import poisson_at_its_mean, stirling_error, tabulated
+from cumulant.types import Array, Json
+
+
+class NegativeBinomial(ScalarFamily):
+    """Counts with variance mean + mean ** 2 / theta. `theta` is estimated unless it is given.
+
+    >>> import cumulant as cm
+    >>> fit = cm.glm("y ~ 1", {"y": [0, 0, 1, 2, 5, 16]}, cm.NegativeBinomial())
+    >>> round(fit.family.theta, 3)
+    0.464
+    """
+
+    name = "negative_binomial"
+    link = LINKS["log"]
+    support = "zero or more"
+
+    def __init__(self, theta: float | None = None) -> None:
+        if theta is not None and not 0 < theta < math.inf:
+            raise ValueError(f"theta must be a finite number above zero, not {theta!r}.")
+        self.theta = math.nan if theta is None else float(theta)
+        self.n_auxiliary = int(theta is None)
+
+    def settings(self) -> Json:
+        return {} if self.n_auxiliary else {"theta": self.theta}
+
+    def at(self, auxiliary: Sequence[float] | Array) -> Self:
+        """The auxiliary parameter is log(theta)."""
+        if not len(auxiliary):
+            return self
+        return super().at(auxiliary)._with(theta=float(np.exp(auxiliary[0])))
+
+    def canonical_link(self) -> Link:
+        if self.n_auxiliary:
+            raise ValueError(
+                "The negative binomial's canonical link depends on theta. Give one, as in "
+                "cm.NegativeBinomial(theta=2), or use the log link."
+            )
+        return NegativeBinomialCanonical(self.theta)
+
+    @property
+    def poisson(self) -> Poisson:
+        """The limit as theta grows."""
+        return Poisson().with_link(self.link)
+
+    def supports(self, y: Array) -> Array:
+        return y >= 0
+
+    def variance(self, mu: Array) -> Array:
+        return mu + mu**2 / self.theta
+
+    def start(self, means: Array) -> Array:
+        return np.append(super().start(means), np.zeros(self.n_auxiliary))
+
+    def derivatives(self, y: Array, eta: Array, curvature: Curvature = None) -> Derivatives:
+        theta = np.float64(self.theta)
+        if theta == math.inf:
+            loss, slope, entries = self.poisson.derivatives(y, eta, curvature)
+            return Derivatives(loss, np.vstack([slope, np.zeros_like(slope)]), entries)
+        log_mu = self.link.log_mean(eta[0])
+        mu = np.exp(log_mu.value)
+        excess, log_ratio = self._excess(y, mu)
+        expected = theta * mu / (theta + mu)
+        loss = self._half_deviance(y, log_mu.value, log_ratio)
+        result = through(
+            log_mu, curvature, loss, -theta * excess, expected * (1 + excess), expected
+        )
+        if not self.n_auxiliary:
+            return result
+        gamma_part = tabulated(self._gamma_part, y)
+        by_theta = excess - log_ratio + gamma_part[1]
+        if curvature:
+            result.curvature[1, 1] = theta**2 * (gamma_part[2] - excess**2 / (theta + y))
+        if curvature == "observed":
+            result.curvature[1, 1] += theta * by_theta
+            result.curvature[1, 0] = -expected * excess * log_mu.first
+        slope = np.vstack([result.slope, theta * by_theta])
+        return Derivatives(loss + gamma_part[0], slope, result.curvature)
+
+    def _excess(self, y: Array, mu: Array) -> tuple[Array, Array]:
+        """u = (y - mu) / (theta + mu), and log(1 + u)."""
+        u = (y - mu) / (self.theta + mu)
+        log_ratio = np.log1p(u)
+        if (far := u < -0.99).any():
+            log_ratio[far] = np.log((self.theta + y[far]) / (self.theta + mu[far]))
+        return u, log_ratio
+
+    def _half_deviance(self, y: Array, log_mu: Array, log_ratio: Array) -> Array:
+        return np.asarray(special.xlogy(y, y) - y * log_mu - (y + self.theta) * log_ratio)
+
+    def _gamma_part(self, y: Array) -> Array:
+        """What the gamma functions add to the loss, and its two derivatives by theta.
+
+        Through Stirling's series, since the plain differences cancel as theta grows.
+        """
+        theta = np.float64(self.theta)
+        errors = [stirling_error(y + theta, d) - stirling_error(theta, d) for d in range(3)]
+        first = -y / (theta * (y + theta))
+        leading = [np.log1p(y / theta), first, -first * (1 / theta + 1 / (y + theta))]
+        return np.stack(leading) / 2 - np.stack(errors)
+
+    def deviance(self, y: Array, eta: Array) -> Array:
+        if self.theta == math.inf:
+            return self.poisson.deviance(y, eta)
+        log_mu = self.link.log_mean(eta[0]).value
+        return 2 * self._half_deviance(y, log_mu, self._excess(y, np.exp(log_mu))[1])
+
+    def log_density(
+        self, y: Array, eta: Array, weights: Array, trials: Array | None, dispersion: Any
+    ) -> Array:
+        saturated = poisson_at_its_mean(y) - tabulated(self._gamma_part, y)[0]
+        return np.asarray(weights * (saturated - self.deviance(y, eta) / 2))
+
+    def distribution(self, eta: Array, size: Array, dispersion: Any) -> Any:
+        from scipy import stats
+
+        if self.theta == math.inf:
+            return self.poisson.distribution(eta, size, dispersion)
+        return stats.nbinom(self.theta, self.theta / (self.theta + self.mean(eta)[0]))
+
+    @property
+    def auxiliary_names(self) -> list[str]:
+        return ["theta"] * self.n_auxiliary
+
+    def report(self, auxiliary: Array) -> tuple[Array, Array]:
+        return np.exp(auxiliary), np.exp(auxiliary)

@@ -1,0 +1,151 @@
+"""Families whose variance is a power of the mean: Poisson, gamma, inverse Gaussian, Tweedie."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+import numpy as np
+from scipy import special
+
+from cumulant.families.base import Curvature, Derivatives
+from cumulant.families.links import LINKS, Link, natural_parameter
+from cumulant.families.scalar import ScalarFamily, through
+from cumulant.families.special import LOG_2PI, poisson_at_its_mean, stirling_error, tabulated
+from cumulant.types import Array, Json
+
+_TINY = np.finfo(float).tiny
+
+
+class PowerVariance(ScalarFamily):
+    link = LINKS["log"]
+    estimates_dispersion = True
+    power: float
+
+    def canonical_link(self) -> Link:
+        return natural_parameter(self.power)
+
+    @property
+    def is_canonical(self) -> bool:  # type: ignore[override]
+        return self.link_name == ("log" if self.power == 1 else "canonical")
+
+    @property
+    def support(self) -> str:  # type: ignore[override]
+        return "zero or more" if self.power < 2 else "above zero"
+
+    def supports(self, y: Array) -> Array:
+        return y >= 0 if self.power < 2 else y > 0
+
+    def variance(self, mu: Array) -> Array:
+        return mu**self.power
+
+    def derivatives(self, y: Array, eta: Array, curvature: Curvature = None) -> Derivatives:
+        p = self.power
+        if p == 1 and self.is_canonical:
+            return _log_linear(y, eta[0], curvature)
+        log_mu = self.link.log_mean(eta[0])
+        expected = np.exp((2 - p) * log_mu.value)
+        seen = np.where(y > 0, y * np.exp((1 - p) * log_mu.value), 0.0)
+        loss = half_deviance(y, log_mu.value, p)
+        observed = (2 - p) * expected - (1 - p) * seen
+        return through(log_mu, curvature, loss, expected - seen, observed, expected)
+
+    def deviance(self, y: Array, eta: Array) -> Array:
+        return 2 * half_deviance(y, self.link.log_mean(eta[0]).value, self.power)
+
+    def log_density(
+        self, y: Array, eta: Array, weights: Array, trials: Array | None, dispersion: Any
+    ) -> Array:
+        if not self.estimates_dispersion:
+            return weights * (self._saturated(y, np.ones(1)) - self.deviance(y, eta) / 2)
+        precision: Array = weights / dispersion
+        return self._saturated(y, precision) - precision * self.deviance(y, eta) / 2
+
+    def _saturated(self, y: Array, precision: Array) -> Array:
+        """The log density of y where the mean is y."""
+        p = self.power
+        if p == 1:
+            return tabulated(poisson_at_its_mean, y)
+        saddlepoint: Array = (np.log(precision) - LOG_2PI - p * np.log(y)) / 2
+        if p >= 2:
+            return saddlepoint - stirling_error(precision) if p == 2 else saddlepoint
+        # The compound Poisson-gamma series is a Wright function.
+        shape, claims = (2 - p) / (p - 1), precision * y ** (2 - p) / (2 - p)
+        series = special.log_wright_bessel(shape, 0, claims * (claims * shape) ** shape)
+        return np.where(y > 0, series - claims * (1 + shape) - np.log(y), 0.0)
+
+    def distribution(self, eta: Array, size: Array, dispersion: Any) -> Any:
+        from scipy import stats
+
+        mu, precision = self.mean(eta)[0], size / dispersion
+        if self.power == 1:
+            return stats.poisson(mu)
+        if self.power == 2:
+            return stats.gamma(precision, scale=mu / precision)
+        if self.power == 3:
+            return stats.invgauss(mu / precision, scale=precision)
+        from cumulant.families.compound import CompoundPoisson
+
+        return CompoundPoisson(mu, precision, self.power)
+
+
+class Poisson(PowerVariance):
+    name, power, estimates_dispersion = "poisson", 1, False
+
+
+class QuasiPoisson(PowerVariance):
+    name, power, has_density = "quasipoisson", 1, False
+
+
+class Exponential(PowerVariance):
+    name, power, estimates_dispersion = "exponential", 2, False
+
+
+class Gamma(PowerVariance):
+    name, power = "gamma", 2
+
+
+class InverseGaussian(PowerVariance):
+    name, power = "inverse_gaussian", 3
+
+
+class Tweedie(PowerVariance):
+    """The family with variance dispersion * mean ** power, for a power of 1 or more.
+
+    Between 1 and 2 it suits amounts that are often exactly zero, such as the cost of claims.
+
+    >>> import cumulant as cm
+    >>> data = {"cost": [0, 0, 30, 0, 90, 150], "old": [0, 0, 0, 1, 1, 1]}
+    >>> cm.glm("cost ~ old", data, cm.Tweedie(1.5)).predict({"old": [0, 1]}).round(6).tolist()
+    [10.0, 80.0]
+    """
+
+    name = "tweedie"
+
+    def __init__(self, power: float) -> None:
+        if not 1 <= power < math.inf:
+            raise ValueError(
+                f"A Tweedie power must be 1 or more, not {power!r}. For a power of 0, use the "
+                "gaussian family."
+            )
+        self.power = float(power)
+        self.has_density = 1 < power <= 2 or power == 3
+
+    def settings(self) -> Json:
+        return {"power": self.power}
+
+
+def half_deviance(y: Array, log_mu: Array, p: float) -> Array:
+    """Written in r = log(mu / y), so that it does not cancel however large y is."""
+    r = log_mu - np.log(y)
+    rise, fall = (np.expm1(c * r) / c if c else r for c in (2 - p, 1 - p))
+    positive: Array = y ** (2 - p) * (rise - fall)
+    return positive if p >= 2 else np.where(y > 0, positive, np.exp((2 - p) * log_mu) / (2 - p))
+
+
+def _log_linear(y: Array, eta: Array, curvature: Curvature) -> Derivatives:
+    """The Poisson family's own link, with one exponential and one logarithm."""
+    mu = np.exp(eta)
+    error = mu - y
+    loss = error - y * (eta - np.log(np.maximum(y, _TINY)))
+    return Derivatives(loss, error[None], {(0, 0): mu} if curvature else {})

@@ -1,0 +1,74 @@
+"""The table of families, by which they are named, saved and restored."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Callable
+
+from cumulant.errors import unknown
+from cumulant.families.base import Family
+from cumulant.families.binomial import Binomial, QuasiBinomial
+from cumulant.families.gaussian import Gaussian, MultivariateGaussian
+from cumulant.families.links import Link, Power
+from cumulant.families.multinomial import Multinomial
+from cumulant.families.negative_binomial import NegativeBinomial
+from cumulant.families.ordinal import Ordinal
+from cumulant.families.power import (
+    Exponential,
+    Gamma,
+    InverseGaussian,
+    Poisson,
+    QuasiPoisson,
+    Tweedie,
+)
+from cumulant.types import Json
+
+FAMILIES: dict[str, Callable[..., Family]] = {
+    "gaussian": Gaussian,
+    "binomial": Binomial,
+    "bernoulli": Binomial,
+    "quasibinomial": QuasiBinomial,
+    "poisson": Poisson,
+    "quasipoisson": QuasiPoisson,
+    "exponential": Exponential,
+    "gamma": Gamma,
+    "inverse_gaussian": InverseGaussian,
+    "negative_binomial": NegativeBinomial,
+    "tweedie": Tweedie,
+    "multinomial": Multinomial,
+    "ordinal": Ordinal,
+    "multivariate_gaussian": MultivariateGaussian,
+}
+
+
+def resolve(family: str | Family, link: str | Link | None = None) -> Family:
+    """The family that the user's `family` and `link` arguments mean."""
+    if isinstance(family, Family):
+        return family.with_link(link)
+    if not isinstance(family, str) or family not in FAMILIES:
+        raise ValueError(unknown("family", family, FAMILIES))
+    make = FAMILIES[family]
+    try:
+        made = make()
+    except TypeError:
+        needed = next(iter(inspect.signature(make).parameters))
+        raise ValueError(
+            f"The {family} family needs its {needed}: give cm.{make.__name__}({needed}=...)."
+        ) from None
+    return made.with_link(link)
+
+
+def to_json(family: Family) -> Json:
+    return {
+        "name": family.name,
+        "settings": family.settings(),
+        "link": family.link.setting if family.link else None,
+        "labels": list(family.labels),
+    }
+
+
+def from_json(saved: Json) -> Family:
+    link = saved["link"]
+    family = FAMILIES[saved["name"]](**saved["settings"])
+    family = family.with_link(Power(link) if isinstance(link, float) else link)
+    return family.for_response(saved["labels"])

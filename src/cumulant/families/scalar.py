@@ -1,0 +1,102 @@
+"""Families with one mean, which any link can tie to the predictor."""
+
+from __future__ import annotations
+
+import math
+from abc import abstractmethod
+from typing import Any, Self
+
+import numpy as np
+
+from cumulant.errors import unknown
+from cumulant.families.base import Curvature, Derivatives, Family
+from cumulant.families.links import LINKS, Jet, Link, Power
+from cumulant.types import Array
+
+
+class ScalarFamily(Family):
+    link: Link
+    means = (0.0, math.inf)  # the ends of the range of the mean
+    has_deviance = True
+
+    @abstractmethod
+    def canonical_link(self) -> Link:
+        """The link whose predictor is the natural parameter."""
+
+    @abstractmethod
+    def variance(self, mu: Array) -> Array:
+        """The variance function."""
+
+    def with_link(self, link: str | Link | None) -> Self:
+        if isinstance(link, Power):
+            link = {0: LINKS["log"], 1: LINKS["identity"]}.get(link.exponent, link)  # type: ignore[call-overload]
+        elif link == "canonical":
+            link = self.canonical_link()
+        elif not isinstance(link, Link | None):
+            if link not in LINKS:
+                raise ValueError(unknown("link", link, [*LINKS, "canonical"]))
+            link = LINKS[link]
+        return self if link is None else self._with(link=link)
+
+    @property
+    def _reach(self) -> tuple[float, float]:
+        """The means that both the family and the link allow."""
+        return max(self.means[0], self.link.means[0]), min(self.means[1], self.link.means[1])
+
+    @property
+    def _ends(self) -> tuple[float, float]:
+        """The predictors at the lowest and the highest mean."""
+        if self._reach == (-math.inf, math.inf):
+            return self._reach
+        with np.errstate(all="ignore"):
+            low, high = self.link.predictor(np.array(self._reach)).tolist()
+        return low, high
+
+    @property
+    def domain(self) -> tuple[float, float]:
+        ends = self._ends
+        return min(ends), max(ends)
+
+    def statistic(self, y: Array) -> Array:
+        return y[None] if self.means[0] == 0 else np.stack([y, np.abs(y)])
+
+    def start(self, means: Array) -> Array:
+        (low, high), mu = self._reach, means[0]
+        if not (low < mu < high and np.isfinite(self.link.predictor(mu))):
+            mu = 0.5 if high == 1 else (means[-1] or 1.0)
+        return np.array([self.link.predictor(mu)], dtype=float)
+
+    def _escape(self, y: Array) -> Array:
+        """+1 or -1 where the best mean for y is approached only as eta runs off that way."""
+        (low, high), (at_low, at_high) = self._reach, self._ends
+        way = np.zeros(len(y))
+        if math.isinf(at_low):
+            way[y <= low] = math.copysign(1, at_low)
+        if math.isinf(at_high):
+            way[y >= high] = math.copysign(1, at_high)
+        return way
+
+    def margins(self, y: Array, eta: Array, auxiliary: Array) -> Array:
+        return super().margins(y, np.where(self._escape(y) < 0, -eta, eta), auxiliary)
+
+    def escapes(self, y: Array) -> Array:
+        return np.vstack([self._escape(y) != 0, np.zeros((self.n_auxiliary, len(y)), dtype=bool)])
+
+    def mean(self, eta: Array) -> Array:
+        return self.link.mean(eta)
+
+    def pearson(self, y: Array, eta: Array) -> Array:
+        mu = self.mean(eta)
+        return np.where(y == mu, 0.0, (y - mu) / np.sqrt(self.variance(mu)))
+
+
+def through(
+    link: Jet, curvature: Curvature, loss: Array, slope: Array, observed: Any, expected: Any
+) -> Derivatives:
+    """The chain rule, for a loss whose derivatives are by `link.value` and not by eta."""
+    entries = {}
+    if curvature == "observed":
+        entries[0, 0] = observed * link.first**2 + slope * link.second
+    elif curvature == "expected":
+        entries[0, 0] = expected * link.first**2 + np.zeros_like(loss)
+    return Derivatives(loss, (slope * link.first)[None], entries)
