@@ -2,7 +2,7 @@
 
 A family works on one block of rows and knows nothing of the design. Rows are the last axis:
 `eta` is (k, n), and `y` is (n,), or (m, n) where the response has several columns. Callers silence
-NumPy's floating-point warnings, and take a loss that is NaN or infinite to mean "outside the domain".
+floating-point warnings, and take a loss that is not finite to mean "outside the domain".
 """
 
 from __future__ import annotations

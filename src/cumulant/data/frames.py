@@ -1,0 +1,155 @@
+"""Data that is already in memory: a frame of any kind that narwhals knows, or a dict of columns."""
+
+from __future__ import annotations
+
+import datetime
+import numbers
+import sys
+from collections.abc import Collection, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from cumulant.data.source import Source
+from cumulant.data.table import Column, Factor, Table, as_factor, as_level
+from cumulant.errors import DataError, listing
+from cumulant.parts import InMemory
+from cumulant.types import Array
+
+
+class Frame(Source):
+    def __init__(self, data: Any) -> None:
+        self._index = None
+        if isinstance(data, Mapping):
+            self._columns = {str(name): values for name, values in data.items()}
+            self._names = list(self._columns)
+            return
+        if is_pandas(data):
+            self._index, pairs = data.index, list(data.items())
+        else:
+            pairs = _other_columns(data)
+        self._columns = {str(name): values for name, values in pairs}
+        self._names = [str(name) for name, _ in pairs]
+
+    @property
+    def names(self) -> Sequence[str]:
+        return self._names
+
+    def read(self, names: Sequence[str], text: Collection[str] = ()) -> InMemory[Table]:
+        return InMemory([self.table(names)])
+
+    def table(self, names: Sequence[str], first_position: int = 0) -> Table:
+        columns = {name: to_column(name, self._columns[self.resolve(name)]) for name in names}
+        lengths = {len(column) for column in columns.values()}
+        if len(lengths) > 1:
+            found = listing(f"{name} has {len(column):,}" for name, column in columns.items())
+            raise DataError(f"The columns must be of one length, but {found}.")
+        n = lengths.pop() if lengths else len(next(iter(self._columns.values()), ()))
+        return Table(columns, range(first_position, first_position + n))
+
+    def index(self, positions: Array | None) -> Any:
+        if self._index is None:
+            return positions
+        return self._index if positions is None else self._index[positions]
+
+
+def is_pandas(value: object) -> bool:
+    pandas = sys.modules.get("pandas")
+    return pandas is not None and isinstance(value, (pandas.DataFrame, pandas.Series, pandas.Index))
+
+
+def _other_columns(data: Any) -> list[tuple[str, Any]]:
+    import narwhals as nw
+
+    frame = nw.from_native(data, eager_only=True, pass_through=True)
+    if not isinstance(frame, nw.DataFrame):
+        raise TypeError(
+            "`data` must be a pandas or Polars frame, an Arrow table, a dict of columns, a path, "
+            f"cm.scan(path) or a Dask frame, not {type(data).__name__}. Collect a lazy frame first, "
+            "and give arrays to cm.glm_arrays."
+        )
+    return [(name, frame[name]) for name in frame.columns]
+
+
+def to_column(name: str, values: Any) -> Column:
+    """Any one-dimensional values as a column. Numbers are not copied where they need not be."""
+    if type(values).__module__.partition(".")[0] in ("narwhals", "polars", "pyarrow"):
+        return _from_narwhals(name, values)
+    dtype = getattr(values, "dtype", None)
+    if dtype is not None and not isinstance(dtype, np.dtype):
+        return _from_extension(name, values)
+    if isinstance(values, np.ma.MaskedArray):
+        values = values.tolist()
+    array = np.asarray(values)
+    if array.ndim != 1:
+        raise DataError(f"{name!r} must be one column of values, but has the shape {array.shape}.")
+    kind = array.dtype.kind
+    if kind in "iuM":
+        return array
+    if kind == "f":
+        return array.astype(float, copy=False)
+    if kind == "b":
+        return as_factor(array)
+    if kind == "m":
+        return np.asarray(array / np.timedelta64(1, "D"))
+    if kind == "c":
+        raise DataError(f"{name!r} holds complex numbers. Give their real parts, or their sizes.")
+    return _from_objects(name, np.asarray(values, dtype=object))  # a NaN among text stays NaN
+
+
+def _from_objects(name: str, values: Any) -> Column:
+    import pandas as pd
+
+    try:
+        codes, distinct = pd.factorize(values)
+    except TypeError:
+        raise DataError(f"{name!r} must hold numbers, text, booleans or dates.") from None
+    found = list(distinct)
+    if found and all(isinstance(value, datetime.date) for value in found):
+        dates = pd.to_datetime(found, utc=True).tz_localize(None).to_numpy()
+        return np.append(dates, np.datetime64("NaT", "us"))[codes]
+    if all(isinstance(value, numbers.Number) and not isinstance(value, bool) for value in found):
+        return np.array([*found, np.nan], dtype=float)[codes]
+    return Factor(codes, [as_level(value) for value in found])
+
+
+def _from_extension(name: str, values: Any) -> Column:
+    """A pandas column whose type is not NumPy's."""
+    import pandas as pd
+
+    series = pd.Series(values, copy=False)
+    if isinstance(series.dtype, pd.CategoricalDtype):
+        levels = [as_level(level) for level in series.dtype.categories.tolist()]
+        return Factor(series.array.codes, levels, declared=True)
+    if series.dtype.kind in "iu" and not series.hasnans:
+        return np.asarray(series.to_numpy(dtype=np.int64))
+    if series.dtype.kind in "iuf":
+        return np.asarray(series.to_numpy(dtype=float, na_value=np.nan))
+    if series.dtype.kind == "m":
+        return np.asarray((series / pd.Timedelta(days=1)).to_numpy(dtype=float, na_value=np.nan))
+    return _from_objects(name, series)
+
+
+def _from_narwhals(name: str, values: Any) -> Column:
+    import narwhals as nw
+
+    if hasattr(values, "buffers") and not hasattr(values, "chunks"):
+        values = sys.modules["pyarrow"].chunked_array([values])
+    series = nw.from_native(values, series_only=True)
+    if series.dtype not in (nw.String, nw.Categorical, nw.Enum):
+        return to_column(name, series.to_numpy())
+    # A Polars Categorical lists its levels as they came; an Enum or an Arrow dictionary declares them.
+    declared = series.dtype == nw.Enum or (
+        series.dtype == nw.Categorical and not series.implementation.is_polars()
+    )
+    if declared:
+        levels = series.cat.get_categories().to_list()
+        series = series.cast(nw.String)
+        keys = nw.new_series("", levels, backend=series.implementation).cast(nw.String).to_list()
+    else:
+        series = series.cast(nw.String)
+        levels = keys = series.drop_nulls().unique().to_list()
+    if not levels:
+        return np.full(len(series), np.nan)
+    codes = series.replace_strict(keys, range(len(keys)), return_dtype=nw.Int32()).fill_null(-1)
+    return Factor(codes.to_numpy(), [as_level(level) for level in levels], declared)
