@@ -1,0 +1,238 @@
+"""CSV and its kin: finding the separator and the header, and typing the columns."""
+
+from __future__ import annotations
+
+import csv
+import gzip
+import itertools
+import re
+import tempfile
+import zlib
+from collections import Counter
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import TYPE_CHECKING, TextIO
+
+from cumulant.data.cells import SPACES, Kind, Spelling
+from cumulant.data.sql import SAMPLE_ROWS, Reading, file_literal, literal, texts
+from cumulant.errors import DataError, counted
+
+if TYPE_CHECKING:
+    from _csv import Reader
+
+    from duckdb import DuckDBPyConnection as Database
+
+_HEAD_LINES = 200
+_NO_SEPARATOR = "\x1f"
+
+
+@dataclass(frozen=True)
+class Delimited:
+    """A text file whose header has been found. A column without a name has the name ''."""
+
+    path: Path
+    spelling: Spelling
+    separator: str
+    header: Sequence[str]
+    lines_before_rows: int
+    is_plain: bool  # whether DuckDB can be pointed at its rows as they are
+
+    @classmethod
+    def open(cls, path: Path, spelling: Spelling) -> Delimited:
+        with _lines(path, spelling) as text:
+            head = list(itertools.islice(text, _HEAD_LINES))
+            if any("\0" in line for line in head):
+                raise DataError(
+                    f"{path} is not text in the encoding {spelling.encoding}. Save it as CSV or "
+                    "Parquet, or name its encoding, such as encoding='utf-16' (--encoding utf-16)."
+                )
+            separator = _separator(head)
+            rows = _filled_rows(head, separator)
+        if not rows:
+            raise DataError(f"{path} is empty: it needs a header and rows.")
+        line, header = _header(rows)
+        above = "".join(head[: line - 1])
+        is_plain = spelling.is_utf8 and separator != " " and '"' not in above
+        return cls(path, spelling, separator, header, line, is_plain)
+
+    @property
+    def names(self) -> list[str]:
+        return [name for name in self.header if name]
+
+    def rows(self, names: Sequence[str]) -> str:
+        """SQL for the rows that are not empty, with the named columns as c0, c1, ..."""
+        cells = [f"f{place}" for place in range(len(self.header))]
+        chosen = [f"f{self.header.index(name)} AS c{j}" for j, name in enumerate(names)]
+        # Most cells show by their first byte that they are not blank, which spares the trimming.
+        filled = " OR ".join(f"trim({cell}, {literal(SPACES)}) <> ''" for cell in cells)
+        filled = f"if(f0 BETWEEN '!' AND '~', true, {filled if len(cells) > 1 else 'f0 NOT NULL'})"
+        return f"""(
+            SELECT {", ".join(chosen) or "0"} FROM read_csv(
+                {file_literal(self.path)}, auto_detect = false, header = false,
+                skip = {self.lines_before_rows}, delim = {literal(self.separator)},
+                quote = '"', escape = '"', allow_quoted_nulls = false, hive_partitioning = false,
+                compression = '{"gzip" if _is_gzip(self.path) else "none"}',
+                columns = {{{", ".join(f"{cell}: 'VARCHAR'" for cell in cells)}}}
+            ) WHERE {filled})"""
+
+    @contextmanager
+    def plain_copy(self) -> Iterator[Delimited]:
+        """The rows as strict UTF-8 CSV, or an error that names the line at fault."""
+        with tempfile.TemporaryDirectory(prefix="cumulant-") as folder:
+            copy = Path(folder, "rows.csv")
+            with copy.open("w", encoding="utf-8", newline="") as text:
+                csv.writer(text).writerows(self._checked_rows())
+            yield replace(self, path=copy, separator=",", lines_before_rows=0, is_plain=True)
+
+    def _checked_rows(self) -> Iterator[list[str]]:
+        width, done = len(self.header), self.lines_before_rows
+        with _lines(self.path, self.spelling) as text:
+            reader = _reader(itertools.islice(text, done, None), self.separator, strict=True)
+            try:
+                for row in reader:
+                    if len(row) >= width and not "".join(row[width:]).strip(SPACES):
+                        yield row[:width]
+                    elif "".join(row).strip(SPACES):
+                        raise DataError(
+                            f"Line {done + 1:,} of {self.path} has {counted(len(row), 'cell')}, "
+                            f"but the header has {width:,}: {_excerpt(row)}. Remove the line if "
+                            "it is not data, or put quotes round a cell that holds the separator."
+                        )
+                    done = self.lines_before_rows + reader.line_num
+            except csv.Error as error:
+                raise DataError(
+                    f"The row at line {done + 1:,} of {self.path} cannot be read ({error}). "
+                    'Check that its quotes are closed, and that a quote inside quotes is "".'
+                ) from None
+
+
+def readings(
+    db: Database,
+    files: Sequence[Delimited],
+    names: Sequence[str],
+    text: Collection[str],
+    *,
+    sure: bool,
+) -> list[Reading]:
+    """How to read each column. Unless `sure`, it is a guess that reading may prove `Mistyped`."""
+    spelling, everything = files[0].spelling, [file.rows(names) for file in files]
+    db.execute(f"CREATE OR REPLACE TABLE head AS FROM {everything[0]} LIMIT {SAMPLE_ROWS}")
+    open_groups = {j: spelling.kinds(f"c{j}") for j, name in enumerate(names) if name not in text}
+    found: dict[int, Reading] = {}
+    while trying := {j: groups.pop(0) for j, groups in open_groups.items() if groups}:
+        fitting = _fitting(db, ["head"], trying)
+        doubtful = {j: kinds for j, kinds in fitting.items() if sure or len(kinds) > 1}
+        for j, kinds in (fitting | _fitting(db, everything, doubtful)).items():
+            if len(kinds) > 1:
+                raise _ambiguous(db, j, names[j], kinds)
+            if kinds:
+                found[j] = kinds[0].reading
+                del open_groups[j]
+    return [found.get(j) or texts(db, f"c{j}", "head", spelling.level) for j in range(len(names))]
+
+
+def _fitting(
+    db: Database, tables: Sequence[str], candidates: dict[int, list[Kind]]
+) -> dict[int, list[Kind]]:
+    """Of each column's candidates, those that every cell of the tables fits."""
+    for table in tables:
+        tests = [f"bool_or({kind.value} IS NULL)" for row in candidates.values() for kind in row]
+        if tests:
+            failed = iter(db.execute(f"SELECT {', '.join(tests)} FROM {table}").fetchall()[0])
+            candidates = {
+                j: [kind for kind in kinds if not next(failed)] for j, kinds in candidates.items()
+            }
+    return candidates
+
+
+def _ambiguous(db: Database, j: int, name: str, kinds: Sequence[Kind]) -> DataError:
+    [(cell,)] = db.execute(
+        f"SELECT min(trim(c{j})) FILTER (c{j} SIMILAR TO '.*\\d.*') FROM head"
+    ).fetchall()
+    mark = re.findall("[-/.]", cell or "/")[0]
+    first, second = (str(kind.date_format).replace("/", mark) for kind in kinds)
+    return DataError(
+        f"The dates in {name!r}, such as {cell!r}, can be read in more than one way. Say which "
+        f"with date_format={first!r} (--date-format {first}) if the day comes first, or with "
+        f"{second!r} if the month does."
+    )
+
+
+def _is_gzip(path: Path) -> bool:
+    return path.suffix.lower() == ".gz"
+
+
+@contextmanager
+def _lines(path: Path, spelling: Spelling) -> Iterator[TextIO]:
+    encoding = "utf-8-sig" if spelling.is_utf8 else spelling.encoding
+    try:
+        with (gzip.open if _is_gzip(path) else open)(
+            path, "rt", encoding=encoding, newline=""
+        ) as text:
+            yield text
+    except UnicodeError:
+        raise DataError(
+            f"{path} is not text in the encoding {spelling.encoding}. Save it as UTF-8, or name "
+            "its encoding, such as encoding='cp1252' (--encoding cp1252) for Western Windows or "
+            "'utf-16' for a spreadsheet's Unicode text."
+        ) from None
+    except (gzip.BadGzipFile, EOFError, zlib.error) as error:
+        raise DataError(f"{path} cannot be unpacked: {error}.") from None
+
+
+def _reader(lines: Iterable[str], separator: str, *, strict: bool = False) -> Reader:
+    if separator == " ":
+        lines = (line.strip() for line in lines)
+    return csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=strict)
+
+
+def _filled_rows(lines: Sequence[str], separator: str) -> list[tuple[int, list[str]]]:
+    """Each row that is not empty, trimmed, with the number of its last line."""
+    reader = _reader(lines, separator)
+    rows = []
+    with suppress(csv.Error):  # reading the rows will say what is wrong, and where
+        for row in reader:
+            rows.append((reader.line_num, [cell.strip(SPACES) for cell in row]))
+    return [(line, row) for line, row in rows if any(row)]
+
+
+def _separator(lines: Sequence[str]) -> str:
+    """The separator that gives the most rows as many cells as the header that it finds."""
+
+    def score(separator: str) -> tuple[int, int]:
+        rows = _filled_rows(lines, separator)
+        line, header = _header(rows) if rows else (0, [])
+        # A comma that splits the numbers of a single column is a decimal mark.
+        if len(header) < 2 or (line > rows[0][0] and all(map(_is_numeric, header))):
+            return 0, 0
+        return sum(len(row) == len(header) for _, row in rows), len(header)
+
+    best = max("\t;|,", key=score)
+    if score(best)[0]:
+        return best
+    return " " if score(" ")[0] == len(_filled_rows(lines, " ")) else _NO_SEPARATOR
+
+
+def _header(rows: Sequence[tuple[int, list[str]]]) -> tuple[int, list[str]]:
+    """The first row that names most columns. Titles above it are narrower, or mostly padding."""
+    [(width, _)] = Counter(len(row) for _, row in reversed(rows)).most_common(1)
+    used = {j for _, row in rows for j, cell in enumerate(row[:width]) if cell}
+
+    def named(row: Sequence[str]) -> int:
+        # pandas and R leave the column of row names unnamed.
+        return sum(map(bool, row)) + (not row[0] and 0 in used)
+
+    start = next((i for i, (_, row) in enumerate(rows) if 2 * named(row) > len(used)), 0)
+    words = itertools.takewhile(lambda row: not any(map(_is_numeric, row[1])), rows[start + 1 :])
+    return max([rows[start], *words], key=lambda row: min(named(row[1]), len(used)))
+
+
+def _is_numeric(cell: str) -> bool:
+    return re.fullmatch(r"[-+]?[.,]?\d[-+\d.,:/eE ]*", cell) is not None
+
+
+def _excerpt(row: Sequence[str]) -> str:
+    text = ", ".join(row)
+    return repr(text if len(text) <= 60 else text[:57] + "...")
