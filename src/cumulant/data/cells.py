@@ -15,7 +15,8 @@ from cumulant.types import Array
 
 SPACES = " \t\r\n\u00a0\u202f"
 _TIMES = ["", " %H:%M", " %H:%M:%S", " %H:%M:%S.%f", " %I:%M %p", " %I:%M:%S %p"]
-_DAY_AND_MONTH = r"(\d\d?[-/]\d\d?[-/]|\d\d?\.\d\d?\.)"
+_DATE_FORMAT = r"[^%]*(%-?[aAbBdfHIjmMpSyYz][^%]*)+"
+_EXACT, _MISFIT = 2**53, -(2**63)
 
 
 class Mistyped(Exception):
@@ -28,16 +29,26 @@ class Kind:
 
     value: str
     convert: Callable[[Array], Column]
-    date_format: str | None = None  # set if the cells could be dates in another way too
+    rounds: bool = False  # whether numbers too long to be held exactly count as not fitting
+    guess: str = ""  # the format of dates, unless the user gave it
 
     @property
-    def reading(self) -> Reading:
-        def column(values: Array) -> Column:
-            if np.ma.is_masked(values):
-                raise Mistyped
-            return self.convert(np.asarray(values))
+    def misfit(self) -> str:
+        if self.rounds:
+            return f"coalesce(abs({self.value}) BETWEEN {_EXACT} AND {-_MISFIT}, true)"
+        return f"{self.value} IS NULL"
 
-        return Reading([self.value], column)
+    def reading(self, *, sure: bool) -> Reading:
+        def checked(values: Array) -> Column:
+            wrong = values == _MISFIT
+            if self.rounds:
+                wrong = (abs(values) >= _EXACT) & (abs(values) <= -_MISFIT)
+            if wrong.any():
+                raise Mistyped
+            return self.convert(values)
+
+        select = f"coalesce({self.value}, ({_MISFIT})::BIGINT)"
+        return Reading([select], self.convert if sure else checked)
 
 
 @dataclass(frozen=True)
@@ -72,7 +83,7 @@ class Spelling:
                 f"There is no encoding {self.encoding!r}. Common choices for `encoding` "
                 "(--encoding) are utf-8, cp1252, latin-1 and utf-16."
             ) from None
-        if self.date_format is not None and "%" not in self.date_format:
+        if self.date_format is not None and not re.fullmatch(_DATE_FORMAT, self.date_format):
             raise ValueError(
                 "`date_format` (--date-format) is written with % codes, such as '%d/%m/%Y', "
                 f"not as {self.date_format!r}."
@@ -94,38 +105,38 @@ class Spelling:
         def or_missing(value: str) -> str:
             return f"if({cell} IS NULL OR {word} IN {self._missing}, 'nan'::DOUBLE, {value})"
 
-        def dates(shape: str, formats: Sequence[str], ambiguous: str | None = None) -> Kind:
-            parsed = f"try_strptime({word}, [{', '.join(map(literal, formats))}])"
-            value = f"if(regexp_matches({word}, {literal(shape)}), epoch_us({parsed}), NULL)"
-            return Kind(or_missing(value), _as_dates, ambiguous)
+        def dates(shape: str, days: Sequence[str], given: bool = False) -> Kind:
+            times = [""] if given else _TIMES
+            formats = ", ".join(literal(day + time) for time in times for day in days)
+            parsed = f"epoch_us(try_strptime({word}, [{formats}]))"
+            value = f"if(regexp_matches({word}, {literal(shape)}), {parsed}, NULL)"
+            return Kind(or_missing(value), _as_dates, guess="" if given else days[0])
 
-        def in_figures(first: str, second: str) -> Kind:
-            days = [mark.join([first, second, "%Y"]) for mark in "/.-"]
-            formats = [day + time for time in _TIMES for day in days]
-            return dates(rf"^{_DAY_AND_MONTH}\d{{4}}\b", formats, days[0])
+        def in_figures(shape: str, *orders: str) -> list[Kind]:
+            return [dates(shape, [mark.join(o.split()) for mark in "/.-"]) for o in orders]
 
         # Whole numbers too long for a float are identifiers, which rounding would merge.
         long = f"if(regexp_full_match({word}, '-?[1-9][0-9]*|0'), try_cast({word} AS BIGINT), NULL)"
         truth = f"CASE lower({word}) WHEN 'true' THEN 1 WHEN 'false' THEN 0 END"
         iso = rf"regexp_matches({word}, '^\d{{4}}[-/]\d\d?[-/]\d\d?($|[T ]\d)')"
-        named = [
-            day.replace("%b", month) + time
-            for time in _TIMES
-            for day in ("%d %b %Y", "%d-%b-%Y", "%d%b%Y", "%b %d, %Y", "%b %d %Y", "%Y.%m.%d")
-            for month in ("%b", "%B")
-        ]
+        named = ["%d %b %Y", "%d-%b-%Y", "%d%b%Y", "%b %d, %Y", "%b %d %Y", "%d. %b %Y"]
+        named += [day.replace("%b", "%B") for day in named]
         moment = f"if({iso}, epoch_us(try_cast({word} AS TIMESTAMPTZ)), NULL)"
         number = f"coalesce({self._plain_number(cell)}, {or_missing(self._number(word))})"
-        given = [[dates("", [self.date_format])]] if self.date_format else []
+        given = [[dates("", [self.date_format], given=True)]] if self.date_format else []
         return [
             *given,
-            [Kind(f"if(abs({number}) BETWEEN {2**53} AND {2**63}, NULL, {number})", self._floats)],
+            [Kind(number, self._floats, rounds=True)],
             [Kind(long, np.asarray)],
             [Kind(number, self._floats)],
             [Kind(or_missing(truth), _as_booleans)],
             [Kind(or_missing(moment), _as_dates)],
-            [dates(r"^\d{4}\.|[A-Za-z]{3}.*\d{4}", named)],
-            [in_figures("%d", "%m"), in_figures("%m", "%d")],
+            [dates(r"^\d{4}\.\d\d\.\d\d", ["%Y.%m.%d"])],
+            [dates(r"[A-Za-z]{3}.*\d{4}", named)],
+            in_figures(r"^\d\d?[-/.]\d\d?[-/.]\d{4}", "%d %m %Y", "%m %d %Y"),
+            # With two digits for the year the century is a guess, so the format must be given.
+            in_figures(r"^(\d\d?/\d\d?/|\d\d[-.]\d\d[-.])\d\d\b", "%d %m %y", "%m %d %y"),
+            [dates(r"[A-Za-z]{3}[- ]\d\d\b", ["%d-%b-%y", "%d %b %y"])],
         ]
 
     @property
@@ -156,7 +167,7 @@ class Spelling:
         """With -999 listed as missing, so is -999.0."""
         for cell in self.na:
             try:
-                code = float(cell.replace(self.decimal, "."))
+                code = float(cell.replace(self.thousands or "_", "").replace(self.decimal, "."))
             except ValueError:
                 continue
             values = np.where(values == code, np.nan, values)

@@ -16,6 +16,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, TextIO
 
 from cumulant.data.cells import SPACES, Kind, Spelling
+from cumulant.data.paths import is_gzip
 from cumulant.data.sql import SAMPLE_ROWS, Reading, file_literal, literal, texts
 from cumulant.errors import DataError, counted
 
@@ -50,7 +51,7 @@ class Delimited:
                 )
             separator = _separator(head)
             rows = _filled_rows(head, separator)
-        if not rows:
+        if not rows or not "".join(head).strip(SPACES + ",;|"):
             raise DataError(f"{path} is empty: it needs a header and rows.")
         line, header = _header(rows)
         above = "".join(head[: line - 1])
@@ -73,7 +74,7 @@ class Delimited:
                 {file_literal(self.path)}, auto_detect = false, header = false,
                 skip = {self.lines_before_rows}, delim = {literal(self.separator)},
                 quote = '"', escape = '"', allow_quoted_nulls = false, hive_partitioning = false,
-                compression = '{"gzip" if _is_gzip(self.path) else "none"}',
+                compression = '{"gzip" if is_gzip(self.path) else "none"}',
                 columns = {{{", ".join(f"{cell}: 'VARCHAR'" for cell in cells)}}}
             ) WHERE {filled})"""
 
@@ -123,12 +124,14 @@ def readings(
     found: dict[int, Reading] = {}
     while trying := {j: groups.pop(0) for j, groups in open_groups.items() if groups}:
         fitting = _fitting(db, ["head"], trying)
-        doubtful = {j: kinds for j, kinds in fitting.items() if sure or len(kinds) > 1}
+        doubtful = {
+            j: kinds for j, kinds in fitting.items() if sure or any(kind.guess for kind in kinds)
+        }
         for j, kinds in (fitting | _fitting(db, everything, doubtful)).items():
-            if len(kinds) > 1:
-                raise _ambiguous(db, j, names[j], kinds)
+            if len(kinds) > 1 or any("%y" in kind.guess for kind in kinds):
+                raise _ambiguous(db, everything, j, names[j], kinds)
             if kinds:
-                found[j] = kinds[0].reading
+                found[j] = kinds[0].reading(sure=sure)
                 del open_groups[j]
     return [found.get(j) or texts(db, f"c{j}", "head", spelling.level) for j in range(len(names))]
 
@@ -138,7 +141,7 @@ def _fitting(
 ) -> dict[int, list[Kind]]:
     """Of each column's candidates, those that every cell of the tables fits."""
     for table in tables:
-        tests = [f"bool_or({kind.value} IS NULL)" for row in candidates.values() for kind in row]
+        tests = [f"bool_or({kind.misfit})" for row in candidates.values() for kind in row]
         if tests:
             failed = iter(db.execute(f"SELECT {', '.join(tests)} FROM {table}").fetchall()[0])
             candidates = {
@@ -147,28 +150,29 @@ def _fitting(
     return candidates
 
 
-def _ambiguous(db: Database, j: int, name: str, kinds: Sequence[Kind]) -> DataError:
-    [(cell,)] = db.execute(
-        f"SELECT min(trim(c{j})) FILTER (c{j} SIMILAR TO '.*\\d.*') FROM head"
-    ).fetchall()
-    mark = re.findall("[-/.]", cell or "/")[0]
-    first, second = (str(kind.date_format).replace("/", mark) for kind in kinds)
-    return DataError(
-        f"The dates in {name!r}, such as {cell!r}, can be read in more than one way. Say which "
-        f"with date_format={first!r} (--date-format {first}) if the day comes first, or with "
-        f"{second!r} if the month does."
+def _ambiguous(
+    db: Database, tables: Sequence[str], j: int, name: str, kinds: Sequence[Kind]
+) -> DataError:
+    queries = (
+        f"SELECT trim(c{j}) FROM {table} WHERE c{j} ~ '.*\\d.+[-/. ].*\\d.*' LIMIT 1"
+        for table in tables
     )
-
-
-def _is_gzip(path: Path) -> bool:
-    return path.suffix.lower() == ".gz"
+    cell = next(cell for query in queries for (cell,) in db.execute(query).fetchall())
+    mark = re.findall("[-/. ]", cell)[0]
+    formats = [re.sub("[-/]", mark, kind.guess) for kind in kinds]
+    century = " Years from 69 on are then taken as 19xx." if "%y" in formats[0] else ""
+    return DataError(
+        f"The dates in {name!r}, such as {cell!r}, can be read in more than one way. Say how they "
+        f"are written with date_format= (--date-format): {' or '.join(map(repr, formats))}, where "
+        f"%d is the day.{century}"
+    )
 
 
 @contextmanager
 def _lines(path: Path, spelling: Spelling) -> Iterator[TextIO]:
     encoding = "utf-8-sig" if spelling.is_utf8 else spelling.encoding
     try:
-        with (gzip.open if _is_gzip(path) else open)(
+        with (gzip.open if is_gzip(path) else open)(
             path, "rt", encoding=encoding, newline=""
         ) as text:
             yield text
@@ -226,7 +230,11 @@ def _header(rows: Sequence[tuple[int, list[str]]]) -> tuple[int, list[str]]:
 
     start = next((i for i, (_, row) in enumerate(rows) if 2 * named(row) > len(used)), 0)
     words = itertools.takewhile(lambda row: not any(map(_is_numeric, row[1])), rows[start + 1 :])
-    return max([rows[start], *words], key=lambda row: min(named(row[1]), len(used)))
+    line, header = max(
+        [rows[start], *words],
+        key=lambda row: (min(named(row[1]), len(used)), not any(row[1][width:])),
+    )
+    return line, header if any(header[width:]) else header[:width]
 
 
 def _is_numeric(cell: str) -> bool:

@@ -6,9 +6,12 @@ import os
 from collections import Counter
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, nullcontext, suppress
+from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
 from typing import TYPE_CHECKING
+
+import numpy as np
 
 from cumulant.data import delimited, parquet
 from cumulant.data.cells import Mistyped, Spelling
@@ -24,6 +27,8 @@ from cumulant.types import Array
 
 if TYPE_CHECKING:
     from duckdb import DuckDBPyConnection as Database
+
+File = Delimited | Parquet
 
 
 def read(
@@ -62,7 +67,7 @@ class Files(Source):
 
     def __init__(self, path: str | os.PathLike[str], spelling: Spelling) -> None:
         paths = list_files(path)
-        self._stamps = Stamps(paths)
+        self._path, self._stamps = Path(path), Stamps(paths)
         self._texts = [Delimited.open(file, spelling) for file in paths if not is_parquet(file)]
         self._parquets: list[Parquet] = []
         if not self._texts:
@@ -73,7 +78,7 @@ class Files(Source):
                 )
             with database() as db:
                 for file in paths:
-                    with _naming(file):
+                    with naming(file):
                         self._parquets.append(Parquet.open(db, file, folder_values(file, path)))
         elif len(self._texts) < len(paths):
             raise DataError(
@@ -87,72 +92,72 @@ class Files(Source):
         return self._names
 
     def read(self, names: Sequence[str], text: Collection[str] = ()) -> Parts[Table]:
-        import duckdb
-
-        own = [self.resolve(name) for name in names]
+        own = {name: self.resolve(name) for name in names}
         self._stamps.check()
         try:
             with database() as db:
                 if self._parquets:
-                    with _naming(self._parquets[0].path):
-                        readings = parquet.readings(db, self._parquets, own)
-                    return self._keep(self._tables(db, self._parquets, names, readings))
-                if all(file.is_plain for file in self._texts):
-                    try:
-                        return self._read_text(db, self._texts, names, text)
-                    except duckdb.Error:
-                        self._stamps.check()  # otherwise the copy mends it, or names the line
-                with ExitStack() as copies, _naming(self._texts[0].path):
-                    files = [copies.enter_context(file.plain_copy()) for file in self._texts]
-                    return self._read_text(db, files, names, text)
+                    with naming(self._path):
+                        readings = parquet.readings(db, self._parquets, list(own.values()))
+                    return self._parts(db, self._parquets, Selection(own, readings))
+                return self._read_text(db, own, [own[name] for name in own if name in text])
         finally:
             self._stamps.check()
 
-    def _read_text(
-        self, db: Database, files: Sequence[Delimited], names: Sequence[str], text: Collection[str]
-    ) -> Parts[Table]:
-        own = [self.resolve(name) for name in names]
-        text = [self.resolve(name) for name in names if name in text]
+    def _read_text(self, db: Database, own: dict[str, str], text: Collection[str]) -> Parts[Table]:
+        import duckdb
 
-        def attempt(sure: bool) -> Parts[Table]:
-            readings = delimited.readings(db, files, own, text, sure=sure)
-            return self._keep(self._tables(db, files, names, readings))
+        def typed(files: Sequence[Delimited], sure: bool = False) -> Parts[Table]:
+            readings = delimited.readings(db, files, list(own.values()), text, sure=sure)
+            with suppress(Mistyped):
+                return self._parts(db, files, Selection(own, readings))
+            return typed(files, sure=True)
 
-        with suppress(Mistyped):
-            return attempt(sure=False)
-        return attempt(sure=True)
+        with ExitStack() as copies, naming(self._path):
+            if all(file.is_plain for file in self._texts):
+                with suppress(duckdb.InvalidInputException):  # the copy mends it or names the line
+                    return typed(self._texts)
+            return typed([copies.enter_context(file.plain_copy()) for file in self._texts])
 
-    def _tables(
-        self,
-        db: Database,
-        files: Sequence[Delimited | Parquet],
-        names: Sequence[str],
-        readings: Sequence[Reading],
-    ) -> Iterator[Table]:
-        own = [self.resolve(name) for name in names]
-        cells = [cell for reading in readings for cell in reading.select] or ["true"]
-        select = ", ".join(f"{cell} AS v{j}" for j, cell in enumerate(cells))
-        start = 0
+    def _parts(self, db: Database, files: Sequence[File], selection: Selection) -> Parts[Table]:
+        tables, start = [], 0
         for file in files:
-            with _naming(file.path) if isinstance(file, Parquet) else nullcontext():
-                for batch in self._batches(db.execute(f"SELECT {select} FROM {file.rows(own)}")):
-                    arrays = iter(batch)
-                    columns = {
-                        name: reading.column(*islice(arrays, len(reading.select)))
-                        for name, reading in zip(names, readings, strict=True)
-                    }
-                    yield Table(columns, range(start, start := start + len(batch[0])))
+            tables.append(selection.whole(db, file, start))
+            start += len(tables[-1])
+        return InMemory(tables)
 
-    def _batches(self, result: Database) -> Iterator[list[Array]]:
-        """The columns of a query, in at least one batch of rows."""
-        yield list(result.fetchnumpy().values())
 
-    def _keep(self, tables: Iterator[Table]) -> Parts[Table]:
-        return InMemory(list(tables))
+@dataclass(frozen=True)
+class Selection:
+    """Some columns, and how to read them. `names` maps each name asked for to the files' own."""
+
+    names: dict[str, str]
+    readings: Sequence[Reading]
+
+    @contextmanager
+    def query(self, db: Database, file: File) -> Iterator[Database]:
+        cells = [cell for reading in self.readings for cell in reading.select] or ["true"]
+        select = ", ".join(f"{cell} AS v{j}" for j, cell in enumerate(cells))
+        with naming(file.path) if isinstance(file, Parquet) else nullcontext():
+            yield db.execute(f"SELECT {select} FROM {file.rows(list(self.names.values()))}")
+
+    def table(self, arrays: Sequence[Array], start: int) -> Table:
+        """The table that some rows of the query make."""
+        unused = map(np.asarray, arrays)
+        columns = {
+            name: reading.column(*islice(unused, len(reading.select)))
+            for name, reading in zip(self.names, self.readings, strict=True)
+        }
+        return Table(columns, range(start, start + len(arrays[0])))
+
+    def whole(self, db: Database, file: File, start: int = 0) -> Table:
+        with self.query(db, file) as result:
+            return self.table(list(result.fetchnumpy().values()), start)
 
 
 @contextmanager
-def _naming(path: Path) -> Iterator[None]:
+def naming(path: Path) -> Iterator[None]:
+    """DuckDB's errors as ours."""
     import duckdb
 
     try:
@@ -163,7 +168,7 @@ def _naming(path: Path) -> Iterator[None]:
         raise DataError(f"{path} cannot be read. {str(error).splitlines()[0]}") from None
 
 
-def _common_names(files: Sequence[Delimited | Parquet]) -> list[str]:
+def _common_names(files: Sequence[File]) -> list[str]:
     names = files[0].names
     for file in files:
         if repeated := [name for name, count in Counter(file.names).items() if count > 1]:

@@ -6,7 +6,7 @@ import importlib.util
 import json
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -36,12 +36,18 @@ class Parquet:
     folders: dict[str, str | None]  # what folders named like region=north say of all its rows
     pandas: dict[str, Any]  # what pandas noted of the frame
     has_arrow_schema: bool
+    span: range | None = None  # the rows to read, if not all
 
     @classmethod
     def open(cls, db: Database, path: Path, folders: dict[str, str | None]) -> Parquet:
         file = file_literal(path)
         columns = db.execute(f"DESCRIBE FROM read_parquet({file}, hive_partitioning = false)")
         types = {name: kind for name, kind, *_ in columns.fetchall()}
+        # DuckDB adds _1 to a name that differs from an earlier one only in case.
+        saved = {
+            name for (name,) in db.execute(f"SELECT name FROM parquet_schema({file})").fetchall()
+        }
+        types = {name if name in saved else name.rpartition("_")[0]: types[name] for name in types}
         notes = dict(db.execute(f"SELECT key, value FROM parquet_kv_metadata({file})").fetchall())
         pandas = json.loads(notes.get(b"pandas", "{}"))
         return cls(path, types, folders, pandas, b"ARROW:schema" in notes)
@@ -61,8 +67,16 @@ class Parquet:
             return "NULL" if value is None else literal(value)
 
         chosen = ", ".join(f"{cell(name)} AS c{j}" for j, name in enumerate(names)) or "0"
-        file = file_literal(self.path)
-        return f"(SELECT {chosen} FROM read_parquet({file}, hive_partitioning = false))"
+        table = f"read_parquet({file_literal(self.path)}, hive_partitioning = false)"
+        if self.span is not None:
+            table += f" WHERE file_row_number BETWEEN {self.span.start} AND {self.span.stop - 1}"
+        return f"(SELECT {chosen} FROM {table})"
+
+    def split(self, db: Database, rows: int) -> list[Parquet]:
+        """The file in pieces of at most so many rows."""
+        [(n,)] = db.execute(f"SELECT count(*) FROM {self.rows([])}").fetchall()
+        pieces = [replace(self, span=range(start, start + rows)) for start in range(0, n, rows)]
+        return pieces if len(pieces) > 1 else [self]
 
     def kind(self, name: str) -> str:
         own = self.types.get(name, "VARCHAR")
@@ -129,7 +143,7 @@ def _reading(db: Database, files: Sequence[Parquet], names: Sequence[str], j: in
     if kind == "dates":
         not_a_time = np.iinfo(np.int64).min
         select = f"coalesce(epoch_us({cell}), {not_a_time})::BIGINT"
-        return Reading([select], lambda values: np.asarray(values).view("datetime64[us]"))
+        return Reading([select], lambda values: values.view("datetime64[us]"))
     if kind == "text":
         reading = texts(db, f"{cell}::VARCHAR", first.rows(names), str)
         declared = dict.fromkeys(level for file in typed for level in file.declared_levels(name))
@@ -141,16 +155,16 @@ def _reading(db: Database, files: Sequence[Parquet], names: Sequence[str], j: in
         return numbers(f"{cell} / {np.timedelta64(1, 'D') / np.timedelta64(1, field.type.unit)}")
     # Integers may be identifiers, which rounding to floats would merge.
     whole = all(re.fullmatch("(TINY|SMALL|U?BIG)INT|INTEGER", each) for each in own)
-    reading = Reading([cell], _integers) if whole and len(typed) == len(files) else numbers(cell)
+    reading = (
+        Reading([f"coalesce({cell}, 0)", f"{cell} IS NULL"], _integers) if whole else numbers(cell)
+    )
     if first.is_categorical(name):
-        return Reading(reading.select, lambda values: as_factor(reading.column(values)))
+        return Reading(reading.select, lambda *arrays: as_factor(reading.column(*arrays)))
     return reading
 
 
-def _integers(values: Array) -> Array:
-    if np.ma.is_masked(values):
-        return np.ma.filled(values.astype(float), np.nan)
-    return np.asarray(values)
+def _integers(values: Array, missing: Array) -> Array:
+    return np.where(missing, np.nan, values) if missing.any() else values
 
 
 def _in_order(column: Column, declared: dict[str, None]) -> Factor:

@@ -29,7 +29,7 @@ def list_files(path: str | os.PathLike[str]) -> list[Path]:
         raise ValueError(f"{given} is a URL, but only local files are read. Download it first.")
     if not given:
         raise ValueError("The path of the data is empty.")
-    whole = Path(given).expanduser()
+    whole = Path(given).expanduser().absolute()
     if whole.is_file():
         return [whole]
     if whole.is_dir():
@@ -56,6 +56,10 @@ def _nearest(path: Path) -> str:
     return f" (did you mean {neighbours[nearest[0]]!r}?)" if nearest else ""
 
 
+def is_gzip(path: Path) -> bool:
+    return path.suffix.lower() == ".gz"
+
+
 def is_parquet(path: Path) -> bool:
     """Whether a file is Parquet rather than text. Other well-known kinds of file are refused."""
     with path.open("rb") as file:
@@ -68,7 +72,7 @@ def is_parquet(path: Path) -> bool:
 
 def folder_values(file: Path, given: str | os.PathLike[str]) -> dict[str, str | None]:
     """The columns that Spark, Dask and Arrow write as folders named like region=north."""
-    above = Path(given).expanduser().parts
+    above = Path(given).expanduser().absolute().parts
     pairs = (part.split("=", 1) for part in file.parent.parts if "=" in part and part not in above)
     return {
         unquote(name): None if value == "__HIVE_DEFAULT_PARTITION__" else unquote(value)

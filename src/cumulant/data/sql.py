@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import glob
 import itertools
-import uuid
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -53,13 +52,16 @@ def literal(text: str) -> str:
 
 
 def file_literal(path: Path) -> str:
-    """A path that DuckDB can take neither for a URL nor for a pattern."""
-    return literal(glob.escape(str(path.absolute())))
+    """An absolute path, which cannot be a URL, such that DuckDB does not take it for a pattern."""
+    return literal(glob.escape(str(path)))
 
 
 @dataclass(frozen=True)
 class Reading:
-    """How to read a column: what to select, and the column that those arrays make."""
+    """How to read a column: what to select, and the column that those arrays make.
+
+    No number selected may be NULL, which DuckDB's ways of fetching do not all tell from NaN.
+    """
 
     select: Sequence[str]
     column: Callable[..., Column]
@@ -71,7 +73,7 @@ def numbers(expression: str) -> Reading:
 
 def booleans(expression: str) -> Reading:
     select = f"coalesce(({expression})::TINYINT, -1)"
-    return Reading([select], lambda codes: Factor(np.asarray(codes), (False, True)))
+    return Reading([select], lambda codes: Factor(codes, (False, True)))
 
 
 def texts(db: Database, cell: str, rows: str, tidy: Callable[[str], str | None]) -> Reading:
@@ -80,18 +82,16 @@ def texts(db: Database, cell: str, rows: str, tidy: Callable[[str], str | None])
     Making a Python string for each cell is slow, so DuckDB codes the cells that it has seen in
     the first of the `rows`, and only the others come out as text.
     """
-    enum = f"seen_{uuid.uuid4().hex}"
-    db.execute(
-        f"CREATE TYPE {enum} AS ENUM (SELECT DISTINCT cell FROM "
-        f"(SELECT {cell} AS cell FROM {rows} LIMIT {SAMPLE_ROWS}) WHERE cell NOT NULL ORDER BY 1)"
-    )
-    [(seen,)] = db.execute(f"SELECT enum_range(NULL::{enum})").fetchall()
+    first = f"SELECT {cell} AS cell FROM {rows} LIMIT {SAMPLE_ROWS}"
+    found = db.execute(f"SELECT DISTINCT cell FROM ({first})").fetchall()
+    seen = sorted(text for (text,) in found if text is not None and "\0" not in text) or [""]
+    enum = f"ENUM({', '.join(map(literal, seen))})"
     code = f"enum_code(try_cast({cell} AS {enum}))::INTEGER"
 
     def column(codes: Array, unseen: Array) -> Factor:
-        codes, new = np.array(codes), np.asarray(codes) == -2
+        codes, new = codes.copy(), codes == -2
         cells: dict[str, int] = defaultdict(itertools.count(len(seen)).__next__)
-        codes[new] = np.fromiter(map(cells.__getitem__, np.asarray(unseen)[new]), np.int32)
+        codes[new] = np.fromiter(map(cells.__getitem__, unseen[new]), np.int32)
         levels: dict[str, int] = defaultdict(itertools.count().__next__)
         tidied = map(tidy, [*seen, *cells])
         merged = [-1 if level is None else levels[level] for level in tidied]

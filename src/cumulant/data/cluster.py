@@ -1,0 +1,174 @@
+"""Dask frames, and parts that stay on the workers of the user's own scheduler."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import dataclass, replace
+from functools import reduce
+from typing import Any
+
+import dask
+import dask.dataframe as dd
+import numpy as np
+
+from cumulant.data.frames import Frame
+from cumulant.data.source import Source
+from cumulant.data.table import Column, Factor, Table, is_missing
+from cumulant.errors import DataError
+from cumulant.parts import Parts, R, T, add
+from cumulant.types import Array
+
+Delayed = Any
+_BRANCHES = 8
+
+
+@dataclass(frozen=True)
+class Origin:
+    """A Dask frame, and the function that makes a part of one of its partitions."""
+
+    frame: Any
+    part: Callable[[Any], Any]
+
+
+class OnWorkers(Parts[T]):
+    """Parts that are computed when a fold first needs them, and are kept from then on."""
+
+    def __init__(
+        self,
+        inputs: OnWorkers[Any] | Sequence[Delayed],
+        function: Callable[[Any], T] | None = None,
+        origin: Origin | None = None,
+    ) -> None:
+        self._inputs, self._function, self.origin = inputs, function, origin
+        self._is_kept = False
+
+    def map(self, function: Callable[[T], R]) -> OnWorkers[R]:
+        if (origin := self.origin) is not None:
+            part = origin.part
+            origin = Origin(origin.frame, lambda partition: function(part(partition)))
+        return OnWorkers(self, function, origin)
+
+    def fold(self, function: Callable[[T], R], combine: Callable[[R, R], R] = add) -> R:
+        self._keep()
+        results = _each(function, self.delayed())
+        combine_all = _shared(lambda *results: reduce(combine, results))
+        while len(results) > 1:
+            groups = (results[i : i + _BRANCHES] for i in range(0, len(results), _BRANCHES))
+            results = [dask.delayed(_call)(combine_all, *group) for group in groups]
+        result: R = _value(results[0].compute(optimize_graph=False))
+        return result
+
+    def delayed(self) -> list[Delayed]:
+        inputs = self._inputs.delayed() if isinstance(self._inputs, OnWorkers) else self._inputs
+        return list(inputs) if self._function is None else _each(self._function, inputs)
+
+    def _keep(self) -> None:
+        if not self._is_kept:
+            if isinstance(self._inputs, OnWorkers):
+                self._inputs._keep()
+            kept = dask.persist(*self.delayed(), optimize_graph=False)
+            self._inputs, self._function, self._is_kept = kept, None, True
+
+
+@dataclass(frozen=True)
+class _Refusal:
+    """An error in the data, carried as a result so that the earliest part's is the one raised."""
+
+    error: ValueError
+
+
+def _call(function: Callable[..., Any], *arguments: Any) -> Any:
+    try:
+        return function(*map(_value, arguments))
+    except ValueError as error:
+        return _Refusal(error)
+
+
+def _value(result: Any) -> Any:
+    if isinstance(result, _Refusal):
+        raise result.error
+    return result
+
+
+def _shared(function: Callable[..., Any]) -> Delayed:
+    """A function as one task's result, so that it travels once to a worker, not once a part."""
+    return dask.delayed(lambda: function, pure=False)()
+
+
+def _each(function: Callable[..., Any], parts: Sequence[Delayed]) -> list[Delayed]:
+    shared = _shared(function)
+    return [dask.delayed(_call)(shared, part) for part in parts]
+
+
+def consecutive(function: Callable[[Any], Table], pieces: Sequence[Delayed]) -> list[Delayed]:
+    """The table of each piece, with its positions counted on from those before it."""
+    moved, start = [], 0
+    for table in _each(function, pieces):
+        moved.append(dask.delayed(_call)(_starting_at, table, start))
+        start = dask.delayed(_call)(operator.add, start, dask.delayed(_call)(len, table))
+    return moved
+
+
+def _starting_at(table: Table, start: int) -> Table:
+    return replace(table, positions=range(start, start + len(table)))
+
+
+class DaskFrame(Source):
+    def __init__(self, frame: Any) -> None:
+        self._frame = frame
+
+    @property
+    def names(self) -> Sequence[str]:
+        return [str(name) for name in self._frame.columns]
+
+    def read(self, names: Sequence[str], text: Collection[str] = ()) -> OnWorkers[Table]:
+        own = {name: self.resolve(name) for name in names}
+        chosen = self._frame[[label for label in self._frame.columns if str(label) in own.values()]]
+        meta = chosen._meta
+        examples = Frame(dd.utils.meta_nonempty(meta)).table(names).columns
+        unknown = [
+            str(label)
+            for label, values in meta.items()
+            if values.dtype == "category" and not dd.utils.has_known_categories(values)
+        ]
+
+        def table(partition: Any) -> Table:
+            columns = Frame(partition).table(names).columns
+            for name, column in columns.items():
+                if isinstance(column, Factor) and own[name] in unknown:
+                    columns[name] = replace(column, declared=False)
+                elif not isinstance(column, Factor) and is_missing(column).all():
+                    columns[name] = _all_missing(examples[name], len(column))
+            return Table(columns, range(len(partition)))
+
+        return OnWorkers(consecutive(table, chosen.to_delayed()), origin=Origin(chosen, table))
+
+    def index(self, positions: Array | None) -> Any:
+        index = self._frame.index.compute()
+        return index if positions is None else index[positions]
+
+    def collect(self, results: Parts[Array], wrap: Callable[[Array, Any], Any]) -> Any:
+        """A lazy result, made partition by partition so that Dask can set it beside the frame.
+
+        No partition waits for those before it, so here positions count from its own start.
+        """
+        assert isinstance(results, OnWorkers)
+        assert results.origin is not None
+        frame, part = results.origin.frame, results.origin.part
+
+        def labelled(partition: Any) -> Any:
+            try:
+                return wrap(part(partition), partition.index)
+            except DataError as error:
+                raise DataError(f"{error} (Rows are counted within a Dask partition.)") from None
+
+        meta = wrap(part(frame._meta), frame._meta.index)
+        return frame.map_partitions(labelled, meta=meta, enforce_metadata=False)
+
+
+def _all_missing(example: Column, n: int) -> Column:
+    """A column of the example's type, which a partition without values cannot show by itself."""
+    if isinstance(example, Factor):
+        return Factor(np.full(n, -1, np.int8), (False, True) if example.is_boolean else ())
+    return np.full(n, "NaT", example.dtype) if example.dtype.kind == "M" else np.full(n, np.nan)

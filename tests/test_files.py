@@ -1,0 +1,403 @@
+"""Files as people save them give the clean file's columns, or say what is wrong."""
+
+import csv
+import gzip
+import multiprocessing
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pandas as pd
+import polars as pl
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from cumulant.data.files import read
+from cumulant.data.opening import open_source
+from cumulant.data.scan import scan
+from cumulant.data.sql import SAMPLE_ROWS
+from cumulant.data.table import Factor
+from cumulant.errors import DataError, DataWarning
+
+CLEAN = "y,x,town\n1,0.5,York\n0,-2.25,Bath\n1,,St Ives\n"
+CLEAN_COLUMNS = {"y": [1, 0, 1], "x": [0.5, -2.25, None], "town": ["York", "Bath", "St Ives"]}
+
+
+def values(column):
+    if isinstance(column, Factor):
+        return [None if code < 0 else column.levels[code] for code in column.codes]
+    if column.dtype.kind == "M":
+        return column.astype("datetime64[us]").tolist()
+    return [None if value != value else value for value in column.tolist()]
+
+
+def contents(source, names=None, text=()):
+    names = source.names if names is None else names
+    tables = source.read(names, text).gather(lambda table: table)
+    positions = [position for table in tables for position in table.positions]
+    assert positions == list(range(len(positions)))
+    return {name: [v for table in tables for v in values(table.columns[name])] for name in names}
+
+
+@pytest.fixture(params=[read, scan])
+def opener(request):
+    return request.param
+
+
+@pytest.fixture
+def saved(tmp_path):
+    def save(content, name="data.csv"):
+        path = tmp_path / name
+        path.parent.mkdir(exist_ok=True)
+        path.write_bytes(content.encode() if isinstance(content, str) else content)
+        return path
+
+    return save
+
+
+@pytest.fixture
+def column(opener, saved):
+    """What some cells mean as one column of a file."""
+
+    def parse(cells, **options):
+        path = saved("x;other\n" + "".join(f"{cell};0\n" for cell in cells))
+        return contents(opener(path, **options), ["x"])["x"]
+
+    return parse
+
+
+FORMS = {
+    "semicolons": CLEAN.replace(",", ";"),
+    "tabs": CLEAN.replace(",", "\t"),
+    "bars": CLEAN.replace(",", "|"),
+    "aligned with spaces": 'y   x     town\n1   0.5   York \n0  -2.25  Bath\n1   NA  "St Ives"\n',
+    "BOM": "\ufeff" + CLEAN,
+    "BOM and quotes": '\ufeff"y"' + CLEAN[1:],
+    "CRLF": CLEAN.replace("\n", "\r\n"),
+    "CR": CLEAN.replace("\n", "\r"),
+    "mixed line ends": CLEAN.replace("\n", "\r\n", 2),
+    "no last line end": CLEAN.rstrip(),
+    "title": "Survey of towns\n\n" + CLEAN,
+    "title with a comma": "Survey, spring\n" + CLEAN,
+    "title wider than the table": "Survey of York, Bath, Leeds, Hull, Ely\n" + CLEAN,
+    "padded title": "Survey,,\nExported,2024-01-01,\n,,\n" + CLEAN,
+    "quoted title of two lines": '"Survey\nof towns",,\n' + CLEAN,
+    "Excel's separator line": "sep=;\n" + CLEAN.replace(",", ";"),
+    "empty rows": "\n" + CLEAN.replace("\n", "\n\n,,\n , ,\n"),
+    "rows of spaces": CLEAN.replace("\n", "\n  \n"),
+    "spaces": CLEAN.replace(",", " ,  ").replace("\n", " \n"),
+    "no-break spaces": CLEAN.replace(",", "\u00a0,"),
+    "all quoted": '"y","x","town"\n"1","0.5","York"\n"0","-2.25","Bath"\n"1","","St Ives"\n',
+    "empty columns": CLEAN.replace("\n", ",,\n"),
+    "row names": ",y,x,town\n0,1,0.5,York\n1,0,-2.25,Bath\n2,1,NA,St Ives\n",
+    "upper-case header": CLEAN.replace("y,x,town", "Y,X,TOWN"),
+}
+
+
+@pytest.mark.parametrize("form", FORMS)
+def test_form_gives_the_clean_result(form, opener, saved):
+    source = opener(saved(FORMS[form]))
+    assert len(source.names) == 3
+    assert contents(source, list(CLEAN_COLUMNS)) == CLEAN_COLUMNS
+
+
+def test_gzip(opener, saved):
+    assert contents(opener(saved(gzip.compress(CLEAN.encode()), "a.csv.gz"))) == CLEAN_COLUMNS
+
+
+def test_truncated_gzip_loses_no_rows_silently(opener, saved):
+    whole = gzip.compress("".join(f"{i}\n" for i in ["x", *range(50_000)]).encode())
+    with pytest.raises(DataError, match=r"a\.csv\.gz"):
+        contents(opener(saved(whole[: len(whole) * 3 // 4], "a.csv.gz")))
+
+
+@pytest.mark.parametrize("encoding", ["cp1252", "utf-16"])
+def test_other_encodings_must_be_named(encoding, opener, saved):
+    path = saved("x,town\n1,Besançon\n".encode(encoding))
+    with pytest.raises(DataError, match="--encoding"):
+        opener(path)
+    assert contents(opener(path, encoding=encoding))["town"] == ["Besançon"]
+
+
+def test_wrong_encoding_far_down(opener, saved):
+    path = saved(("x,town\n" + "1,York\n" * 30_000 + "1,Besançon\n").encode("cp1252"))
+    with pytest.raises(DataError, match="--encoding"):
+        contents(opener(path))
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        ("", "is empty"),
+        ("\n ,\n", "is empty"),
+        (CLEAN + "1,2\n", "Line 5 .* has 2 cells"),
+        (CLEAN + "1,2,5,York\n", "Line 5 .* has 4 cells"),
+        ("y,x\n1,2,3\n4,5,6\n7,8,9\n", "Line 2 .* has 3 cells"),
+        ("y,x,z\n1,2\n4,5\n7,8\n", "Line 2 .* has 2 cells"),
+        (CLEAN + '1,2,"York\n0,3,Bath\n', "line 5 .* quotes"),
+        ("y,x,y\n1,2,3\n", "'y' more than once"),
+        (b"PK\x03\x04 and so on", "Excel"),
+        (b"\x00\x01\x02\x03", "not text"),
+        (b"PAR1\x15 cut short", "cannot be read"),
+    ],
+)
+def test_broken_file_is_refused(content, message, opener, saved):
+    with pytest.raises(DataError, match=message):
+        contents(opener(saved(content)))
+
+
+@pytest.mark.parametrize(
+    ("cells", "options", "expected"),
+    [
+        (["1e3", "+2", ".5", "-inf", "NaN", "NA", ""], {}, [1e3, 2, 0.5, -np.inf, *[None] * 3]),
+        (["\u22121.5"], {}, [-1.5]),
+        (["TRUE", "false", "True", "NA"], {}, [True, False, True, None]),
+        (["9007199254740993", "9007199254740992"], {}, [2**53 + 1, 2**53]),
+        (["1e17", "0.5", ""], {}, [1e17, 0.5, None]),
+        (["12,5", "-0,25", "3"], {"decimal": ","}, [12.5, -0.25, 3]),
+        (["1.234,5", "1.234"], {"decimal": ",", "thousands": "."}, [1234.5, 1234]),
+        (["1,234.5", "-12,345,678", "999"], {"thousands": ","}, [1234.5, -12345678, 999]),
+        (["1 234", "1\u202f000"], {"thousands": " "}, [1234, 1000]),
+        (["1'234"], {"thousands": "'"}, [1234]),
+        (["1", "#N/A", "-99", "-99.0"], {"na": ["#N/A", "-99"]}, [1, None, None, None]),
+        (["a", "n/a"], {"na": "n/a"}, ["a", None]),
+    ],
+)
+def test_values(cells, options, expected, column):
+    assert column(cells, **options) == expected
+
+
+@pytest.mark.parametrize(
+    ("cells", "options"),
+    [
+        (["yes", "no"], {}),
+        (["T", "F"], {}),
+        (["007", "12"], {}),
+        (["1", "2", "3+"], {}),
+        (["1_000", "2"], {}),
+        (["+-1", "2"], {}),
+        (["12,5", "3"], {}),
+        (["1", "#N/A"], {}),
+        (["None", "null", "nan"], {}),
+        (["1.234", "2,5"], {"decimal": ","}),
+        (["12,5", "1,234"], {"thousands": ","}),
+        (["0,123", "1,234"], {"thousands": ","}),
+        (["1.2.10", "1.3.11"], {}),
+    ],
+)
+def test_stays_text(cells, options, column):
+    assert column(cells, **options) == cells
+
+
+@pytest.mark.parametrize(
+    "spelling",
+    [
+        *("%Y-%m-%d", "%Y/%m/%d", "%Y.%m.%d", "%Y-%m-%dT%H:%M:%SZ", "%d/%m/%Y", "%m/%d/%Y"),
+        *("%d.%m.%Y", "%d-%b-%Y", "%d %B %Y", "%b %d, %Y", "%m/%d/%Y %I:%M %p", "%d%b%Y"),
+    ],
+)
+def test_dates(spelling, column):
+    dates = pd.to_datetime(["2024-02-01", "1999-12-31"])
+    assert column([*dates.strftime(spelling), "NA"]) == [*dates, None]
+
+
+def test_time_zones_become_utc(column):
+    assert column(["2024-02-01T01:30:00+02:00"]) == [pd.Timestamp("2024-01-31 23:30")]
+
+
+@pytest.mark.parametrize(
+    ("cell", "spelling"),
+    [("01/02/2024", "%d/%m/%Y"), ("25.12.24", "%d.%m.%y"), ("01-Feb-24", "%d-%b-%y")],
+)
+def test_ambiguous_dates_need_a_format(cell, spelling, column):
+    with pytest.raises(DataError, match=f"'x'.*{cell}.*--date-format.*{spelling}"):
+        column([cell])
+    assert column([cell], date_format=spelling) == [pd.to_datetime(cell, format=spelling)]
+
+
+def test_dates_that_look_like_numbers(column):
+    assert column(["20240201"], date_format="%Y%m%d") == [pd.Timestamp("2024-02-01")]
+
+
+@pytest.mark.parametrize(
+    ("early", "late", "expected"),
+    [
+        ("1", "3+", ["1", "3+"]),
+        ("1", "007", ["1", "007"]),
+        ("", "York", [None, "York"]),
+        ("", "true", [None, True]),
+        ("Bath", " York", ["Bath", "York"]),
+        ("1", "9007199254740993", [1, 2**53 + 1]),
+        ("01/02/2024", "01/13/2024", list(pd.to_datetime(["2024-01-02", "2024-01-13"]))),
+    ],
+)
+def test_the_last_row_counts_in_the_type(early, late, expected, column):
+    assert column([early] * (SAMPLE_ROWS + 1) + [late])[-2:] == expected
+
+
+def test_ambiguous_dates_after_many_missing_ones(column):
+    with pytest.raises(DataError, match="01/02/2024"):
+        column([""] * (SAMPLE_ROWS + 1) + ["01/02/2024"])
+
+
+def test_columns_asked_for_as_text(opener, saved):
+    assert contents(opener(saved(CLEAN)), ["Y"], text=["Y"]) == {"Y": ["1", "0", "1"]}
+
+
+def test_one_column(opener, saved):
+    assert contents(opener(saved('x\n1,5\n""\n2,5\n'), decimal=",")) == {"x": [1.5, None, 2.5]}
+    assert contents(opener(saved("town\nSt Ives\nYork\n"))) == {"town": ["St Ives", "York"]}
+
+
+def test_no_rows_and_no_columns(opener, saved):
+    assert contents(opener(saved("y,x\n"))) == {"y": [], "x": []}
+    assert opener(saved(CLEAN)).read([]).fold(len) == 3
+
+
+@settings(derandomize=True, max_examples=40, deadline=None, database=None)
+@given(
+    st.lists(st.text("ab'\",;|\t\n\\ é#", max_size=6), min_size=1, max_size=5),
+    st.lists(st.floats(allow_nan=False), min_size=5, max_size=5),
+    st.sampled_from(",;\t|"),
+)
+def test_what_is_written_is_read(tmp_path_factory, words, numbers, separator):
+    words = [f"<{word}>" for word in words]
+    path = tmp_path_factory.mktemp("written") / "data.csv"
+    with path.open("w", encoding="utf-8", newline="") as file:
+        rows = [("word", "x"), *zip(words, numbers, strict=False)]
+        csv.writer(file, delimiter=separator).writerows(rows)
+    assert contents(read(path)) == {"word": words, "x": numbers[: len(words)]}
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"decimal": "x"},
+        {"thousands": "."},
+        {"thousands": "ab"},
+        {"encoding": "utf-9"},
+        {"date_format": "dd/mm/yyyy"},
+        {"date_format": "%Q"},
+    ],
+)
+def test_bad_option_is_named(options, saved):
+    with pytest.raises(ValueError, match=next(iter(options))):
+        contents(read(saved(CLEAN), **options))
+
+
+def test_names_stay_text(opener, saved):
+    saved("other\n1\n", "it's a.csv")
+    path = saved('"a\'); --","b""c"\n1,d\'Or\n', "it's [ab]*.csv")
+    assert contents(opener(path)) == {"a'); --": [1], 'b"c': ["d'Or"]}
+
+
+def test_paths_that_are_not_files(tmp_path, saved):
+    saved(CLEAN, "claims.csv")
+    with pytest.raises(FileNotFoundError, match=r"did you mean 'claims\.csv'"):
+        read(tmp_path / "clams.csv")
+    with pytest.raises(FileNotFoundError):
+        read(tmp_path / "*.parquet")
+    with pytest.raises(ValueError, match="only local files"):
+        read((tmp_path / "claims.csv").as_uri())
+
+
+def test_folder_and_glob(opener, saved, tmp_path):
+    saved("x,g\n3,b\n", "part-10.csv")
+    saved("g;x\n1;1\n2;2\n", "part-2.csv")
+    saved("g,x\n", "part-3.csv")
+    saved("", "_SUCCESS")
+    for path in (tmp_path, tmp_path / "part-*.csv"):
+        assert contents(opener(path)) == {"g": ["1", "2", "b"], "x": [1, 2, 3]}
+    saved("x,h\n3,b\n", "part-11.csv")
+    with pytest.raises(DataError, match=r"part-11\.csv"):
+        opener(tmp_path)
+
+
+def test_changed_file_is_named(opener, saved):
+    source = opener(saved(CLEAN))
+    saved(CLEAN + "1,1,Ely\n")
+    with pytest.raises(DataError, match=r"data\.csv has changed"):
+        contents(source)
+
+
+FRAME = pd.DataFrame(
+    {
+        "float": np.array([0.1, np.nan, 3], dtype=np.float32),
+        "id": [2**60 + 1, 2**60, 0],
+        "count": pd.array([1, None, 3], dtype="Int8"),
+        "flag": pd.array([True, None, False]),
+        "text": [" a", None, "NA"],
+        "band": pd.Categorical(["low", None, "high"], ["low", "mid", "high"]),
+        "day": pd.to_datetime(["2024-02-01", None, "1950-01-01"]),
+        "moment": pd.to_datetime(["2024-02-01", None, "1950-01-01"]).tz_localize("Asia/Tokyo"),
+        "wait": pd.to_timedelta([36, None, 24], unit="h"),
+        "nothing": [None] * 3,
+        "Text": ["x", "y", "z"],
+    },
+    index=[7, 3, 9],
+)
+
+
+def test_parquet_is_the_frame_that_was_saved(opener, tmp_path):
+    FRAME.to_parquet(path := tmp_path / "frame.parquet")
+    assert contents(opener(path)) == contents(open_source(FRAME))
+    [band] = opener(path).read(["band"]).gather(lambda table: table.columns["band"])
+    assert (band.levels, band.declared) == (["low", "mid", "high"], True)
+
+
+def test_parquet_from_polars(tmp_path):
+    cells = ["mid", "high", "low"]
+    types = {"enum": pl.Enum(["low", "mid", "high"]), "category": pl.Categorical}
+    pl.DataFrame(dict.fromkeys(types, cells), types).write_parquet(path := tmp_path / "a.parquet")
+    [columns] = read(path).read(list(types)).gather(lambda table: table.columns)
+    assert (columns["enum"].levels, columns["enum"].declared) == (["low", "mid", "high"], True)
+    assert not columns["category"].declared
+
+
+def test_declared_order_without_pyarrow_is_not_lost_silently(tmp_path, monkeypatch):
+    FRAME.to_parquet(path := tmp_path / "frame.parquet")
+    monkeypatch.setitem(sys.modules, "pyarrow", None)
+    with pytest.warns(DataWarning, match="'band'.*pyarrow"):
+        assert contents(read(path), ["band"]) == {"band": ["low", None, "high"]}
+
+
+def test_parquet_in_named_folders(opener, tmp_path):
+    pd.DataFrame({"x": [1, 2], "town": ["Bath", "St Ives"]}).to_parquet(
+        tmp_path / "year=2024", partition_cols=["town"]
+    )
+    assert contents(opener(tmp_path / "year=2024")) == {"x": [1, 2], "town": ["Bath", "St Ives"]}
+
+
+def test_parquet_refusals(opener, tmp_path):
+    pd.DataFrame({"x": [1], "list": [[1]]}).to_parquet(tmp_path / "a.parquet")
+    pd.DataFrame({"x": ["one"], "list": [[1]]}).to_parquet(tmp_path / "b.parquet")
+    with pytest.raises(DataError, match=r"'x' holds text in .*b\.parquet"):
+        contents(opener(tmp_path), ["x"])
+    with pytest.raises(DataError, match="'list' must hold"):
+        contents(opener(tmp_path), ["list"])
+    with pytest.raises(ValueError, match="decimal"):
+        opener(tmp_path, decimal=",")
+
+
+def test_small_file_does_not_import_pandas(saved):
+    script = (
+        "import sys; from cumulant.data.files import read;"
+        "read(sys.argv[1]).read(['x', 'town']); sys.exit('pandas' in sys.modules)"
+    )
+    assert subprocess.run([sys.executable, "-c", script, saved(CLEAN)]).returncode == 0
+
+
+def test_threads_share_a_source(opener, saved):
+    source = opener(saved(CLEAN))
+    with ThreadPoolExecutor(4) as pool:
+        assert list(pool.map(contents, [source] * 8)) == [CLEAN_COLUMNS] * 8
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="forking is safe only on Linux")
+def test_forked_worker(opener, saved):
+    source = opener(saved(CLEAN))
+    assert contents(source) == CLEAN_COLUMNS
+    with multiprocessing.get_context("fork").Pool(1) as pool:
+        assert pool.apply_async(contents, [source]).get(60) == CLEAN_COLUMNS

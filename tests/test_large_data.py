@@ -1,0 +1,201 @@
+"""Streamed files and Dask frames give what the same rows give in memory."""
+
+import errno
+import operator
+import os
+import tempfile
+import tracemalloc
+
+import dask
+import dask.dataframe as dd
+import numpy as np
+import pandas as pd
+import pytest
+from distributed import Client, LocalCluster
+
+from cumulant.data import scan as scanning
+from cumulant.data import spill
+from cumulant.data.opening import is_large, open_source
+from cumulant.data.remote import read_on_cluster
+from cumulant.data.scan import scan
+from cumulant.data.spill import OnDisk
+from cumulant.data.table import Factor
+from cumulant.errors import DataError
+
+
+@pytest.fixture(scope="module")
+def rows():
+    random = np.random.default_rng(0)
+    n = 600
+    x = random.normal(size=n)
+    town = random.choice(["Bath", "Ely", "York"], n)
+    town[-25:] = "Bude"  # a level of the last part alone
+    frame = pd.DataFrame(
+        {
+            "x": x,
+            "age": random.uniform(18, 80, n),
+            "town": town,
+            "years": random.uniform(0.5, 2, n),
+            "customer": random.integers(40, size=n),
+            "claims": random.poisson(np.exp(0.3 * x + random.normal(0, 0.5, n))),
+            "lapsed": random.random(n) < 1 / (1 + np.exp(-x)),
+            "plan": random.choice(["a", "b", "c"], n),
+        }
+    )
+    frame.loc[[3, 310], "x"] = np.nan
+    frame.loc[200:299, "town"] = None  # a whole part without a level
+    return frame
+
+
+@pytest.fixture(scope="module")
+def folders(rows, tmp_path_factory):
+    made = {kind: tmp_path_factory.mktemp(kind) for kind in ("csv", "parquet")}
+    for part, (start, stop) in enumerate([(0, 200), (200, 200), (200, 300), (300, 600)]):
+        rows[start:stop].to_csv(made["csv"] / f"{part}.csv", index=False)
+        rows[start:stop].to_parquet(made["parquet"] / f"{part}.parquet")
+    return made
+
+
+@pytest.fixture(scope="module")
+def cluster():
+    with LocalCluster(
+        n_workers=2, threads_per_worker=1, host="127.0.0.1", dashboard_address="127.0.0.1:0"
+    ) as cluster:
+        yield cluster
+
+
+@pytest.fixture
+def client(cluster):
+    with Client(cluster) as client:
+        yield client
+
+
+def partitioned(rows):
+    pieces = [rows[:0], rows[:200], rows[:0], rows[200:300], rows[300:]]
+    return dd.from_map(lambda place: pieces[place], range(len(pieces)), meta=rows[:0])
+
+
+@pytest.fixture(params=["csv", "parquet", "dask", "client"])
+def large(request, rows, folders):
+    if request.param in folders:
+        return scan(folders[request.param], chunk_rows=130)
+    if request.param == "client":
+        request.getfixturevalue("client")
+    return partitioned(rows)
+
+
+def test_parts_are_in_order_and_of_one_type(large, rows):
+    parts = open_source(large).read(["x", "TOWN"])
+    assert parts.fold(lambda table: list(table.positions)) == list(range(len(rows)))
+    assert all(parts.gather(lambda table: isinstance(table.columns["TOWN"], Factor)))
+    doubled = parts.map(lambda table: (table.columns["x"], 2 * table.columns["x"]))
+    x, twice = np.concatenate(doubled.gather(np.array), axis=1)
+    np.testing.assert_array_equal([x, twice], [rows.x, 2 * rows.x])
+
+
+def test_the_earliest_error_arrives_as_it_is(large):
+    def refuse(table):
+        if len(table):
+            raise DataError(f"Nothing doing in {table.row(0)}.")
+
+    with pytest.raises(DataError, match=r"^Nothing doing in data row 1\.$"):
+        open_source(large).read(["x"]).map(refuse).fold(bool)
+
+
+def test_chunks_are_no_longer_than_asked(folders):
+    assert max(scan(folders["csv"], chunk_rows=37).read(["x"]).gather(len)) == 37
+    for wrong in (0, -1, 2.5, "10"):
+        with pytest.raises(ValueError, match="chunk_rows"):
+            scan(folders["csv"], chunk_rows=wrong)
+
+
+def test_spilled_parts_are_not_held_or_written_twice(monkeypatch):
+    sizes = []
+    seal = spill._File.seal
+    monkeypatch.setattr(
+        "cumulant.data.spill._File.seal", lambda file: (seal(file), sizes.append(len(file.view)))
+    )
+    tracemalloc.start()
+    parts = OnDisk((np.full(100_000, float(i)) for i in range(40)), lambda: None)
+    halves = parts.map(lambda values: {"half": values[50_000:]})
+    del parts
+    total = halves.fold(lambda part: part["half"].sum())
+    _, peak = tracemalloc.get_traced_memory()
+    tracemalloc.stop()
+    assert total == 50_000 * sum(range(40))
+    assert peak < sizes[0] / 5
+    assert sizes[1] < sizes[0] / 100
+
+
+def test_nothing_is_left_on_disk(tmp_path, monkeypatch):
+    (scratch := tmp_path / "scratch").mkdir()
+    monkeypatch.setattr(tempfile, "tempdir", str(scratch))
+    (path := tmp_path / "a.csv").write_text("x,y\n1,2\n  \n3,4\n")
+    parts = scan(path).read(["x"])
+    assert (parts.fold(len), list(scratch.iterdir())) == (2, [])
+    path.write_text("x,y\n1,2\n3\n")
+    with pytest.raises(DataError):
+        scan(path).read(["x"])
+    assert list(scratch.iterdir()) == []
+
+
+def test_full_disk_says_what_to_do(folders, monkeypatch):
+    def full(*_):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    monkeypatch.setattr("cumulant.data.spill._File.add", full)
+    with pytest.raises(OSError, match="TMPDIR"):
+        scan(folders["csv"]).read(["x"])
+
+
+def test_file_that_changes_between_passes(tmp_path):
+    (path := tmp_path / "live.csv").write_text("x\n1\n2\n")
+    parts = scan(path).read(["x"]).map(len)
+    path.write_text("x\n1\n2\n3\n")
+    with pytest.raises(DataError, match=r"live\.csv has changed"):
+        parts.fold(int)
+
+
+def test_is_large(tmp_path):
+    (path := tmp_path / "a.csv").write_text("x\n1\n")
+    assert not is_large(tmp_path)
+    os.truncate(path, 2**29)
+    assert is_large(tmp_path)
+
+
+def test_dask_computes_each_part_once(rows):
+    calls = []
+    frame = dd.from_pandas(rows, npartitions=20)
+    with dask.config.set(scheduler="synchronous"):
+        parts = open_source(frame).read(["x"]).map(lambda table: calls.append(1) or table)
+        assert not calls
+        firsts = parts.map(lambda table: [table.positions[0]])
+        assert firsts.fold(list, operator.add) == list(range(0, 600, 30))
+        assert parts.fold(len) == 600
+    assert len(calls) == 20
+
+
+def test_only_known_categories_are_declared(rows):
+    unknown = dd.from_pandas(rows, npartitions=3).astype({"plan": "category"})
+    for frame, declared in [(unknown, False), (unknown.categorize("plan"), True)]:
+        parts = open_source(frame).read(["plan"])
+        assert parts.gather(lambda table: table.columns["plan"].declared) == [declared] * 3
+
+
+def test_collected_results_line_up_with_the_frame(rows, folders):
+    for frame in (dd.from_pandas(rows, npartitions=4), dd.read_parquet(folders["parquet"])):
+        source = open_source(frame)
+        results = source.read(["age"]).map(lambda table: -table.columns["age"])
+        beside = frame.assign(negated=source.collect(results, pd.Series)).compute()
+        np.testing.assert_array_equal(beside.negated, -rows.age)
+
+
+@pytest.mark.parametrize("kind", ["csv", "parquet"])
+def test_files_on_a_cluster(kind, cluster, folders, rows, monkeypatch):
+    monkeypatch.setattr(scanning.Scan, "_rows_at_once", lambda *_: 70)
+    with read_on_cluster(folders[kind], cluster.scheduler_address) as source:
+        parts = source.read(["age"])
+        assert os.getpid() not in parts.gather(lambda _: os.getpid())
+        assert max(parts.gather(len)) == 70
+        assert parts.fold(lambda table: list(table.positions)) == list(range(len(rows)))
+        assert parts.fold(lambda table: list(table.columns["age"])) == list(rows.age)
