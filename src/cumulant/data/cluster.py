@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-import operator
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, replace
-from functools import reduce
+from functools import cached_property, reduce
+from itertools import accumulate
 from typing import Any
 
 import dask
@@ -34,41 +34,29 @@ class Origin:
 class OnWorkers(Parts[T]):
     """Parts that are computed when a fold first needs them, and are kept from then on."""
 
-    def __init__(
-        self,
-        inputs: OnWorkers[Any] | Sequence[Delayed],
-        function: Callable[[Any], T] | None = None,
-        origin: Origin | None = None,
-    ) -> None:
-        self._inputs, self._function, self.origin = inputs, function, origin
-        self._is_kept = False
+    def __init__(self, plan: Callable[[], Sequence[Delayed]], origin: Origin | None = None) -> None:
+        self._plan, self.origin = plan, origin
+
+    @cached_property
+    def kept(self) -> Sequence[Delayed]:
+        kept: Sequence[Delayed] = dask.persist(*self._plan(), optimize_graph=False)
+        self._plan = lambda: kept  # lets the workers drop what these were made from
+        return kept
 
     def map(self, function: Callable[[T], R]) -> OnWorkers[R]:
         if (origin := self.origin) is not None:
             part = origin.part
             origin = Origin(origin.frame, lambda partition: function(part(partition)))
-        return OnWorkers(self, function, origin)
+        return OnWorkers(lambda: _each(function, self.kept), origin)
 
     def fold(self, function: Callable[[T], R], combine: Callable[[R, R], R] = add) -> R:
-        self._keep()
-        results = _each(function, self.delayed())
+        results = _each(function, self.kept)
         combine_all = _shared(lambda *results: reduce(combine, results))
         while len(results) > 1:
             groups = (results[i : i + _BRANCHES] for i in range(0, len(results), _BRANCHES))
             results = [dask.delayed(_call)(combine_all, *group) for group in groups]
         result: R = _value(results[0].compute(optimize_graph=False))
         return result
-
-    def delayed(self) -> list[Delayed]:
-        inputs = self._inputs.delayed() if isinstance(self._inputs, OnWorkers) else self._inputs
-        return list(inputs) if self._function is None else _each(self._function, inputs)
-
-    def _keep(self) -> None:
-        if not self._is_kept:
-            if isinstance(self._inputs, OnWorkers):
-                self._inputs._keep()
-            kept = dask.persist(*self.delayed(), optimize_graph=False)
-            self._inputs, self._function, self._is_kept = kept, None, True
 
 
 @dataclass(frozen=True)
@@ -103,11 +91,9 @@ def _each(function: Callable[..., Any], parts: Sequence[Delayed]) -> list[Delaye
 
 def consecutive(function: Callable[[Any], Table], pieces: Sequence[Delayed]) -> list[Delayed]:
     """The table of each piece, with its positions counted on from those before it."""
-    moved, start = [], 0
-    for table in _each(function, pieces):
-        moved.append(dask.delayed(_call)(_starting_at, table, start))
-        start = dask.delayed(_call)(operator.add, start, dask.delayed(_call)(len, table))
-    return moved
+    tables = OnWorkers[Table](lambda: _each(function, pieces))
+    starts = accumulate(tables.gather(len), initial=0)
+    return list(map(dask.delayed(_starting_at), tables.kept, starts))
 
 
 def _starting_at(table: Table, start: int) -> Table:
@@ -142,7 +128,7 @@ class DaskFrame(Source):
                     columns[name] = _all_missing(examples[name], len(column))
             return Table(columns, range(len(partition)))
 
-        return OnWorkers(consecutive(table, chosen.to_delayed()), origin=Origin(chosen, table))
+        return OnWorkers(lambda: consecutive(table, chosen.to_delayed()), Origin(chosen, table))
 
     def index(self, positions: Array | None) -> Any:
         index = self._frame.index.compute()

@@ -62,7 +62,7 @@ class _Remote(Scan):
         if not self._parquets:
             chunks = self._chunks(db, files, selection)
             sent = [default_client().scatter(chunk, hash=False) for chunk in chunks]
-            return OnWorkers([dask.delayed(future) for future in sent])
+            return OnWorkers(lambda: [dask.delayed(future) for future in sent])
 
         def table(piece: File) -> Table:
             with database() as worker_db:
@@ -70,8 +70,5 @@ class _Remote(Scan):
 
         rows = self._rows_at_once(selection)
         pieces = [piece for file in self._parquets for piece in file.split(db, rows)]
-        parts: Parts[Table] = OnWorkers(
-            consecutive(table, [dask.delayed(p, traverse=False) for p in pieces])
-        )
-        parts.fold(len)  # read now, while a change to the files would still be noticed
-        return parts
+        tables = consecutive(table, [dask.delayed(piece, traverse=False) for piece in pieces])
+        return OnWorkers(lambda: tables)

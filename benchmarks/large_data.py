@@ -1,0 +1,153 @@
+"""Logistic fits of simulated data that is streamed from Parquet or held by a Dask cluster.
+
+python benchmarks/large_data.py memory    # peak memory of a streamed fit
+python benchmarks/large_data.py cluster   # time against dask-glm (pip install dask-glm)
+python benchmarks/large_data.py bytes     # what a pass sends between processes
+"""
+
+import argparse
+import multiprocessing
+import resource
+import sys
+import tempfile
+import time
+from concurrent.futures import ProcessPoolExecutor
+from pathlib import Path
+
+import numpy as np
+
+import cumulant as cm
+
+NAMES = [f"x{j}" for j in range(19)]
+FORMULA = "y ~ " + " + ".join(NAMES)
+TRUTH = np.linspace(-0.5, 0.5, len(NAMES))
+ACCURACY = 1e-6  # the most that a coefficient may differ from the maximum
+
+
+def simulate(part, rows):
+    import pandas as pd
+
+    random = np.random.default_rng(part)
+    X = random.normal(size=(len(NAMES), rows)).T
+    y = random.logistic(size=rows) < X @ TRUTH - 1
+    return pd.DataFrame(X, columns=NAMES).assign(y=y.astype(float))
+
+
+def write_parquet(folder, rows):
+    for part, start in enumerate(range(0, rows, 1_000_000)):
+        simulate(part, min(rows - start, 1_000_000)).to_parquet(Path(folder, f"{part}.parquet"))
+
+
+def streamed_fit(folder):
+    start = time.perf_counter()
+    fit = cm.glm(FORMULA, cm.scan(folder), "binomial")
+    off = np.max(np.abs(fit.coef[NAMES] - TRUTH) / fit.se[NAMES])
+    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+    return time.perf_counter() - start, peak * (1 if sys.platform == "darwin" else 1024), off
+
+
+def in_new_process(function, *arguments):
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+        return pool.submit(function, *arguments).result()
+
+
+def memory(rows):
+    with tempfile.TemporaryDirectory() as folder:
+        in_new_process(write_parquet, folder, rows)
+        seconds, peak, off = in_new_process(streamed_fit, folder)
+    print(f"{rows:,} rows by 20 columns: {seconds:.1f} s, peak resident memory {peak / 1e6:.0f} MB")
+    print(f"Every coefficient is within {off:.1f} standard errors of the simulated one.")
+
+
+def two_workers():
+    from distributed import Client
+
+    return Client(
+        n_workers=2, threads_per_worker=1, host="127.0.0.1", dashboard_address="127.0.0.1:0"
+    )
+
+
+def on_workers(rows, partitions):
+    import dask.dataframe as dd
+    from distributed import wait
+
+    frame = dd.from_map(simulate, range(partitions), rows=rows // partitions, meta=simulate(0, 0))
+    frame = frame.persist()
+    wait(frame)
+    return frame
+
+
+def best_of_three(fit):
+    times = []
+    for _ in range(3):
+        start = time.perf_counter()
+        coefficients = np.asarray(fit())
+        times.append(time.perf_counter() - start)
+    return min(times), coefficients
+
+
+def cluster(rows):
+    from dask_glm import algorithms
+    from distributed import wait
+
+    with two_workers():
+        frame = on_workers(rows, partitions=8)
+        ours, maximum = best_of_three(lambda: cm.glm(FORMULA, frame, "binomial").coef)
+        print(f"cumulant: {ours:.2f} s")
+        # dask-glm is handed its matrix ready made, and is timed at its loosest tolerance that does.
+        X = frame.assign(one=1.0)[["one", *NAMES]].to_dask_array(lengths=True).persist()
+        y = frame["y"].to_dask_array(lengths=True).persist()
+        wait([X, y])
+        for solver in (algorithms.newton, algorithms.lbfgs):
+            for tol in 10.0 ** np.arange(0, -9, -1):
+                if np.max(np.abs(solver(X, y, tol=tol) - maximum)) <= ACCURACY:
+                    theirs, _ = best_of_three(lambda s=solver, tol=tol: s(X, y, tol=tol))
+                    print(f"dask-glm {solver.__name__}: {theirs:.2f} s, {theirs / ours:.1f} times")
+                    break
+            else:
+                print(f"dask-glm {solver.__name__} does not come within {ACCURACY:g}.")
+
+
+def bytes_sent(rows):
+    """All traffic on the loopback interface, Dask's own included, so run it on a quiet machine."""
+    import psutil
+
+    from cumulant.data.cluster import OnWorkers
+
+    def sent():
+        counters = psutil.net_io_counters(pernic=True)
+        return next(counters[name].bytes_sent for name in counters if name.startswith("lo"))
+
+    passes, fold = [], OnWorkers.fold
+
+    def metered(*arguments):
+        before = sent()
+        result = fold(*arguments)
+        passes.append(sent() - before)
+        return result
+
+    OnWorkers.fold = metered
+    print("rows        partitions  passes  bytes a pass (median)  bytes a fit")
+    with two_workers():
+        for n, partitions in [(rows, 10), (4 * rows, 10), (4 * rows, 100)]:
+            frame = on_workers(n, partitions)
+            passes.clear()
+            cm.glm(FORMULA, frame, "binomial")
+            typical = np.median(passes)
+            print(f"{n:<12,}{partitions:<12}{len(passes):<8}{typical:<23,.0f}{sum(passes):,}")
+
+
+if __name__ == "__main__":
+    benchmarks = {
+        "memory": (memory, 50_000_000),
+        "cluster": (cluster, 8_000_000),
+        "bytes": (bytes_sent, 1_000_000),
+    }
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawTextHelpFormatter
+    )
+    parser.add_argument("benchmark", choices=benchmarks)
+    parser.add_argument("--rows", type=int)
+    options = parser.parse_args()
+    run, usual_rows = benchmarks[options.benchmark]
+    run(options.rows or usual_rows)
