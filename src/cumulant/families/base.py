@@ -18,6 +18,7 @@ import numpy as np
 from cumulant.types import Array, Json, Level
 
 if TYPE_CHECKING:
+    from cumulant.families.explain import Explanation
     from cumulant.families.links import Link
 
 Curvature: TypeAlias = Literal["observed", "expected"] | None
@@ -34,6 +35,20 @@ class Derivatives(NamedTuple):
     loss: Array
     slope: Array
     curvature: dict[tuple[int, int], Array]
+
+
+class Recipe(NamedTuple):
+    """A density exp(log_base + (eta . statistic - log_partition) / phi), as expressions.
+
+    Components are numbered from 1 (`y1`, `eta1`, `mu1`, `z1`) where there are several.
+    """
+
+    statistic: tuple[str, ...]
+    log_partition: str
+    log_base: str | None  # None where there is no density, or no closed form
+    link: tuple[str, ...] = ()  # eta from the statistic's mean mu, where that has a closed form
+    natural: tuple[str, ...] = ()  # eta from the linear predictor z, where they differ
+    note: str = ""
 
 
 class Family(ABC):
@@ -184,6 +199,23 @@ class Family(ABC):
     def fitted(self, reported: Array, dispersion: Any) -> Self:
         """The family as `fit.family` shows it, given the values from `report`."""
         return self
+
+    @abstractmethod
+    def recipe(self) -> Recipe:
+        """The mathematics that `explain` shows. Tests hold it to `derivatives`."""
+
+    def explain(self) -> Explanation:
+        """The density in exponential-family form, and all that follows from it.
+
+        It prints as text, and a notebook typesets it.
+
+        >>> import cumulant as cm
+        >>> "a(eta) = -theta*log(1 - exp(eta))" in str(cm.NegativeBinomial(2).explain())
+        True
+        """
+        from cumulant.families.explain import Explanation
+
+        return Explanation(self)
 
     def __repr__(self) -> str:
         settings = "".join(f"{name}={value!r}, " for name, value in self.settings().items())

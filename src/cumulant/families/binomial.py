@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from scipy import special
 
-from cumulant.families.base import Curvature, Derivatives
+from cumulant.families.base import Curvature, Derivatives, Recipe
 from cumulant.families.links import LINKS, Link
 from cumulant.families.scalar import ScalarFamily
 from cumulant.families.special import poisson_at_its_mean
@@ -34,7 +34,7 @@ class Binomial(ScalarFamily):
         return (y >= 0) & (y <= 1)
 
     def variance(self, mu: Array) -> Array:
-        return mu * (1 - mu)
+        return np.asarray(mu * (1 - mu))
 
     def derivatives(self, y: Array, eta: Array, curvature: Curvature = None) -> Derivatives:
         if self.is_canonical:
@@ -69,6 +69,10 @@ class Binomial(ScalarFamily):
         from scipy import stats
 
         return stats.binom(np.rint(size).astype(np.int64), self.mean(eta)[0])
+
+    def recipe(self) -> Recipe:
+        note = "Shown for one trial. With several, y is their mean and w their number."
+        return self._recipe("log(1 + exp(eta))", "0", "log(mu/(1 - mu))", note)
 
 
 class QuasiBinomial(Binomial):

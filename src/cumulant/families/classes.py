@@ -8,13 +8,21 @@ from typing import Any, Self
 import numpy as np
 
 from cumulant.errors import DataError
-from cumulant.families.base import Family
+from cumulant.families.base import Family, Recipe
 from cumulant.types import Array, Level
 
 MOST_CLASSES = 1000
+THREE_CLASSES = Recipe(
+    statistic=("y1", "y2"),
+    log_partition="log(1 + exp(eta1) + exp(eta2))",
+    log_base="0",
+    link=("log(mu1/(1 - mu1 - mu2))", "log(mu2/(1 - mu1 - mu2))"),
+    note="Shown for three classes: y1 is 1 for the second class and y2 for the third, else 0.",
+)
 
 
 class ClassFamily(Family):
+    support = "one of its classes"
     has_deviance = True
 
     def for_response(self, labels: Sequence[Level]) -> Self:

@@ -7,7 +7,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from cumulant.families.base import Curvature, Derivatives, Family
+from cumulant.families.base import Curvature, Derivatives, Family, Recipe
 from cumulant.families.links import LINKS, Link
 from cumulant.families.scalar import ScalarFamily, through
 from cumulant.families.special import LOG_2PI
@@ -46,12 +46,15 @@ class Gaussian(ScalarFamily):
         self, y: Array, eta: Array, weights: Array, trials: Array | None, dispersion: Any
     ) -> Array:
         precision: Array = weights / dispersion
-        return (np.log(precision) - LOG_2PI - precision * self.deviance(y, eta)) / 2
+        return np.asarray((np.log(precision) - LOG_2PI - precision * self.deviance(y, eta)) / 2)
 
     def distribution(self, eta: Array, size: Array, dispersion: Any) -> Any:
         from scipy import stats
 
         return stats.norm(self.mean(eta)[0], np.sqrt(dispersion / size))
+
+    def recipe(self) -> Recipe:
+        return self._recipe("eta**2/2", "-y**2/(2*phi) - log(2*pi*phi)/2", "mu", "")
 
 
 class MultivariateGaussian(Family):
@@ -63,6 +66,7 @@ class MultivariateGaussian(Family):
     name = "multivariate_gaussian"
     link = LINKS["identity"]
     response = "columns"
+    support = "a number in each column"
     estimates_dispersion = is_canonical = is_quadratic = True
     takes_offset = False
     covariance: Array | None = None
@@ -105,3 +109,13 @@ class MultivariateGaussian(Family):
 
     def fitted(self, reported: Array, dispersion: Any) -> Self:
         return self._with(covariance=np.atleast_2d(dispersion))
+
+    def recipe(self) -> Recipe:
+        return Recipe(
+            statistic=("y1", "y2"),
+            log_partition="(eta1**2 + eta2**2)/2",
+            log_base="-(y1**2 + y2**2)/(2*phi) - log(2*pi*phi)",
+            link=("mu1", "mu2"),
+            note="Shown for two responses whose covariance is phi times the identity. Any other "
+            "covariance gives the same coefficients; it is estimated from the residuals.",
+        )

@@ -32,6 +32,7 @@ class Jet(NamedTuple):
 class Link(ABC):
     name: str
     means: tuple[float, float]  # the ends of the range of mu
+    formula: str  # mu in terms of the predictor z, for `Family.explain`
 
     @abstractmethod
     def predictor(self, mu: Any) -> Any:
@@ -60,7 +61,7 @@ class Link(ABC):
 
 
 class Log(Link):
-    name, means = "log", (0.0, math.inf)
+    name, means, formula = "log", (0.0, math.inf), "exp(z)"
 
     def predictor(self, mu: Any) -> Any:
         return np.log(mu)
@@ -82,6 +83,7 @@ class _Monomial(Link):
     def __init__(self, name: str, exponent: float, factor: float = 1.0) -> None:
         self.name, self.exponent, self.factor = name, exponent, factor
         self.means = (-math.inf if abs(exponent) == 1 else 0.0, math.inf)
+        self.formula = f"(z/({factor!r}))**(1/({exponent!r}))"
 
     def predictor(self, mu: Any) -> Any:
         return self.factor * np.power(mu, float(self.exponent))
@@ -136,7 +138,7 @@ class _Symmetric(Link):
 
 
 class Logit(_Symmetric):
-    name = "logit"
+    name, formula = "logit", "1/(1 + exp(-z))"
 
     def predictor(self, mu: Any) -> Any:
         return special.logit(mu)
@@ -150,7 +152,7 @@ class Logit(_Symmetric):
 
 
 class Probit(_Symmetric):
-    name = "probit"
+    name, formula = "probit", "(1 + erf(z/sqrt(2)))/2"
 
     def predictor(self, mu: Any) -> Any:
         return special.ndtri(mu)
@@ -164,7 +166,7 @@ class Probit(_Symmetric):
 
 
 class Cauchit(_Symmetric):
-    name = "cauchit"
+    name, formula = "cauchit", "1/2 + atan(z)/pi"
 
     def predictor(self, mu: Any) -> Any:
         return np.sign(mu - 0.5) / np.tan(math.pi * np.minimum(mu, 1 - mu))
@@ -179,7 +181,7 @@ class Cauchit(_Symmetric):
 
 
 class CLogLog(Link):
-    name, means = "cloglog", (0.0, 1.0)
+    name, means, formula = "cloglog", (0.0, 1.0), "1 - exp(-exp(z))"
 
     def predictor(self, mu: Any) -> Any:
         return np.log(-np.log1p(-mu))
@@ -203,7 +205,7 @@ class NegativeBinomialCanonical(Link):
     """eta = log(mu / (mu + theta))."""
 
     theta: float
-    name = "canonical"
+    name, formula = "canonical", "theta*exp(z)/(1 - exp(z))"
     means = (0.0, math.inf)
 
     def predictor(self, mu: Any) -> Any:

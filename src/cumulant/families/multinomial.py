@@ -7,8 +7,8 @@ from typing import Self
 import numpy as np
 from scipy import special
 
-from cumulant.families.base import NO_DRIFT, Curvature, Derivatives
-from cumulant.families.classes import ClassFamily
+from cumulant.families.base import NO_DRIFT, Curvature, Derivatives, Recipe
+from cumulant.families.classes import THREE_CLASSES, ClassFamily
 from cumulant.types import Array, Json, Level
 
 
@@ -81,3 +81,6 @@ class Multinomial(ClassFamily):
         left_behind = drift < drift.max(axis=0) - NO_DRIFT
         scores = np.where(left_behind, -np.inf, self._scores(eta))
         return np.asarray(special.softmax(scores, axis=0))
+
+    def recipe(self) -> Recipe:
+        return THREE_CLASSES

@@ -9,7 +9,7 @@ from typing import Any, Self
 import numpy as np
 from scipy import special
 
-from cumulant.families.base import Curvature, Derivatives
+from cumulant.families.base import Curvature, Derivatives, Recipe
 from cumulant.families.links import LINKS, Link, NegativeBinomialCanonical
 from cumulant.families.power import Poisson
 from cumulant.families.scalar import ScalarFamily, through
@@ -62,7 +62,7 @@ class NegativeBinomial(ScalarFamily):
         return y >= 0
 
     def variance(self, mu: Array) -> Array:
-        return mu + mu**2 / self.theta
+        return np.asarray(mu + mu**2 / self.theta)
 
     def start(self, means: Array) -> Array:
         return np.append(super().start(means), np.zeros(self.n_auxiliary))
@@ -112,7 +112,7 @@ class NegativeBinomial(ScalarFamily):
         errors = [stirling_error(y + theta, d) - stirling_error(theta, d) for d in range(3)]
         first = -y / (theta * (y + theta))
         leading = [np.log1p(y / theta), first, -first * (1 / theta + 1 / (y + theta))]
-        return np.stack(leading) / 2 - np.stack(errors)
+        return np.asarray(np.stack(leading) / 2 - np.stack(errors))
 
     def deviance(self, y: Array, eta: Array) -> Array:
         if self.theta == math.inf:
@@ -139,3 +139,14 @@ class NegativeBinomial(ScalarFamily):
 
     def report(self, auxiliary: Array) -> tuple[Array, Array]:
         return np.exp(auxiliary), np.exp(auxiliary)
+
+    def recipe(self) -> Recipe:
+        return self._recipe(
+            "-theta*log(1 - exp(eta))",
+            "loggamma(y + theta) - loggamma(theta) - loggamma(y + 1)",
+            "log(mu/(mu + theta))",
+            "This is an exponential family for each fixed theta. Here theta is "
+            + (
+                "estimated along with the coefficients." if self.n_auxiliary else f"{self.theta:g}."
+            ),
+        )

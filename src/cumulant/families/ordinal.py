@@ -9,8 +9,8 @@ from typing import Any, Self
 import numpy as np
 
 from cumulant.errors import unknown
-from cumulant.families.base import Curvature, Derivatives, limit
-from cumulant.families.classes import ClassFamily
+from cumulant.families.base import Curvature, Derivatives, Recipe, limit
+from cumulant.families.classes import THREE_CLASSES, ClassFamily
 from cumulant.families.links import LINKS, Link, log1mexp
 from cumulant.types import Array, Level
 
@@ -107,6 +107,15 @@ class Ordinal(ClassFamily):
 
     def fitted(self, reported: Array, dispersion: Any) -> Self:
         return self._with(thresholds=reported)
+
+    def recipe(self) -> Recipe:
+        first, second = (f"({self.link.formula.replace('z', f'(c{j} - z)')})" for j in (1, 2))
+        return THREE_CLASSES._replace(
+            natural=(f"log({second}/{first} - 1)", f"log((1 - {second})/{first})"),
+            note="An ordinal model is a curved family, with no linear natural parameter: one "
+            "predictor and the thresholds c1 and c2 set all the classes' probabilities, by "
+            f"P(y <= k) = F(ck - z). {THREE_CLASSES.note}",
+        )
 
 
 def _above(auxiliary: Sequence[float] | Array, eta: Array) -> Array:

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from scipy import special
 
-from cumulant.families.base import Curvature, Derivatives
+from cumulant.families.base import Curvature, Derivatives, Recipe
 from cumulant.families.links import LINKS, Link, natural_parameter
 from cumulant.families.scalar import ScalarFamily, through
 from cumulant.families.special import LOG_2PI, poisson_at_its_mean, stirling_error, tabulated
@@ -59,7 +59,7 @@ class PowerVariance(ScalarFamily):
         if not self.estimates_dispersion:
             return weights * (self._saturated(y, np.ones(1)) - self.deviance(y, eta) / 2)
         precision: Array = weights / dispersion
-        return self._saturated(y, precision) - precision * self.deviance(y, eta) / 2
+        return np.asarray(self._saturated(y, precision) - precision * self.deviance(y, eta) / 2)
 
     def _saturated(self, y: Array, precision: Array) -> Array:
         """The log density of y where the mean is y."""
@@ -87,6 +87,23 @@ class PowerVariance(ScalarFamily):
         from cumulant.families.compound import CompoundPoisson
 
         return CompoundPoisson(mu, precision, self.power)
+
+    def recipe(self) -> Recipe:
+        p, log_base, note = self.power, None, ""
+        if p == 1:
+            log_partition, log_base, link = "exp(eta)", "-loggamma(y + 1)", "log(mu)"
+        elif p == 2:
+            log_partition, link = "-log(-eta)", "-1/mu"
+            log_base = "(1/phi - 1)*log(y) - log(phi)/phi - loggamma(1/phi)"
+        elif p == 3:
+            log_partition, link = "-sqrt(-2*eta)", "-1/(2*mu**2)"
+            log_base = "-1/(2*phi*y) - log(2*pi*phi*y**3)/2"
+        else:
+            log_partition, link = "((1 - p)*eta)**((2 - p)/(1 - p))/(2 - p)", "mu**(1 - p)/(1 - p)"
+            note = f"The power p is {p:g}. b is an infinite series, with no closed form."
+        if not self.has_density:
+            log_base, note = None, f"The fit uses the variance, phi mu^{p:g}, and no density."
+        return self._recipe(log_partition, log_base, link, note)
 
 
 class Poisson(PowerVariance):

@@ -8,6 +8,7 @@ from collections.abc import Callable
 from cumulant.errors import unknown
 from cumulant.families.base import Family
 from cumulant.families.binomial import Binomial, QuasiBinomial
+from cumulant.families.custom import ExponentialFamily
 from cumulant.families.gaussian import Gaussian, MultivariateGaussian
 from cumulant.families.links import Link, Power
 from cumulant.families.multinomial import Multinomial
@@ -21,6 +22,8 @@ from cumulant.families.power import (
     QuasiPoisson,
     Tweedie,
 )
+from cumulant.families.simplex import Beta, Dirichlet
+from cumulant.families.wishart import Wishart
 from cumulant.types import Json
 
 FAMILIES: dict[str, Callable[..., Family]] = {
@@ -37,7 +40,11 @@ FAMILIES: dict[str, Callable[..., Family]] = {
     "tweedie": Tweedie,
     "multinomial": Multinomial,
     "ordinal": Ordinal,
+    "beta": Beta,
+    "dirichlet": Dirichlet,
     "multivariate_gaussian": MultivariateGaussian,
+    "wishart": Wishart,
+    "exponential_family": ExponentialFamily,
 }
 
 

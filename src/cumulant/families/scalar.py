@@ -9,7 +9,7 @@ from typing import Any, Self
 import numpy as np
 
 from cumulant.errors import unknown
-from cumulant.families.base import Curvature, Derivatives, Family
+from cumulant.families.base import Curvature, Derivatives, Family, Recipe
 from cumulant.families.links import LINKS, Jet, Link, Power
 from cumulant.types import Array
 
@@ -88,6 +88,17 @@ class ScalarFamily(Family):
     def pearson(self, y: Array, eta: Array) -> Array:
         mu = self.mean(eta)
         return np.where(y == mu, 0.0, (y - mu) / np.sqrt(self.variance(mu)))
+
+    def _recipe(self, log_partition: str, log_base: str | None, link: str, note: str) -> Recipe:
+        """For the statistic y, given the canonical link."""
+        natural = () if self.is_canonical else (link.replace("mu", f"({self.link.formula})"),)
+        if self.name.startswith("quasi"):
+            log_base = None
+            note = (
+                "A quasi family has no density: it states the mean and the variance alone, and "
+                "the log-likelihood here is the quasi-likelihood that they imply."
+            )
+        return Recipe(("y",), log_partition, log_base, (link,), natural, note)
 
 
 def through(
