@@ -26,7 +26,7 @@ from cumulant.types import Array
 
 Expression: TypeAlias = Any
 
-_BITS = (192, 768, 3072)
+_BITS = (192, 1152, 3456)
 _NUDGE = 2.0**-100
 _TINY = np.finfo(float).tiny
 _MP, _MP_LOCK = mpmath.MPContext(), threading.Lock()  # the precision is state of the context
@@ -51,6 +51,11 @@ def _scaled_bessel(x: Any, order: float) -> Any:
     return special.i0e(x) if order == 0 else special.i1e(x) if order == 1 else special.ive(order, x)
 
 
+def _polygamma(x: Any, order: float) -> Any:
+    x = np.where(x > 0, x, np.nan)  # SciPy would count its way up from a negative x
+    return special.zeta(2, x) if order else special.psi(x)
+
+
 def _bounded(function: Callable[..., Any]) -> Callable[..., Any]:
     """mpmath would work for ever on exp(exp(1e9))."""
     return lambda x, *rest: function(x if abs(x) < 1e305 else x * _MP.inf, *rest)
@@ -64,7 +69,7 @@ _NUMPY: dict[str, Callable[..., Any]] = {
     **{name: getattr(np, name) for name in ("asin", "acos", "atan", "asinh", "acosh", "atanh")},
     **{name: getattr(special, name) for name in ("erf", "erfc", "gamma", "loggamma")},
     "cot": lambda x: 1 / np.tan(x),
-    "polygamma": lambda x, order: special.polygamma(int(order), x) if order else special.psi(x),
+    "polygamma": _polygamma,
     "ScaledBessel": _scaled_bessel,
 }
 _MPMATH: dict[str, Callable[..., Any]] = {
@@ -98,10 +103,10 @@ class Compiled:
         """Each expression at the columns of x, or NaN. The arrays may be shared: only read them."""
         values, trusted, real = self.quick(x)
         valid = real & wanted
-        if np.all(trusted & valid):
+        if _everywhere(trusted & valid):
             return values
         table = np.where(valid, values, np.nan)
-        redo = valid & ~trusted & np.isfinite(x).all(axis=0)
+        redo = valid & np.logical_not(trusted) & np.isfinite(x).all(axis=0)
         if redo.any():
             table[:, redo] = interpolated(self._careful, x[:, redo])
         return list(table)
@@ -127,12 +132,12 @@ class Compiled:
                 if faults:
                     error = np.where((abs(value) > _TINY) & np.isfinite(value), error, np.inf)
                 numbers.append(_Number(value, error))
-        trusted, real = np.True_, np.True_
+        trusted: Any = True
+        real: Any = True
         for slot, slack in self._slack.items():
             value, error = numbers[slot]
-            checks = np.isfinite(value), error <= slack
-            for check in checks:
-                if not np.all(check):
+            for check in (np.isfinite(value), error <= slack):
+                if not _everywhere(check):
                     trusted = trusted & check
         for slot in self._guarded:
             real = real & ~(numbers[slot].value < 0)
@@ -168,7 +173,9 @@ class Compiled:
         slots = [self._slot(each) for each in arguments]
         if name in ("Add", "Mul"):
             return functools.reduce(lambda a, b: self._emit(name, (a, b)), slots)
-        if name in ("log", "loggamma") or (name == "Pow" and not node.exp.is_Integer):
+        if name in ("log", "gamma", "loggamma", "polygamma") or (
+            name == "Pow" and not node.exp.is_Integer
+        ):
             self._guarded.add(slots[0])
         return self._emit(name, tuple(slots))
 
@@ -207,6 +214,11 @@ class Compiled:
         return values
 
 
+def _everywhere(check: Any) -> bool:
+    """np.all, without the overhead that would show beside a single exponential."""
+    return bool(check.all() if isinstance(check, np.ndarray) else check)
+
+
 def _precise_step(name: str, operands: Any, numbers: list[_Number], rounding: Any) -> _Number:
     if name == "number":
         value = _MP.mpf(operands.numerator) / operands.denominator
@@ -221,6 +233,7 @@ def _precise_step(name: str, operands: Any, numbers: list[_Number], rounding: An
     if name == "Pow" and other < 0 and error * rounding > 0.01:
         return _Number(value, _MP.inf)  # a division by noise could give anything
     unrounded = name == "Add" and value - x == other and value - other == x
+    unrounded |= name == "Mul" and x.bc + other.bc < _MP.prec  # bc counts the bits in use
     return _Number(value, 0 if unrounded and error == other_error == 0 else bound)
 
 

@@ -122,7 +122,8 @@ class Derived:
         """The ends of the valid stretch of the trial points, found by bisection."""
         inside, grid = self._inside(trials), trials[0]
         first, last = np.searchsorted(grid, [self.probes.min(), self.probes.max()])
-        if not inside[first:last].all():
+        between = trials[:, first:last]
+        if not (inside[first:last].all() and np.isfinite(self.first_order(between)[0]).all()):
             raise FormulaError(
                 "The log-partition is defined on separate stretches of the line. Choose one with "
                 "`domain`, as in domain='eta < 0'."

@@ -52,7 +52,8 @@ class Explanation:
 
         def parse(texts: Sequence[str]) -> Expression:
             found = [Parser("recipe", text, _VARIABLES).expression() for text in texts]
-            return sympy.Matrix(found).subs("phi", phi)
+            matrix = sympy.Matrix(found).subs("phi", phi)
+            return matrix.xreplace({c: sympy.Float(c.name) for c in matrix.atoms(Constant)})
 
         k = len(recipe.statistic)
         eta, mu, z = (parse(numbered(name, k)) for name in ("eta", "mu", "z"))
@@ -126,9 +127,7 @@ class Explanation:
         for label, left, right in self._lines():
             shown = re.sub(words, lambda word: _TYPESET[word[0]], left)
             if right is not None:
-                names = {c: f"{float(c.name):g}" for c in right.atoms(Constant)}
-                value = right[0] if len(right) == 1 else right
-                shown += " = " + sympy.latex(value, symbol_names=names)
+                shown += " = " + sympy.latex(right[0] if len(right) == 1 else right)
             rows.append(rf"&\text{{{label}}} && {shown}")
         notes = " ".join(filter(None, self.notes)).replace("(x)", "\N{CIRCLED TIMES}")
         notes = re.sub(r"[*_<>]", lambda mark: f"&#{ord(mark[0])};", notes)
@@ -143,7 +142,7 @@ def _tidy(expression: Expression) -> Expression:
 
 def _as_text(matrix: Expression, indent: int) -> str:
     if len(matrix) == 1:
-        return str(matrix[0])
+        return str(sympy.sstr(matrix[0], full_prec=False))
     if matrix.cols == 1 and len(line := str(list(matrix))) < 60:
         return line
     rows = list(matrix) if matrix.cols == 1 else matrix.tolist()

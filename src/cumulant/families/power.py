@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 from typing import Any
 
 import numpy as np
-from scipy import special
 
 from cumulant.families.base import Curvature, Derivatives, Recipe
 from cumulant.families.links import LINKS, Link, natural_parameter
@@ -69,10 +69,11 @@ class PowerVariance(ScalarFamily):
         saddlepoint: Array = (np.log(precision) - LOG_2PI - p * np.log(y)) / 2
         if p >= 2:
             return saddlepoint - stirling_error(precision) if p == 2 else saddlepoint
-        # The compound Poisson-gamma series is a Wright function.
-        shape, claims = (2 - p) / (p - 1), precision * y ** (2 - p) / (2 - p)
-        series = special.log_wright_bessel(shape, 0, claims * (claims * shape) ** shape)
-        return np.where(y > 0, series - claims * (1 + shape) - np.log(y), 0.0)
+        claims = precision * y ** (2 - p) / (2 - p)
+        result = np.where(y > 0, saddlepoint, 0.0)  # exact to the last digits once claims are many
+        few = (y > 0) & (claims < 1e12)
+        result[few] = _compound_series(claims[few], (2 - p) / (p - 1)) - np.log(y[few])
+        return result
 
     def distribution(self, eta: Array, size: Array, dispersion: Any) -> Any:
         from scipy import stats
@@ -158,6 +159,29 @@ def half_deviance(y: Array, log_mu: Array, p: float) -> Array:
     rise, fall = (np.expm1(c * r) / c if c else r for c in (2 - p, 1 - p))
     positive: Array = y ** (2 - p) * (rise - fall)
     return positive if p >= 2 else np.where(y > 0, positive, np.exp((2 - p) * log_mu) / (2 - p))
+
+
+def _compound_series(claims: Array, shape: float) -> Array:
+    """log(y p(y)) at the mean, for a Poisson number of gamma amounts: a sum over that number.
+
+    The terms form a bell, summed outwards from its top. A wide bell is so smooth that sampling it
+    at a stride loses nothing.
+    """
+    stride = np.maximum(np.floor(np.sqrt(claims / (1 + shape)) / 2), 1)
+    top, total = np.maximum(np.floor(claims), 1), np.full(len(claims), -np.inf)
+    for first, way in ((0, -1), (1, 1)):
+        rows = np.arange(len(claims))
+        for step in itertools.count(first, way):
+            count = top[rows] + step * stride[rows]
+            rows, count = rows[count >= 1], count[count >= 1]
+            if not len(rows):
+                break
+            r = np.log(claims[rows] / count)
+            errors = tabulated(lambda n: stirling_error(n) + stirling_error(n * shape), count)
+            term = -(1 + shape) * count * (np.expm1(r) - r) - errors
+            total[rows] = np.logaddexp(total[rows], term)
+            rows = rows[term > total[rows] - 37]
+    return np.asarray(total + np.log(stride * math.sqrt(shape)) - LOG_2PI)
 
 
 def _log_linear(y: Array, eta: Array, curvature: Curvature) -> Derivatives:
