@@ -80,8 +80,8 @@ class Example:
         family = self.family
         if family.name == "exponential_family":
             return self.rng.rayleigh(np.sqrt(family.mean(self.eta)[0] / 2))
-        if family.name == "tweedie" and not family.has_density:
-            return self.rng.gamma(20, family.mean(self.eta)[0] / 20)
+        if not family.has_density:  # anything with the right mean will do
+            return (1 + self.rng.uniform(-0.5, 0.5, len(self.x))) * family.mean(self.eta)[0]
         y = family.sample(self.eta, self.ones, self.dispersion, self.rng)
         return y if family.response in ("classes", "ordered") else y.astype(float)
 
@@ -136,6 +136,13 @@ def test_arrays_are_the_callers_to_overwrite(family):
     loss, slope, curvature = example.family.derivatives(example.y, example.eta, "expected")
     arrays = [example.y, example.eta, loss, slope, *curvature.values()]
     assert not any(np.shares_memory(a, b) for i, a in enumerate(arrays) for b in arrays[:i])
+
+
+@laws
+def test_the_order_in_memory_does_not_matter(family):
+    example = Example(family, 5)
+    y, eta = np.asfortranarray(example.y), np.asfortranarray(example.eta)
+    assert_allclose(example.family.derivatives(y, eta).slope, example.moved(0, 0).slope, 1e-12)
 
 
 @laws
@@ -351,6 +358,7 @@ def test_impossible_responses_are_not_supported():
         (lambda: cm.Wishart(2).for_response("abcdef"), "above 2"),
         (lambda: resolve("dirichlet").for_response("a"), "beta"),
         (lambda: resolve("beta", "canonical"), "no canonical"),
+        (lambda: cm.Tweedie(2.5).sample(np.ones((1, 1)), 1, 1, None), "no distribution"),
         (lambda: resolve("wishart"), r"cm.Wishart\(df"),
         (lambda: resolve("poison"), "Did you mean 'poisson'"),
         (lambda: resolve("multinomial", "logit"), "one link"),

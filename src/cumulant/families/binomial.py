@@ -68,6 +68,8 @@ class Binomial(ScalarFamily):
     def distribution(self, eta: Array, size: Array, dispersion: Any) -> Any:
         from scipy import stats
 
+        if not self.has_density:
+            return super().distribution(eta, size, dispersion)
         return stats.binom(np.rint(size).astype(np.int64), self.mean(eta)[0])
 
     def recipe(self) -> Recipe:

@@ -42,8 +42,10 @@ class Multinomial(ClassFamily):
         return 0 if self.symmetric else 1
 
     def _scores(self, eta: Array) -> Array:
-        """A row for every class."""
-        return np.vstack([np.zeros((self._first, eta.shape[1])), eta])
+        """A row for every class, in C order whatever eta's is, so that `ravel` is a view."""
+        scores = np.empty((self._first + len(eta), eta.shape[1]))
+        scores[: self._first], scores[self._first :] = 0, eta
+        return scores
 
     def start(self, means: Array) -> Array:
         logs: Array = np.log(self._shares(means))
@@ -52,7 +54,7 @@ class Multinomial(ClassFamily):
     def derivatives(self, y: Array, eta: Array, curvature: Curvature = None) -> Derivatives:
         scores = self._scores(eta)
         scores -= scores.max(axis=0)
-        own = y * len(y) + np.arange(len(y))
+        own = y.astype(np.intp) * len(y) + np.arange(len(y))
         loss = -scores.ravel()[own]
         p = np.exp(scores, out=scores)
         total = p.sum(axis=0)

@@ -78,6 +78,8 @@ class PowerVariance(ScalarFamily):
     def distribution(self, eta: Array, size: Array, dispersion: Any) -> Any:
         from scipy import stats
 
+        if not self.has_density:
+            return super().distribution(eta, size, dispersion)
         mu, precision = self.mean(eta)[0], size / dispersion
         if self.power == 1:
             return stats.poisson(mu)
