@@ -65,7 +65,6 @@ _ARITHMETIC: dict[str, Any] = {"Add": operator.add, "Mul": operator.mul, "Pow": 
 _NUMPY: dict[str, Callable[..., Any]] = {
     **_ARITHMETIC,
     **{name: getattr(np, name) for name in ("exp", "log", "sin", "cos", "tan")},
-    **{name: getattr(np, name) for name in ("sinh", "cosh", "tanh")},
     **{name: getattr(np, name) for name in ("asin", "acos", "atan", "asinh", "acosh", "atanh")},
     **{name: getattr(special, name) for name in ("erf", "erfc", "gamma", "loggamma")},
     "cot": lambda x: 1 / np.tan(x),
@@ -226,7 +225,7 @@ def _precise_step(name: str, operands: Any, numbers: list[_Number], rounding: An
     (x, error), (other, other_error) = numbers[operands[0]], numbers[operands[-1]]
     try:
         value, bound = _step(_MPMATH, name, [numbers[i] for i in operands], rounding)
-    except (ArithmeticError, ValueError, _MP.NoConvergence):
+    except (ArithmeticError, TypeError, ValueError, _MP.NoConvergence):
         value = None
     if not isinstance(value, _MP.mpf):
         return _Number(_MP.nan, _MP.nan)

@@ -23,11 +23,14 @@ LARGEST_EXPONENT = 100
 LARGEST_NUMBER = 1e100
 _LARGEST_EXACT = 10_000  # SymPy's exact arithmetic on larger integers can take for ever
 
-_INVERSES = ("sin", "cos", "tan", "sinh", "cosh", "tanh")
-_OTHERS = ("exp", "log", "sqrt", "erf", "erfc", "gamma", "loggamma", "besseli")
 FUNCTIONS: dict[str, Callable[..., Expression]] = {
-    **{name: getattr(sympy, name) for name in (*_OTHERS, *_INVERSES)},
-    **{f"a{name}": getattr(sympy, f"a{name}") for name in _INVERSES},
+    **{name: getattr(sympy, name) for name in ("exp", "log", "sqrt", "sin", "cos", "tan")},
+    **{name: getattr(sympy, name) for name in ("asin", "acos", "atan", "asinh", "acosh", "atanh")},
+    **{name: getattr(sympy, name) for name in ("erf", "erfc", "gamma", "loggamma", "besseli")},
+    # SymPy's own hyperbolic functions expand their argument as a complex number, which is slow.
+    "sinh": lambda x: (sympy.exp(x) - sympy.exp(-x)) / 2,
+    "cosh": lambda x: (sympy.exp(x) + sympy.exp(-x)) / 2,
+    "tanh": lambda x: 1 - 2 / (sympy.exp(2 * x) + 1),
     "abs": Abs,
     "expm1": lambda x: sympy.exp(x) - 1,
     "log1p": lambda x: sympy.log(1 + x),
