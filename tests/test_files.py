@@ -203,6 +203,12 @@ def test_dates(spelling, column):
     assert column([*dates.strftime(spelling), "NA"]) == [*dates, None]
 
 
+@pytest.mark.parametrize("odd", ["soon", "2024-02-30", "25/12/2024"])
+def test_dates_with_an_odd_cell_are_not_silently_text(odd, column):
+    with pytest.warns(DataWarning, match="'x' looks like dates"):
+        column(["2024-02-01", "2024-02-02", odd])
+
+
 def test_time_zones_become_utc(column):
     assert column(["2024-02-01T01:30:00+02:00"]) == [pd.Timestamp("2024-01-31 23:30")]
 

@@ -18,7 +18,7 @@ from typing import TYPE_CHECKING, TextIO
 from cumulant.data.cells import SPACES, Kind, Spelling
 from cumulant.data.paths import is_gzip
 from cumulant.data.sql import SAMPLE_ROWS, Reading, file_literal, literal, texts
-from cumulant.errors import DataError, counted
+from cumulant.errors import DataError, DataWarning, counted, warn
 
 if TYPE_CHECKING:
     from _csv import Reader
@@ -26,6 +26,7 @@ if TYPE_CHECKING:
     from duckdb import DuckDBPyConnection as Database
 
 _HEAD_LINES = 200
+_LIKE_A_DATE = r"^\s*((19|20)\d\d[-/.]\d\d?[-/.]\d\d?|\d\d?[-/.]\d\d?[-/.](19|20)\d\d)($|[T ])"
 _NO_SEPARATOR = "\x1f"
 
 
@@ -133,6 +134,8 @@ def readings(
             if kinds:
                 found[j] = kinds[0].reading(sure=sure)
                 del open_groups[j]
+    for j in open_groups:
+        _doubt_dates(db, f"c{j}", names[j])
     return [found.get(j) or texts(db, f"c{j}", "head", spelling.level) for j in range(len(names))]
 
 
@@ -141,11 +144,13 @@ def _fitting(
 ) -> dict[int, list[Kind]]:
     """Of each column's candidates, those that every cell of the tables fits."""
     for table in tables:
-        tests = [f"bool_or({kind.misfit})" for row in candidates.values() for kind in row]
-        if tests:
-            failed = iter(db.execute(f"SELECT {', '.join(tests)} FROM {table}").fetchall()[0])
+        kinds = [kind for row in candidates.values() for kind in row]
+        if kinds:
+            tests = ", ".join(f"if({kind.misfit}, {i}, -1)" for i, kind in enumerate(kinds))
+            places = db.execute(f"SELECT DISTINCT unnest([{tests}]) FROM {table}").fetchall()
+            failed = {kinds[place] for (place,) in places if place >= 0}
             candidates = {
-                j: [kind for kind in kinds if not next(failed)] for j, kinds in candidates.items()
+                j: [kind for kind in row if kind not in failed] for j, row in candidates.items()
             }
     return candidates
 
@@ -166,6 +171,21 @@ def _ambiguous(
         f"are written with date_format= (--date-format): {' or '.join(map(repr, formats))}, where "
         f"%d is the day.{century}"
     )
+
+
+def _doubt_dates(db: Database, cell: str, name: str) -> None:
+    """Warn of a text column that would have been dates, but for some of its cells."""
+    like = f"regexp_matches({cell}, {literal(_LIKE_A_DATE)})"
+    query = f"SELECT avg({like}::INTEGER), min({cell}) FILTER ({like}) FROM head WHERE {cell} <> ''"
+    [(share, example)] = db.execute(query).fetchall()
+    if share and share > 0.5:
+        warn(
+            DataWarning(
+                f"{name!r} looks like dates, such as {example!r}, but is read as text, as its "
+                "cells are not all valid dates in one spelling. Correct them, list what means "
+                "missing with na= (--na), or give date_format= (--date-format)."
+            )
+        )
 
 
 @contextmanager

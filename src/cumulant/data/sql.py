@@ -38,10 +38,12 @@ def database() -> Iterator[Database]:
             "SET enable_progress_bar = false; SET enable_external_file_cache = false;"
             "SET TimeZone = 'UTC'; SET Calendar = 'gregorian'"
         )
+        # The search for these takes time that grows with the square of the columns.
+        db.execute("SET disabled_optimizers = 'common_subexpressions'")
         try:
             yield db
         except RuntimeError as error:
-            if isinstance(error.__cause__, KeyboardInterrupt):
+            if str(error) == "Query interrupted":  # how DuckDB reports Ctrl-C
                 raise KeyboardInterrupt from None
             raise
 
