@@ -25,7 +25,7 @@ _BRANCHES = 8
 
 @dataclass(frozen=True)
 class Origin:
-    """A Dask frame, and the function that makes a part of one of its partitions."""
+    """For parts not yet computed: a Dask frame, and what makes a part of one of its partitions."""
 
     frame: Any
     part: Callable[[Any], Any]
@@ -41,6 +41,7 @@ class OnWorkers(Parts[T]):
     def kept(self) -> Sequence[Delayed]:
         kept: Sequence[Delayed] = dask.persist(*self._plan(), optimize_graph=False)
         self._plan = lambda: kept  # lets the workers drop what these were made from
+        self.origin = None
         return kept
 
     def map(self, function: Callable[[T], R]) -> OnWorkers[R]:
@@ -137,10 +138,13 @@ class DaskFrame(Source):
     def collect(self, results: Parts[Array], wrap: Callable[[Array, Any], Any]) -> Any:
         """A lazy result, made partition by partition so that Dask can set it beside the frame.
 
-        No partition waits for those before it, so here positions count from its own start.
+        No partition waits for those before it, so here positions count from its own start. That
+        would not do for values given by position, but checking their number has computed the parts.
         """
         assert isinstance(results, OnWorkers)
-        assert results.origin is not None
+        if results.origin is None:
+            whole = super().collect(results, wrap)
+            return dd.from_pandas(whole, npartitions=self._frame.npartitions, sort=False)
         frame, part = results.origin.frame, results.origin.part
 
         def labelled(partition: Any) -> Any:
