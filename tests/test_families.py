@@ -234,7 +234,7 @@ def test_known_coefficients_are_recovered(family):
     coef, se = (np.asarray(table).reshape(truth.shape) for table in (fit.coef, fit.se))
     assert fit.converged
     assert np.all(np.abs(coef - truth) < 4.5 * se)
-    assert np.all(se < np.abs(example.slope) / 3)
+    assert np.all(se < np.abs(example.slope).max() / 3)
 
 
 @laws

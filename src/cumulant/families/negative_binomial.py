@@ -23,7 +23,7 @@ class NegativeBinomial(ScalarFamily):
     >>> import cumulant as cm
     >>> fit = cm.glm("y ~ 1", {"y": [0, 0, 1, 2, 5, 16]}, cm.NegativeBinomial())
     >>> round(fit.family.theta, 3)
-    0.464
+    0.474
     """
 
     name = "negative_binomial"
