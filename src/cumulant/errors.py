@@ -38,6 +38,12 @@ class DataWarning(UserWarning):
     """The data can be used, but may not be what was meant."""
 
 
+WARNINGS = {
+    kind.__name__: kind
+    for kind in (SeparationWarning, RankWarning, BoundaryWarning, ConvergenceWarning, DataWarning)
+}
+
+
 def warn(warning: Warning) -> None:
     """Warn, pointing at the user's line however deep in the package the cause was found."""
     package, depth = os.path.dirname(__file__) + os.sep, 1

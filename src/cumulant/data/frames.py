@@ -18,8 +18,8 @@ from cumulant.types import Array
 
 
 class Frame(Source):
-    def __init__(self, data: Any) -> None:
-        self._index = None
+    def __init__(self, data: Any, index: Any = None) -> None:
+        self._index = index
         if isinstance(data, Mapping):
             self._columns = {str(name): values for name, values in data.items()}
             self._names = list(self._columns)
@@ -44,7 +44,11 @@ class Frame(Source):
         if len(lengths) > 1:
             found = listing(f"{name} has {len(column):,}" for name, column in columns.items())
             raise DataError(f"The columns must be of one length, but {found}.")
-        n = lengths.pop() if lengths else len(next(iter(self._columns.values()), ()))
+        n = (
+            lengths.pop()
+            if lengths
+            else len(next(iter(self._columns.values()), () if self._index is None else self._index))
+        )
         return Table(columns, range(first_position, first_position + n))
 
     def index(self, positions: Array | None) -> Any:

@@ -47,10 +47,15 @@ class Table:
     def __len__(self) -> int:
         return len(self.positions)
 
-    def take(self, rows: Array) -> Table:
-        """The rows where the mask is true."""
+    def take(self, rows: Array | slice) -> Table:
+        """A slice of the rows, or those where a mask is true."""
         columns = {name: column[rows] for name, column in self.columns.items()}
-        return Table(columns, np.asarray(self.positions)[rows])
+        positions = self.positions
+        if isinstance(rows, slice):
+            return Table(columns, positions[rows])
+        if isinstance(positions, range):
+            positions = np.arange(positions.start, positions.stop)
+        return Table(columns, positions[rows])
 
     def row(self, index: int) -> str:
         """A row as messages name it."""

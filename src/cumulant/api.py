@@ -1,0 +1,156 @@
+"""The two ways in: a formula with data, or arrays."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from cumulant.engine.threads import computing
+from cumulant.errors import DataError, unknown, warn
+from cumulant.families.base import Family
+from cumulant.families.links import Link
+from cumulant.fit import Fit
+from cumulant.formula.evaluate import Functions
+from cumulant.likelihood import fit_likelihood
+from cumulant.model import by_arrays, by_formula
+from cumulant.model.base import ROLES, Problem
+from cumulant.options import Options, check
+from cumulant.solvers.driver import Solver
+
+
+def glm(
+    formula: str,
+    data: Any,
+    family: str | Family = "gaussian",
+    *,
+    link: str | Link | None = None,
+    weights: str | None = None,
+    frequencies: str | None = None,
+    trials: str | None = None,
+    offset: str | None = None,
+    exposure: str | None = None,
+    dispersion: float | None = None,
+    penalty: Any = None,
+    prior: Any = None,
+    firth: bool = False,
+    solver: str | Solver = "auto",
+    missing: str = "drop",
+    functions: Functions | None = None,
+    **unknown_keywords: Any,
+) -> Fit:
+    """Fit a generalised linear model to a frame, a dict of columns or a file.
+
+    `weights` (variance weights), `frequencies` (counts of identical rows), `trials`, `offset` and
+    `exposure` each name a column. `dispersion` fixes what would be estimated. `missing` is "drop" or
+    "raise". `functions` adds your own row-wise functions to the formula, by name.
+
+    >>> import cumulant as cm
+    >>> data = {"dose": [0, 1, 2], "dead": [2, 5, 8], "n": [10, 10, 10]}
+    >>> cm.glm("dead ~ dose", data, "binomial", trials="n").coef.round(3).to_dict()
+    {'Intercept': -1.386, 'dose': 1.386}
+    """
+    _refuse(unknown_keywords, glm)
+    roles = _given(weights, frequencies, trials, offset, exposure)
+    options = check(family, link, roles, dispersion, penalty, prior, firth, solver, missing)
+    with computing():
+        problem = formula_problem(formula, data, options, roles, functions)
+        return _announced(fit_problem(problem, options))
+
+
+def glm_arrays(
+    X: Any,
+    y: Any,
+    family: str | Family = "gaussian",
+    *,
+    intercept: bool = True,
+    link: str | Link | None = None,
+    weights: Any = None,
+    frequencies: Any = None,
+    trials: Any = None,
+    offset: Any = None,
+    exposure: Any = None,
+    dispersion: float | None = None,
+    penalty: Any = None,
+    prior: Any = None,
+    firth: bool = False,
+    solver: str | Solver = "auto",
+    missing: str = "drop",
+    **unknown_keywords: Any,
+) -> Fit:
+    """Fit a model to a dense or sparse matrix, whose columns are named x0, x1, ...
+
+    The options are those of `glm`, with arrays in place of column names.
+
+    >>> import cumulant as cm
+    >>> cm.glm_arrays([[0.0], [1.0], [2.0]], [1, 3, 2]).coef.round(3).to_dict()
+    {'Intercept': 1.5, 'x0': 0.5}
+    """
+    _refuse(unknown_keywords, glm_arrays)
+    given = _given(weights, frequencies, trials, offset, exposure)
+    options = check(family, link, given, dispersion, penalty, prior, firth, solver, missing)
+    if options.family.absorbs_intercept:
+        intercept = True
+    design = by_arrays.as_design(X, bool(intercept))
+
+    def attempt(screen: bool) -> Fit:
+        problem = by_arrays.prepare(
+            design, y, options.family, bool(intercept), given, missing, screen
+        )
+        return fit_problem(problem, options)
+
+    with computing():
+        try:  # X is searched for missing values only if they show, which spares a pass
+            return _announced(attempt(screen=False))
+        except DataError:
+            if not by_arrays.missing_cells(design):
+                raise
+        return _announced(attempt(screen=True))
+
+
+def formula_problem(
+    formula: str, data: Any, options: Options, roles: Mapping[str, Any], functions: Functions | None
+) -> Problem:
+    for role, name in roles.items():
+        if not isinstance(name, str):
+            raise TypeError(
+                f"`{role}` must name a column. Add these values to the data, and give that name."
+            )
+    if functions is not None and not (
+        isinstance(functions, Mapping) and all(map(callable, functions.values()))
+    ):
+        raise TypeError("`functions` must be a dict of functions by name, such as {'phi': f}.")
+    return by_formula.prepare(
+        formula, data, options.family, roles, options.missing, functions or {}
+    )
+
+
+def fit_problem(problem: Problem, options: Options) -> Fit:
+    if options.penalty is not None:
+        from cumulant.penalised.fitting import fit_penalised
+
+        return fit_penalised(problem, options.penalty, options.solver, options.dispersion)
+    if options.prior is not None:
+        from cumulant.bayes.fitting import fit_bayesian
+
+        return fit_bayesian(problem, options.prior, options.solver, options.dispersion)
+    if options.firth:
+        from cumulant.firth import fit_firth
+
+        return fit_firth(problem, options.solver, options.dispersion)
+    return fit_likelihood(problem, options.solver, options.dispersion)
+
+
+def _given(*values: Any) -> dict[str, Any]:
+    return {role: value for role, value in zip(ROLES, values, strict=True) if value is not None}
+
+
+def _refuse(keywords: Mapping[str, Any], function: Callable[..., Any]) -> None:
+    for name in keywords:
+        raise TypeError(unknown("option", name, list(inspect.signature(function).parameters)[:-1]))
+
+
+def _announced(fit: Fit) -> Fit:
+    for warning in fit._warnings:
+        warn(warning)
+    return fit

@@ -1,0 +1,1 @@
+"""Blocks of the model matrix X, whatever their storage, and the products X b, X'r and X'WX."""

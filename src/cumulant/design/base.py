@@ -1,0 +1,58 @@
+"""What the engine asks of a block of the model matrix. Rows are the last axis of every array."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from typing import Self
+
+from cumulant.design.symmetric import Symmetric
+from cumulant.types import Array
+
+
+class Design(ABC):
+    n_rows: int
+    n_columns: int
+
+    @abstractmethod
+    def times(self, coefficients: Array) -> Array:
+        """X b for each row b of the (k, p) coefficients: a new (k, n) array."""
+
+    @abstractmethod
+    def transposed_times(self, values: Array) -> Array:
+        """X'r for each row r of the (k, n) values: a new (k, p) array."""
+
+    @abstractmethod
+    def gram(self, weights: Array, rough: bool = False) -> Symmetric:
+        """X'WX. A `rough` one may be computed in single precision."""
+
+    @abstractmethod
+    def squares(self, weights: Array) -> Array:
+        """The diagonal of X'WX."""
+
+    @abstractmethod
+    def quadratic(self, matrix: Symmetric) -> Array:
+        """x'Mx for each row x. M is dense, or has the inner columns that `gram` gives."""
+
+    @abstractmethod
+    def take(self, rows: slice | Array) -> Self:
+        """Some of the rows. A slice shares its memory with this block."""
+
+    @property
+    @abstractmethod
+    def row_size(self) -> float:
+        """How many numbers a row stores."""
+
+    @property
+    def gram_size(self) -> int:
+        """How many numbers X'WX stores."""
+        return self.n_columns**2
+
+    @property
+    def gram_cost(self) -> float:
+        """Roughly, the time for X'WX over the time for a gradient."""
+        return self.row_size**2 / (8 * self.row_size + 100)
+
+    @property
+    def block_rows(self) -> int:
+        """Enough rows to hide the cost of a call, and few enough to stay in the cache."""
+        return max(16384, int(16 * self.n_columns / max(self.row_size, 1)))

@@ -1,0 +1,99 @@
+"""Cholesky factors that pass over the columns which earlier ones explain."""
+
+from __future__ import annotations
+
+import numpy as np
+from scipy.linalg import lapack
+
+from cumulant.design.symmetric import Symmetric
+from cumulant.types import Array
+
+
+class Cholesky:
+    """A column's pivot is the share of its squared length that earlier columns leave unexplained.
+
+    Columns whose pivot is not above `tolerance` are `dependent`: solutions are zero there. The
+    inner columns of the matrix come first, so that their square is never formed.
+    """
+
+    def __init__(self, matrix: Symmetric, tolerance: float = 1e-14) -> None:
+        self.matrix = matrix
+        schur = matrix.core
+        if not matrix.is_dense:
+            self._reciprocal = np.divide(
+                1, matrix.diagonal, out=np.zeros(len(matrix.diagonal)), where=matrix.diagonal > 0
+            )
+            self._loadings = matrix.border * self._reciprocal[:, None]
+            schur = schur - matrix.border.T @ self._loadings
+        self._lower, self._kept, self.least_pivot = _factor(
+            schur, matrix.core.diagonal(), tolerance
+        )
+        dependent = np.zeros(len(schur), dtype=bool)
+        if self._kept is not None:
+            dependent = ~self._kept
+        self.dependent = (
+            dependent if matrix.is_dense else matrix.join(matrix.diagonal <= 0, dependent)
+        )
+
+    @property
+    def is_definite(self) -> bool:
+        return not self.dependent.any()
+
+    def _solve_outer(self, values: Array) -> Array:
+        if self._kept is None:
+            return np.asarray(lapack.dpotrs(self._lower, values, lower=1)[0])
+        result = np.zeros(values.shape)
+        if self._kept.any():
+            result[self._kept] = lapack.dpotrs(self._lower, values[self._kept], lower=1)[0]
+        return result
+
+    def solve(self, values: Array) -> Array:
+        """The inverse times a vector, or times each column of a matrix."""
+        if self.matrix.is_dense:
+            return self._solve_outer(values)
+        inner = values[self.matrix.inner]
+        outer = self._solve_outer(values[self.matrix.outer] - self._loadings.T @ inner)
+        return self.matrix.join((self._reciprocal * inner.T).T - self._loadings @ outer, outer)
+
+    def inverse(self) -> Symmetric:
+        """Less its entries between different inner columns, which no row of X has both of."""
+        outer = self._solve_outer(np.eye(len(self.matrix.core)))
+        if self.matrix.is_dense:
+            return Symmetric.of(outer)
+        border = -self._loadings @ outer
+        inner = self._reciprocal - np.einsum("ij,ij->i", border, self._loadings)
+        return Symmetric(outer, inner, border, self.matrix.start)
+
+    def log_determinant(self) -> float:
+        """Of the columns that are not dependent."""
+        inner = self.matrix.diagonal[self.matrix.diagonal > 0]
+        return float(2 * np.log(self._lower.diagonal()).sum() + np.log(inner).sum())
+
+    def complete(self, values: Array) -> Array:
+        """The null vector (or a column of them) with these values at the dependent columns."""
+        seed = (values.T * self.dependent).T
+        return np.asarray(seed - self.solve(self.matrix @ seed))
+
+
+def _factor(matrix: Array, sizes: Array, tolerance: float) -> tuple[Array, Array | None, float]:
+    """The factor of the columns kept, a mask of them (None for all), and their least pivot."""
+    if len(matrix):
+        lower, failed = lapack.dpotrf(matrix, lower=1)
+        if not failed and (least := (lower.diagonal() ** 2 / sizes).min()) > tolerance:
+            return lower, None, float(least)
+    kept = matrix.diagonal() > tolerance * np.abs(sizes)
+    while len(columns := np.flatnonzero(kept)):
+        lower, failed = lapack.dpotrf(matrix[np.ix_(columns, columns)], lower=1)
+        pivots = lower.diagonal() ** 2 / sizes[columns]
+        if failed:
+            pivots[failed - 1 :] = 0
+        if (pivots > tolerance).all():
+            return lower, kept, float(pivots.min())
+        first = int(np.argmin(pivots > tolerance))
+        earlier, later = columns[:first], columns[first:]
+        kept[later[0]] = False
+        if first:  # drop at once every later column that the good ones already explain
+            good = lapack.dpotrf(matrix[np.ix_(earlier, earlier)], lower=1)[0]
+            explained = lapack.dtrtrs(good, matrix[np.ix_(earlier, later)], lower=1)[0] ** 2
+            kept[later] &= matrix[later, later] - explained.sum(axis=0) > tolerance * sizes[later]
+    return np.empty((0, 0)), kept, 1.0

@@ -1,0 +1,105 @@
+"""A block of a model matrix with factors, which stay integer codes."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from importlib import import_module
+from typing import Any
+
+import numpy as np
+
+from cumulant.design.base import Design
+from cumulant.design.dense import Dense
+from cumulant.design.symmetric import Symmetric
+from cumulant.types import Array
+
+
+@dataclass(frozen=True)
+class Coded(Design):
+    """Dense columns, and slots: groups of columns of which each row fills at most one.
+
+    `codes` has a row for each slot, holding the column that it fills, or `n_columns` for none. The
+    last slots fill it with their row of `values`, and the others with 1. The columns `inner`
+    belong to the first slot, and X'WX keeps their block as a diagonal.
+    """
+
+    dense: Dense
+    dense_columns: Array
+    codes: Array
+    values: Array
+    n_columns: int
+    inner: range
+    compiled: bool  # whether there are rows enough to repay loading the compiled kernels
+
+    @property
+    def n_rows(self) -> int:  # type: ignore[override]
+        return self.dense.n_rows
+
+    @property
+    def _kernels(self) -> Any:
+        return import_module(f"cumulant.design.kernels_{'numba' if self.compiled else 'numpy'}")
+
+    def times(self, coefficients: Array) -> Array:
+        product = self.dense.times(coefficients[:, self.dense_columns])
+        for row, out in zip(coefficients, product, strict=True):
+            self._kernels.gather(self.codes, self.values, np.append(row, 0.0), out)
+        return product
+
+    def transposed_times(self, values: Array) -> Array:
+        product = np.zeros((len(values), self.n_columns + 1))
+        product[:, self.dense_columns] = self.dense.transposed_times(values)
+        for row, out in zip(values, product, strict=True):
+            self._kernels.scatter(self.codes, self.values, np.ascontiguousarray(row), out)
+        return product[:, :-1]
+
+    def squares(self, weights: Array) -> Array:
+        squares = np.zeros(self.n_columns + 1)
+        squares[self.dense_columns] = self.dense.squares(weights)
+        self._kernels.scatter(self.codes, self.values**2, np.ascontiguousarray(weights), squares)
+        return squares[:-1]
+
+    def gram(self, weights: Array, rough: bool = False) -> Symmetric:
+        p, inner = self.n_columns, slice(self.inner.start, self.inner.stop)
+        outer = np.delete(np.arange(p + 1), inner)
+        place = np.zeros(p + 1, dtype=np.uint32)
+        place[outer] = np.arange(len(outer))
+        dense = place[self.dense_columns]
+        # `half` has each pair of different columns once, with the inner column as its row.
+        half, squares = np.zeros((p + 1, len(outer))), np.zeros(p + 1)
+        cross, corner = np.zeros((p + 1, len(dense))), np.zeros((len(dense), len(dense)))
+        for start in range(0, self.n_rows, self.dense.block_rows):
+            rows = slice(start, start + self.dense.block_rows)
+            block, w = self.take(rows), np.ascontiguousarray(weights[rows])
+            weighted = block.dense.scaled(w, order="C")
+            corner += block.dense.transposed_times(weighted.T)
+            self._kernels.pairs(block.codes, block.values, w, weighted, place, half, squares, cross)
+        half[:, dense] = cross
+        core = half[outer[:-1], :-1]
+        core = core + core.T + np.diag(squares[outer[:-1]])
+        core[np.ix_(dense, dense)] = corner
+        return Symmetric(core, squares[inner], half[inner, :-1], inner.start)
+
+    def quadratic(self, matrix: Symmetric) -> Array:
+        place = np.full(self.n_columns + 1, len(matrix.outer), dtype=np.uint32)
+        place[matrix.outer] = np.arange(len(matrix.outer))
+        table = np.pad(matrix.join(matrix.border, matrix.core), (0, 1))
+        cross = np.ascontiguousarray(table[:, place[self.dense_columns]])
+        result = self.dense.quadratic(Symmetric.of(cross[self.dense_columns]))
+        rows, squares = (
+            self.dense.scaled(np.ones(self.n_rows), order="C"),
+            np.append(matrix.diag(), 0),
+        )
+        self._kernels.quadratic(self.codes, self.values, rows, place, table, squares, cross, result)
+        return result
+
+    def take(self, rows: slice | Array) -> Coded:
+        dense, codes, values = self.dense.take(rows), self.codes[:, rows], self.values[:, rows]
+        return replace(self, dense=dense, codes=codes, values=values)
+
+    @property
+    def row_size(self) -> float:
+        return self.dense.n_columns + len(self.codes)
+
+    @property
+    def gram_size(self) -> int:
+        return self.n_columns * (self.n_columns - len(self.inner) + 1)

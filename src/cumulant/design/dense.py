@@ -1,0 +1,71 @@
+"""A block of a dense matrix, used where it lies: either order, single or double precision."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from cumulant.design.base import Design
+from cumulant.design.symmetric import Symmetric
+from cumulant.types import Array
+
+_CACHED_FLOATS = 2**19
+
+
+class Dense(Design):
+    """`values` is (n, p). The intercept's column of ones comes first and is not stored."""
+
+    def __init__(self, values: Array, intercept: bool) -> None:
+        self.values, self.first = values, int(intercept)
+        self.n_rows, self.n_columns = len(values), values.shape[1] + self.first
+
+    def times(self, coefficients: Array) -> Array:
+        product: Array = coefficients[:, self.first :] @ self.values.T
+        if self.first:
+            product += coefficients[:, :1]
+        return product
+
+    def transposed_times(self, values: Array) -> Array:
+        product = np.empty((len(values), self.n_columns))
+        product[:, self.first :] = values @ self.values
+        if self.first:
+            product[:, 0] = values.sum(axis=1)
+        return product
+
+    def scaled(self, factors: Array, dtype: type = np.float64, order: str | None = None) -> Array:
+        """The whole block, each row times its factor."""
+        by_row = order == "C" or self.values.strides[0] > self.values.strides[1]
+        result: Array = np.empty((self.n_rows, self.n_columns), dtype, "C" if by_row else "F")
+        result[:, : self.first] = factors[:, None]
+        np.multiply(self.values, factors[:, None], out=result[:, self.first :], casting="same_kind")
+        return result
+
+    def gram(self, weights: Array, rough: bool = False) -> Symmetric:
+        low, high = weights.min(initial=0), weights.max(initial=0)
+        if low < 0 < high:
+            return Symmetric.of(self.transposed_times(self.scaled(weights).T))
+        size = low + high or 1.0  # dividing by it keeps single precision in range, and the sign out
+        root = self.scaled(np.sqrt(weights / size), np.float32 if rough else np.float64)
+        return Symmetric.of(np.multiply(root.T @ root, size, dtype=float))
+
+    def squares(self, weights: Array) -> Array:
+        squares = weights @ np.square(self.values, dtype=float)
+        return np.concatenate([[weights.sum()] * self.first, squares])
+
+    def quadratic(self, matrix: Symmetric) -> Array:
+        rows = self.scaled(np.ones(self.n_rows))
+        return np.asarray(np.einsum("ij,ij->i", rows @ matrix.dense(), rows))
+
+    def take(self, rows: slice | Array) -> Dense:
+        return Dense(self.values[rows], bool(self.first))
+
+    @property
+    def row_size(self) -> float:
+        return self.n_columns
+
+    @property
+    def gram_cost(self) -> float:
+        return 1 + self.n_columns / 80
+
+    @property
+    def block_rows(self) -> int:
+        return min(max(_CACHED_FLOATS // max(self.n_columns, 1), 512), 16384)

@@ -1,0 +1,60 @@
+"""The loops over a coded block, for data too small to repay loading numba. Each adds to `out`."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from cumulant.types import Array
+
+
+def _filled(codes: Array, values: Array) -> Array:
+    """The value that each slot puts in each row."""
+    return np.vstack([np.ones((len(codes) - len(values), codes.shape[1])), values])
+
+
+def gather(codes: Array, values: Array, coefficients: Array, out: Array) -> None:
+    """The slots' part of X b."""
+    out += (coefficients[codes] * _filled(codes, values)).sum(axis=0)
+
+
+def scatter(codes: Array, values: Array, residuals: Array, out: Array) -> None:
+    """The slots' part of X'r."""
+    out += np.bincount(codes.ravel(), (_filled(codes, values) * residuals).ravel(), len(out))
+
+
+def pairs(
+    codes: Array,
+    values: Array,
+    weights: Array,
+    weighted: Array,
+    place: Array,
+    half: Array,
+    squares: Array,
+    cross: Array,
+) -> None:
+    """The slots' parts of X'WX: with later slots, with themselves, and with the dense columns."""
+    filled = _filled(codes, values)
+    scatter(codes, values**2, weights, squares)
+    for column, out in zip(weighted.T, cross.T, strict=True):
+        scatter(codes, values, column, out)
+    for slot in range(len(codes) - 1):
+        cells = codes[slot].astype(np.intp) * half.shape[1] + place[codes[slot + 1 :]]
+        products = weights * filled[slot] * filled[slot + 1 :]
+        np.add.at(half.reshape(-1), cells.ravel(), products.ravel())
+
+
+def quadratic(
+    codes: Array,
+    values: Array,
+    dense: Array,
+    place: Array,
+    table: Array,
+    squares: Array,
+    cross: Array,
+    out: Array,
+) -> None:
+    """The slots' parts of x'Mx, from the same entries of M that `pairs` fills in X'WX."""
+    filled = _filled(codes, values)
+    for slot, (column, value) in enumerate(zip(codes, filled, strict=True)):
+        later = (table[column, place[codes[slot + 1 :]]] * filled[slot + 1 :]).sum(axis=0)
+        out += value * (value * squares[column] + 2 * (later + (cross[column] * dense).sum(axis=1)))

@@ -1,0 +1,57 @@
+"""A model matrix in which some columns are replaced by better-conditioned combinations."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from cumulant.design.base import Design
+from cumulant.design.symmetric import Symmetric
+from cumulant.types import Array
+
+
+class Rebased(Design):
+    """Column `replaced[i]` becomes X times `vectors[i]`.
+
+    The new columns are formed first and then used as data. Folding the vectors into the
+    coefficients instead would round differently at every step, and make the loss noisy.
+    """
+
+    def __init__(self, base: Design, replaced: Array, vectors: Array) -> None:
+        self.base, self.replaced, self.vectors = base, replaced, vectors
+        self.columns = base.times(vectors)
+        self.n_rows, self.n_columns = base.n_rows, base.n_columns
+
+    def times(self, coefficients: Array) -> Array:
+        others = coefficients.copy()
+        others[:, self.replaced] = 0
+        return np.asarray(self.base.times(others) + coefficients[:, self.replaced] @ self.columns)
+
+    def transposed_times(self, values: Array) -> Array:
+        product = self.base.transposed_times(values)
+        product[:, self.replaced] = values @ self.columns.T
+        return product
+
+    def gram(self, weights: Array, rough: bool = False) -> Symmetric:
+        rows = self.transposed_times(self.columns * weights)
+        return self.base.gram(weights, rough).with_rows(self.replaced, rows)
+
+    def squares(self, weights: Array) -> Array:
+        squares = self.base.squares(weights)
+        squares[self.replaced] = self.columns**2 @ weights
+        return squares
+
+    def quadratic(self, matrix: Symmetric) -> Array:
+        rows = (matrix @ np.equal.outer(np.arange(self.n_columns), self.replaced).astype(float)).T
+        others = matrix.with_rows(self.replaced, np.zeros_like(rows))
+        doubled = 2 * rows
+        doubled[:, self.replaced] = rows[:, self.replaced]
+        return np.asarray(
+            self.base.quadratic(others) + (self.columns * self.times(doubled)).sum(axis=0)
+        )
+
+    def take(self, rows: slice | Array) -> Rebased:
+        return Rebased(self.base.take(rows), self.replaced, self.vectors)
+
+    @property
+    def row_size(self) -> float:
+        return self.base.row_size + len(self.replaced)

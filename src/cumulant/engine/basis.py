@@ -1,0 +1,145 @@
+"""Which columns are aliased, and a well-conditioned basis for the rest.
+
+A column that earlier ones nearly explain is replaced by its residual, computed from the rows and
+not from X'WX. If the residual is mere rounding, the column is aliased. If not, the fit goes on
+with it, as accurately as by QR, and factors and sparse columns are never made dense.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from cumulant.design.base import Design
+from cumulant.design.cholesky import Cholesky
+from cumulant.design.rebased import Rebased
+from cumulant.design.symmetric import Symmetric
+from cumulant.engine.rows import Rows
+from cumulant.errors import DataError
+from cumulant.types import Array
+
+WELL_CONDITIONED = 1e-5  # the least pivot that X'WX resolves to about ten digits
+ALIASED = 1e-11  # a residual's length over its column's: the tolerance of R's glm
+_ROUNDS = 50
+
+
+@dataclass(frozen=True)
+class Basis:
+    """The working coefficient `replaced[i]` multiplies X times `vectors[i]`, not its own column.
+
+    X times `probe` is zero for just those rows that need no aliased coefficient.
+    """
+
+    replaced: Array
+    vectors: Array
+    aliased: Array
+    probe: Array
+
+    @classmethod
+    def plain(cls, n_columns: int) -> Basis:
+        none = np.zeros(n_columns, dtype=bool)
+        return cls(np.empty(0, dtype=int), np.empty((0, n_columns)), none, np.zeros(n_columns))
+
+    def design(self, X: Design) -> Design:
+        return Rebased(X, self.replaced, self.vectors) if len(self.replaced) else X
+
+    def apply(self, rows: Rows) -> Rows:
+        if not len(self.replaced):
+            return rows
+        return rows.viewed(lambda block: replace(block, X=self.design(block.X)))
+
+    def to_data(self, working: Array) -> Array:
+        """Coefficients (on the last axis) of the data's own columns."""
+        others = working.copy()
+        others[..., self.replaced] = 0
+        return np.asarray(others + working[..., self.replaced] @ self.vectors)
+
+    def to_working(self, coefficients: Array) -> Array:
+        own = np.linalg.solve(
+            self.vectors[:, self.replaced].T, coefficients[..., self.replaced].T
+        ).T
+        working = coefficients - own @ self.vectors
+        working[..., self.replaced] = own
+        return np.asarray(working)
+
+    def _replacing(self, columns: Array, vectors: Array) -> Basis:
+        stay = ~np.isin(self.replaced, columns)
+        replaced = np.concatenate([self.replaced[stay], columns])
+        return replace(self, replaced=replaced, vectors=np.vstack([self.vectors[stay], vectors]))
+
+    def _aliasing(self, columns: Array, null: Array, lengths: Array) -> Basis:
+        aliased = self.aliased.copy()
+        aliased[columns] = True
+        shares = np.random.default_rng(0).uniform(1, 2, len(null)) / (np.abs(null) @ lengths)
+        return replace(Basis.plain(len(aliased)), aliased=aliased, probe=self.probe + shares @ null)
+
+
+def find_basis(
+    rows: Rows, total_weight: float, given: Basis | None = None
+) -> tuple[Basis, Symmetric]:
+    """The basis, and X'WX in it. If one is `given`, its aliased columns are kept and none added."""
+    raw = gram = rows.gram()
+    require_finite(raw.diag())
+    lengths = np.sqrt(raw.diag() / total_weight)
+    basis, empty = Basis.plain(len(raw)), lengths == 0
+    if given is not None:
+        basis = replace(basis, aliased=given.aliased, probe=given.probe)
+    elif empty.any():
+        basis = replace(basis, aliased=empty, probe=empty * (1 + np.sqrt(np.arange(len(raw)) % 7)))
+    for _ in range(_ROUNDS):
+        live = ~(basis.aliased | empty)
+        factor = Cholesky(gram.select(live), WELL_CONDITIONED)
+        if factor.is_definite:
+            break
+        suspects = np.flatnonzero(live)[factor.dependent]
+        vectors = np.zeros((len(suspects), len(raw)))
+        vectors[:, live] = factor.complete(units(factor.dependent)).T
+        vectors = basis.to_data(vectors)
+        residuals = np.sqrt(_squared_lengths(rows, vectors) / total_weight)
+        rounding = 8 * np.finfo(float).eps * (np.abs(vectors) @ lengths)
+        null = residuals <= np.maximum(ALIASED * lengths[suspects], rounding)
+        if given is not None:
+            empty[suspects[null]] = True
+        elif null.any():
+            columns = suspects[null] if raw.is_dense else _last_columns(vectors[null] * lengths)
+            basis, gram = basis._aliasing(columns, vectors[null], lengths), raw
+            continue
+        basis = basis._replacing(suspects, vectors)
+        gram = basis.apply(rows).gram()
+    return basis, gram
+
+
+def require_finite(squares: Array) -> None:
+    if not np.isfinite(squares).all():
+        raise DataError(
+            "A column of the model holds values too large to square. Divide it by a large number."
+        )
+
+
+def units(mask: Array) -> Array:
+    """The columns of the identity matrix where the mask is true."""
+    return np.equal.outer(np.arange(len(mask)), np.flatnonzero(mask)).astype(float)
+
+
+def _squared_lengths(rows: Rows, vectors: Array) -> Array:
+    groups = np.array_split(vectors, len(vectors) // 64 + 1)
+    return rows.sum(
+        lambda block: np.concatenate(
+            [block.weigh(block.X.times(v) ** 2).sum(axis=1) for v in groups]
+        )
+    )
+
+
+def _last_columns(null: Array) -> Array:
+    """The columns that a search from left to right would find aliased, given the null vectors."""
+    columns = []
+    while len(null):
+        null = null / np.abs(null).max(axis=1, keepdims=True)
+        column = np.flatnonzero(np.abs(null).max(axis=0) > 1e-7)[-1]
+        row = np.abs(null[:, column]).argmax()
+        null = np.delete(
+            null - np.outer(null[:, column] / null[row, column], null[row]), row, axis=0
+        )
+        columns.append(column)
+    return np.array(columns)

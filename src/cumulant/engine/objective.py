@@ -1,0 +1,176 @@
+"""The function that solvers minimise: a sum of the rows' losses, plus any penalty."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Any, Literal, NamedTuple, Protocol, TypeAlias
+
+from cumulant.design.symmetric import Symmetric
+from cumulant.engine.layout import Layout
+from cumulant.engine.rows import Block, Rows
+from cumulant.engine.survey import Survey
+from cumulant.families.base import Curvature, Derivatives, Family
+from cumulant.types import Array
+
+# How the curvature is summed. "rough" allows single precision. "pooled" gives every row the mean
+# curvature, and so reuses X'WX.
+Form: TypeAlias = Literal["exact", "rough", "pooled"]
+
+
+class RowLoss(Protocol):
+    """The part of a family that the pass uses."""
+
+    def at(self, auxiliary: Array) -> RowLoss: ...
+
+    def derivatives(self, y: Array, eta: Array, curvature: Curvature = None) -> Derivatives: ...
+
+
+class Point(NamedTuple):
+    """The value is infinite outside the domain."""
+
+    x: Array
+    value: float
+    gradient: Array
+    hessian: Symmetric | None = None
+
+
+@dataclass(frozen=True)
+class Quadratic:
+    """The penalty (b - centre)' precision (b - centre) / 2. A vector is a diagonal precision."""
+
+    precision: Array
+    centre: Array
+
+    def value_and_gradient(self, parameters: Array) -> tuple[float, Array]:
+        away = parameters - self.centre
+        gradient = self.precision * away if self.precision.ndim == 1 else self.precision @ away
+        return float(away @ gradient) / 2, gradient
+
+    def leading(self, size: int) -> Quadratic:
+        """The penalty on the first parameters alone."""
+        return Quadratic(self.precision[(slice(size),) * self.precision.ndim], self.centre[:size])
+
+    def added_to(self, hessian: Symmetric) -> Symmetric:
+        if self.precision.ndim == 1:
+            return hessian.plus_diagonal(self.precision)
+        return Symmetric.of(hessian.dense() + self.precision)
+
+
+class Sample(NamedTuple):
+    """One row in `stride`: enough to determine every coefficient."""
+
+    rows: Rows
+    stride: int
+
+
+@dataclass
+class Tally:
+    passes: float = 0.0
+
+
+@dataclass(frozen=True)
+class Objective:
+    """A function of the `free` parameters. The others keep their values in `anchor`."""
+
+    rows: Rows
+    family: Family
+    layout: Layout
+    survey: Survey
+    gram: Symmetric | None  # X'WX, perhaps from a sample; None where it is too large to form
+    free: Array
+    anchor: Array
+    penalty: Quadratic | None = None
+    loss: RowLoss | None = None  # in place of the family's own
+    sample: Sample | None = None
+    stride: int = 1  # how many rows each of these stands for, if they are a sample
+    tally: Tally = field(default_factory=Tally)
+
+    @cached_property
+    def size(self) -> int:
+        return int(self.free.sum())
+
+    def parameters(self, x: Array) -> Array:
+        """All parameters, given the free ones."""
+        if self.size == len(self.free):
+            return x
+        parameters = self.anchor.copy()
+        parameters[self.free] = x
+        return parameters
+
+    def holding(self, held: Array, parameters: Array) -> Objective:
+        """The objective with these parameters, too, fixed at the values given."""
+        return replace(self, free=self.free & ~held, anchor=parameters)
+
+    def evaluate(self, x: Array, curvature: Curvature = None, form: Form = "exact") -> Point:
+        """One pass over the rows."""
+        parameters, layout = self.parameters(x), self.layout
+        coefficients, auxiliary = layout.split(parameters)
+        loss = (self.loss or self.family).at(auxiliary)
+
+        def sums(block: Block) -> tuple[Any, ...]:
+            row = loss.derivatives(block.y, block.predictor(coefficients), curvature)
+            entries = {place: block.weigh(entry) for place, entry in row.curvature.items()}
+            second: Any = None
+            if curvature and form == "pooled":
+                second = _Entries(
+                    {place: entry.sum(keepdims=True) for place, entry in entries.items()}
+                )
+            elif curvature:
+                second = layout.hessian(block.X, entries, form == "rough")
+            gradient = layout.gradient(block.X, block.weigh(row.slope))
+            return block.weigh(row.loss).sum(), gradient, second
+
+        value, gradient, hessian = self.rows.sum(sums, bulky=bool(curvature) and form != "pooled")
+        self.tally.passes += 1 / self.stride
+        if self.stride > 1:
+            value, gradient = value * self.stride, gradient * self.stride
+            hessian = None if hessian is None else hessian * self.stride
+        if isinstance(hessian, _Entries):
+            hessian = self._pooled(hessian)
+        if self.penalty is not None:
+            extra, pull = self.penalty.value_and_gradient(parameters)
+            value, gradient = value + extra, gradient + pull
+            hessian = None if hessian is None else self.penalty.added_to(hessian)
+        if self.size < len(parameters):
+            gradient = gradient[self.free]
+            hessian = None if hessian is None else hessian.select(self.free)
+        return Point(
+            x,
+            float(value) if math.isfinite(value + gradient.sum()) else math.inf,
+            gradient,
+            hessian,
+        )
+
+    def _pooled(self, entries: _Entries) -> Symmetric:
+        gram = self.gram
+        assert gram is not None
+        share = 1 / self.survey.total_weight
+        return self.layout.assemble(entries, lambda total: gram * (total[0] * share), lambda _: 0.0)
+
+    def unit(self, value: float) -> float:
+        """The rise in twice the objective that one standard error makes, or less.
+
+        Tolerances are shares of it, which frees them of the scale of the response and the weights.
+        """
+        survey, family = self.survey, self.family
+        if family.estimates_dispersion and family.response != "binary":
+            return 2 * abs(value) / survey.nobs
+        events = min(1.0, 1e4 * abs(survey.means[0]) or 1.0)
+        return float(min(1.0, events * survey.total_weight / survey.nobs))
+
+    @property
+    def is_unbounded(self) -> bool:
+        """Whether every predictor is valid."""
+        return self.family.domain == (-math.inf, math.inf)
+
+
+class _Entries(dict[tuple[int, int], Array]):
+    """The totals of the rows' second derivatives."""
+
+    def __add__(self, other: _Entries) -> _Entries:
+        return _Entries({place: total + other[place] for place, total in self.items()})
+
+    def __mul__(self, factor: float) -> _Entries:
+        return _Entries({place: total * factor for place, total in self.items()})

@@ -1,0 +1,192 @@
+"""The rows of a fit, as blocks, and the one pass that sums over them."""
+
+from __future__ import annotations
+
+import math
+import operator
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import NamedTuple, TypeVar
+
+import numpy as np
+
+from cumulant.design.base import Design
+from cumulant.design.symmetric import Symmetric
+from cumulant.engine import threads
+from cumulant.parts import InMemory, Parts, add
+from cumulant.types import Array
+
+R = TypeVar("R")
+
+
+@dataclass(frozen=True)
+class Block:
+    """Consecutive rows. `weights` is the product of variance weights, trials and frequencies."""
+
+    X: Design
+    y: Array
+    weights: Array | None = None
+    offset: Array | None = None
+    frequencies: Array | None = None
+    trials: Array | None = None
+    first_row: int = 0  # tells blocks apart, where each needs random numbers of its own
+    _pieces: dict[int, list[Block]] = field(default_factory=dict, init=False, repr=False)
+
+    def __len__(self) -> int:
+        return self.X.n_rows
+
+    def take(self, rows: slice | Array) -> Block:
+        weights, offset, frequencies, trials = (
+            None if values is None else values[rows]
+            for values in (self.weights, self.offset, self.frequencies, self.trials)
+        )
+        first_row = self.first_row + (rows.start if isinstance(rows, slice) else 0)
+        X, y = self.X.take(rows), self.y[..., rows]
+        return Block(X, y, weights, offset, frequencies, trials, first_row)
+
+    def pieces(self, size: int) -> list[Block]:
+        """Blocks of about equal length, at most `size`, that share this one's memory."""
+        if len(self) <= size:
+            return [self]
+        if size not in self._pieces:
+            step = math.ceil(len(self) / math.ceil(len(self) / size))
+            starts = range(0, len(self), step)
+            self._pieces[size] = [self.take(slice(start, start + step)) for start in starts]
+        return self._pieces[size]
+
+    @cached_property
+    def idle(self) -> Array | None:
+        """A mask of the rows of zero weight, if there are any."""
+        return None if self.weights is None or self.weights.all() else self.weights == 0
+
+    def weigh(self, values: Array) -> Array:
+        """The values times the weights. Rows of zero weight give zero, whatever they hold."""
+        if self.weights is None:
+            return values
+        weighted: Array = values * self.weights
+        return weighted if self.idle is None else np.where(self.idle, 0.0, weighted)
+
+    def count(self, values: Array) -> Array:
+        """The values times the number of observations that each row stands for."""
+        counted = values if self.frequencies is None else values * self.frequencies
+        return counted if self.idle is None else np.where(self.idle, 0.0, counted)
+
+    @property
+    def sizes(self) -> Array:
+        """The weight of a single observation: its variance weight times its trials."""
+        if self.weights is None:
+            return np.ones(len(self))
+        return self.weights if self.frequencies is None else self.weights / self.frequencies
+
+    def predictor(self, coefficients: Array) -> Array:
+        eta = self.X.times(coefficients)
+        if self.offset is not None:
+            eta += self.offset
+        return eta
+
+
+class Shape(NamedTuple):
+    """What is known of the model matrix without a pass."""
+
+    n_rows: int
+    n_columns: int
+    row_size: float
+    gram_size: int
+    gram_cost: float
+
+
+def _same(block: Block) -> Block:
+    return block
+
+
+class Rows:
+    """All rows. Each part is cut into blocks that fit the cache, and threads share the blocks.
+
+    `view` is applied to each block as it is used, so that a changed design costs no memory.
+    """
+
+    def __init__(self, parts: Parts[Block], view: Callable[[Block], Block] = _same) -> None:
+        self.parts, self._view = parts, view
+
+    @cached_property
+    def shape(self) -> Shape:
+        shapes = self.parts.gather(_shape)
+        return max(shapes)._replace(n_rows=sum(shape.n_rows for shape in shapes))
+
+    def viewed(self, change: Callable[[Block], Block]) -> Rows:
+        view = self._view
+        rows = Rows(self.parts, lambda block: change(view(block)))
+        rows.shape = self.shape
+        return rows
+
+    def of(self, change: Callable[[Block], Block]) -> Rows:
+        """As `viewed`, for a change that gives the model matrix other columns."""
+        rows = self.viewed(change)
+        narrow = self.parts.fold(lambda part: _shape(change(part.take(slice(0, 1)))), max)
+        rows.shape = narrow._replace(n_rows=self.shape.n_rows)
+        return rows
+
+    def sum(
+        self, task: Callable[[Block], R], combine: Callable[[R, R], R] = add, bulky: bool = False
+    ) -> R:
+        """The task's results for the blocks, combined in the order of the rows.
+
+        A `bulky` result, the size of X'WX, gets blocks long enough to repay adding it up.
+        """
+        view = self._view
+
+        def over(part: Block) -> R | None:
+            size = part.X.block_rows
+            if bulky:
+                size = max(size, int(4 * part.X.gram_size / max(part.X.row_size, 1)))
+            if not len(part):
+                return None
+            return threads.fold(lambda block: task(view(block)), part.pieces(size), combine)
+
+        def either(left: R | None, right: R | None) -> R | None:
+            return add(left, right) if left is None or right is None else combine(left, right)
+
+        return self.parts.fold(over, either)  # type: ignore[return-value]
+
+    def gather(self, task: Callable[[Block], R]) -> list[R]:
+        """The task's result for each block."""
+        return self.sum(lambda block: [task(block)], operator.add)
+
+    def gram(self, rough: bool = False) -> Symmetric:
+        """X'WX with the rows' own weights."""
+        return self.sum(lambda b: b.X.gram(b.weigh(np.ones(len(b))), rough), bulky=True)
+
+    def sample(self, stride: int) -> Rows | None:
+        """About one row in `stride`, copied into memory. The same rows are drawn every time."""
+
+        def draw(part: Block) -> list[Block]:
+            starts = np.arange(0, len(part) - stride + 1, stride)
+            rows = starts + np.random.default_rng(0).integers(stride, size=len(starts))
+            count = max(math.ceil(len(rows) / part.X.block_rows), 1)
+            chunks = np.array_split(rows, count + count % 2)
+            return threads.fold(lambda chunk: [part.take(chunk)], chunks, operator.add)
+
+        blocks = [block for block in self.parts.fold(draw, operator.add) if len(block)]
+        return _Sample(blocks, self._view) if blocks else None
+
+
+class _Sample(Rows):
+    """Blocks that are already of the right size, shared among the threads as they are."""
+
+    def __init__(self, blocks: list[Block], view: Callable[[Block], Block]) -> None:
+        self.blocks = [view(block) for block in blocks]
+        super().__init__(InMemory(self.blocks))
+
+    def viewed(self, change: Callable[[Block], Block]) -> Rows:
+        return _Sample(self.blocks, change)
+
+    def sum(
+        self, task: Callable[[Block], R], combine: Callable[[R, R], R] = add, bulky: bool = False
+    ) -> R:
+        return threads.fold(task, self.blocks, combine)
+
+
+def _shape(part: Block) -> Shape:
+    X = part.X
+    return Shape(X.n_rows, X.n_columns, X.row_size, X.gram_size, X.gram_cost)

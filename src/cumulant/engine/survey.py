@@ -1,0 +1,44 @@
+"""The totals that a fit needs before it starts. They cost no reading of the model matrix."""
+
+from __future__ import annotations
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from cumulant.engine.rows import Block, Rows
+from cumulant.errors import DataError
+from cumulant.families.base import Family
+from cumulant.types import Array
+
+
+class Survey(NamedTuple):
+    nobs: float
+    total_weight: float
+    least_weight: float  # of the rows that have any
+    means: Array  # of the family's statistic
+    typical_offset: float
+    has_offset: bool
+
+
+def survey(rows: Rows, family: Family) -> Survey:
+    multiplies = family.link_name == "log"
+
+    def totals(block: Block) -> tuple[Any, ...]:
+        weight, least, nobs = float(len(block)), 1.0, float(len(block))
+        if block.weights is not None:
+            weight, nobs = block.weights.sum(), block.count(np.ones(len(block))).sum()
+            least = block.weights.min(initial=np.inf, where=block.weights > 0)
+        offset = None
+        if block.offset is not None:
+            offset = block.weigh(np.exp(block.offset) if multiplies else block.offset).sum()
+        return nobs, weight, [least], block.weigh(family.statistic(block.y)).sum(axis=1), offset
+
+    nobs, weight, least, sums, offset = rows.sum(totals)
+    if not weight > 0:
+        raise DataError("Every row has a weight of zero, so there is nothing to fit.")
+    typical = 0.0 if offset is None else np.log(offset / weight) if multiplies else offset / weight
+    typical = typical if np.isfinite(typical) else 0.0
+    return Survey(
+        float(nobs), float(weight), min(least), sums / weight, typical, offset is not None
+    )

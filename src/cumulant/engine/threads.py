@@ -1,0 +1,111 @@
+"""Running blocks on all cores, with a result that does not depend on how many there are."""
+
+from __future__ import annotations
+
+import os
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from functools import cache
+from typing import Any, TypeVar
+
+import numpy as np
+import scipy.linalg  # noqa: F401  (its own BLAS must be loaded before the libraries are listed)
+from threadpoolctl import ThreadpoolController
+
+T = TypeVar("T")
+R = TypeVar("R")
+
+
+def thread_count() -> int:
+    for name in ("CUMULANT_NUM_THREADS", "OMP_NUM_THREADS"):
+        if (setting := os.environ.get(name, "")).isdecimal() and int(setting):
+            return int(setting)
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+@cache
+def _blas_libraries() -> list[Any]:
+    return list(ThreadpoolController().select(user_api="blas").lib_controllers)
+
+
+class _Shared:
+    """What all fits in a process share. A forked child has none of its parent's threads."""
+
+    def __init__(self) -> None:
+        self.saved: list[int] = []
+        self.reset()
+
+    def reset(self) -> None:
+        self.restore_blas()
+        self.lock = threading.Lock()
+        self.pool = ThreadPoolExecutor(1024, "cumulant")  # threads start only as they are needed
+        self.users = 0
+
+    def restore_blas(self) -> None:
+        if self.saved:
+            for library, count in zip(_blas_libraries(), self.saved, strict=True):
+                library.set_num_threads(count)
+        self.saved = []
+
+
+_shared = _Shared()
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_shared.reset)
+
+
+@contextmanager
+def computing() -> Iterator[None]:
+    """Hold BLAS to one thread until the last user leaves, and silence floating-point warnings."""
+    with _shared.lock:
+        if not _shared.users:
+            _shared.saved = [library.get_num_threads() for library in _blas_libraries()]
+            for library in _blas_libraries():
+                library.set_num_threads(1)
+        _shared.users += 1
+    try:
+        with np.errstate(all="ignore"):
+            yield
+    finally:
+        with _shared.lock:
+            _shared.users -= 1
+            if not _shared.users:
+                _shared.restore_blas()
+
+
+def fold(task: Callable[[T], R], items: Sequence[T], combine: Callable[[R, R], R]) -> R:
+    """The task's results for the items (one or more), combined in the items' order."""
+    if len(items) == 1 and _shared.users:
+        with np.errstate(all="ignore"):
+            return task(items[0])
+    waiting = list(enumerate(items))[::-1]
+    ready: dict[int, R] = {}
+    total: list[R] = []
+    combined, lock = 0, threading.Lock()
+
+    def work() -> None:
+        nonlocal combined
+        try:
+            with np.errstate(all="ignore"):
+                while True:
+                    with lock:
+                        while combined in ready:
+                            result = ready.pop(combined)
+                            total[:] = [combine(total[0], result) if total else result]
+                            combined += 1
+                        if not waiting:
+                            return
+                        index, item = waiting.pop()
+                    ready[index] = task(item)
+        finally:
+            with lock:
+                waiting.clear()  # after an error or Ctrl-C the other threads stop too
+
+    with computing():
+        helpers = [_shared.pool.submit(work) for _ in range(min(thread_count(), len(items)) - 1)]
+        work()
+        for helper in helpers:
+            if not helper.cancel():
+                helper.result()
+    return total[0]

@@ -1,0 +1,200 @@
+"""From an objective to the maximum of the likelihood, or to the reason that there is none."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass, replace
+from typing import Literal
+
+import numpy as np
+
+from cumulant.engine.basis import Basis
+from cumulant.engine.layout import Layout
+from cumulant.engine.objective import Objective
+from cumulant.engine.rows import Block
+from cumulant.errors import DataError
+from cumulant.estimation.boundary import follow_barrier, is_near_edge
+from cumulant.estimation.separation import Separation, find_separation, is_moving
+from cumulant.estimation.start import find_start
+from cumulant.families.negative_binomial import NegativeBinomial
+from cumulant.solvers.auto import Auto
+from cumulant.solvers.driver import EPSILON, Solution, Solver, TraceRow, minimise
+from cumulant.solvers.newton import Newton
+from cumulant.types import Array
+
+
+@dataclass(frozen=True)
+class Estimate:
+    """Parameters are in the working basis. A separated fit is these plus infinity times `direction`.
+
+    `held` marks the parameters that have no variance: aliased ones, an infinite theta, and enough
+    separated ones to determine the rest.
+    """
+
+    parameters: Array
+    layout: Layout
+    basis: Basis
+    held: Array
+    value: float
+    value_error: float  # how far rounding may take a second computation of the value
+    least_pivot: float
+    converged: bool
+    solver: str
+    tolerance: float
+    trace: list[TraceRow]
+    boundary: Literal["mean", "theta"] | None = None
+    direction: Array | None = None
+    undetermined: Array | None = None
+    separated_rows: float = 0
+
+
+def estimate(
+    objective: Objective, basis: Basis, solver: Solver, start: Array | None = None
+) -> Estimate:
+    """`start`, if given, is for the free parameters."""
+    family = objective.family
+    if isinstance(family, NegativeBinomial) and family.n_auxiliary and objective.free[-1]:
+        return _negative_binomial(objective, basis, solver, family, start)
+    return _maximum(objective, basis, solver, find_start(objective) if start is None else start)
+
+
+def _maximum(objective: Objective, basis: Basis, solver: Solver, start: Array) -> Estimate:
+    own = solution = minimise(solver, objective, start)
+    if solution.value == math.inf:
+        raise DataError(
+            "The likelihood cannot be computed at the starting point. Check the start if you gave "
+            "one, and look for extreme values in the response, the weights and the offset."
+        )
+    cut_short = not own.converged and len(own.trace) > solver.max_iter < type(solver).max_iter
+    boundary: Literal["mean"] | None = None
+    if is_near_edge(objective, solution.x) and not cut_short:
+        found = follow_barrier(objective, start)
+        if found and (found[1] or not solution.converged):
+            solution, boundary = _after(own, found[0]), "mean" if found[1] else None
+    if objective.penalty is None and not cut_short:
+        doubtful = not solution.converged or not solution.last.least_pivot
+        if doubtful or is_moving(objective, solution):
+            probe = solution if solution.solver == "newton" else _onward(objective, solution)
+            if separation := find_separation(objective, probe):
+                return _limit(objective, basis, probe, separation, boundary)
+            if solution.converged and not boundary and not doubtful:
+                solution = _onward(objective, solution, tol=1e-9)
+                solution = replace(solution, converged=not is_moving(objective, solution))
+    return _estimate(objective, basis, solution, boundary)
+
+
+def _onward(objective: Objective, solution: Solution, tol: float = Newton.tol) -> Solution:
+    return _after(solution, minimise(Newton(tol=tol), objective, solution.x))
+
+
+def _after(first: Solution, second: Solution) -> Solution:
+    """The second solution, with a trace that goes on from the first's."""
+    trace = list(first.trace)
+    for before, row in zip([None, *second.trace], second.trace, strict=False):
+        if before is None or row.passes < before.passes:
+            end = trace[-1]
+        trace.append(
+            row._replace(passes=end.passes + row.passes, seconds=end.seconds + row.seconds)
+        )
+    solver = (
+        first.solver
+        if second.solver in first.solver.split()
+        else f"{first.solver}, then {second.solver}"
+    )
+    return replace(second, trace=trace, solver=solver, tolerance=first.tolerance)
+
+
+def _estimate(
+    objective: Objective, basis: Basis, solution: Solution, boundary: Literal["mean"] | None
+) -> Estimate:
+    value, magnitude = abs(solution.value), solution.last.magnitude
+    if objective.family.is_quadratic:
+        magnitude = math.sqrt(magnitude * (value + EPSILON**2 * magnitude))
+    return Estimate(
+        objective.parameters(solution.x),
+        objective.layout,
+        basis,
+        ~objective.free,
+        solution.value,
+        1e-11 * value + 1e-8 * objective.unit(value) + 16 * EPSILON * magnitude,
+        solution.last.least_pivot,
+        solution.converged,
+        solution.solver,
+        solution.tolerance,
+        solution.trace,
+        boundary,
+    )
+
+
+def _limit(
+    objective: Objective,
+    basis: Basis,
+    solution: Solution,
+    separation: Separation,
+    boundary: Literal["mean"] | None,
+) -> Estimate:
+    """Go far enough along the direction for the separated rows to drop out, and fit the rest."""
+    direction, undetermined = np.zeros((2, objective.layout.size))
+    direction[objective.free], undetermined[objective.free] = separation[:2]
+    held = np.zeros(objective.layout.size, dtype=bool)
+    held[objective.free] = separation.held
+    parameters = (
+        objective.parameters(solution.x) + min(40 / separation.least_margin, 1e4) * direction
+    )
+    rest = replace(objective.holding(held, parameters), sample=None)
+    if boundary:
+        solution = replace(
+            solution, x=parameters[rest.free], value=rest.evaluate(parameters[rest.free]).value
+        )
+    else:
+        solution = _after(solution, minimise(Newton(), rest, parameters[rest.free]))
+    found = _estimate(rest, basis, solution, boundary)
+    return replace(
+        found, direction=direction, undetermined=undetermined, separated_rows=separation.n_rows
+    )
+
+
+def _negative_binomial(
+    objective: Objective,
+    basis: Basis,
+    solver: Solver,
+    family: NegativeBinomial,
+    start: Array | None,
+) -> Estimate:
+    """The Poisson fit says whether theta is finite, and gives a start if it is."""
+    layout = objective.layout._replace(n_auxiliary=0)
+    limit = replace(
+        objective,
+        family=family.poisson,
+        layout=layout,
+        free=objective.free[:-1],
+        anchor=objective.anchor[:-1],
+        penalty=objective.penalty and objective.penalty.leading(layout.size),
+    )
+    poisson = _maximum(limit, basis, Auto(), find_start(limit))
+    coefficients = poisson.parameters[None]
+
+    def moments(block: Block) -> Array:
+        y, mu = block.y, family.mean(block.predictor(coefficients))[0]
+        return np.asarray(block.weigh(np.stack([(y - mu) ** 2 - y, mu**2, y])).sum(axis=1))
+
+    excess, squares, total = objective.rows.sum(moments)  # excess / 2 is the score for 1 / theta
+    if not excess > 1e-9 * total:
+        direction, undetermined = (
+            None if vector is None else np.append(vector, 0.0)
+            for vector in (poisson.direction, poisson.undetermined)
+        )
+        return replace(
+            poisson,
+            parameters=np.append(poisson.parameters, math.inf),
+            layout=objective.layout,
+            held=np.append(poisson.held, True),
+            boundary="theta",
+            direction=direction,
+            undetermined=undetermined,
+        )
+    if start is None:
+        start = np.append(poisson.parameters, math.log(squares / excess))[objective.free]
+        if poisson.direction is not None or poisson.boundary:
+            start[:-1] = find_start(limit)
+    return _maximum(objective, basis, solver, start)

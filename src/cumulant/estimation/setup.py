@@ -1,0 +1,74 @@
+"""The objective for some rows and a family, in a basis that is safe to compute in."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+import numpy as np
+
+from cumulant.design.cholesky import Cholesky
+from cumulant.design.symmetric import Symmetric
+from cumulant.engine.basis import Basis, find_basis
+from cumulant.engine.layout import Layout
+from cumulant.engine.objective import Objective, Sample
+from cumulant.engine.rows import Block, Rows
+from cumulant.engine.survey import survey
+from cumulant.errors import counted
+from cumulant.estimation.estimate import Estimate
+from cumulant.families.base import Family
+from cumulant.memory import require
+from cumulant.solvers.steered import ROUGH_PIVOT
+
+_LEAST_SAMPLE, _ROWS_PER_COLUMN, _MOST_SAMPLED_VALUES = 16_000, 50, 20_000_000
+
+
+def build(rows: Rows, family: Family, intercept: bool, sampled: bool) -> tuple[Objective, Basis]:
+    """`sampled` allows a sample of the rows to stand in for them wherever that is exact enough."""
+    layout = Layout(family.n_predictors, rows.shape.n_columns, family.n_auxiliary, intercept)
+    require(
+        6 * (rows.shape.gram_size if layout.k == 1 else layout.size**2),
+        f"The curvature of a model with {counted(layout.size, 'coefficient')}",
+        "Use fewer terms or levels, or a penalty such as cm.Ridge, which needs no such matrix.",
+    )
+    totals = survey(rows, family)
+    sample, gram = (sampled and _sample(rows)) or (None, None)
+    basis = Basis.plain(layout.p)
+    if gram is None:  # a sample of full rank proves that all rows have it
+        basis, gram = find_basis(rows, totals.total_weight)
+        if sampled and len(basis.replaced) + basis.aliased.sum():
+            sample = (_sample(basis.apply(rows), basis) or (None,))[0]
+    free = layout.spread(~basis.aliased, True)
+    anchor = np.zeros(layout.size)
+    objective = Objective(
+        basis.apply(rows), family, layout, totals, gram, free, anchor, sample=sample
+    )
+    return objective, basis
+
+
+def recondition(rows: Rows, objective: Objective, found: Estimate) -> tuple[Objective, Basis]:
+    """The same, in a basis made for the rows' curvature at an estimate, where that is very uneven."""
+    coefficients, auxiliary = found.layout.split(found.parameters)
+    coefficients, family = found.basis.to_data(coefficients), objective.family.at(auxiliary)
+
+    def curved(block: Block) -> Block:
+        row = family.derivatives(block.y, block.predictor(coefficients), "expected")
+        return replace(block, weights=block.weigh(row.curvature[0, 0]))
+
+    basis, _ = find_basis(rows.viewed(curved), 1.0, given=found.basis)
+    rows = basis.apply(rows)
+    return replace(objective, rows=rows, gram=rows.gram(), sample=None), basis
+
+
+def _sample(rows: Rows, basis: Basis | None = None) -> tuple[Sample, Symmetric] | None:
+    """A sample and its estimate of X'WX, if the rows are many and it resolves every column."""
+    shape = rows.shape
+    wanted = max(_LEAST_SAMPLE, _ROWS_PER_COLUMN * shape.n_columns, shape.n_rows / 16)
+    stride = int(shape.n_rows / min(wanted, _MOST_SAMPLED_VALUES / max(shape.row_size, 1)))
+    if stride < 4 or shape.n_rows < stride * 10 * shape.n_columns:
+        return None
+    sample = rows.sample(stride)
+    if sample is None:
+        return None
+    gram = sample.gram(rough=True) * stride
+    live = gram if basis is None else gram.select(~basis.aliased)
+    return (Sample(sample, stride), gram) if Cholesky(live, ROUGH_PIVOT).is_definite else None

@@ -1,0 +1,369 @@
+"""The result of fitting a model."""
+
+from __future__ import annotations
+
+import math
+import os
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, ClassVar, Self
+
+import numpy as np
+
+from cumulant.engine.rows import Block
+from cumulant.engine.threads import computing
+from cumulant.errors import unknown
+from cumulant.estimation.estimate import Estimate
+from cumulant.families.base import Family
+from cumulant.inference import prediction, wald
+from cumulant.inference.covariance import Covariance
+from cumulant.inference.measures import FromRows, Measures, Stored, residual_df
+from cumulant.inference.parameters import Parameters
+from cumulant.inference.prediction import Predictor, RowFunction
+from cumulant.inference.simulation import simulator
+from cumulant.model.base import Dropped, Model, NewRows
+from cumulant.present import summary
+from cumulant.present.page import Page
+from cumulant.solvers.driver import TraceRow
+from cumulant.types import Array, Json
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Fit:
+    """A fitted model. It never changes; what costs a pass over the rows is computed on first use.
+
+    >>> import cumulant as cm
+    >>> fit = cm.glm("y ~ x", {"x": [0, 0, 1, 1], "y": [1, 3, 5, 7]}, "poisson")
+    >>> fit.coef.round(4).to_dict()
+    {'Intercept': 0.6931, 'x': 1.0986}
+    >>> fit.predict({"x": [1]}).round(4).tolist()
+    [6.0]
+    """
+
+    _kind: ClassVar[str] = "likelihood"
+    _has_errors: ClassVar[bool] = True
+
+    _model: Model
+    _family: Family  # knows the response's classes, but not the estimate
+    _estimate: Estimate
+    _measures: Measures
+    _known_dispersion: float | None
+    _dropped: Dropped
+    _warnings: tuple[Warning, ...]
+
+    # Estimates
+
+    @property
+    def coef(self) -> Any:
+        """The coefficients by name: NaN where aliased, and infinite where separated."""
+        return self._parameters.labelled(self._values[self._parameters.coefficients], "coef")
+
+    @property
+    def se(self) -> Any:
+        """The coefficients' standard errors."""
+        return self._parameters.labelled(self._errors[self._parameters.coefficients], "se")
+
+    @property
+    def pvalues(self) -> Any:
+        """Two-sided Wald p-values: by t where the dispersion is estimated, otherwise by z."""
+        return self._parameters.labelled(self._columns(0.95)["pvalue"], "pvalue")
+
+    @property
+    def cov(self) -> pd.DataFrame:
+        """The coefficients' covariance matrix."""
+        import pandas as pd
+
+        own, names = self._parameters.coefficients, self._parameters.names
+        with computing():
+            matrix = self._parameters.covariance(self._covariance)
+        defined = np.isfinite(self._values)
+        return pd.DataFrame(
+            np.where(np.outer(defined, defined), matrix, np.nan)[own, own], names, names
+        )
+
+    def table(self, level: float = 0.95) -> pd.DataFrame:
+        """A row for each coefficient, with its test and its interval."""
+        import pandas as pd
+
+        return pd.DataFrame(self._columns(level), self._parameters.names, copy=True)
+
+    def confint(self, level: float = 0.95) -> pd.DataFrame:
+        """The columns `lower` and `upper`, for each coefficient."""
+        return self.table(level)[["lower", "upper"]]
+
+    @property
+    def separated(self) -> list[str]:
+        """The names of the coefficients that are infinite."""
+        infinite = np.isinf(self._values[self._parameters.coefficients])
+        return [self._parameters.names[j] for j in np.flatnonzero(infinite)]
+
+    @property
+    def family(self) -> Family:
+        """The family, with its fitted `theta`, `thresholds`, `precision` or `covariance`."""
+        family = self._predictor.family
+        reported = family.report(self._values[self._parameters.auxiliary])[0]
+        several = family.estimates_dispersion and family.predictors
+        return family.fitted(reported, np.copy(self._measures.dispersion) if several else None)
+
+    # Measures of fit
+
+    @property
+    def nobs(self) -> int:
+        """The rows of positive weight, each counted by its frequency."""
+        return round(self._measures.nobs)
+
+    @property
+    def df_resid(self) -> int:
+        """The residual degrees of freedom."""
+        return round(residual_df(self.nobs, self._family, self._estimate))
+
+    @property
+    def deviance(self) -> float:
+        """Twice the log-likelihood's shortfall from a perfect fit's, at unit dispersion."""
+        return self._measures.deviance
+
+    @property
+    def null_deviance(self) -> float:
+        """The deviance with the offset alone, and the intercept if there is one."""
+        return self._measures.null_deviance
+
+    @property
+    def dispersion(self) -> float:
+        """Pearson's estimate, the value that was given, or 1 where the family fixes it."""
+        dispersion = self._measures.dispersion
+        return math.nan if np.ndim(dispersion) else float(dispersion)
+
+    @property
+    def loglik(self) -> float:
+        """The full log density of the response; NaN for a quasi family."""
+        return self._measures.loglik
+
+    @property
+    def aic(self) -> float:
+        """Akaike's criterion. An estimated dispersion or theta counts as a parameter."""
+        return 2 * self._n_parameters - 2 * self.loglik
+
+    @property
+    def bic(self) -> float:
+        """The Bayesian information criterion."""
+        return math.log(self.nobs) * self._n_parameters - 2 * self.loglik
+
+    # How it was found
+
+    @property
+    def converged(self) -> bool:
+        """Whether the estimate is within the solver's tolerance of the optimum."""
+        return self._estimate.converged
+
+    @property
+    def solver(self) -> str:
+        """The name of the method that ran."""
+        return self._estimate.solver
+
+    @property
+    def n_iter(self) -> int:
+        """The number of steps taken."""
+        return len(self._estimate.trace) - 1
+
+    @property
+    def trace(self) -> pd.DataFrame:
+        """A row for the start and for each iteration. `distance` is in standard errors."""
+        import pandas as pd
+
+        return pd.DataFrame(self._estimate.trace, columns=TraceRow._fields).rename_axis("iteration")
+
+    # Rows, old and new
+
+    @property
+    def fitted(self) -> Any:
+        """The mean of each row that was kept."""
+        return self._for_training(
+            self._mean, prediction.as_numbers("fitted", self._family.outcomes)
+        )
+
+    def predict(
+        self,
+        data: Any,
+        kind: str = "mean",
+        *,
+        offset: Any = None,
+        exposure: Any = None,
+        unseen: str = "raise",
+    ) -> Any:
+        """Each row's "mean", "link" (its linear predictor) or "class"; NaN if an input is missing.
+
+        `offset` and `exposure` replace the fit's own: each is a column's name, a number or an
+        array. A level that the fit never saw is a DataError, or NaN with `unseen="nan"`.
+        """
+        new = self._new_rows(data, unseen, offset=offset, exposure=exposure)
+        function, width, wrap = self._prediction(kind)
+        return new.source.collect(prediction.for_rows(new, self._predictor, function, width), wrap)
+
+    def simulate(
+        self,
+        data: Any,
+        seed: int = 0,
+        *,
+        offset: Any = None,
+        exposure: Any = None,
+        trials: Any = None,
+        weights: Any = None,
+    ) -> Any:
+        """A response drawn for each row, at the estimate. The keywords replace the fit's columns."""
+        given = {"offset": offset, "exposure": exposure, "trials": trials}
+        if self._family.estimates_dispersion or weights is not None:
+            given["weights"] = weights
+        new = self._new_rows(data, "raise", **given)
+        function, width, wrap = simulator(
+            self._predictor, self._measures.dispersion, self._model.response_name, seed, given
+        )
+        return new.source.collect(prediction.for_rows(new, self._predictor, function, width), wrap)
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write the model as JSON, with no rows and no code. `cm.load` opens it."""
+        from cumulant.storage import save
+
+        save(self, path)
+
+    def __repr__(self) -> str:
+        with computing():
+            return self._page().text()
+
+    def _repr_html_(self) -> str:
+        with computing():
+            return self._page().html()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        from cumulant.storage import from_json, to_json
+
+        return from_json, (to_json(self), dict(self._model.functions))
+
+    def __copy__(self) -> Self:
+        return self
+
+    def __deepcopy__(self, memo: object) -> Self:
+        return self
+
+    # For the package's own use
+
+    @cached_property
+    def _parameters(self) -> Parameters:
+        return Parameters(
+            self._model.names, self._family, self._estimate.layout, self._estimate.basis
+        )
+
+    @cached_property
+    def _values(self) -> Array:
+        with np.errstate(all="ignore"):
+            return self._parameters.values(self._estimate)
+
+    @cached_property
+    def _errors(self) -> Array:
+        measures = self._measures
+        with computing():
+            if isinstance(measures, Stored):
+                variances = measures.variances
+            else:
+                variances = self._parameters.variances(self._covariance)
+            return np.where(np.isfinite(self._values), np.sqrt(variances), np.nan)
+
+    @property
+    def _covariance(self) -> Covariance:
+        if (covariance := self._measures.covariance) is None:
+            raise ValueError(
+                "This model has too many coefficients for its file to keep their covariance, so it "
+                "has `se` alone. Fit it again for what needs the covariance."
+            )
+        return covariance
+
+    @property
+    def _estimates_dispersion(self) -> bool:
+        return self._family.estimates_dispersion and self._known_dispersion is None
+
+    @property
+    def _dispersion_source(self) -> str:
+        return "Pearson" if self._estimates_dispersion else "given"
+
+    @property
+    def _df(self) -> float:
+        """Of the t distribution that tests and intervals use."""
+        return self.df_resid if self._estimates_dispersion else math.inf
+
+    @property
+    def _n_parameters(self) -> float:
+        k, rank = self._family.n_predictors, int((~self._estimate.basis.aliased).sum())
+        return k * rank + self._family.n_auxiliary + self._estimates_dispersion * k * (k + 1) // 2
+
+    def _columns(self, level: float) -> dict[str, Array]:
+        own = self._parameters.coefficients
+        return wald.columns(self._values[own], self._errors[own], self._df, level)
+
+    def _page(self) -> Page:
+        return summary.likelihood_page(self, self._columns(0.95))
+
+    @cached_property
+    def _predictor(self) -> Predictor:
+        auxiliary = self._estimate.layout.split(self._estimate.parameters)[1]
+        return Predictor(self._family.at(auxiliary), self._estimate)
+
+    @property
+    def _mean(self) -> RowFunction:
+        """Row functions travel to where the rows are, so they hold no reference to the fit."""
+        return self._predictor.mean
+
+    def _prediction(self, kind: str) -> tuple[RowFunction, int, Callable[[Array, Any], Any]]:
+        family, mean = self._family, self._mean
+        if kind not in prediction.KINDS:
+            raise ValueError(unknown("kind of prediction", kind, prediction.KINDS))
+        if kind == "class":
+            if family.response not in ("binary", "classes", "ordered"):
+                raise ValueError(f"The {family.name} family has no classes. Use kind='mean'.")
+            wrap = prediction.as_classes(kind, family.labels or (0, 1))
+            return lambda block: prediction.likeliest(mean(block)), 1, wrap
+        columns = family.outcomes if kind == "mean" else family.predictors
+        function = mean if kind == "mean" else self._predictor.link
+        return function, len(columns or [kind]), prediction.as_numbers(kind, columns)
+
+    def _new_rows(self, data: Any, unseen: str, **given: Any) -> NewRows:
+        if unseen not in ("raise", "nan"):
+            raise ValueError(unknown("setting of `unseen`", unseen, ["raise", "nan"]))
+        if given.get("exposure") is not None and "exposure" not in self._model.roles:
+            raise ValueError(
+                "The fit had no exposure to replace. To replace an offset, give `offset`."
+            )
+        if given.get("offset") is not None and not self._family.takes_offset:
+            raise ValueError(f"The {self._family.name} family takes no offset.")
+        return self._model.new_rows(data, given, unseen == "raise")
+
+    def _rows(self) -> FromRows:
+        """The fit's own rows, checked to be as they were."""
+        if not isinstance(self._measures, FromRows):
+            raise ValueError(
+                "This needs the rows of data, which a saved or pickled model does not hold. Fit the "
+                "model again."
+            )
+        self._measures.checked()
+        return self._measures
+
+    def _for_training(
+        self, function: Callable[[Block], Array], wrap: Callable[[Array, Any], Any]
+    ) -> Any:
+        rows = self._rows()
+        positions = np.concatenate(
+            rows.training.tables.gather(lambda table: np.asarray(table.positions, dtype=int))
+        )
+        values = np.concatenate(rows.objective.rows.gather(function), axis=-1)
+        return wrap(values, rows.training.source.index(positions))
+
+    def _own_json(self) -> Json:
+        """What a kind of fit saves beyond the fields above."""
+        return {}
+
+    @classmethod
+    def _own_fields(cls, saved: Json, size: int) -> Mapping[str, Any]:
+        """The inverse of `_own_json`, for a model with this many parameters."""
+        return {}

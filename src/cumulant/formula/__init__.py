@@ -1,0 +1,1 @@
+"""Text to terms, terms to frozen state (levels, knots, centres), and columns to a design block."""

@@ -1,0 +1,248 @@
+"""Terms to columns: their names, their order, and a design block for any rows."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from itertools import product
+from typing import NamedTuple, TypeAlias
+
+import numpy as np
+
+from cumulant.data.table import Table
+from cumulant.design.base import Design
+from cumulant.design.coded import Coded
+from cumulant.design.dense import Dense
+from cumulant.errors import DataError, FormulaError, counted, unknown
+from cumulant.formula.contrasts import Coding
+from cumulant.formula.evaluate import Evaluator
+from cumulant.formula.parser import Term
+from cumulant.formula.syntax import Atom
+from cumulant.formula.variables import Variable
+from cumulant.memory import require
+from cumulant.types import Array
+
+MOST_COLUMNS = 2_000_000
+_MOST_CROSSED_FACTORS = 8
+_LARGE_FACTOR = 200  # levels, from which its block of X'WX is worth keeping as a diagonal
+_COMPILED_FROM = 100_000  # rows
+
+# A product of atoms. True marks a factor that leaves out its reference, since the model has the sum.
+_Product: TypeAlias = tuple[tuple[Atom, bool], ...]
+
+
+class _Part(NamedTuple):
+    """One variable in a product. Its columns lie `stride` apart."""
+
+    variable: Variable
+    coding: Coding
+    stride: int
+
+    @property
+    def is_indicator(self) -> bool:
+        return self.variable.levels is not None and self.coding.matrix is None
+
+
+@dataclass(frozen=True)
+class _Group:
+    """The consecutive columns of one product."""
+
+    term: Term
+    parts: list[_Part]
+    columns: range
+
+    @property
+    def is_coded(self) -> bool:
+        return any(part.is_indicator for part in self.parts)
+
+    @property
+    def is_plain(self) -> bool:
+        return self.is_coded and all(part.is_indicator for part in self.parts)
+
+    @property
+    def width(self) -> int:
+        """How many dense columns, or slots, it takes."""
+        return math.prod(len(part.coding.labels) for part in self.parts if not part.is_indicator)
+
+    def names(self) -> list[str]:
+        spelt = [
+            [
+                part.variable.atom.name + (f"[{label}]" if label is not None else "")
+                for label in _labels(part)
+            ]
+            for part in self.parts
+        ]
+        return [":".join(names[::-1]) for names in product(*spelt[::-1])]
+
+
+def _labels(part: _Part) -> Sequence[str | None]:
+    variable = part.variable
+    return [None] if variable.levels is None and variable.labels is None else part.coding.labels
+
+
+class Encoder:
+    def __init__(
+        self, terms: Sequence[Term], variables: Sequence[Variable], evaluator: Evaluator
+    ) -> None:
+        self.terms, self.evaluator = terms, evaluator
+        self.variables = {variable.atom: variable for variable in variables}
+        self.intercept = () in terms
+        self._groups: list[_Group] = []
+        self.n_columns = int(self.intercept)
+        for term, atoms in self._products():
+            parts, size = [], 1
+            for atom, reduced in atoms:
+                variable = self.variables[atom]
+                labels = variable.level_names or variable.labels or [""]
+                parts.append(_Part(variable, variable.reduced if reduced else Coding(labels), size))
+                size *= len(parts[-1].coding.labels)
+            if size and atoms:
+                self._groups.append(
+                    _Group(term, parts, range(self.n_columns, self.n_columns + size))
+                )
+                self.n_columns += size
+            if self.n_columns > MOST_COLUMNS:
+                raise DataError(
+                    f"With the term {term_name(term)}, the model has {self.n_columns:,} columns, and "
+                    f"the limit is {MOST_COLUMNS:,}. Use fewer interactions, or group some levels."
+                )
+
+    def _products(self) -> Iterator[tuple[Term, _Product]]:
+        """For each term, the products that add just what earlier terms do not span."""
+        spanned: set[frozenset[tuple[Atom, bool]]] = set()
+        for term in self.terms:
+            is_factor = [self.variables[atom].levels is not None for atom in term]
+            if sum(is_factor) > _MOST_CROSSED_FACTORS:
+                raise FormulaError(
+                    f"The term {term_name(term)} crosses {sum(is_factor)} factors, and the limit is "
+                    f"{_MOST_CROSSED_FACTORS}. Combine some of them into one column."
+                )
+            ways = [
+                [((a, True),), ()] if f else [((a, False),)]
+                for a, f in zip(term, is_factor, strict=True)
+            ]
+            new = [p for way in product(*ways) if frozenset(p := sum(way, ())) not in spanned]
+            spanned.update(map(frozenset, new))
+            yield from ((term, atoms) for atoms in _merged(new))
+
+    def names(self) -> list[str]:
+        return ["Intercept"] * self.intercept + [name for g in self._groups for name in g.names()]
+
+    def term_columns(self) -> dict[str, range]:
+        """The columns of each term but the intercept."""
+        found: dict[str, range] = {}
+        for group in self._groups:
+            name = term_name(group.term)
+            found[name] = range(found.get(name, group.columns).start, group.columns.stop)
+        return found
+
+    def design(self, table: Table, unseen_is_error: bool = True) -> tuple[Design, Array | None]:
+        """The rows' block of the model matrix, and a mask of those with an unseen level, if any."""
+        n, p = len(table), self.n_columns
+        dense = [group for group in self._groups if not group.is_coded]
+        plain = sorted((g for g in self._groups if g.is_plain), key=lambda g: -len(g.columns))
+        valued = [group for group in self._groups if group.is_coded and not group.is_plain]
+        n_dense, n_valued = (sum(group.width for group in groups) for groups in (dense, valued))
+        require(
+            n * (n_dense + 1.5 * n_valued + len(plain) / 2),
+            f"The model matrix for {counted(n, 'row')}",
+            "Use fewer terms, or stream the data with cm.scan.",
+        )
+        rows = _Rows(self.evaluator, table, unseen_is_error)
+        matrix, dense_columns = np.empty((n_dense, n)), [0] * self.intercept
+        for out, (column, values) in zip(
+            matrix, (c for g in dense for c in rows.numeric(g)), strict=True
+        ):
+            out[:] = values
+            dense_columns.append(column)
+        numeric = Dense(matrix.T, self.intercept)
+        if not plain and not valued:
+            return numeric, rows.unseen
+        codes, fill = np.empty((len(plain) + n_valued, n), np.uint32), np.empty((n_valued, n))
+        slots = ((g, *column) for g in plain + valued for column in rows.numeric(g))
+        for slot, (group, column, values) in enumerate(slots):
+            rows.code(group, column, p, out=codes[slot])
+            if slot >= len(plain):
+                fill[slot - len(plain)] = values
+        large = plain and len(plain[0].columns) >= _LARGE_FACTOR and p > len(plain[0].columns)
+        inner = plain[0].columns if large else range(0)
+        columns = np.array(dense_columns, dtype=int)
+        return Coded(numeric, columns, codes, fill, p, inner, n >= _COMPILED_FROM), rows.unseen
+
+
+class _Rows:
+    """The variables' values on one table."""
+
+    def __init__(self, evaluator: Evaluator, table: Table, unseen_is_error: bool) -> None:
+        self.evaluator, self.table, self.unseen_is_error = evaluator, table, unseen_is_error
+        self.unseen: Array | None = None
+        self._codes: dict[Atom, tuple[Array, Array]] = {}
+
+    def levels(self, variable: Variable) -> tuple[Array, Array]:
+        """The rows' own codes, and the fit's code for each of those."""
+        if variable.atom not in self._codes:
+            factor, places = variable.codes(self.evaluator, self.table)
+            if (places < 0).any() and (unseen := places[factor.codes] < 0).any():
+                if self.unseen_is_error:
+                    row = int(np.argmax(unseen))
+                    level = str(factor.levels[factor.codes[row]])
+                    raise DataError(
+                        f"{variable.atom.name!r} has a level in {self.table.row(row)} that the fit "
+                        f"never saw. {unknown('level', level, variable.level_names)} To get NaN "
+                        "for such rows, give unseen='nan' (--unseen nan)."
+                    )
+                self.unseen = unseen if self.unseen is None else self.unseen | unseen
+            self._codes[variable.atom] = factor.codes, np.maximum(places, 0)
+        return self._codes[variable.atom]
+
+    def numeric(self, group: _Group) -> Iterator[tuple[int, Array | float]]:
+        """Each product of the group's numeric columns, with the first column that it goes to."""
+        parts, columns = [part for part in group.parts if not part.is_indicator], []
+        for part in parts:
+            if part.coding.matrix is None:
+                columns.append(part.variable.numbers(self.evaluator, self.table))
+            else:
+                codes, places = self.levels(part.variable)
+                columns.append(part.coding.matrix[:, places][:, codes])
+        for choice in product(*(range(len(values)) for values in columns[::-1])):
+            chosen = [values[i] for values, i in zip(columns, choice[::-1], strict=True)]
+            shift = sum(part.stride * i for part, i in zip(parts, choice[::-1], strict=True))
+            yield (
+                group.columns.start + shift,
+                math.prod(chosen[1:], start=chosen[0]) if chosen else 1.0,
+            )
+
+    def code(self, group: _Group, first: int, none: int, out: Array) -> None:
+        """The column that each row fills, or `none` where one of its levels is a reference."""
+        for done, part in enumerate(part for part in group.parts if part.is_indicator):
+            (codes, places), reference = self.levels(part.variable), part.coding.reference
+            shifts = part.stride * (places - ((reference >= 0) & (places > reference)))
+            shifts = np.where(places == reference, none, shifts + (0 if done else first)).astype(
+                np.uint32
+            )
+            if done:
+                np.minimum(out + shifts[codes], none, out=out)
+            else:
+                shifts.take(codes, out=out, mode="clip")
+
+
+def _merged(products: list[_Product]) -> list[_Product]:
+    """Where a product and the same times a reduced factor both stand, the full factor gives both."""
+    result: list[_Product] = []
+    for atoms in sorted(products, key=len):
+        for earlier in result:
+            extra = set(atoms) - set(earlier)
+            if len(atoms) == len(earlier) + 1 and len(extra) == 1 and next(iter(extra))[1]:
+                full = tuple(
+                    (atom, reduced and (atom, True) not in extra) for atom, reduced in atoms
+                )
+                result = _merged([*(other for other in result if other != earlier), full])
+                break
+        else:
+            result.append(atoms)
+    return result
+
+
+def term_name(term: Term) -> str:
+    return ":".join(atom.name for atom in term)

@@ -1,0 +1,331 @@
+"""The value of an expression on a table of rows that have nothing missing."""
+
+from __future__ import annotations
+
+import ast
+import re
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from functools import reduce
+from itertools import pairwise
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from cumulant.data.frames import to_column
+from cumulant.data.table import Factor, Table, as_factor, as_level, days
+from cumulant.data.text import not_numbers
+from cumulant.errors import DataError, DataWarning, FormulaError, listing, unknown, warn
+from cumulant.formula import contrasts
+from cumulant.formula.syntax import (
+    ARITHMETIC,
+    arguments,
+    dotted,
+    function_name,
+    literal,
+    named_constant,
+    walk,
+)
+from cumulant.formula.transforms import TRANSFORMS, Columns, numbered
+from cumulant.types import Array, Json
+
+Functions: TypeAlias = Mapping[str, Callable[..., Any]]
+
+_LOGIC: dict[type, Any] = {
+    **dict.fromkeys([ast.BitAnd, ast.And], np.logical_and),
+    **dict.fromkeys([ast.BitOr, ast.Or], np.logical_or),
+    **dict.fromkeys([ast.Invert, ast.Not], np.logical_not),
+}
+_COMPARISONS: dict[type, Any] = {
+    ast.Eq: np.equal,
+    ast.NotEq: np.not_equal,
+    ast.Lt: np.less,
+    ast.LtE: np.less_equal,
+    ast.Gt: np.greater,
+    ast.GtE: np.greater_equal,
+}
+
+
+def _ufunc(function: Any) -> Callable[..., Any]:
+    def call(*args: Any) -> Any:
+        if len(args) != function.nin:  # one more would be taken as the place for the result
+            raise ValueError(f"it takes {function.nin} argument(s)")
+        return function(*args)
+
+    return call
+
+
+_ELEMENTWISE: dict[str, Callable[..., Any]] = {
+    **{
+        name: _ufunc(function)
+        for name, function in vars(np).items()
+        if isinstance(function, np.ufunc) and function.nout == 1 and not function.signature
+    },
+    "exp10": lambda x: 10.0**x,
+    "round": lambda x, decimals=0: np.round(x, int(decimals)),
+    "clip": lambda x, a_min, a_max: np.clip(x, a_min, a_max),
+    "where": lambda condition, x, y: np.where(condition, x, y),
+    "sinc": lambda x: np.sinc(x),
+}
+_OF_ONE_COLUMN = ("C", "cut", *TRANSFORMS)  # their other arguments are settings
+_SPECIAL = ("I", "Q", "offset", *_OF_ONE_COLUMN)
+
+
+@dataclass(frozen=True)
+class Evaluator:
+    """`states` holds what each transform has learnt, under the text of its call."""
+
+    functions: Functions
+    states: dict[str, Json] = field(default_factory=dict)
+
+    def nodes(self, node: ast.expr) -> Iterator[ast.expr]:
+        """The nodes that stand for data, inner ones first."""
+        return walk(node, self._data_arguments)
+
+    def columns(self, node: ast.expr) -> list[str]:
+        """The columns that an expression reads. An unknown function is refused here."""
+        return [name for inner in self.nodes(node) if (name := self._column(inner)) is not None]
+
+    def builtin(self, node: ast.expr) -> str | None:
+        """The name of the function that the node calls, unless it is the user's."""
+        if isinstance(node, ast.Call) and dotted(node.func) not in self.functions:
+            return function_name(node)
+        return None
+
+    def _column(self, node: ast.expr) -> str | None:
+        if isinstance(node, (ast.Name, ast.Attribute)) and named_constant(node) is None:
+            return dotted(node)
+        match node:
+            case ast.Call(_, [ast.Constant(str(name))]) if self.builtin(node) == "Q":
+                return name
+        return None
+
+    def _data_arguments(self, call: ast.Call) -> list[ast.expr]:
+        name = self.builtin(call)
+        if name is not None and name not in _ELEMENTWISE and name not in _SPECIAL:
+            choices = [*self.functions, *_SPECIAL, "log", "exp", "sqrt", "abs", *_ELEMENTWISE]
+            raise FormulaError(
+                f"{unknown('function', name, choices)} Pass a function of your own in `functions`."
+            )
+        if name in _SPECIAL and not call.args:
+            raise FormulaError(f"{ast.unparse(call)} needs a column as its first argument.")
+        if name in _OF_ONE_COLUMN:
+            return call.args[:1]
+        return [*call.args, *(item.value for item in call.keywords)]
+
+    def value(self, node: ast.expr, table: Table) -> Any:
+        """An array, a Factor, Columns, or a constant."""
+        if (name := self._column(node)) is not None:
+            return table.columns[name]
+        with blaming(node):
+            match node:
+                case ast.Call():
+                    return self._call(node, table)
+                case ast.BinOp(left, op, right):
+                    return self._operate(op, [left, right], table)
+                case ast.UnaryOp(op, operand):
+                    return self._operate(op, [operand], table)
+                case ast.BoolOp(op, operands):
+                    return reduce(_LOGIC[type(op)], [self.number(item, table) for item in operands])
+                case ast.Compare(left, ops, others):
+                    sides = pairwise(self.value(item, table) for item in [left, *others])
+                    return reduce(
+                        np.logical_and,
+                        [_compare(op, *pair) for op, pair in zip(ops, sides, strict=True)],
+                    )
+            return literal(node)
+
+    def number(self, node: ast.expr, table: Table) -> Any:
+        """One column of float64, or one such number."""
+        return as_number(self.value(node, table), node, table)
+
+    def _operate(self, op: ast.AST, operands: list[ast.expr], table: Table) -> Any:
+        function = ARITHMETIC.get(type(op)) or _LOGIC[type(op)]
+        return function(*(self.number(operand, table) for operand in operands))
+
+    def _call(self, call: ast.Call, table: Table) -> Any:
+        name = self.builtin(call)
+        if name is None or name in _ELEMENTWISE:
+            own = self.functions[dotted(call.func)] if name is None else _ELEMENTWISE[name]
+            given = self._for_user if name is None else self.number
+            args = [given(item, table) for item in call.args]
+            result = own(
+                *args, **{str(item.arg): given(item.value, table) for item in call.keywords}
+            )
+            return _from_user(result, len(table)) if name is None else result
+        if name in TRANSFORMS:
+            x, state = self.finite(call.args[0], table), self.states[ast.unparse(call)]
+            low, high = state.get("bounds", (-np.inf, np.inf))
+            if len(x) and (x.min() < low or x.max() > high):
+                warn(DataWarning(
+                    f"Some values lie outside the knots of {ast.unparse(call)}, which span {low:g} "
+                    f"to {high:g}. The spline goes on there as a straight line."
+                ))  # fmt: skip
+            return TRANSFORMS[name].apply(x, state)
+        if name == "cut":
+            args, keywords = arguments(call, skip=1)
+            x = self.finite(call.args[0], table)
+            return _all_placed(_cut(x, *args, **keywords), x.__getitem__, call, table)
+        if name == "C":
+            return self._factor(call, table)
+        if len(call.args) != 1 or call.keywords or name == "Q":
+            raise ValueError("it takes one argument")
+        return self.value(call.args[0], table)
+
+    def _factor(self, call: ast.Call, table: Table) -> Factor:
+        value = self.value(call.args[0], table)
+        if not isinstance(value, Factor) and not (
+            isinstance(value, np.ndarray) and value.ndim == 1
+        ):
+            raise ValueError("it takes a single column")
+        if not isinstance(value, Factor) and value.dtype.kind == "f":
+            require_finite(value, call.args[0], table)
+        factor, order = as_factor(value), contrasts.settings(call).get("levels")
+        if order is None:
+            return factor
+        levels = [as_level(level) for level in literal(order)]
+        if len(set(map(str, levels))) < len(levels):
+            raise ValueError("a level is listed twice")
+        ordered = Factor(recode(factor, list(map(str, levels))), levels, declared=True)
+        return _all_placed(ordered, lambda row: factor.levels[factor.codes[row]], call, table)
+
+    def finite(self, node: ast.expr, table: Table) -> Array:
+        """One column of finite numbers."""
+        values: Array = np.broadcast_to(self.number(node, table), len(table))
+        if self._column(node) is None:  # the columns themselves were checked as they were read
+            require_finite(values, node, table)
+        return values
+
+    def _for_user(self, node: ast.expr, table: Table) -> Any:
+        value = self.value(node, table)
+        if isinstance(value, Factor):
+            return np.array(value.levels, dtype=bool if value.is_boolean else object)[value.codes]
+        if isinstance(value, Columns):
+            return value.values.T
+        return np.array(as_number(value, node, table)) if isinstance(value, np.ndarray) else value
+
+
+@contextmanager
+def blaming(node: ast.expr) -> Iterator[None]:
+    """Report a bad argument as a fault of this part of the formula."""
+    try:
+        yield
+    except (DataError, FormulaError):
+        raise
+    except (TypeError, ValueError, IndexError, OverflowError) as error:
+        reason = re.sub(r"^\S+\(\) ", "it ", str(error))
+        raise FormulaError(f"Cannot compute {shown(node)}: {reason}.") from error
+
+
+def shown(node: ast.expr) -> str:
+    return repr(dotted(node)) if isinstance(node, ast.Name) else ast.unparse(node)
+
+
+def as_number(value: Any, node: ast.expr, table: Table) -> Any:
+    if isinstance(value, Factor):
+        if not any(isinstance(level, str) for level in value.levels):
+            return np.array(value.levels, dtype=float)[value.codes]
+        raise not_numbers(shown(node), value, table)
+    if isinstance(value, Columns):
+        raise FormulaError(f"{shown(node)} gives several columns, where one is needed.")
+    if value is None or isinstance(value, (str, list, dict)):
+        raise FormulaError(f"{shown(node)} stands where a number or a column is needed.")
+    array = np.asarray(value)
+    return days(array) if array.dtype.kind == "M" else array.astype(float, copy=False)
+
+
+def require_finite(values: Array, node: ast.expr, table: Table) -> None:
+    if not np.isfinite(values.sum()) and not (finite := np.isfinite(values)).all():
+        row = int(np.argmin(np.atleast_2d(finite).all(axis=0)))
+        names = [dotted(name) for name in ast.walk(node) if isinstance(name, ast.Name)]
+        given = {
+            name: column
+            for name in names
+            if isinstance(column := table.columns.get(name), np.ndarray)
+        }
+        where = listing(f"{name} is {column[row]}" for name, column in given.items())
+        raise DataError(
+            f"{shown(node)} is not a finite number in {table.row(row)}{', where ' if where else ''}{where}. "
+            "Change the term, or leave such rows out."
+        )
+
+
+def recode(factor: Factor, labels: list[str]) -> Array:
+    """Each row's place among the labels, or -1."""
+    return places(factor, labels)[factor.codes]
+
+
+def places(factor: Factor, labels: list[str]) -> Array:
+    """Each level's place among the labels, or -1."""
+    known = {label: place for place, label in enumerate(labels)}
+    return np.array([known.get(str(level), -1) for level in factor.levels], dtype=np.int32)
+
+
+def _all_placed(
+    coded: Factor, value_in: Callable[[int], Any], call: ast.Call, table: Table
+) -> Factor:
+    if (coded.codes < 0).any():
+        row = int(np.argmin(coded.codes))
+        value = as_level(value_in(row))
+        raise DataError(
+            f"{shown(call)} has no place for the value {value!r} in {table.row(row)}. Extend its "
+            "list, or leave such rows out."
+        )
+    return coded
+
+
+def _cut(
+    x: Array, edges: list[float], right: bool = True, labels: list[str] | None = None
+) -> Factor:
+    """Bands that hold their right edge, or else their left. Both outer edges are included."""
+    if not isinstance(edges, list) or len(edges) < 2 or not (np.diff(edges) > 0).all():
+        raise ValueError("the edges must be a rising list, such as [0, 18, 65, inf]")
+    if labels is None:
+        labels = []
+        for low, high in pairwise(edges):
+            opening = "(" if (right and low != edges[0]) or low == -np.inf else "["
+            closing = ")" if not (right or high == edges[-1]) or high == np.inf else "]"
+            labels.append(f"{opening}{as_level(low)}, {as_level(high)}{closing}")
+    if len(set(map(str, labels))) != len(labels) or len(labels) != len(edges) - 1:
+        raise ValueError("give one label for each band, all different")
+    codes = np.searchsorted(edges[1:-1], x, side="left" if right else "right")
+    codes[(x < edges[0]) | (x > edges[-1])] = -1
+    return Factor(codes, [as_level(label) for label in labels], declared=True)
+
+
+def _compare(op: ast.cmpop, left: Any, right: Any) -> Any:
+    if isinstance(op, (ast.In, ast.NotIn)):
+        found = reduce(np.logical_or, [_compare(ast.Eq(), left, item) for item in right])
+        return found if isinstance(op, ast.In) else ~found
+    sides = [left, right]
+    if any(isinstance(side, np.ndarray) and side.dtype.kind == "M" for side in sides):
+        sides = [np.datetime64(side) if isinstance(side, str) else side for side in sides]
+    elif any(isinstance(side, (Factor, str)) for side in sides):
+        texts = [
+            isinstance(s, str) or any(isinstance(x, str) for x in getattr(s, "levels", ()))
+            for s in sides
+        ]
+        if texts[0] != texts[1]:
+            raise ValueError("it compares text with a number")
+        if texts[0] and not isinstance(op, (ast.Eq, ast.NotEq)):
+            raise ValueError("text is compared only with ==, != and in")
+        sides = [np.array(s.levels)[s.codes] if isinstance(s, Factor) else s for s in sides]
+    return _COMPARISONS[type(op)](*sides)
+
+
+def _from_user(result: Any, n: int) -> Any:
+    if hasattr(result, "keys") and getattr(result, "ndim", 2) == 2:
+        labels = list(result.keys())
+        value: Any = Columns(
+            np.array([result[label] for label in labels], dtype=float), list(map(str, labels))
+        )
+    elif np.ndim(result) == 2:
+        value = numbered(np.asarray(result, dtype=float).T, first=0)
+    else:
+        value = to_column("The function's result", result)
+    if (value.values.shape[1] if isinstance(value, Columns) else len(value)) != n:
+        raise ValueError("the function must give a value, or a row of values, for each row of data")
+    if isinstance(value, Factor) and (value.codes < 0).any():
+        raise ValueError("the function gave a missing value")
+    return value

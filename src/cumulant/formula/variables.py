@@ -1,0 +1,151 @@
+"""Learning, from the rows kept, what each atom of a formula stands for. After that it is frozen."""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+from cumulant.data.table import Factor, Table, as_factor
+from cumulant.data.text import Use, doubts, refuse_numbers, uses
+from cumulant.errors import DataError
+from cumulant.formula.column import Values, WholeColumn
+from cumulant.formula.contrasts import Coding, coding
+from cumulant.formula.evaluate import Evaluator, as_number, blaming, places, require_finite
+from cumulant.formula.syntax import Atom, arguments
+from cumulant.formula.transforms import TRANSFORMS, Columns
+from cumulant.parts import Parts
+from cumulant.types import Array, Level
+
+_GLANCE = 2**16
+
+
+@dataclass(frozen=True)
+class Variable:
+    """A factor if it has `levels`. Otherwise one numeric column, or one for each of `labels`."""
+
+    atom: Atom
+    levels: Sequence[Level] | None = None
+    labels: Sequence[str] | None = None
+
+    @cached_property
+    def level_names(self) -> list[str]:
+        return [str(level) for level in self.levels or ()]
+
+    @cached_property
+    def reduced(self) -> Coding:
+        node = self.atom.node
+        call = node if isinstance(node, ast.Call) and self.atom.function == "C" else None
+        with blaming(node):
+            return coding(call, self.level_names)
+
+    def numbers(self, evaluator: Evaluator, table: Table) -> Array:
+        """The (m, n) values of a numeric variable."""
+        node = self.atom.node
+        if self.labels is None:
+            return evaluator.finite(node, table)[None]
+        value = evaluator.value(node, table)
+        if not isinstance(value, Columns) or len(value.values) != len(self.labels):
+            raise DataError(f"{self.atom.name} must give {len(self.labels)} columns for any rows.")
+        require_finite(value.values, node, table)
+        return value.values
+
+    def codes(self, evaluator: Evaluator, table: Table) -> tuple[Factor, Array]:
+        """A factor's values, and the place of each of their levels among ours (-1 if unseen)."""
+        factor = as_factor(evaluator.value(self.atom.node, table))
+        if factor.levels == self.levels:
+            return factor, np.arange(len(factor.levels))
+        names = self.level_names
+        if all(isinstance(level, bool) for level in self.levels or ()):
+            factor = Factor(factor.codes, [{0: False, 1: True}.get(x, x) for x in factor.levels])  # type: ignore[arg-type]
+        return factor, places(factor, names)
+
+
+class Seen(NamedTuple):
+    """What an atom gave on some rows."""
+
+    levels: dict[Level, Use | None] | None = None
+    declared: Sequence[Level] = ()
+    labels: Sequence[str] | None = None
+
+    def merged(self, later: Seen) -> Seen:
+        if self.levels is None or later.levels is None:
+            return later if self.levels is None and self.labels is None else self
+        levels = dict(self.levels)
+        for level, use in later.levels.items():
+            before = levels.get(level)
+            levels[level] = Use(before.rows + use.rows, before.first) if before and use else use
+        return Seen(levels, list(dict.fromkeys([*self.declared, *later.declared])))
+
+    def sorted_levels(self) -> list[Level]:
+        levels = self.levels or {}
+        ordered = [level for level in self.declared if level in levels]
+        return ordered + sorted(set(levels) - set(ordered), key=lambda x: (isinstance(x, str), x))
+
+
+def learn_states(
+    evaluator: Evaluator, atoms: Iterable[Atom], tables: Parts[Table], frequencies: str | None
+) -> None:
+    """Fill in the evaluator's states, inner transforms first."""
+    for node in (node for atom in atoms for node in evaluator.nodes(atom.node)):
+        name = evaluator.builtin(node)
+        if (
+            name in TRANSFORMS
+            and isinstance(node, ast.Call)
+            and ast.unparse(node) not in evaluator.states
+        ):
+
+            def values(table: Table, argument: ast.expr = node.args[0]) -> Values:
+                counts = table.columns[frequencies] if frequencies else np.ones(len(table))
+                return Values(evaluator.finite(argument, table), as_number(counts, argument, table))
+
+            with blaming(node):
+                args, keywords = arguments(node, skip=1)
+                state = TRANSFORMS[name].learn(WholeColumn(tables, values), *args, **keywords)
+            evaluator.states[ast.unparse(node)] = state
+
+
+def look(
+    evaluator: Evaluator, atoms: Sequence[Atom], tables: Parts[Table], classes: bool = False
+) -> list[Seen]:
+    """What each atom gives on all rows. With `classes`, numbers count as levels too."""
+
+    def seen(atom: Atom, table: Table) -> Seen:
+        node = atom.node
+        if not len(table):
+            return Seen()
+        if not classes and evaluator.builtin(node) in TRANSFORMS:
+            table = table.take(slice(1))  # only the labels are wanted
+        value = evaluator.value(node, table)
+        if classes and isinstance(value, np.ndarray):
+            value = as_factor(value)
+        if not isinstance(value, Factor):
+            return Seen(labels=value.labels if isinstance(value, Columns) else None)
+        if not value.declared:
+            return Seen(dict(uses(value, table)))
+        counts = np.bincount(value.codes[:_GLANCE], minlength=len(value.levels))
+        if not counts.all():
+            counts = np.bincount(value.codes, minlength=len(value.levels))
+        used = value.levels if counts.all() else [value.levels[i] for i in np.flatnonzero(counts)]
+        return Seen(dict.fromkeys(used), value.levels)
+
+    return tables.fold(
+        lambda table: [seen(atom, table) for atom in atoms],
+        lambda before, after: list(map(Seen.merged, before, after)),
+    )
+
+
+def vetted(atom: Atom, seen: Seen, warnings: list[Warning]) -> Variable:
+    """The variable, unless it is text that was meant as numbers."""
+    if seen.levels is None:
+        return Variable(atom, labels=seen.labels)
+    counted = {level: use for level, use in seen.levels.items() if use}
+    if counted:
+        if atom.function != "C" and any(isinstance(level, str) for level in counted):
+            refuse_numbers(atom.name, counted)
+        warnings += doubts(atom.name, counted)
+    return Variable(atom, seen.sorted_levels())

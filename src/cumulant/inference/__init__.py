@@ -1,0 +1,1 @@
+"""What follows from an estimate: covariance, tests, intervals, predictions and diagnostics."""

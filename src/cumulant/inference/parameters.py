@@ -1,0 +1,118 @@
+"""The engine's working parameters, as the named coefficients that users see."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from cumulant.engine.basis import Basis, units
+from cumulant.engine.layout import Layout
+from cumulant.estimation.estimate import Estimate
+from cumulant.families.base import Family
+from cumulant.inference.covariance import Covariance
+from cumulant.types import Array
+
+
+@dataclass(frozen=True)
+class Parameters:
+    """A *reported* vector has the working one's layout, and the scale of the data."""
+
+    columns: Sequence[str]
+    family: Family
+    layout: Layout
+    basis: Basis
+
+    @property
+    def _first(self) -> int:
+        return int(self.family.absorbs_intercept)
+
+    @property
+    def coefficients(self) -> slice:
+        """Where the coefficients stand in a reported vector."""
+        return slice(self._first, self.layout.k * self.layout.p)
+
+    @property
+    def auxiliary(self) -> Array:
+        """Where the family's own parameters stand in a reported vector."""
+        return np.delete(np.arange(self.layout.size), self.coefficients)
+
+    @cached_property
+    def names(self) -> list[str]:
+        """Of the coefficients, as `class:term` where there are several columns of them."""
+        if self.family.predictors is None:
+            return list(self.columns[self._first :])
+        return [f"{label}:{name}" for label in self.family.predictors for name in self.columns]
+
+    def report(self, working: Array) -> Array:
+        """A linear map, on the last axis."""
+        k, p, leading = self.layout.k, self.layout.p, working.shape[:-1]
+        reported = working.copy()
+        coefficients = self.basis.to_data(working[..., : k * p].reshape(*leading, k, p))
+        reported[..., : k * p] = coefficients.reshape(*leading, k * p)
+        if self.family.absorbs_intercept:
+            reported[..., k * p :] -= reported[..., :1]
+            reported[..., 0] *= -1
+        return reported
+
+    def working(self, reported: Array) -> Array:
+        """The inverse of `report`, for one vector."""
+        working = reported.copy()
+        coefficients, auxiliary = self.layout.split(working)
+        if self.family.absorbs_intercept:
+            auxiliary -= reported[0]
+            working[0] *= -1
+        coefficients[:] = self.basis.to_working(coefficients)
+        return working
+
+    def values(self, estimate: Estimate) -> Array:
+        """Reported: NaN where aliased, and infinite where separated."""
+        values = self.report(estimate.parameters)
+        if estimate.direction is not None and estimate.undetermined is not None:
+            null, direction = (
+                self._cleanly(v) for v in (estimate.undetermined, estimate.direction)
+            )
+            values = np.where(null != 0, np.where(direction < 0, -np.inf, np.inf), values)
+        values[self.layout.spread(self.basis.aliased, False)] = np.nan
+        return values
+
+    def _cleanly(self, working: Array) -> Array:
+        """Reported, with zeros where the terms of the map cancel."""
+        terms = np.abs(self.report(units(self._mixed).T)).T @ np.abs(working[self._mixed])
+        reported = self.report(working)
+        return np.where(np.abs(reported) > 1e-7 * terms, reported, 0.0)
+
+    @property
+    def _mixed(self) -> Array:
+        """A mask of the working parameters that reach other reported ones than their own."""
+        by_column = np.zeros(self.layout.p, dtype=bool)
+        by_column[self.basis.replaced] = True
+        by_column[: self._first] = True
+        return self.layout.spread(by_column, False)
+
+    def variances(self, covariance: Covariance) -> Array:
+        """Reported, without forming the whole matrix."""
+        variances, mixed = covariance.diagonal(), self._mixed
+        if not mixed.any():
+            return variances
+        own = units(mixed)
+        spread, columns = self.report(own.T).T - own, covariance @ own
+        return np.asarray(
+            variances + (spread * (2 * columns + spread @ columns[mixed])).sum(axis=1)
+        )
+
+    def covariance(self, covariance: Covariance) -> Array:
+        """The whole reported matrix."""
+        return self.report(self.report(covariance.dense()).T)
+
+    def labelled(self, values: Array, name: str) -> Any:
+        """A value for each coefficient, as a Series, or a DataFrame with a column for each class."""
+        import pandas as pd
+
+        if self.family.predictors is None:
+            return pd.Series(values, self.names, name=name, copy=True)
+        table = values.reshape(self.layout.k, self.layout.p).T
+        return pd.DataFrame(table, list(self.columns), list(self.family.predictors), copy=True)

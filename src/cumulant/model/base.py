@@ -1,0 +1,91 @@
+"""What a fit knows of its model and its rows, whether they came by formula or as arrays."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+from cumulant.data.source import Source
+from cumulant.data.table import Table
+from cumulant.engine.rows import Block, Rows
+from cumulant.families.base import Family
+from cumulant.parts import Parts
+from cumulant.types import Array, Json
+
+ROLES = ("weights", "frequencies", "trials", "offset", "exposure")
+
+
+class NewRows(NamedTuple):
+    """Rows to predict. `encode` gives a table's usable rows, and a mask of them (None for all)."""
+
+    source: Source
+    tables: Parts[Table]
+    encode: Callable[[Table], tuple[Block, Array | None]]
+
+
+class Model(ABC):
+    """Frozen, and free of rows: what turns data into columns of the model matrix."""
+
+    description: str
+    response_name: str
+    intercept: bool
+    roles: Mapping[str, str]  # the column for each of ROLES that the fit had
+
+    @property
+    @abstractmethod
+    def names(self) -> list[str]:
+        """The names of the model matrix's columns."""
+
+    @property
+    @abstractmethod
+    def terms(self) -> dict[str, range]:
+        """The columns of each term but the intercept."""
+
+    @abstractmethod
+    def new_rows(self, data: Any, given: Mapping[str, Any], unseen_is_error: bool) -> NewRows:
+        """`given` has the roles that are wanted, each with the user's values or else None."""
+
+    @abstractmethod
+    def observe(self, data: Any, family: Family) -> Problem:
+        """New rows with a response, encoded as the fit's own were."""
+
+    @abstractmethod
+    def to_json(self) -> Json: ...
+
+    @property
+    def functions(self) -> Mapping[str, Callable[..., Any]]:
+        """The user's own functions that the model calls."""
+        return {}
+
+    def remarks(self) -> list[str]:
+        """What a reader of the summary should know about the columns."""
+        return []
+
+
+class Dropped(NamedTuple):
+    """The rows left out for a missing value: in all, and by column."""
+
+    rows: int
+    by_column: dict[str, int]
+
+
+@dataclass(frozen=True)
+class Training:
+    """The rows kept. `tables` has their columns as read, part for part and row for row."""
+
+    rows: Rows
+    tables: Parts[Table]
+    source: Source
+
+
+@dataclass(frozen=True)
+class Problem:
+    """Everything that is settled before fitting starts."""
+
+    model: Model
+    family: Family
+    training: Training
+    dropped: Dropped
+    warnings: list[Warning] = field(default_factory=list)

@@ -1,0 +1,201 @@
+"""A model given by its matrix, which is used where it lies."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from cumulant.data.frames import Frame, is_pandas
+from cumulant.data.table import Table
+from cumulant.design.base import Design
+from cumulant.design.dense import Dense
+from cumulant.engine.rows import Block, Rows
+from cumulant.errors import DataError
+from cumulant.families.base import Family
+from cumulant.formula.evaluate import Evaluator
+from cumulant.formula.syntax import Atom
+from cumulant.model import screening
+from cumulant.model.base import Model, NewRows, Problem, Training
+from cumulant.model.response import Response
+from cumulant.parts import InMemory
+from cumulant.types import Array, Json
+
+
+@dataclass(frozen=True)
+class ArrayModel(Model):
+    n_features: int
+    intercept: bool
+    roles: Mapping[str, str]
+    response_name = "y"
+
+    @property
+    def description(self) -> str:  # type: ignore[override]
+        names = [f"x{j}" for j in range(min(self.n_features, 4))]
+        if self.n_features > 4:
+            names[2:] = "...", f"x{self.n_features - 1}"
+        return "y ~ " + (" + ".join(["0"] * (not self.intercept) + names) or "1")
+
+    @cached_property
+    def names(self) -> list[str]:
+        return ["Intercept"] * self.intercept + [f"x{j}" for j in range(self.n_features)]
+
+    @property
+    def terms(self) -> dict[str, range]:
+        return {name: range(j, j + 1) for j, name in enumerate(self.names) if j >= self.intercept}
+
+    def _design(self, X: Any) -> Design:
+        design = as_design(X, self.intercept)
+        if (found := design.n_columns - self.intercept) != self.n_features:
+            raise DataError(
+                f"X must have the fit's {self.n_features:,} columns, and has {found:,}."
+            )
+        return design
+
+    def observe(self, data: Any, family: Family) -> Problem:
+        """`data` is (X, y), or (X, y, a dict with the weights, offset and so on)."""
+        if not isinstance(data, tuple) or len(data) not in (2, 3):
+            raise DataError("This model was fitted to arrays, so give its new data as (X, y).")
+        given = dict(data[2]) if len(data) == 3 else {}
+        self._require(given, ["offset", "exposure", "trials"])
+        return prepare(
+            self._design(data[0]), data[1], family, self.intercept, given, "drop", True, self
+        )
+
+    def _require(self, given: Mapping[str, Any], roles: Any) -> None:
+        for role in roles:
+            if role in self.roles and given.get(role) is None:
+                raise DataError(f"The fit had `{role}`, so new rows need it too: give `{role}=`.")
+
+    def new_rows(self, data: Any, given: Mapping[str, Any], unseen_is_error: bool) -> NewRows:
+        X = self._design(data)
+        self._require(given, given)
+        values = {role: value for role, value in given.items() if value is not None}
+        screening.require_lengths(values, X.n_rows)
+
+        def encode(table: Table) -> tuple[Block, Array | None]:
+            table = screening.with_given(Table(missing_cells(X), table.positions), values)
+            if (usable := screening.complete_rows(table)) is not None:
+                table = table.take(usable)
+            rows = X if usable is None else X.take(usable)
+            return screening.new_block(rows, table, {role: role for role in values}, []), usable
+
+        source = Frame(data[[]] if is_pandas(data) and data.ndim == 2 else {})
+        return NewRows(source, InMemory([Table({}, range(X.n_rows))]), encode)
+
+    def to_json(self) -> Json:
+        return {
+            "kind": "arrays",
+            "features": self.n_features,
+            "intercept": self.intercept,
+            "roles": dict(self.roles),
+        }
+
+    @classmethod
+    def from_json(cls, saved: Json) -> ArrayModel:
+        return cls(int(saved["features"]), bool(saved["intercept"]), dict(saved["roles"]))
+
+
+def as_design(X: Any, intercept: bool) -> Design:
+    sparse = sys.modules.get("scipy.sparse")
+    is_sparse = sparse is not None and sparse.issparse(X)
+    values = (
+        X
+        if is_sparse
+        else np.ma.filled(X.astype(float), np.nan)
+        if np.ma.isMA(X)
+        else np.asarray(X)
+    )
+    if values.ndim != 2:
+        raise DataError(
+            f"X must have two dimensions, rows by columns, not the shape {values.shape}. For one "
+            "column, give X.reshape(-1, 1)."
+        )
+    if values.dtype.kind not in "biuf":
+        try:
+            values = values.astype(float, casting="unsafe" if values.dtype == object else "safe")
+        except (TypeError, ValueError):
+            raise DataError(
+                "X must hold real numbers. For factors and dates, use cm.glm."
+            ) from None
+    if not is_sparse:
+        return Dense(values if values.dtype.char in "fd" else values.astype(float), intercept)
+    from cumulant.design.sparse import Sparse
+
+    values = values.tocsr().astype(float, copy=False)
+    if not values.has_canonical_format:
+        values = values.copy()
+        values.sum_duplicates()
+    return Sparse(values, intercept)
+
+
+def missing_cells(X: Design) -> dict[str, Any]:
+    """For each column that is not all finite, a stand-in that is zero wherever the column is."""
+    values: Any = X.values  # type: ignore[attr-defined]
+    rows = np.flatnonzero(~np.isfinite(values @ np.ones(values.shape[1], dtype=values.dtype)))
+    found: dict[str, Array] = {}
+    for row_group in np.array_split(rows, len(rows) * values.shape[1] // 2**22 + 1):
+        cells = values[row_group] if isinstance(values, np.ndarray) else values[row_group].toarray()
+        for j in np.flatnonzero(~np.isfinite(cells).all(axis=0)):
+            column = found.setdefault(f"x{j}", np.zeros(X.n_rows))
+            column[row_group] = np.where(np.isfinite(cells[:, j]), 0, cells[:, j])
+    return found
+
+
+def prepare(
+    X: Design,
+    y: Any,
+    family: Family,
+    intercept: bool,
+    given: Mapping[str, Any],
+    missing: str,
+    screen: bool,
+    fitted: ArrayModel | None = None,
+) -> Problem:
+    """Unless asked to `screen` X, trust that it is finite: the first pass will show if it is not."""
+    if not X.n_columns:
+        raise DataError(
+            "X has no columns and there is no intercept, so there is nothing to estimate."
+        )
+    responses = _responses(y, family)
+    screening.require_lengths({**responses, **given}, X.n_rows)
+    source = Frame(responses, y.index if is_pandas(y) and hasattr(y, "index") else None)
+    table = screening.with_given(source.table(list(responses)), given)
+    if screen or screening.gaps(table):
+        table = Table(table.columns | missing_cells(X), table.positions)
+    roles = {role: role for role in given}
+    tables, dropped = screening.keep_rows(InMemory([table]), roles.get("frequencies"), missing)
+    (table,) = tables.gather(lambda kept: kept)
+    if len(table) < X.n_rows:
+        X = X.take(np.asarray(table.positions))
+    warnings: list[Warning] = []
+    response = Response([Atom.column(name) for name in responses], Evaluator({}))
+    if fitted is None:
+        family = response.bind(family, tables, "trials" in roles, warnings)
+    block = screening.training_block(
+        X, response.values(family, table), response.name, family, table, roles, []
+    )
+    model = fitted or ArrayModel(X.n_columns - intercept, intercept, roles)
+    return Problem(
+        model, family, Training(Rows(InMemory([block])), tables, source), dropped, warnings
+    )
+
+
+def _responses(y: Any, family: Family) -> dict[str, Any]:
+    if np.ndim(y) == 0:
+        raise DataError(f"y must have a value for each row, not be {y!r}.")
+    if np.ndim(y) == 1:
+        return {"y": y}
+    columns = list(np.asarray(y).T)
+    if family.response == "columns":
+        return {f"y{j}": column for j, column in enumerate(columns)}
+    if len(columns) != 1:
+        raise DataError(
+            f"The {family.name} family takes one column for y, not the shape {np.shape(y)}. For "
+            "successes out of a total, give `trials`."
+        )
+    return {"y": columns[0]}

@@ -1,0 +1,259 @@
+"""A model given by a formula."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+from cumulant.data.opening import open_source
+from cumulant.data.source import Source
+from cumulant.data.table import Factor, Table
+from cumulant.engine.rows import Block, Rows
+from cumulant.errors import DataError, DataWarning, FormulaError, listing
+from cumulant.families.base import Family
+from cumulant.formula.encoder import Encoder
+from cumulant.formula.evaluate import Evaluator, Functions
+from cumulant.formula.parser import parse
+from cumulant.formula.syntax import Atom
+from cumulant.formula.variables import Variable, learn_states, look, vetted
+from cumulant.model import screening
+from cumulant.model.base import Model, NewRows, Problem, Training
+from cumulant.model.response import Response
+from cumulant.progress import advance
+from cumulant.types import Array, Json
+
+
+@dataclass(frozen=True)
+class FormulaModel(Model):
+    description: str
+    encoder: Encoder
+    response: Response
+    offsets: Sequence[Atom]
+    roles: Mapping[str, str]
+    kinds: Mapping[str, str]  # "text" or "date", for the columns read that are not numbers
+
+    @property
+    def intercept(self) -> bool:  # type: ignore[override]
+        return self.encoder.intercept
+
+    @property
+    def response_name(self) -> str:  # type: ignore[override]
+        return self.response.name
+
+    @cached_property
+    def names(self) -> list[str]:
+        return self.encoder.names()
+
+    @property
+    def terms(self) -> dict[str, range]:
+        return self.encoder.term_columns()
+
+    @property
+    def functions(self) -> Functions:
+        return self.encoder.evaluator.functions
+
+    def columns(self, atoms: Iterable[Atom]) -> list[str]:
+        return _columns(self.encoder.evaluator, atoms)
+
+    def _read(self, source: Source, names: Iterable[str]) -> Any:
+        text = [name for name, kind in self.kinds.items() if kind == "text"]
+        return source.read(list(dict.fromkeys(names)), text)
+
+    def _check_kinds(self, table: Table) -> None:
+        for name, column in table.columns.items():
+            if len(table) and (_kind(column) == "date") != (self.kinds.get(name) == "date"):
+                was = self.kinds.get(name, "number")
+                raise DataError(f"{name!r} held {was} values in the fit, and must here too.")
+
+    def _offsets(self, atoms: Iterable[Atom], table: Table) -> list[Array]:
+        return [self.encoder.evaluator.finite(atom.node, table) for atom in atoms]
+
+    def block(self, family: Family, table: Table) -> Block:
+        """Rows with a response, none of whose values is missing."""
+        X, y = self.encoder.design(table)[0], self.response.values(family, table)
+        offsets = self._offsets(self.offsets, table)
+        return screening.training_block(
+            X, y, self.response.name, family, table, self.roles, offsets
+        )
+
+    def observe(self, data: Any, family: Family) -> Problem:
+        """New rows with a response, encoded as the fit's own were."""
+        source = open_source(data)
+        atoms = [*self.response.atoms, *self.encoder.variables, *self.offsets]
+        tables = self._read(source, [*self.columns(atoms), *self.roles.values()])
+        tables, dropped = screening.keep_rows(tables, self.roles.get("frequencies"), "drop")
+        tables.gather(self._check_kinds)
+        rows = Rows(tables.map(lambda table: self.block(family, table)))
+        return Problem(self, family, Training(rows, tables, source), dropped)
+
+    def new_rows(self, data: Any, given: Mapping[str, Any], unseen_is_error: bool) -> NewRows:
+        source, roles, values = open_source(data), {}, {}
+        for role, value in given.items():
+            if isinstance(value, str) or (value is None and role in self.roles):
+                roles[role] = value or self.roles[role]
+            elif value is not None:
+                roles[role] = f"{role}="
+                values[f"{role}="] = value
+        offsets = self.offsets if given.get("offset") is None else ()
+        for role in set(roles) & set(self.roles):
+            if given[role] is None:
+                try:
+                    source.resolve(roles[role])
+                except DataError as error:
+                    raise DataError(
+                        f"{error} It is the fit's {role}: add it, or give `{role}=`."
+                    ) from None
+        names = [
+            *self.columns([*self.encoder.variables, *offsets]),
+            *set(roles.values()) - set(values),
+        ]
+        tables = self._read(source, names)
+        if any(hasattr(value, "__len__") for value in values.values()):
+            screening.require_lengths(values, tables.fold(len))
+
+        def encode(table: Table) -> tuple[Block, Array | None]:
+            table = screening.with_given(table, values)
+            if (usable := screening.complete_rows(table)) is not None:
+                table = table.take(usable)
+            self._check_kinds(table)
+            X, unseen = self.encoder.design(table, unseen_is_error)
+            block = screening.new_block(X, table, roles, self._offsets(offsets, table))
+            if unseen is None:
+                return block, usable
+            if usable is None:
+                return block.take(~unseen), ~unseen
+            usable[usable] = ~unseen
+            return block.take(~unseen), usable
+
+        return NewRows(source, tables, encode)
+
+    def remarks(self) -> list[str]:
+        numeric = (atom for atom, v in self.encoder.variables.items() if v.levels is None)
+        used = self.columns([*self.response.atoms, *numeric])
+        dates = [name for name in used if self.kinds.get(name) == "date"]
+        return [f"Dates are counted in days since 1970-01-01: {listing(dates)}."] if dates else []
+
+    def to_json(self) -> Json:
+        variables = list(self.encoder.variables.values())
+        place = {variable.atom: index for index, variable in enumerate(variables)}
+        return {
+            "kind": "formula",
+            "formula": self.description,
+            "responses": [_atom_json(atom) for atom in self.response.atoms],
+            "offsets": [_atom_json(atom) for atom in self.offsets],
+            "variables": [
+                {**_atom_json(v.atom), "levels": v.levels, "labels": v.labels} for v in variables
+            ],
+            "terms": [[place[atom] for atom in term] for term in self.encoder.terms],
+            "transforms": self.encoder.evaluator.states,
+            "functions": sorted(self.functions),
+            "roles": dict(self.roles),
+            "columns": dict(self.kinds),
+        }
+
+    @classmethod
+    def from_json(cls, saved: Json, functions: Functions) -> FormulaModel:
+        """A function that is not given again is needed only when the model meets data."""
+        own = {name: functions.get(name) or _Absent(name) for name in saved["functions"]}
+        evaluator = Evaluator(own, dict(saved["transforms"]))
+        variables = [Variable(_atom(v), v["levels"], v["labels"]) for v in saved["variables"]]
+        terms = [tuple(variables[index].atom for index in term) for term in saved["terms"]]
+        response = Response([_atom(atom) for atom in saved["responses"]], evaluator)
+        offsets = [_atom(atom) for atom in saved["offsets"]]
+        _columns(evaluator, [*response.atoms, *(v.atom for v in variables), *offsets])
+        encoder = Encoder(terms, variables, evaluator)
+        return cls(
+            str(saved["formula"]),
+            encoder,
+            response,
+            offsets,
+            dict(saved["roles"]),
+            dict(saved["columns"]),
+        )
+
+
+@dataclass(frozen=True)
+class _Absent:
+    name: str
+
+    def __call__(self, *args: Any, **keywords: Any) -> None:
+        raise FormulaError(
+            f"This model uses your function {self.name!r}, which a file cannot hold. Open it from "
+            f"Python with cm.load(path, functions={{{self.name!r}: ...}})."
+        )
+
+
+def _atom_json(atom: Atom) -> Json:
+    return {"column" if atom.is_column else "expression": atom.name}
+
+
+def _atom(saved: Json) -> Atom:
+    return (
+        Atom.column(saved["column"]) if "column" in saved else Atom.expression(saved["expression"])
+    )
+
+
+def _columns(evaluator: Evaluator, atoms: Iterable[Atom]) -> list[str]:
+    return list(dict.fromkeys(name for atom in atoms for name in evaluator.columns(atom.node)))
+
+
+def _kind(column: Array | Factor) -> str | None:
+    if isinstance(column, Factor):
+        return "text" if any(isinstance(level, str) for level in column.levels) else None
+    return "date" if column.dtype.kind == "M" else None
+
+
+def prepare(
+    text: str,
+    data: Any,
+    family: Family,
+    roles: Mapping[str, str],
+    missing: str,
+    functions: Functions,
+) -> Problem:
+    source, evaluator = open_source(data), Evaluator(dict(functions))
+
+    def others(responses: Sequence[Atom]) -> list[str]:
+        taken = set(map(source.resolve, [*_columns(evaluator, responses), *roles.values()]))
+        return [name for name in source.names if name not in taken]
+
+    formula = parse(text, others)
+    terms = formula.terms
+    if family.absorbs_intercept and () not in terms:
+        terms = ((), *terms)
+    if formula.offsets and not family.takes_offset:
+        raise FormulaError(f"The {family.name} family takes no offset. Remove it from the formula.")
+    atoms = list(dict.fromkeys(atom for term in terms for atom in term))
+    everything = [*formula.responses, *atoms, *formula.offsets]
+    advance("Reading the data")
+    tables = source.read(list(dict.fromkeys([*_columns(evaluator, everything), *roles.values()])))
+    tables, dropped = screening.keep_rows(tables, roles.get("frequencies"), missing)
+    advance("Building the model matrix")
+    learn_states(evaluator, everything, tables, roles.get("frequencies"))
+    warnings: list[Warning] = []
+    response = Response(formula.responses, evaluator)
+    family = response.bind(family, tables, "trials" in roles, warnings)
+    seen = look(evaluator, atoms, tables)
+    variables = [vetted(atom, found, warnings) for atom, found in zip(atoms, seen, strict=True)]
+    for variable in variables:
+        if len(variable.level_names) == 1:
+            warnings.append(
+                DataWarning(
+                    f"{variable.atom.name!r} is {variable.level_names[0]!r} in every row kept, so "
+                    "it has no effect to estimate. Leave it out of the formula."
+                )
+            )
+    kinds = tables.fold(
+        lambda table: {name: kind for name, c in table.columns.items() if (kind := _kind(c))},
+        lambda before, after: before | after,
+    )
+    encoder = Encoder(terms, variables, evaluator)
+    if not encoder.n_columns:
+        raise FormulaError(
+            "The formula leaves nothing to estimate. Add a term, or the intercept, 1."
+        )
+    model = FormulaModel(" ".join(text.split()), encoder, response, formula.offsets, roles, kinds)
+    rows = Rows(tables.map(lambda table: model.block(family, table)))
+    return Problem(model, family, Training(rows, tables, source), dropped, warnings)

@@ -1,0 +1,107 @@
+"""A summary's content, and its two forms: plain text and HTML."""
+
+from __future__ import annotations
+
+import math
+import textwrap
+from collections.abc import Sequence
+from dataclasses import dataclass
+from html import escape
+
+_WIDTH = 96
+
+
+@dataclass(frozen=True)
+class Grid:
+    """The first column names the rows."""
+
+    headers: Sequence[str]
+    rows: Sequence[Sequence[str]]
+
+    def text(self) -> str:
+        lines = [[printable(cell) for cell in row] for row in [self.headers, *self.rows]]
+        first, *widths = (max(map(len, column)) for column in zip(*lines, strict=True))
+        return "\n".join(
+            "  ".join([name.ljust(first), *map(str.rjust, cells, widths)]).rstrip()
+            for name, *cells in lines
+        )
+
+    def html(self) -> str:
+        def line(row: Sequence[str], tag: str) -> str:
+            cells = "".join(f'<{tag} style="text-align:right">{escape(c)}</{tag}>' for c in row[1:])
+            return f'<tr><th style="text-align:left">{escape(row[0])}</th>{cells}</tr>'
+
+        body = "".join(line(row, "td") for row in self.rows)
+        return f"<table><thead>{line(self.headers, 'th')}</thead><tbody>{body}</tbody></table>"
+
+
+@dataclass(frozen=True)
+class Page:
+    title: str
+    above: Sequence[tuple[str, str]]
+    grids: Sequence[Grid]
+    below: Sequence[tuple[str, str]]
+    notes: Sequence[str]
+
+    def text(self) -> str:
+        width = max(len(label) for label, _ in [*self.above, *self.below]) + 2
+
+        def facts(pairs: Sequence[tuple[str, str]]) -> str:
+            return "\n".join(
+                _wrapped(value, label.ljust(width), " " * width) for label, value in pairs
+            )
+
+        head = f"{_wrapped(self.title, '', '  ')}\n{facts(self.above)}"
+        notes = "\n".join(_wrapped(note, "", "  ") for note in self.notes)
+        return "\n\n".join(
+            filter(None, [head, *(g.text() for g in self.grids), facts(self.below), notes])
+        )
+
+    def html(self) -> str:
+        def facts(pairs: Sequence[tuple[str, str]]) -> str:
+            left = 'style="text-align:left"'
+            rows = (
+                f"<tr><th {left}>{escape(a)}</th><td {left}>{escape(b)}</td></tr>" for a, b in pairs
+            )
+            return f"<table>{''.join(rows)}</table>"
+
+        grids = "".join(grid.html() for grid in self.grids)
+        notes = "".join(f"<p>{escape(note)}</p>" for note in self.notes)
+        return (
+            '<div class="cumulant tex2jax_ignore mathjax_ignore">'
+            f"<p><strong>{escape(self.title)}</strong></p>"
+            f"{facts(self.above)}{grids}{facts(self.below)}{notes}</div>"
+        )
+
+
+def _wrapped(text: str, first: str, later: str) -> str:
+    return textwrap.fill(
+        printable(text),
+        _WIDTH,
+        initial_indent=first,
+        subsequent_indent=later,
+        break_on_hyphens=False,
+    )
+
+
+def printable(text: str) -> str:
+    """With control characters spelt out, so that a name from the data cannot drive the terminal."""
+    return (
+        text
+        if text.isprintable()
+        else "".join(c if c.isprintable() else repr(c)[1:-1] for c in text)
+    )
+
+
+def number(value: float, digits: int = 5) -> str:
+    if not math.isfinite(value):
+        return "" if math.isnan(value) else f"{value}"
+    if 10 ** (digits - 1) <= abs(value) < 1e12:
+        return f"{value:,.1f}"
+    return f"{value:#.{digits}g}" if value else "0"
+
+
+def probability(value: float) -> str:
+    if value < 1e-16:
+        return "<1e-16"
+    return "" if math.isnan(value) else f"{value:.4f}" if value >= 1e-4 else f"{value:.1e}"

@@ -1,0 +1,123 @@
+"""What the summary of a fit says."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from cumulant.errors import counted, listing
+from cumulant.present.page import Grid, Page, number, probability
+from cumulant.types import Array
+
+if TYPE_CHECKING:
+    from cumulant.fit import Fit
+
+_MOST_ROWS = 200
+Facts = list[tuple[str, str]]
+
+
+def page(fit: Fit, grids: Sequence[Grid], measures: Facts, notes: Sequence[str] = ()) -> Page:
+    """The frame that every kind of fit puts its own tables and measures in."""
+    alerts = [f"{type(warning).__name__}: {warning}" for warning in fit._warnings]
+    below = [(label, text) for label, text in [*measures, ("Solver", _solver(fit))] if text]
+    return Page(
+        fit._model.description, _model(fit), grids, below, [*notes, *fit._model.remarks(), *alerts]
+    )
+
+
+def likelihood_page(fit: Fit, columns: Mapping[str, Array], notes: Sequence[str] = ()) -> Page:
+    headers = {"se": "std. error", "statistic": "z" if fit._df == math.inf else "t"}
+    headers |= {"pvalue": "p-value", "lower": "2.5%", "upper": "97.5%"}
+    named = {headers.get(key, key): values for key, values in columns.items()}
+    grids = [grid(fit._parameters.names, named), *auxiliary_grids(fit, "std. error")]
+    return page(fit, grids, [*goodness(fit), ("Likelihood", _likelihood(fit))], notes)
+
+
+def grid(names: Sequence[str], columns: Mapping[str, Array]) -> Grid:
+    """The first column holds the estimates, where NaN means aliased."""
+    formats = {"p-value": probability, "z": "{:.2f}".format, "t": "{:.2f}".format}
+    rows = []
+    for i, name in enumerate(names[:_MOST_ROWS]):
+        cells = [
+            "" if math.isnan(v[i]) else formats.get(key, number)(v[i]) for key, v in columns.items()
+        ]
+        rows.append([name, cells[0] or "aliased", *cells[1:]])
+    if len(names) > _MOST_ROWS:
+        rows.append([f"... and {len(names) - _MOST_ROWS:,} more", *[""] * len(columns)])
+    return Grid(["", *columns], rows)
+
+
+def auxiliary_grids(fit: Fit, spread: str | None) -> list[Grid]:
+    """The family's own parameters; `spread` heads their standard errors, if they have any."""
+    family, grids = fit._family, []
+    if names := family.auxiliary_names:
+        place = fit._parameters.auxiliary
+        values, slopes = family.report(fit._values[place])
+        columns = {"estimate": values} | ({spread: slopes * fit._errors[place]} if spread else {})
+        title = "threshold" if family.absorbs_intercept else ""
+        grids.append(Grid([title, *columns], grid(names, columns).rows))
+    if np.ndim(matrix := fit._measures.dispersion):
+        labels = list(map(str, family.labels))
+        rows = [[label, *map(number, row)] for label, row in zip(labels, matrix, strict=True)]
+        grids.append(Grid(["covariance", *labels], rows))
+    return grids
+
+
+def goodness(fit: Fit) -> Facts:
+    facts = []
+    if not math.isnan(fit.deviance):
+        null = f"; null {number(fit.null_deviance, 6)}" * math.isfinite(fit.null_deviance)
+        df = f" on {fit.df_resid:,.10g} degrees of freedom"
+        facts.append(("Deviance", f"{number(fit.deviance, 6)}{df}{null}"))
+    if fit._family.estimates_dispersion and not math.isnan(fit.dispersion):
+        facts.append(("Dispersion", f"{number(fit.dispersion)} ({fit._dispersion_source})"))
+    return facts
+
+
+def _likelihood(fit: Fit) -> str:
+    if math.isnan(fit.loglik):
+        return ""
+    return f"log {number(fit.loglik, 6)}; AIC {number(fit.aic, 6)}; BIC {number(fit.bic, 6)}"
+
+
+def _model(fit: Fit) -> Facts:
+    family, model, dropped = fit._family, fit._model, fit._dropped
+    settings = listing(
+        f"{name} {value}"
+        for name, value in family.settings().items()
+        if value and value is not True
+    )
+    facts = [
+        ("Family", f"{family.name}{f' ({settings})' if settings else ''}, {family.link_name} link")
+    ]
+    labels = [repr(label) for label in family.labels]
+    if family.response == "binary" and labels:
+        facts.append(("Success", f"{model.response_name} = {labels[1]} (failure: {labels[0]})"))
+    elif family.response == "binary" and "trials" not in model.roles:
+        facts.append(("Success", f"{model.response_name} = 1"))
+    elif family.response == "classes":
+        reference = f"; the reference is {labels[0]}" * (family.n_predictors < len(labels))
+        facts.append(("Classes", listing(labels) + reference))
+    elif family.response == "ordered":
+        facts.append(
+            (
+                "Order",
+                listing(labels).replace(", ", " < ") if len(labels) > 12 else " < ".join(labels),
+            )
+        )
+    facts += [
+        (role.capitalize(), "given" if name == role else name) for role, name in model.roles.items()
+    ]
+    rows = f"{fit.nobs:,} used"
+    if dropped.rows:
+        where = listing(f"{name}: {count:,}" for name, count in dropped.by_column.items())
+        rows += f"; {dropped.rows:,} dropped for missing values ({where})"
+    return [*facts, ("Rows", rows)]
+
+
+def _solver(fit: Fit) -> str:
+    outcome = "converged in" if fit.converged else "NOT converged after"
+    return f"{fit.solver}; {outcome} {counted(fit.n_iter, 'iteration')} (tolerance {fit._estimate.tolerance:g})"

@@ -1,0 +1,124 @@
+"""The loop that runs every method, keeps its trace and judges whether it has converged."""
+
+from __future__ import annotations
+
+import math
+import time
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import ClassVar, NamedTuple
+
+import numpy as np
+
+from cumulant.engine.objective import Objective, Point
+from cumulant.progress import advance
+from cumulant.types import Array
+
+EPSILON = float(np.finfo(float).eps)
+
+
+class Step(NamedTuple):
+    """Where a method stands, with the Newton correction H^-1 g by the best curvature H it has."""
+
+    point: Point
+    size: float
+    correction: Array
+    magnitude: float  # the sum of H_jj x_j^2, which sets the level of rounding noise
+    least_pivot: float = 1.0  # of H; zero if it had to be damped
+
+
+class TraceRow(NamedTuple):
+    objective: float
+    gradient_norm: float
+    step: float
+    passes: float
+    seconds: float
+    distance: float
+
+
+@dataclass(frozen=True)
+class Solution:
+    x: Array
+    value: float
+    converged: bool
+    solver: str
+    tolerance: float
+    last: Step
+    trace: list[TraceRow]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Solver(ABC):
+    """`tol` is the distance from the optimum, in standard errors, that counts as converged."""
+
+    name: ClassVar[str]
+    finishes: ClassVar[bool] = False  # takes its last Newton correction, which costs no pass
+
+    tol: float = 1e-5
+    max_iter: int = 200
+    start: Sequence[float] | Mapping[str, float] | None = field(default=None, compare=False)
+
+    def __post_init__(self) -> None:
+        if not 0 <= self.tol < math.inf:
+            raise ValueError(f"`tol` must be a number, zero or more, not {self.tol!r}.")
+        if not isinstance(self.max_iter, (int, np.integer)) or self.max_iter < 0:
+            raise ValueError(f"`max_iter` must be a whole number, not {self.max_iter!r}.")
+
+    def choose(self, objective: Objective) -> Solver:
+        """The solver to run on this objective. One that cannot serve it raises a ValueError."""
+        return self
+
+    @abstractmethod
+    def steps(self, objective: Objective, x: Array) -> Iterator[Step]:
+        """The start, then each iterate, for as long as the method can improve."""
+
+
+def minimise(solver: Solver, objective: Objective, start: Array) -> Solution:
+    solver = solver.choose(objective)
+    began, passes, trace = time.perf_counter(), objective.tally.passes, list[TraceRow]()
+    for step in solver.steps(objective, start):
+        point, away = step.point, distance(objective, step)
+        gradient_norm, seconds = (
+            math.sqrt(point.gradient @ point.gradient),
+            time.perf_counter() - began,
+        )
+        used = objective.tally.passes - passes
+        trace.append(TraceRow(point.value, gradient_norm, step.size, used, seconds, away))
+        advance(f"Fitting: iteration {len(trace)}")
+        if away <= solver.tol or len(trace) > solver.max_iter:
+            converged = away <= solver.tol
+            break
+    else:  # nothing improves on this point, which may be as near as rounding allows
+        converged = distance(objective, step, leeway=1e4) <= solver.tol
+    x, value = point.x, point.value
+    if converged and solver.finishes:
+        x, value = _finish(objective, step)
+    return Solution(x, value, converged, solver.name, solver.tol, step, trace)
+
+
+def distance(objective: Objective, step: Step, leeway: float = 1.0) -> float:
+    """The Newton decrement in standard errors, less what rounding alone would give."""
+    point = step.point
+    noise = leeway * (4 * EPSILON) ** 2 * (step.magnitude + abs(point.value))
+    decrement = float(point.gradient @ step.correction) - noise
+    if point.value == math.inf or not math.isfinite(decrement):
+        return math.inf
+    return (
+        0.0
+        if decrement <= 0
+        else math.sqrt(decrement / (objective.unit(point.value) or noise or 1))
+    )
+
+
+def _finish(objective: Objective, step: Step) -> tuple[Array, float]:
+    point, x = step.point, step.point.x - step.correction
+    fall = float(point.gradient @ step.correction) / 2
+    if objective.is_unbounded and fall <= 1e-9 * objective.unit(point.value):
+        return x, point.value - fall
+    value = objective.evaluate(x).value
+    return (
+        (x, value)
+        if value <= point.value + fall + 1e-13 * step.magnitude
+        else (point.x, point.value)
+    )

@@ -1,0 +1,120 @@
+"""Newton's method, its twin IRLS, and the closed form that is one step of either."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import ClassVar
+
+import numpy as np
+
+from cumulant.design.cholesky import Cholesky
+from cumulant.design.symmetric import Symmetric
+from cumulant.engine.objective import Objective, Point
+from cumulant.families.base import Curvature
+from cumulant.solvers.driver import Solver, Step
+from cumulant.solvers.line_search import backtrack
+from cumulant.types import Array
+
+
+@dataclass(frozen=True, kw_only=True)
+class Newton(Solver):
+    """Newton's method: observed curvature where it is positive definite, and a line search.
+
+    >>> import cumulant as cm
+    >>> data = {"x": [1, 2, 3, 4], "y": [1, 0, 3, 5]}
+    >>> cm.glm("y ~ x", data, "poisson", solver=cm.Newton(tol=1e-8, max_iter=20)).converged
+    True
+    """
+
+    name = "newton"
+    finishes = True
+    curvature: ClassVar[Curvature] = "observed"
+
+    def steps(self, objective: Objective, x: Array) -> Iterator[Step]:
+        point, size = objective.evaluate(x, self.curvature), 0.0
+        while True:
+            step = newton_step(point, size, *positive_factor(objective, point, self.curvature))
+            yield step
+            if is_spent(step) or not (found := backtrack(objective, step, self.curvature)):
+                return
+            point, size = found
+
+
+@dataclass(frozen=True, kw_only=True)
+class IRLS(Newton):
+    """Iteratively reweighted least squares, or Fisher scoring: Newton with expected curvature.
+
+    >>> import cumulant as cm
+    >>> data = {"x": [1, 2, 3, 4], "y": [1, 0, 3, 5]}
+    >>> cm.glm("y ~ x", data, "poisson", solver=cm.IRLS(max_iter=20)).converged
+    True
+    """
+
+    name = "irls"
+    curvature = "expected"
+
+
+@dataclass(frozen=True, kw_only=True)
+class ClosedForm(Newton):
+    """The normal equations, refined once from the residuals. For Gaussian, identity-link models.
+
+    >>> import cumulant as cm
+    >>> cm.glm("y ~ x", {"x": [1, 2, 3], "y": [1, 3, 2]}, solver=cm.ClosedForm()).n_iter
+    1
+    """
+
+    name = "closed_form"
+
+    def choose(self, objective: Objective) -> Solver:
+        family = objective.family
+        if not family.is_quadratic:
+            raise ValueError(
+                "There is a closed form only where the likelihood equations are linear: the "
+                f"gaussian family with the identity link, not {family.name} with {family.link_name}. "
+                "Use the solver 'newton' or 'auto'."
+            )
+        return self
+
+    def steps(self, objective: Objective, x: Array) -> Iterator[Step]:
+        point, size = objective.evaluate(x, "expected", "pooled"), 0.0
+        factor, least_pivot = positive_factor(objective, point, "expected")
+        while True:
+            step = newton_step(point, size, factor, least_pivot)
+            yield step
+            if not (found := backtrack(objective, step)):
+                return
+            point, size = found
+
+
+def newton_step(point: Point, size: float, factor: Cholesky, least_pivot: float) -> Step:
+    magnitude = float(np.abs(factor.matrix.diag()) @ point.x**2)
+    return Step(point, size, factor.solve(point.gradient), magnitude, least_pivot)
+
+
+def is_spent(step: Step) -> bool:
+    """Whether all that is left to gain lies along a direction too flat to resolve."""
+    point = step.point
+    return not step.least_pivot and point.gradient @ step.correction <= 1e-12 * abs(point.value)
+
+
+def positive_factor(objective: Objective, point: Point, kind: Curvature) -> tuple[Cholesky, float]:
+    """A factor of the point's curvature, or else of the expected one, damped if it must be."""
+    hessian = point.hessian
+    assert hessian is not None
+    factor = Cholesky(hessian)
+    if not factor.is_definite and kind == "observed" and not objective.family.is_canonical:
+        hessian = objective.evaluate(point.x, "expected").hessian
+        assert hessian is not None
+        factor = Cholesky(hessian)
+    if factor.is_definite:
+        return factor, factor.least_pivot
+    sizes = np.abs(hessian.diag())
+    sizes = np.where(sizes > 0, sizes, np.maximum(np.abs(point.gradient), 1e-280))
+    damping = 1e-13
+    while not factor.is_definite and damping < 1e6 and math.isfinite(sizes.sum()):
+        factor, damping = Cholesky(hessian.plus_diagonal(damping * sizes)), 30 * damping
+    if not factor.is_definite:  # it overflowed, so only the gradient is left to steer by
+        factor = Cholesky(Symmetric.of(np.diag(np.abs(point.gradient) + 1e-280)))
+    return factor, 0.0

@@ -1,0 +1,237 @@
+"""A fit as versioned JSON: no rows of data, and no code."""
+
+from __future__ import annotations
+
+import hashlib
+import json
+import os
+from importlib import import_module
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from cumulant import __version__
+from cumulant.engine.basis import Basis
+from cumulant.engine.layout import Layout
+from cumulant.engine.threads import computing
+from cumulant.errors import WARNINGS, DataError
+from cumulant.estimation.estimate import Estimate
+from cumulant.families import registry
+from cumulant.fit import Fit
+from cumulant.formula.evaluate import Functions
+from cumulant.inference.covariance import Explicit
+from cumulant.inference.measures import Stored
+from cumulant.json_numbers import decode, encode
+from cumulant.model.base import Dropped, Model
+from cumulant.model.by_arrays import ArrayModel
+from cumulant.model.by_formula import FormulaModel
+from cumulant.output import replacing
+from cumulant.solvers.driver import TraceRow
+from cumulant.types import Json
+
+FORMAT, VERSION = "cumulant model", 1
+MOST_BYTES = 256 * 2**20
+MOST_WITH_COVARIANCE = 1000  # parameters
+
+_KINDS = {
+    "likelihood": ("cumulant.fit", "Fit"),
+    "bayesian": ("cumulant.bayes.fit", "BayesianFit"),
+    "penalised": ("cumulant.penalised.fit", "PenalisedFit"),
+}
+_MEASURES = ("nobs", "deviance", "null_deviance", "loglik")
+
+
+def save(fit: Fit, path: str | os.PathLike[str]) -> None:
+    content = to_json(fit)
+    text = json.dumps({**content, "checksum": _checksum(content)}, allow_nan=False) + "\n"
+    _require_size(len(text), path)
+    with replacing(path) as scratch:
+        scratch.write_text(text, encoding="utf-8")
+
+
+def load(path: str | os.PathLike[str], functions: Functions | None = None) -> Fit:
+    """Open a model that `Fit.save` wrote. `functions` are those that its formula was given.
+
+    >>> import cumulant as cm
+    >>> cm.glm("y ~ x", {"x": [0, 1, 2], "y": [1, 3, 2]}).save("line.json")
+    >>> cm.load("line.json").predict({"x": [3]}).round(6).tolist()
+    [3.0]
+    """
+    file = Path(path).expanduser()
+    _require_size(file.stat().st_size, path)
+    with file.open("rb") as opened:
+        raw = opened.read(MOST_BYTES)
+    try:
+        content = json.loads(raw)
+    except (ValueError, RecursionError):
+        content = None
+    if not isinstance(content, dict) or content.get("format") != FORMAT:
+        raise DataError(
+            f"{path} is not a cumulant model, or it was cut short. Save the model again."
+        )
+    version = content.get("version")
+    if isinstance(version, int) and version > VERSION:
+        raise DataError(
+            f"{path} has format version {version}, from a newer cumulant; this one ({__version__}) "
+            f"reads up to version {VERSION}. Upgrade cumulant to open it."
+        )
+    try:
+        if content.pop("checksum") != _checksum(content) or version != VERSION:
+            raise ValueError("its content does not match its checksum")
+        return from_json(content, functions or {})
+    except (
+        ArithmeticError,
+        AttributeError,
+        LookupError,
+        RecursionError,
+        TypeError,
+        ValueError,
+    ) as error:
+        reason = f"{error} is missing" if isinstance(error, KeyError) else str(error).rstrip(".")
+        raise DataError(f"{path} is damaged: {reason[:200]}. Save the model again.") from None
+
+
+def _require_size(size: int, path: str | os.PathLike[str]) -> None:
+    if size > MOST_BYTES:
+        raise DataError(
+            f"{path} comes to {size / 2**20:,.0f} MiB, and a model file's limit is "
+            f"{MOST_BYTES // 2**20} MiB. Check the path, or use a model with fewer coefficients."
+        )
+
+
+def _checksum(content: Json) -> str:
+    return hashlib.sha256(json.dumps(content, sort_keys=True).encode()).hexdigest()
+
+
+def to_json(fit: Fit) -> Json:
+    found, measures = fit._estimate, fit._measures
+    covariance = None
+    with computing():
+        if found.layout.size <= MOST_WITH_COVARIANCE and fit._has_errors:
+            covariance = encode(fit._covariance.dense()[np.tril_indices(found.layout.size)])
+        variances = encode(fit._errors**2) if fit._has_errors else None
+    return {
+        "format": FORMAT,
+        "version": VERSION,
+        "written_by": __version__,
+        "kind": fit._kind,
+        "model": fit._model.to_json(),
+        "family": registry.to_json(fit._family),
+        "estimate": _estimate_json(found),
+        "measures": {
+            **{name: encode(getattr(measures, name)) for name in (*_MEASURES, "dispersion")},
+            "known_dispersion": fit._known_dispersion,
+            "variances": variances,
+            "covariance": covariance,
+        },
+        "dropped": fit._dropped._asdict(),
+        "warnings": [[type(warning).__name__, str(warning)] for warning in fit._warnings],
+        "own": fit._own_json(),
+    }
+
+
+def _estimate_json(found: Estimate) -> Json:
+    basis = found.basis
+    return {
+        "parameters": encode(found.parameters),
+        "held": np.flatnonzero(found.held).tolist(),
+        "aliased": np.flatnonzero(basis.aliased).tolist(),
+        "probe": encode(basis.probe) if basis.aliased.any() else None,
+        "replaced": basis.replaced.tolist(),
+        "vectors": encode(basis.vectors.ravel()),
+        "direction": encode(found.direction),
+        "undetermined": encode(found.undetermined),
+        "separated_rows": found.separated_rows,
+        "boundary": found.boundary,
+        "objective": encode(found.value),
+        "converged": bool(found.converged),
+        "solver": found.solver,
+        "tolerance": found.tolerance,
+        "trace": encode(found.trace),
+    }
+
+
+def from_json(saved: Json, functions: Functions) -> Fit:
+    model: Model
+    if saved["model"]["kind"] == "arrays":
+        model = ArrayModel.from_json(saved["model"])
+        p = model.n_features + model.intercept
+    else:
+        model = FormulaModel.from_json(saved["model"], functions)
+        p = model.encoder.n_columns
+    family = registry.from_json(saved["family"])
+    layout = Layout(family.n_predictors, p, family.n_auxiliary, model.intercept)
+    found, measures = _estimate(saved["estimate"], layout), saved["measures"]
+    module, name = _KINDS[saved["kind"]]
+    kind: type[Fit] = getattr(import_module(module), name)
+    return kind(
+        model,
+        family,
+        found,
+        _measures(measures, layout),
+        measures["known_dispersion"] and float(measures["known_dispersion"]),
+        Dropped(
+            int(saved["dropped"]["rows"]),
+            {str(k): int(n) for k, n in saved["dropped"]["by_column"].items()},
+        ),
+        tuple(WARNINGS[category](str(message)) for category, message in saved["warnings"]),
+        **kind._own_fields(saved["own"], layout.size),
+    )
+
+
+def _mask(places: Any, size: int) -> Any:
+    mask = np.zeros(size, dtype=bool)
+    mask[np.array(places, dtype=int)] = True
+    return mask
+
+
+def _estimate(saved: Json, layout: Layout) -> Estimate:
+    size, p = layout.size, layout.p
+    parameters = decode(saved["parameters"], size)
+    replaced = np.arange(p)[np.array(saved["replaced"], dtype=int)]
+    probe = np.zeros(p) if saved["probe"] is None else decode(saved["probe"], p)
+    basis = Basis(
+        replaced, decode(saved["vectors"], len(replaced), p), _mask(saved["aliased"], p), probe
+    )
+    separated = saved["direction"] is not None
+    return Estimate(
+        parameters,
+        layout,
+        basis,
+        held=_mask(saved["held"], size),
+        value=float(saved["objective"]),
+        value_error=0.0,
+        least_pivot=1.0,
+        converged=bool(saved["converged"]),
+        solver=str(saved["solver"]),
+        tolerance=float(saved["tolerance"]),
+        trace=[TraceRow(*map(float, row)) for row in saved["trace"]],
+        boundary=saved["boundary"],
+        direction=decode(saved["direction"], size) if separated else None,
+        undetermined=decode(saved["undetermined"], size) if separated else None,
+        separated_rows=float(saved["separated_rows"]),
+    )
+
+
+def _measures(saved: Json, layout: Layout) -> Stored:
+    size, covariance, dispersion = layout.size, None, saved["dispersion"]
+    if saved["covariance"] is not None:
+        triangle, matrix = (
+            decode(saved["covariance"], size * (size + 1) // 2),
+            np.empty((size, size)),
+        )
+        matrix[np.tril_indices(size)] = matrix.T[np.tril_indices(size)] = triangle
+        covariance = Explicit(matrix)
+    if not 1 <= float(saved["nobs"]) < np.inf:
+        raise ValueError("it counts no rows")
+    return Stored(
+        **{name: float(saved[name]) for name in _MEASURES},
+        dispersion=decode(dispersion, layout.k, layout.k)
+        if isinstance(dispersion, list)
+        else float(dispersion),
+        covariance=covariance,
+        variances=np.full(size, np.nan)
+        if saved["variances"] is None
+        else decode(saved["variances"], size),
+    )
