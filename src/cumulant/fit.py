@@ -31,6 +31,8 @@ from cumulant.types import Array, Json
 if TYPE_CHECKING:
     import pandas as pd
 
+    from cumulant.present.plots import Plots
+
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Fit:
@@ -223,6 +225,47 @@ class Fit:
         )
         return new.source.collect(prediction.for_rows(new, self._predictor, function, width), wrap)
 
+    # A study
+
+    def margins(self) -> Any:
+        """Each variable's average marginal effect on the mean, with its test and interval."""
+        from cumulant.study.effects import margins
+
+        return margins(self)
+
+    def relativities(self, factor: str, level: float = 0.95) -> Any:
+        """Each level of a factor relative to its reference, with its interval and exposure."""
+        from cumulant.study.effects import relativities
+
+        return relativities(self, factor, level)
+
+    def effect(
+        self, variable: str, *, at: Any = None, points: int = 50, level: float = 0.95
+    ) -> Any:
+        """The predicted mean along one variable, with its interval."""
+        from cumulant.study.effects import effect
+
+        return effect(self, variable, at, points, level)
+
+    def score(self, data: Any) -> Any:
+        """How well the model predicts these rows, by the measures that suit its family."""
+        from cumulant.study.scores import score
+
+        return score(self, data)
+
+    @property
+    def plot(self) -> Plots:
+        """The plots, as methods that draw on a matplotlib axis and return it."""
+        from cumulant.present.plots import Plots
+
+        return Plots(self)
+
+    def report(self, path: str | os.PathLike[str]) -> None:
+        """Write one self-contained HTML page: the model, its warnings, tables and plots."""
+        from cumulant.present.report import write
+
+        write(self, path)
+
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the model as JSON, with no rows and no code. `cm.load` opens it."""
         from cumulant.storage import save
@@ -249,6 +292,9 @@ class Fit:
         return self
 
     # For the package's own use
+
+    def _require_likelihood(self, what: str) -> None:
+        """Called by all that rests on maximum-likelihood theory. Other kinds of fit raise here."""
 
     @cached_property
     def _parameters(self) -> Parameters:
