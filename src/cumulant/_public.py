@@ -18,15 +18,16 @@ from cumulant.families.negative_binomial import NegativeBinomial
 from cumulant.families.power import Tweedie
 from cumulant.families.wishart import Wishart
 from cumulant.fit import Fit
-from cumulant.solvers.auto import Auto
-from cumulant.solvers.newton import IRLS, ClosedForm, Newton
+from cumulant.solvers import public as _solvers
+from cumulant.solvers.public import *
+from cumulant.bayes import public as _bayes
+from cumulant.bayes.public import *
+from cumulant.inference import public as _inference
+from cumulant.inference.public import *
 from cumulant.storage import load
 
 __all__ = [
-    "IRLS",
-    "Auto",
     "BoundaryWarning",
-    "ClosedForm",
     "ConvergenceWarning",
     "DataError",
     "DataWarning",
@@ -34,7 +35,6 @@ __all__ = [
     "Fit",
     "FormulaError",
     "NegativeBinomial",
-    "Newton",
     "Power",
     "RankWarning",
     "SeparationWarning",
@@ -46,3 +46,4 @@ __all__ = [
     "read",
     "scan",
 ]
+__all__ += _solvers.__all__ + _bayes.__all__ + _inference.__all__

@@ -1,0 +1,1 @@
+"""Priors, and the Laplace approximation to the posterior."""

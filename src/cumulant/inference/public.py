@@ -1,0 +1,3 @@
+"""The public names of this package."""
+
+__all__: list[str] = []

@@ -1,0 +1,1 @@
+"""Effects that people can read, and scores on new rows."""
