@@ -22,8 +22,13 @@ from cumulant.solvers.steered import ROUGH_PIVOT
 _LEAST_SAMPLE, _ROWS_PER_COLUMN, _MOST_SAMPLED_VALUES = 16_000, 50, 20_000_000
 
 
-def build(rows: Rows, family: Family, intercept: bool, sampled: bool) -> tuple[Objective, Basis]:
-    """`sampled` allows a sample of the rows to stand in for them wherever that is exact enough."""
+def build(
+    rows: Rows, family: Family, intercept: bool, sampled: bool, penalised: bool = False
+) -> tuple[Objective, Basis]:
+    """`sampled` allows a sample of the rows to stand in for them wherever that is exact enough.
+
+    If the objective is to be `penalised`, every coefficient is determined, so none is aliased.
+    """
     layout = Layout(family.n_predictors, rows.shape.n_columns, family.n_auxiliary, intercept)
     require(
         6 * (rows.shape.gram_size if layout.k == 1 else layout.size**2),
@@ -34,7 +39,7 @@ def build(rows: Rows, family: Family, intercept: bool, sampled: bool) -> tuple[O
     sample, gram = (sampled and _sample(rows)) or (None, None)
     basis = Basis.plain(layout.p)
     if gram is None:  # a sample of full rank proves that all rows have it
-        basis, gram = find_basis(rows, totals.total_weight)
+        basis, gram = find_basis(rows, totals.total_weight, basis if penalised else None)
         if sampled and len(basis.replaced) + basis.aliased.sum():
             sample = (_sample(basis.apply(rows), basis) or (None,))[0]
     free = layout.spread(~basis.aliased, True)
@@ -46,7 +51,7 @@ def build(rows: Rows, family: Family, intercept: bool, sampled: bool) -> tuple[O
 
 
 def recondition(rows: Rows, objective: Objective, found: Estimate) -> tuple[Objective, Basis]:
-    """The same, in a basis made for the rows' curvature at an estimate, where that is very uneven."""
+    """The same, in a basis made for the rows' curvature at an estimate, which is very uneven."""
     coefficients, auxiliary = found.layout.split(found.parameters)
     coefficients, family = found.basis.to_data(coefficients), objective.family.at(auxiliary)
 
