@@ -1,0 +1,52 @@
+"""The `cumulant` command. Its modules import NumPy and the rest only once a command runs."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Sequence
+from typing import Annotated
+
+import typer
+
+from cumulant import __version__
+from cumulant.cli import example, families, fit, predict, show, terminal
+from cumulant.cli.options import examples
+
+app = typer.Typer(
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode="markdown",
+    context_settings={"help_option_names": ["-h", "--help"]},
+    epilog=examples(
+        "cumulant example --output voters.csv",
+        'cumulant fit voters.csv "vote ~ age + party" --family binomial --save vote.json',
+        "cumulant predict vote.json voters.csv --output chances.csv",
+    ),
+)
+app.command(epilog=fit.EXAMPLES)(fit.fit)
+app.command(epilog=predict.EXAMPLES)(predict.predict)
+app.command(epilog=show.EXAMPLES)(show.show)
+app.command()(families.families)
+app.command(epilog=example.EXAMPLES)(example.example)
+
+
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        terminal.say(f"cumulant {__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _root(
+    version: Annotated[
+        bool,
+        typer.Option("--version", callback=_print_version, is_eager=True, help="Show the version."),
+    ] = False,
+) -> None:
+    """Fit generalised linear models to CSV, TSV and Parquet files, and predict from them."""
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    """Run the command, and give its exit status."""
+    words = list(sys.argv[1:] if arguments is None else arguments) or ["--help"]
+    return terminal.run(lambda: app(words, prog_name="cumulant", standalone_mode=False))

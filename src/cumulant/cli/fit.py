@@ -1,0 +1,159 @@
+"""The `fit` command."""
+
+from __future__ import annotations
+
+from contextlib import ExitStack
+from typing import Annotated, Any
+
+from cumulant.cli import options, terminal
+from cumulant.cli.families import family_from_option
+from cumulant.cli.options import option
+from cumulant.cli.show import described
+from cumulant.errors import unknown
+
+EXAMPLES = options.examples(
+    'cumulant fit voters.csv "vote ~ age + party" --family binomial --exponentiate',
+    'cumulant fit cars.parquet "claims ~ bs(age, df=5)" --family poisson --exposure years',
+    'cumulant fit trial.csv "cured ~ ." --family binomial --lasso cv --save cure.json',
+)
+_ERRORS, _SHRINKING = "Standard errors", "Shrinking the estimates"
+_SANDWICHES = ("HC0", "HC1", "HC2", "HC3")
+
+
+def fit(
+    data: options.Data,
+    formula: options.Formula,
+    family: options.Family = "gaussian",
+    link: options.Link = None,
+    weights: options.Weights = None,
+    frequencies: options.Frequencies = None,
+    trials: options.Trials = None,
+    offset: options.Offset = None,
+    exposure: options.Exposure = None,
+    dispersion: options.Dispersion = None,
+    missing: options.Missing = "drop",
+    solver: Annotated[str, option("Model", "NAME", "Such as newton, irls or lbfgs.")] = "auto",
+    save: Annotated[str | None, option("Output", "FILE", "Save the model, as JSON.")] = None,
+    report: Annotated[
+        str | None, option("Output", "FILE", "Write an HTML report, with plots.")
+    ] = None,
+    as_json: options.Json = False,
+    exponentiate: options.Exponentiate = False,
+    level: options.Level = 0.95,
+    robust: Annotated[
+        str | None, option(_ERRORS, "KIND", "Sandwich errors: HC0, HC1, HC2 or HC3.")
+    ] = None,
+    cluster: Annotated[
+        str | None, option(_ERRORS, "COLUMN", "Sandwich errors, clustered by this column.")
+    ] = None,
+    firth: Annotated[bool, option(_SHRINKING, None, "Firth's correction.", "--firth")] = False,
+    prior: Annotated[
+        str | None,
+        option(_SHRINKING, "SD", "A Bayesian fit: weak, evidence, or a normal prior's deviation."),
+    ] = None,
+    ridge: Annotated[
+        str | None, option(_SHRINKING, "ALPHA", "A ridge penalty: its strength, or cv.")
+    ] = None,
+    lasso: Annotated[
+        str | None, option(_SHRINKING, "ALPHA", "A lasso penalty: its strength, or cv.")
+    ] = None,
+    l1_ratio: Annotated[
+        float | None, option(_SHRINKING, "NUMBER", "Make --lasso an elastic net, with this share.")
+    ] = None,
+    folds: Annotated[int | None, option(_SHRINKING, "COUNT", "The number of folds of cv.")] = None,
+    groups: Annotated[
+        str | None, option(_SHRINKING, "COLUMN", "Keep each group's rows in one fold of cv.")
+    ] = None,
+    seed: Annotated[int | None, option(_SHRINKING, "NUMBER", "The seed of cv's folds.")] = None,
+    decimal: options.Decimal = ".",
+    thousands: options.Thousands = None,
+    na: options.Na = None,
+    encoding: options.Encoding = "utf-8",
+    date_format: options.DateFormat = None,
+    scheduler: options.Scheduler = None,
+) -> None:
+    """Fit a model, and print its summary."""
+    from cumulant.api import glm
+    from cumulant.output import replacing
+
+    _at_most_one(firth=firth or None, prior=prior, ridge=ridge, lasso=lasso)
+    _at_most_one(robust=robust, prior=prior, ridge=ridge, lasso=lasso)
+    _at_most_one(cluster=cluster, prior=prior, ridge=ridge, lasso=lasso)
+    if robust is not None and robust.upper() not in _SANDWICHES:
+        raise ValueError(unknown("kind of --robust", robust, _SANDWICHES))
+    options.check_level(level)
+    penalty = _penalty(ridge, lasso, l1_ratio, folds=folds, groups=groups, seed=seed)
+    distribution, belief = family_from_option(family), _prior(prior)
+    options.check_outputs([save, report], [data, *[family] * family.lower().endswith(".toml")])
+    with options.opened(data, decimal, thousands, na, encoding, date_format, scheduler) as source:
+        if cluster is not None:
+            source.resolve(cluster)
+        result = glm(
+            formula,
+            source,
+            distribution,
+            link=link,
+            weights=weights,
+            frequencies=frequencies,
+            trials=trials,
+            offset=offset,
+            exposure=exposure,
+            dispersion=dispersion,
+            penalty=penalty,
+            prior=belief,
+            firth=firth,
+            solver=solver,
+            missing=missing,
+        )
+        if robust is not None or cluster is not None:
+            result = result.robust(*[robust.upper()] if robust else [], cluster=cluster)
+        text = described(result, as_json, exponentiate, level)
+        with ExitStack() as files:  # neither is replaced unless both can be
+            if save is not None:
+                result.save(files.enter_context(replacing(save)))
+            if report is not None:
+                result.report(files.enter_context(replacing(report)))
+    terminal.say(text)
+
+
+def _at_most_one(**flags: object) -> None:
+    given = [name for name, value in flags.items() if value is not None]
+    if given == ["ridge", "lasso"]:
+        raise ValueError("Choose --ridge or --lasso. For a mix, give --lasso with --l1-ratio.")
+    if len(given) > 1:
+        raise ValueError(f"--{given[0]} and --{given[1]} cannot be used together. Choose one.")
+
+
+def _number_or(flag: str, text: str, *words: str) -> Any:
+    if text.lower() in words:
+        return text.lower()
+    try:
+        return float(text)
+    except ValueError:
+        raise ValueError(f"{flag} takes {', '.join(words)} or a number, not {text!r}.") from None
+
+
+def _prior(text: str | None) -> Any:
+    sd = None if text is None else _number_or("--prior", text, "weak", "evidence")
+    if sd is None or sd == "weak":
+        return sd
+    from cumulant._public import Normal
+
+    return Normal(0, sd)
+
+
+def _penalty(ridge: str | None, lasso: str | None, l1_ratio: float | None, **cv: Any) -> Any:
+    flag, text = ("--lasso", lasso) if ridge is None else ("--ridge", ridge)
+    alpha = None if text is None else _number_or(flag, text, "cv")
+    cv = {name: value for name, value in cv.items() if value is not None}
+    if l1_ratio is not None and lasso is None:
+        raise ValueError("--l1-ratio makes --lasso an elastic net. Give the strength with --lasso.")
+    if cv and alpha != "cv":
+        raise ValueError(f"--{next(iter(cv))} is for --lasso cv and --ridge cv.")
+    if alpha is None:
+        return None
+    from cumulant._public import ElasticNet, Lasso, Ridge
+
+    if l1_ratio is not None:
+        return ElasticNet(alpha, l1_ratio, **cv)
+    return Lasso(alpha, **cv) if ridge is None else Ridge(alpha, **cv)

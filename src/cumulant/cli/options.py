@@ -1,0 +1,154 @@
+"""The arguments and options that commands share, and the files that they name.
+
+A command declares `decimal: Decimal = "."` and so on, and hands them all to `opened`.
+"""
+
+from __future__ import annotations
+
+import errno
+import os
+import tempfile
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+if TYPE_CHECKING:
+    from cumulant.data.source import Source
+
+
+def option(panel: str, metavar: str | None, text: str, *names: str) -> Any:
+    """An option, in one of the panels of --help."""
+    return typer.Option(*names, metavar=metavar, help=text, rich_help_panel=panel)
+
+
+def examples(*commands: str) -> str:
+    """The foot of --help."""
+    return "\n\n".join(["**Examples**", *(f"`{command}`" for command in commands)])
+
+
+Data = Annotated[
+    str,
+    typer.Argument(
+        metavar="DATA", help="A CSV, TSV or Parquet file, or a folder or quoted glob of them."
+    ),
+]
+Model = Annotated[
+    str, typer.Argument(metavar="MODEL", help="A model that `cumulant fit --save` wrote.")
+]
+Formula = Annotated[
+    str, typer.Argument(metavar="FORMULA", help='The model, in quotes: "y ~ log(x) + group".')
+]
+
+_MODEL, _READING, _OUTPUT = "Model", "Reading the data", "Output"
+
+Family = Annotated[
+    str, option(_MODEL, "NAME", "The response's distribution; see `cumulant families`.")
+]
+Link = Annotated[
+    str | None, option(_MODEL, "NAME", "Such as log, probit or cloglog; by default, the family's.")
+]
+Weights = Annotated[str | None, option(_MODEL, "COLUMN", "Variance weights.")]
+Frequencies = Annotated[str | None, option(_MODEL, "COLUMN", "Counts of identical rows.")]
+Trials = Annotated[
+    str | None, option(_MODEL, "COLUMN", "Binomial trials; the response then counts successes.")
+]
+Offset = Annotated[str | None, option(_MODEL, "COLUMN", "Added to the linear predictor.")]
+Exposure = Annotated[
+    str | None, option(_MODEL, "COLUMN", "Time or size at risk; its log is an offset.")
+]
+Dispersion = Annotated[
+    float | None, option(_MODEL, "NUMBER", "A known dispersion, such as a Gaussian's variance.")
+]
+Missing = Annotated[
+    str, option(_MODEL, "drop|raise", "What to do with rows that have a missing value.")
+]
+
+Decimal = Annotated[str, option(_READING, "MARK", "The decimal mark: a full stop or a comma.")]
+Thousands = Annotated[str | None, option(_READING, "MARK", "The mark between groups of digits.")]
+Na = Annotated[
+    list[str] | None,
+    option(_READING, "TEXT", "A missing value's spelling, besides empty and NA. May be repeated."),
+]
+Encoding = Annotated[str, option(_READING, "NAME", "Such as cp1252 or utf-16.")]
+DateFormat = Annotated[
+    str | None, option(_READING, "FORMAT", "How dates are written, such as %d/%m/%Y.")
+]
+Scheduler = Annotated[
+    str | None, option(_READING, "ADDRESS", "Work on the cluster of this running Dask scheduler.")
+]
+
+Json = Annotated[bool, option(_OUTPUT, None, "Print JSON in place of the summary.", "--json")]
+Exponentiate = Annotated[bool, option(_OUTPUT, None, "Show odds or rate ratios.", "--exponentiate")]
+Level = Annotated[float, option(_OUTPUT, "NUMBER", "The level of the intervals.")]
+
+
+@contextmanager
+def opened(
+    data: str,
+    decimal: str = ".",
+    thousands: str | None = None,
+    na: list[str] | None = None,
+    encoding: str = "utf-8",
+    date_format: str | None = None,
+    scheduler: str | None = None,
+) -> Iterator[Source]:
+    """DATA in memory, streamed if it is large, or on a cluster. A fit's rows last as long."""
+    from cumulant.data.files import read
+    from cumulant.data.opening import is_large
+    from cumulant.data.remote import read_on_cluster
+    from cumulant.data.scan import scan
+
+    spelling: dict[str, Any] = {
+        "decimal": decimal,
+        "thousands": thousands,
+        "na": na or (),
+        "encoding": encoding,
+        "date_format": date_format,
+    }
+    if scheduler is None:
+        yield scan(data, **spelling) if is_large(data) else read(data, **spelling)
+    else:
+        with read_on_cluster(data, scheduler, **spelling) as source:
+            yield source
+
+
+def check_outputs(outputs: Iterable[str | None], inputs: Iterable[str] = ()) -> None:
+    """Refuse, before the work starts, an output that is unwritable or would destroy another file."""
+    from cumulant.data.paths import list_files
+
+    taken = {file.resolve() for path in inputs for file in list_files(path)}
+    for output in outputs:
+        if output is None:
+            continue
+        if not output:
+            raise ValueError("The path of an output is empty.")
+        path = Path(output).expanduser()
+        if path.is_dir() or output.endswith(("/", os.sep)):
+            raise ValueError(f"{output} is a folder. Give the name of a file to write.")
+        if path.exists() and not path.is_file():
+            continue
+        path = path.resolve()
+        if path in taken or (path.exists() and any(f.exists() and path.samefile(f) for f in taken)):
+            raise ValueError(
+                f"{output} is already an input or an output of this command. Write to another file."
+            )
+        taken.add(path)
+        _probe(path, output)
+
+
+def _probe(path: Path, given: str) -> None:
+    if path.exists() and not os.access(path, os.W_OK):
+        raise PermissionError(errno.EACCES, "Cannot be written, as it is read-only", given)
+    try:
+        tempfile.TemporaryFile(dir=path.parent).close()
+    except OSError as error:
+        reason = error.strerror if path.parent.exists() else "its folder does not exist"
+        raise OSError(error.errno, f"Cannot be written ({reason})", given) from None
+
+
+def check_level(level: float) -> None:
+    if not 0 < level < 1:
+        raise ValueError(f"--level must lie between 0 and 1, such as 0.95, not {level:g}.")

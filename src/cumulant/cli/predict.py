@@ -1,0 +1,109 @@
+"""The `predict` command."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any, TextIO
+
+from cumulant.cli import options, terminal
+from cumulant.cli.options import option
+from cumulant.errors import counted
+
+if TYPE_CHECKING:
+    from cumulant.data.source import Source
+
+EXAMPLES = options.examples(
+    "cumulant predict vote.json voters.csv --kind class",
+    "cumulant predict vote.json voters.csv --keep respondent --interval mean -o chances.csv",
+    "cumulant predict claims.json cars.parquet --exposure 1",
+)
+_WHAT = "Prediction"
+
+
+def predict(
+    model: options.Model,
+    data: options.Data,
+    kind: Annotated[
+        str, option(_WHAT, "mean|link|class", "The mean, linear predictor or likeliest class.")
+    ] = "mean",
+    interval: Annotated[
+        str | None, option(_WHAT, "mean|observation", "Add the columns lower and upper.")
+    ] = None,
+    level: Annotated[
+        float | None, option(_WHAT, "NUMBER", "The interval's level, if not 0.95.")
+    ] = None,
+    exposure: Annotated[
+        str | None, option(_WHAT, "COLUMN|NUMBER", "In place of the fit's own; 1 gives rates.")
+    ] = None,
+    offset: Annotated[
+        str | None, option(_WHAT, "COLUMN|NUMBER", "In place of the fit's own.")
+    ] = None,
+    unseen: Annotated[
+        str, option(_WHAT, "raise|nan", "What to do with a level that the fit never saw.")
+    ] = "raise",
+    output: Annotated[
+        str | None, option("Output", "FILE", "In place of standard output.", "--output", "-o")
+    ] = None,
+    keep: Annotated[
+        list[str] | None,
+        option("Output", "COLUMN", "Copy a column of DATA, such as an id. May be repeated."),
+    ] = None,
+    decimal: options.Decimal = ".",
+    thousands: options.Thousands = None,
+    na: options.Na = None,
+    encoding: options.Encoding = "utf-8",
+    date_format: options.DateFormat = None,
+) -> None:
+    """Predict from a saved model, as CSV with a row for each row of DATA."""
+    from cumulant.cli.rows import Uncollected, write_csv
+    from cumulant.storage import load
+
+    if interval is None and level is not None:
+        raise ValueError("--level is the level of an interval. Add --interval mean.")
+    if interval is not None and kind != "mean":
+        raise ValueError(f"--interval is on the scale of the mean. Leave out --kind {kind}.")
+    level = 0.95 if level is None else level
+    options.check_level(level)
+    if output is not None and output.lower().endswith((".parquet", ".xlsx", ".json", ".gz")):
+        raise ValueError(f"Predictions are CSV, not {Path(output).suffix}. Name a .csv file.")
+    fit = load(model)
+    options.check_outputs([output], [model, data])
+    with options.opened(data, decimal, thousands, na, encoding, date_format) as source:
+        kept = list(dict.fromkeys(map(source.resolve, keep or [])))
+        given = {
+            "offset": _column_or_number(offset, source),
+            "exposure": _column_or_number(exposure, source),
+            "unseen": unseen,
+        }
+        if interval is None:
+            results = fit.predict(Uncollected(source), kind, **given)
+        else:
+            results = fit.predict_interval(Uncollected(source), interval, level, **given)
+        with _writing(output) as file:
+            separator = "\t" if output and output.lower().endswith(".tsv") else ","
+            blank = write_csv(file, results, source, kept, separator)
+    if blank:
+        terminal.tell(f"No prediction (NA) for {counted(blank, 'row')}.")
+
+
+def _column_or_number(text: str | None, source: Source) -> Any:
+    try:
+        return text if text is None or text in source.names else float(text)
+    except ValueError:
+        return text
+
+
+@contextmanager
+def _writing(output: str | None) -> Iterator[TextIO]:
+    from cumulant.output import replacing
+
+    if output is None:
+        terminal.hide_progress()
+        yield sys.stdout
+        sys.stdout.flush()
+        return
+    with replacing(output) as scratch, scratch.open("w", encoding="utf-8", newline="") as file:
+        yield file

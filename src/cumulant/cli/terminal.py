@@ -1,0 +1,130 @@
+"""What the command shows, and how it ends: results, warnings, errors and the exit status."""
+
+from __future__ import annotations
+
+import os
+import re
+import signal
+import sys
+import threading
+import warnings
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+
+from cumulant.cli.bar import Bar
+from cumulant.errors import WARNINGS
+from cumulant.progress import listening
+
+_CLOSED_PIPE = 141  # as a shell reports a death by SIGPIPE
+_KEYWORD = re.compile(
+    r"`(weights|frequencies|trials|offset|exposure|dispersion|missing|unseen|level|prior|firth)=?`"
+    r"(?! \(--)"
+)
+_bar = Bar()
+
+
+def say(text: str) -> None:
+    """Print a result on standard output."""
+    hide_progress()
+    print(text, flush=True)
+
+
+def tell(text: str) -> None:
+    """Print a remark on standard error. Names from the data cannot drive the terminal."""
+    plain = "".join(c if c.isprintable() or c == "\n" else repr(c)[1:-1] for c in text)
+    with _bar.lifted():
+        print(plain, file=sys.stderr, flush=True)
+
+
+def hide_progress() -> None:
+    _bar.close()
+
+
+def run(command: Callable[[], int | None]) -> int:
+    """The command's exit status. Whatever goes wrong is one message, and no traceback."""
+    with _stopping() as signals:
+        try:
+            with _plain_warnings(), _bar.showing(), listening(_bar.update):
+                status = command() or 0
+            sys.stdout.flush()
+        except (Exception, KeyboardInterrupt, SystemExit) as error:
+            status = 1 if signals else _failure(error)
+        if signals:  # DuckDB and imports turn an interruption into errors of their own
+            tell("Interrupted.")
+            return 128 + signals[0]
+    return status
+
+
+def _failure(error: BaseException) -> int:
+    if os.environ.get("CUMULANT_TRACEBACK"):
+        raise error
+    try:
+        sys.stdout.flush()
+    except OSError:  # or Python would complain of the same as it exits
+        os.dup2(os.open(os.devnull, os.O_WRONLY), 1)
+    # Typer and Rich answer a closed pipe with SystemExit.
+    if isinstance(error, BrokenPipeError) or isinstance(error.__context__, BrokenPipeError):
+        return _CLOSED_PIPE
+    with suppress(OSError):
+        tell(f"Error: {_message(error)}")
+    return int(getattr(error, "exit_code", 1))
+
+
+def _message(error: BaseException) -> str:
+    if hasattr(error, "format_message"):  # of usage; the class depends on Typer's version
+        path = getattr(getattr(error, "ctx", None), "command_path", "cumulant")
+        return f"{error.format_message()}\nSee '{path} --help'."
+    if isinstance(error, OSError) and error.strerror:
+        return f"{error.filename}: {error.strerror}." if error.filename else f"{error.strerror}."
+    if isinstance(error, MemoryError):
+        return f"Out of memory. {error}".strip()
+    if isinstance(error, (ValueError, TypeError, OSError, ImportError)):
+        return _with_flags(str(error))
+    return (
+        f"{type(error).__name__}: {error}\nThis is a fault in cumulant. To see where it lies, run "
+        "the command again with CUMULANT_TRACEBACK=1."
+    )
+
+
+def _with_flags(message: str) -> str:
+    """The library's keywords as the command spells them."""
+    return _KEYWORD.sub(r"--\1", message)
+
+
+@contextmanager
+def _plain_warnings() -> Iterator[None]:
+    shown: set[str] = set()
+
+    def show(message: Warning | str, category: type[Warning], *where: object) -> None:
+        if (text := f"{category.__name__}: {_with_flags(str(message))}") not in shown:
+            shown.add(text)
+            tell(text)
+
+    with warnings.catch_warnings():
+        for category in WARNINGS.values():
+            warnings.simplefilter("always", category)
+        warnings.showwarning = show  # type: ignore[assignment]
+        yield
+
+
+@contextmanager
+def _stopping() -> Iterator[list[int]]:
+    """Ctrl-C or `kill` unwinds the stack, so that no scratch file stays. A second ends at once."""
+    received: list[int] = []
+
+    def stop(number: int, frame: object) -> None:
+        received.append(number)
+        signal.signal(number, signal.SIG_DFL)
+        raise KeyboardInterrupt
+
+    on_main = threading.current_thread() is threading.main_thread()
+    before = {
+        number: signal.signal(number, stop)
+        for number in (signal.SIGINT, signal.SIGTERM)
+        if on_main and signal.getsignal(number) != signal.SIG_IGN
+    }
+    try:
+        yield received
+    finally:
+        for number, handler in before.items():
+            signal.signal(number, handler)
