@@ -3,6 +3,7 @@
 import errno
 import operator
 import os
+import signal
 import tempfile
 import tracemalloc
 
@@ -13,8 +14,10 @@ import pandas as pd
 import pytest
 from distributed import Client, LocalCluster
 
+import cumulant as cm
 from cumulant.data import scan as scanning
 from cumulant.data import spill
+from cumulant.data.cluster import OnWorkers
 from cumulant.data.opening import is_large, open_source
 from cumulant.data.remote import read_on_cluster
 from cumulant.data.scan import scan
@@ -199,3 +202,89 @@ def test_files_on_a_cluster(kind, cluster, folders, rows, monkeypatch):
         assert max(parts.gather(len)) == 70
         assert parts.fold(lambda table: list(table.positions)) == list(range(len(rows)))
         assert parts.fold(lambda table: list(table.columns["age"])) == list(rows.age)
+
+
+MODELS = {
+    "poisson": ("claims ~ bs(age, df=4) + town * x", {"exposure": "years"}),
+    "binomial": ("lapsed ~ scale(x) + plan + cut(age, [18, 40, 80])", {}),
+    "negative_binomial": ("claims ~ x + town", {}),
+    "gamma": ("years ~ poly(age, 2) + plan", {"weights": "age"}),
+    "multinomial": ("plan ~ x + town", {}),
+}
+
+
+def assert_same_fit(fit, expected):
+    assert list(fit.coef.index) == list(expected.coef.index)
+    assert fit.nobs == expected.nobs
+    for name in ("coef", "se", "deviance", "null_deviance"):
+        np.testing.assert_allclose(getattr(fit, name), getattr(expected, name), 1e-6, 1e-8)
+
+
+@pytest.mark.parametrize("family", MODELS)
+def test_fit_and_predictions_are_the_in_memory_ones(family, large, rows):
+    formula, options = MODELS[family]
+    fit, expected = (cm.glm(formula, data, family, **options) for data in (large, rows))
+    assert_same_fit(fit, expected)
+    [predicted] = dask.compute(fit.predict(large))
+    np.testing.assert_allclose(predicted, expected.predict(rows), rtol=1e-6)
+
+
+def test_robust_errors_are_the_in_memory_ones(large, rows):
+    fit, expected = (cm.glm("claims ~ x + town", data, "poisson") for data in (large, rows))
+    np.testing.assert_allclose(fit.robust("HC3").se, expected.robust("HC3").se, rtol=1e-6)
+    clustered = (each.robust(cluster="customer").se for each in (fit, expected))
+    np.testing.assert_allclose(*clustered, rtol=1e-6)
+
+
+def test_fitted_values_are_the_in_memory_ones(large, rows):
+    fit, expected = (cm.glm("claims ~ x + town", data, "poisson") for data in (large, rows))
+    pd.testing.assert_series_equal(fit.fitted, expected.fitted)
+
+
+def test_warnings_reach_the_user(large):
+    with pytest.warns(cm.RankWarning):
+        cm.glm("claims ~ x + I(2 * x)", large, "poisson")
+    with pytest.warns(cm.SeparationWarning):
+        cm.glm("I(age > 50) ~ age", large, "binomial")
+
+
+def test_errors_name_the_row_in_the_whole(large, rows):
+    last = rows.age.iloc[-1]
+    with pytest.raises(DataError, match="row 600"):
+        cm.glm(f"claims ~ log(abs(age - {last}))", large, "poisson")
+
+
+def test_dask_predictions_are_lazy(rows):
+    read = []
+    frame = dd.from_map(lambda i: read.append(i) or rows[i : i + 300], [0, 300], meta=rows[:0])
+    fit = cm.glm("claims ~ bs(age, df=4) + town", rows, "poisson")
+    predicted = fit.predict(frame)
+    assert not read
+    pd.testing.assert_series_equal(predicted.compute(), fit.predict(rows))
+
+
+def test_exposures_given_by_position(large, rows):
+    fit = cm.glm("claims ~ age", rows, "poisson", exposure="years")
+    [predicted] = dask.compute(fit.predict(large, exposure=rows.years.to_numpy()))
+    np.testing.assert_allclose(predicted, fit.predict(rows))
+
+
+def test_fit_survives_the_loss_of_a_worker(client, rows, monkeypatch):
+    fold, passes = OnWorkers.fold, []
+    formula, frame = "claims ~ x + town", dd.from_pandas(rows, npartitions=8)
+    workers = client.run(os.getpid)
+
+    def counted(parts, *functions):
+        passes.append(parts)
+        if len(passes) == fatal_pass:
+            holder = max(workers, key=lambda worker: len(client.has_what()[worker]))
+            os.kill(workers.pop(holder), signal.SIGKILL)
+        return fold(parts, *functions)
+
+    monkeypatch.setattr(OnWorkers, "fold", counted)
+    fatal_pass = None
+    expected = cm.glm(formula, frame, "poisson")
+    fatal_pass = 2 * len(passes) - 3  # among the last iterations of the second fit
+    fit = cm.glm(formula, frame, "poisson")
+    assert len(workers) == 1
+    assert_same_fit(fit, expected)

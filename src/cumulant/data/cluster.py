@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import pickle
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, reduce
@@ -48,7 +49,7 @@ class OnWorkers(Parts[T]):
         if (origin := self.origin) is not None:
             part = origin.part
             origin = Origin(origin.frame, lambda partition: function(part(partition)))
-        return OnWorkers(lambda: _each(function, self.kept), origin)
+        return OnWorkers(lambda: _each(function, self.kept, _make), origin)
 
     def fold(self, function: Callable[[T], R], combine: Callable[[R, R], R] = add) -> R:
         results = _each(function, self.kept)
@@ -67,6 +68,22 @@ class _Refusal:
     error: ValueError
 
 
+@dataclass(frozen=True)
+class Part:
+    """A part that knows its size. Dask moves what it takes to be small from worker to worker."""
+
+    value: Any
+
+    def __sizeof__(self) -> int:
+        arrays: list[pickle.PickleBuffer] = []
+        rest = pickle.dumps(self.value, protocol=5, buffer_callback=arrays.append)
+        return len(rest) + sum(array.raw().nbytes for array in arrays)
+
+
+def _make(function: Callable[..., Any], *arguments: Any) -> Part:
+    return Part(_call(function, *arguments))
+
+
 def _call(function: Callable[..., Any], *arguments: Any) -> Any:
     try:
         return function(*map(_value, arguments))
@@ -75,6 +92,8 @@ def _call(function: Callable[..., Any], *arguments: Any) -> Any:
 
 
 def _value(result: Any) -> Any:
+    if isinstance(result, Part):
+        result = result.value
     if isinstance(result, _Refusal):
         raise result.error
     return result
@@ -85,20 +104,22 @@ def _shared(function: Callable[..., Any]) -> Delayed:
     return dask.delayed(lambda: function, pure=False)()
 
 
-def _each(function: Callable[..., Any], parts: Sequence[Delayed]) -> list[Delayed]:
+def _each(
+    function: Callable[..., Any], parts: Sequence[Delayed], run: Callable[..., Any] = _call
+) -> list[Delayed]:
     shared = _shared(function)
-    return [dask.delayed(_call)(shared, part) for part in parts]
+    return [dask.delayed(run)(shared, part) for part in parts]
 
 
 def consecutive(function: Callable[[Any], Table], pieces: Sequence[Delayed]) -> list[Delayed]:
     """The table of each piece, with its positions counted on from those before it."""
-    tables = OnWorkers[Table](lambda: _each(function, pieces))
+    tables = OnWorkers[Table](lambda: _each(function, pieces, _make))
     starts = accumulate(tables.gather(len), initial=0)
     return list(map(dask.delayed(_starting_at), tables.kept, starts))
 
 
-def _starting_at(table: Table, start: int) -> Table:
-    return replace(table, positions=range(start, start + len(table)))
+def _starting_at(part: Part, start: int) -> Part:
+    return Part(replace(part.value, positions=range(start, start + len(part.value))))
 
 
 class DaskFrame(Source):

@@ -57,11 +57,11 @@ class _Remote(Scan):
         import dask
         from distributed import default_client
 
-        from cumulant.data.cluster import OnWorkers, consecutive
+        from cumulant.data.cluster import OnWorkers, Part, consecutive
 
         if not self._parquets:
             chunks = self._chunks(db, files, selection)
-            sent = [default_client().scatter(chunk, hash=False) for chunk in chunks]
+            sent = [default_client().scatter(Part(chunk), hash=False) for chunk in chunks]
             return OnWorkers(lambda: [dask.delayed(future) for future in sent])
 
         def table(piece: File) -> Table:
