@@ -69,8 +69,8 @@ def _other_columns(data: Any) -> list[tuple[str, Any]]:
     if not isinstance(frame, nw.DataFrame):
         raise TypeError(
             "`data` must be a pandas or Polars frame, an Arrow table, a dict of columns, a path, "
-            f"cm.scan(path) or a Dask frame, not {type(data).__name__}. Collect a lazy frame first, "
-            "and give arrays to cm.glm_arrays."
+            f"cm.scan(path) or a Dask frame, not {type(data).__name__}. Collect a lazy frame "
+            "first, and give arrays to cm.glm_arrays."
         )
     return [(name, frame[name]) for name in frame.columns]
 
@@ -111,9 +111,9 @@ def _from_objects(name: str, values: Any) -> Column:
     found = list(distinct)
     if found and all(isinstance(value, datetime.date) for value in found):
         dates = pd.to_datetime(found, utc=True).tz_localize(None).to_numpy()
-        return np.append(dates, np.datetime64("NaT", "us"))[codes]
+        return np.asarray(np.append(dates, np.datetime64("NaT", "us"))[codes])
     if all(isinstance(value, numbers.Number) and not isinstance(value, bool) for value in found):
-        return np.array([*found, np.nan], dtype=float)[codes]
+        return np.asarray(np.array([*found, np.nan], dtype=float)[codes])
     return Factor(codes, [as_level(value) for value in found])
 
 
@@ -142,7 +142,7 @@ def _from_narwhals(name: str, values: Any) -> Column:
     series = nw.from_native(values, series_only=True)
     if series.dtype not in (nw.String, nw.Categorical, nw.Enum):
         return to_column(name, series.to_numpy())
-    # A Polars Categorical lists its levels as they came; an Enum or an Arrow dictionary declares them.
+    # A Polars Categorical lists levels as they came; an Enum or an Arrow dictionary declares them.
     declared = series.dtype == nw.Enum or (
         series.dtype == nw.Categorical and not series.implementation.is_polars()
     )

@@ -32,7 +32,7 @@ def uses(factor: Factor, table: Table) -> dict[Level, Use]:
     first[factor.codes[::-1]] = np.arange(len(factor))[::-1]
     return {
         factor.levels[code]: Use(int(counts[code]), int(table.positions[first[code]]))
-        for code in np.flatnonzero(counts)
+        for code in np.flatnonzero(counts).tolist()
     }
 
 
@@ -65,7 +65,8 @@ def _cause(levels: dict[Level, Use]) -> str:
     if re.search(r"[^-+\d.,'\u2019\seE]", text):
         return f"{where} Remove the signs and units from the numbers."
     if re.search(r"[.\s'\u2019]\d{3},\d", text):
-        return f"{where} To read it, {_option('decimal', ',')} and {_option('thousands', text.rpartition(',')[0][-4])}."
+        mark = text.rpartition(",")[0][-4]
+        return f"{where} To read it, {_option('decimal', ',')} and {_option('thousands', mark)}."
     if "," in text and "." not in text:
         return (
             f"{where} If the comma is the decimal mark, {_option('decimal', ',')}; if it groups "
@@ -76,7 +77,8 @@ def _cause(levels: dict[Level, Use]) -> str:
 
 
 def _option(name: str, value: str, listed: bool = False) -> str:
-    return f"give --{name} {value!r} (in Python, cm.read(path, {name}={[value] if listed else value!r}))"
+    argument = [value] if listed else value
+    return f"give --{name} {value!r} (in Python, cm.read(path, {name}={argument!r}))"
 
 
 def doubts(name: str, levels: dict[Level, Use]) -> list[DataWarning]:
@@ -86,8 +88,9 @@ def doubts(name: str, levels: dict[Level, Use]) -> list[DataWarning]:
     if twins := [" and ".join(map(repr, group)) for group in alike.values() if len(group) > 1]:
         found.append(
             DataWarning(
-                f"{name!r} has levels that differ only in letter case or spaces: {listing(twins, 3)}. "
-                "They are fitted as different levels. If they are the same, spell them alike."
+                f"{name!r} has levels that differ only in letter case or spaces: "
+                f"{listing(twins, 3)}. They are fitted as different levels. If they are the same, "
+                "spell them alike."
             )
         )
     rows = sum(use.rows for use in levels.values())

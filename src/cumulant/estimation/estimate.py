@@ -25,7 +25,7 @@ from cumulant.types import Array
 
 @dataclass(frozen=True)
 class Estimate:
-    """Parameters are in the working basis. A separated fit is these plus infinity times `direction`.
+    """Parameters are in the working basis. A separated fit adds infinity times `direction`.
 
     `held` marks the parameters that have no variance: aliased ones, an infinite theta, and enough
     separated ones to determine the rest.

@@ -81,7 +81,7 @@ def _padded(objective: Objective, change: Array) -> Array:
 
 
 class _Margins:
-    """The family's margins as functions of the free parameters. It travels to where the rows are."""
+    """The family's margins as functions of the free parameters. It travels to the rows."""
 
     def __init__(self, objective: Objective) -> None:
         assert objective.gram is not None
@@ -131,7 +131,7 @@ class _Margins:
         k, size = self.layout.k, self.layout.k + self.layout.n_auxiliary
 
         def gram(block: Block) -> Symmetric:
-            others = block.count(~choice(block)) > 0
+            others = block.count(np.where(choice(block), 0, 1)) > 0
             slopes = [
                 others
                 * self.family.margins(block.y, np.outer(unit[:k], np.ones(len(block))), unit[k:])

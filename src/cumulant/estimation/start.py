@@ -48,8 +48,9 @@ def find_start(objective: Objective) -> Array:
         if _is_valid(objective, parameters):
             return parameters[objective.free]
     raise DataError(
-        f"No coefficients were found that give every row a valid mean for the {family.name} family "
-        f"with the {family.link_name} link. Add an intercept, check the offset, or use another link."
+        f"No coefficients were found that give every row a valid mean for the {family.name} "
+        f"family with the {family.link_name} link. Add an intercept, check the offset, or use "
+        "another link."
     )
 
 

@@ -75,7 +75,7 @@ class WholeColumn:
         if rows <= _SORTED_AT_ONCE or len(edges) <= _BINS:
             values, counts = self.distinct(low, high)
             return np.asarray(values[np.searchsorted(counts.cumsum(), ranks, side="right")])
-        counts = sum(self._gather(lambda x, f: np.histogram(x, edges, weights=f)[0])).cumsum()
+        counts = np.cumsum(sum(self._gather(lambda x, f: np.histogram(x, edges, weights=f)[0])))
         bins, result = np.searchsorted(counts, ranks, side="right"), np.empty(len(ranks))
         for b in np.unique(bins):
             top = high if b == _BINS - 1 else np.nextafter(edges[b + 1], -np.inf)

@@ -16,7 +16,7 @@ from cumulant.types import Array
 
 
 class Coding(NamedTuple):
-    """Indicators of all levels but the `reference` (-1 for all), or a (columns, levels) `matrix`."""
+    """Indicators of the levels but `reference` (-1 for all), or a (columns, levels) `matrix`."""
 
     labels: Sequence[str]
     reference: int = -1

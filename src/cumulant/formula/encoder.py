@@ -28,7 +28,7 @@ _MOST_CROSSED_FACTORS = 8
 _LARGE_FACTOR = 200  # levels, from which its block of X'WX is worth keeping as a diagonal
 _COMPILED_FROM = 100_000  # rows
 
-# A product of atoms. True marks a factor that leaves out its reference, since the model has the sum.
+# A product of atoms. True marks a factor that leaves out its reference, as the model has the sum.
 _Product: TypeAlias = tuple[tuple[Atom, bool], ...]
 
 
@@ -104,8 +104,8 @@ class Encoder:
                 self.n_columns += size
             if self.n_columns > MOST_COLUMNS:
                 raise DataError(
-                    f"With the term {term_name(term)}, the model has {self.n_columns:,} columns, and "
-                    f"the limit is {MOST_COLUMNS:,}. Use fewer interactions, or group some levels."
+                    f"With the term {term_name(term)}, the model has {self.n_columns:,} columns, "
+                    f"and the limit is {MOST_COLUMNS:,}. Use fewer interactions, or group levels."
                 )
 
     def _products(self) -> Iterator[tuple[Term, _Product]]:
@@ -115,8 +115,8 @@ class Encoder:
             is_factor = [self.variables[atom].levels is not None for atom in term]
             if sum(is_factor) > _MOST_CROSSED_FACTORS:
                 raise FormulaError(
-                    f"The term {term_name(term)} crosses {sum(is_factor)} factors, and the limit is "
-                    f"{_MOST_CROSSED_FACTORS}. Combine some of them into one column."
+                    f"The term {term_name(term)} crosses {sum(is_factor)} factors, and the limit "
+                    f"is {_MOST_CROSSED_FACTORS}. Combine some of them into one column."
                 )
             ways = [
                 [((a, True),), ()] if f else [((a, False),)]
@@ -228,7 +228,7 @@ class _Rows:
 
 
 def _merged(products: list[_Product]) -> list[_Product]:
-    """Where a product and the same times a reduced factor both stand, the full factor gives both."""
+    """Where a product stands alone and times a reduced factor, the full factor gives both."""
     result: list[_Product] = []
     for atoms in sorted(products, key=len):
         for earlier in result:

@@ -246,8 +246,8 @@ def require_finite(values: Array, node: ast.expr, table: Table) -> None:
         }
         where = listing(f"{name} is {column[row]}" for name, column in given.items())
         raise DataError(
-            f"{shown(node)} is not a finite number in {table.row(row)}{', where ' if where else ''}{where}. "
-            "Change the term, or leave such rows out."
+            f"{shown(node)} is not a finite number in {table.row(row)}"
+            f"{where and ', where '}{where}. Change the term, or leave such rows out."
         )
 
 

@@ -189,8 +189,8 @@ class _Parser:
 
     def too_many(self) -> FormulaError:
         return FormulaError(
-            f"The formula expands past the limit of {MOST_TERMS:,} terms. Use fewer interactions, or "
-            "build the matrix and use cm.glm_arrays."
+            f"The formula expands past the limit of {MOST_TERMS:,} terms. Use fewer interactions, "
+            "or build the matrix and use cm.glm_arrays."
         )
 
     def operand(self) -> _Terms:

@@ -116,8 +116,8 @@ def _check(node: ast.AST, text: str) -> None:
     if not allowed:
         raise FormulaError(
             f"{text[:80]!r} is not allowed in a formula, which holds only columns, numbers, "
-            "arithmetic, comparisons and the listed functions. Compute it first, or pass a function "
-            "of your own in `functions`."
+            "arithmetic, comparisons and the listed functions. Compute it first, or pass a "
+            "function of your own in `functions`."
         )
 
 

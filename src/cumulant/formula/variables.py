@@ -6,6 +6,7 @@ import ast
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import compress
 from typing import NamedTuple
 
 import numpy as np
@@ -130,7 +131,7 @@ def look(
         counts = np.bincount(value.codes[:_GLANCE], minlength=len(value.levels))
         if not counts.all():
             counts = np.bincount(value.codes, minlength=len(value.levels))
-        used = value.levels if counts.all() else [value.levels[i] for i in np.flatnonzero(counts)]
+        used = compress(value.levels, counts.tolist())
         return Seen(dict.fromkeys(used), value.levels)
 
     return tables.fold(

@@ -103,13 +103,9 @@ class ArrayModel(Model):
 def as_design(X: Any, intercept: bool) -> Design:
     sparse = sys.modules.get("scipy.sparse")
     is_sparse = sparse is not None and sparse.issparse(X)
-    values = (
-        X
-        if is_sparse
-        else np.ma.filled(X.astype(float), np.nan)
-        if np.ma.isMA(X)
-        else np.asarray(X)
-    )
+    if np.ma.isMA(X):
+        X = np.ma.filled(X.astype(float), np.nan)
+    values: Any = X if is_sparse else np.asarray(X)
     if values.ndim != 2:
         raise DataError(
             f"X must have two dimensions, rows by columns, not the shape {values.shape}. For one "
@@ -156,7 +152,7 @@ def prepare(
     screen: bool,
     fitted: ArrayModel | None = None,
 ) -> Problem:
-    """Unless asked to `screen` X, trust that it is finite: the first pass will show if it is not."""
+    """Unless asked to `screen` X, trust that it is finite: the first pass shows if it is not."""
     if not X.n_columns:
         raise DataError(
             "X has no columns and there is no intercept, so there is nothing to estimate."

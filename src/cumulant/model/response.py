@@ -34,8 +34,8 @@ class Response:
             return family.for_response([atom.name for atom in self.atoms])
         if len(self.atoms) > 1:
             raise FormulaError(
-                f"The {family.name} family takes one response, not {self.name}. For their sum write "
-                f"I({self.name}); for several responses use multivariate_gaussian or dirichlet."
+                f"The {family.name} family takes one response, not {self.name}. For their sum "
+                f"write I({self.name}); for several use multivariate_gaussian or dirichlet."
             )
         if family.response == "number" or has_trials:
             return family.for_response([])
@@ -49,8 +49,8 @@ class Response:
             and any(isinstance(x, str) for x in levels)
         ):
             raise DataError(
-                f"The response {self.name!r} is text, whose order is unknown. Give it from lowest to "
-                f"highest, as in C({self.name}, levels={levels[:12]!r})."
+                f"The response {self.name!r} is text, whose order is unknown. Give it from lowest "
+                f"to highest, as in C({self.name}, levels={levels[:12]!r})."
             )
         return family.for_response(levels)
 
