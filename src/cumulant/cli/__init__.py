@@ -19,7 +19,7 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"]},
     epilog=examples(
         "cumulant example --output voters.csv",
-        'cumulant fit voters.csv "vote ~ age + party" --family binomial --save vote.json',
+        'cumulant fit voters.csv "vote ~ party" --family binomial --save vote.json',
         "cumulant predict vote.json voters.csv --output chances.csv",
     ),
 )

@@ -12,9 +12,9 @@ from cumulant.cli.show import described
 from cumulant.errors import unknown
 
 EXAMPLES = options.examples(
-    'cumulant fit voters.csv "vote ~ age + party" --family binomial --exponentiate',
-    'cumulant fit cars.parquet "claims ~ bs(age, df=5)" --family poisson --exposure years',
-    'cumulant fit trial.csv "cured ~ ." --family binomial --lasso cv --save cure.json',
+    'cumulant fit voters.csv "vote ~ party" --family binomial --exponentiate',
+    'cumulant fit cars.csv "claims ~ region" --family poisson --exposure years',
+    'cumulant fit genes.csv "ill ~ ." --family binomial --lasso cv --save m.json',
 )
 _ERRORS, _SHRINKING = "Standard errors", "Shrinking the estimates"
 _SANDWICHES = ("HC0", "HC1", "HC2", "HC3")

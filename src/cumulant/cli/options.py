@@ -116,7 +116,7 @@ def opened(
 
 
 def check_outputs(outputs: Iterable[str | None], inputs: Iterable[str] = ()) -> None:
-    """Refuse, before the work starts, an output that is unwritable or would destroy another file."""
+    """Refuse, before the work starts, an output that is unwritable or is another file in use."""
     from cumulant.data.paths import list_files
 
     taken = {file.resolve() for path in inputs for file in list_files(path)}

@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 
 EXAMPLES = options.examples(
     "cumulant predict vote.json voters.csv --kind class",
-    "cumulant predict vote.json voters.csv --keep respondent --interval mean -o chances.csv",
+    "cumulant predict vote.json voters.csv --keep respondent --interval mean",
     "cumulant predict claims.json cars.parquet --exposure 1",
 )
 _WHAT = "Prediction"

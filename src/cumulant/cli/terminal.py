@@ -16,10 +16,16 @@ from cumulant.errors import WARNINGS
 from cumulant.progress import listening
 
 _CLOSED_PIPE = 141  # as a shell reports a death by SIGPIPE
-_KEYWORD = re.compile(
-    r"`(weights|frequencies|trials|offset|exposure|dispersion|missing|unseen|level|prior|firth)=?`"
-    r"(?! \(--)"
+_KEYWORDS = (
+    "weights|frequencies|trials|offset|exposure|dispersion|missing|solver|prior|firth|cluster"
+    "|exponentiate|level|kind|unseen|folds|groups|seed|decimal|thousands|na|encoding|date_format"
 )
+_AS_FLAGS = {
+    rf"`?\b({_KEYWORDS})(`|=\S*) \((--[^)]+)\)": r"\3",
+    rf"`({_KEYWORDS})=?`": r"--\1",
+    r"`?\b(firth|exponentiate)=True`?": r"--\1",
+    rf"""`?\b({_KEYWORDS})=['"](\w+)['"]`?""": r"--\1 \2",
+}
 _bar = Bar()
 
 
@@ -88,7 +94,9 @@ def _message(error: BaseException) -> str:
 
 def _with_flags(message: str) -> str:
     """The library's keywords as the command spells them."""
-    return _KEYWORD.sub(r"--\1", message)
+    for keyword, flag in _AS_FLAGS.items():
+        message = re.sub(keyword, flag, message)
+    return message
 
 
 @contextmanager
