@@ -7,6 +7,7 @@ import time
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from numbers import Real
 from typing import ClassVar, NamedTuple
 
 import numpy as np
@@ -60,10 +61,9 @@ class Solver(ABC):
     start: Sequence[float] | Mapping[str, float] | None = field(default=None, compare=False)
 
     def __post_init__(self) -> None:
-        if not 0 <= self.tol < math.inf:
+        if not isinstance(self.tol, Real) or not 0 <= self.tol < math.inf:
             raise ValueError(f"`tol` must be a number, zero or more, not {self.tol!r}.")
-        if not isinstance(self.max_iter, (int, np.integer)) or self.max_iter < 0:
-            raise ValueError(f"`max_iter` must be a whole number, not {self.max_iter!r}.")
+        require_count("max_iter", self.max_iter)
 
     def choose(self, objective: Objective) -> Solver:
         """The solver to run on this objective. One that cannot serve it raises a ValueError."""
@@ -74,7 +74,21 @@ class Solver(ABC):
         """The start, then each iterate, for as long as the method can improve."""
 
 
-def minimise(solver: Solver, objective: Objective, start: Array) -> Solution:
+def require_count(name: str, value: object, least: int = 0) -> None:
+    if not isinstance(value, (int, np.integer)) or isinstance(value, bool) or value < least:
+        raise ValueError(f"`{name}` must be a whole number, {least} or more, not {value!r}.")
+
+
+def require_positive(name: str, value: object) -> None:
+    """None, which asks for the default, passes."""
+    if value is not None and not (isinstance(value, Real) and 0 < float(value) < math.inf):
+        raise ValueError(f"`{name}` must be a number above zero, not {value!r}.")
+
+
+def minimise(
+    solver: Solver, objective: Objective, start: Array, path: list[Array] | None = None
+) -> Solution:
+    """Each iterate is added to `path`, if one is given."""
     solver = solver.choose(objective)
     began, passes, trace = time.perf_counter(), objective.tally.passes, list[TraceRow]()
     for step in solver.steps(objective, start):
@@ -85,6 +99,8 @@ def minimise(solver: Solver, objective: Objective, start: Array) -> Solution:
         )
         used = objective.tally.passes - passes
         trace.append(TraceRow(point.value, gradient_norm, step.size, used, seconds, away))
+        if path is not None:
+            path.append(point.x)
         advance(f"Fitting: iteration {len(trace)}")
         if away <= solver.tol or len(trace) > solver.max_iter:
             converged = away <= solver.tol

@@ -1,0 +1,94 @@
+"""The frame for methods that have no curvature of their own, and so cannot say how near they are.
+
+The test of convergence needs the Newton correction. It is found here, beside the method, which
+never sees it. The curvature is renewed now and then, and always before a verdict.
+"""
+
+from __future__ import annotations
+
+import math
+from abc import abstractmethod
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+
+from cumulant.engine.objective import Objective, Point
+from cumulant.solvers.driver import Solver, Step, distance
+from cumulant.solvers.newton import newton_step, positive_factor
+from cumulant.solvers.scales import Standardised
+from cumulant.types import Array
+
+Moves = Iterator[tuple[Point, float]]  # each iterate, with the size of the step to it
+Gauge = Callable[[Point, float], Step]
+
+_PATIENCE = 20  # the method's work between renewals, over the work of one
+
+
+@dataclass(frozen=True, kw_only=True)
+class Judged(Solver):
+    @abstractmethod
+    def moves(self, objective: Objective, point: Point) -> Moves:
+        """The iterates after this one, for as long as the method can improve."""
+
+    def steps(self, objective: Objective, x: Array) -> Iterator[Step]:
+        point, tally = objective.evaluate(x), objective.tally
+        if point.value == math.inf or not objective.size:
+            yield Step(point, 0.0, point.gradient, 0.0)
+            return
+        renew, cost = _by_matrix, objective.rows.shape.gram_cost * objective.layout.k
+        if objective.gram is None:
+            renew, cost = partial(_by_products, Standardised(objective, x)), 20
+        step, gauge = renew(objective, point, 0.0)
+        renewed = tally.passes
+        yield step
+        for count, (point, size) in enumerate(self.moves(objective, point), 1):
+            step = gauge(point, size)
+            is_last = count == self.max_iter or distance(objective, step) <= self.tol
+            if is_last or tally.passes - renewed > _PATIENCE * cost:
+                step, gauge = renew(objective, point, size)
+                renewed = tally.passes
+            yield step
+        if tally.passes > renewed or step.size:
+            yield renew(objective, step.point, 0.0)[0]
+
+
+def _by_matrix(objective: Objective, point: Point, size: float) -> tuple[Step, Gauge]:
+    """The step at this point by its own curvature, and a gauge for the points near it."""
+    curved = objective.evaluate(point.x, "observed")
+    factor, least_pivot = positive_factor(objective, curved, "observed")
+
+    def gauge(point: Point, size: float) -> Step:
+        return newton_step(point, size, factor, least_pivot)
+
+    return gauge(point, size), gauge
+
+
+def _by_products(
+    scales: Standardised, objective: Objective, point: Point, size: float
+) -> tuple[Step, Gauge]:
+    """The same without a square matrix: conjugate gradients, on differences of the gradient."""
+    from scipy.sparse.linalg import LinearOperator, cg
+
+    shape, gradient = (objective.size, objective.size), point.gradient
+    reach = 1e-6 * math.sqrt(objective.unit(point.value) * objective.survey.nobs)
+
+    def curvature_times(v: Array) -> Array:
+        h = reach / (math.sqrt(scales.diagonal @ v**2) or 1.0)
+        return np.asarray((objective.evaluate(point.x + h * v).gradient - gradient) / h)
+
+    curvature, guide = (
+        LinearOperator(shape, f, dtype=float) for f in (curvature_times, scales.solve)
+    )
+    correction = cg(curvature, gradient, rtol=1e-2, maxiter=100, M=guide)[0]
+    guess = float(gradient @ scales.solve(gradient))
+    ratio = float(gradient @ correction) / guess if guess else 1.0
+    if not ratio > 0:  # the curvature is not positive here
+        correction, ratio = scales.solve(gradient), 1.0
+
+    def gauge(point: Point, size: float) -> Step:
+        magnitude = float(scales.diagonal @ point.x**2)
+        return Step(point, size, ratio * scales.solve(point.gradient), magnitude)
+
+    return gauge(point, size)._replace(correction=correction), gauge

@@ -1,0 +1,61 @@
+"""The limited-memory BFGS method.
+
+SciPy's stops at the first point outside the domain, so this one uses the shared line search.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from cumulant.engine.objective import Objective, Point
+from cumulant.solvers.driver import Step, require_count
+from cumulant.solvers.gd import secant_rate
+from cumulant.solvers.judged import Judged, Moves
+from cumulant.solvers.line_search import backtrack
+from cumulant.solvers.scales import Standardised
+from cumulant.solvers.steered import Secants
+from cumulant.types import Array
+
+
+@dataclass(frozen=True, kw_only=True)
+class LBFGS(Judged):
+    """Gradient steps, bent by the curvature that the last `memory` steps have shown.
+
+    >>> import cumulant as cm
+    >>> data = {"x": [1, 2, 3, 4], "y": [1, 0, 3, 5]}
+    >>> cm.glm("y ~ x", data, "poisson", solver=cm.LBFGS(memory=5)).converged
+    True
+    """
+
+    name = "lbfgs"
+
+    max_iter: int = 2000
+    memory: int = 20
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        require_count("memory", self.memory, least=1)
+
+    def moves(self, objective: Objective, point: Point) -> Moves:
+        scales, secants = Standardised(objective, point.x), Secants(int(self.memory))
+        rate = 1 / objective.size
+
+        def inverse(gradient: Array) -> Array:
+            return rate * scales.solve(gradient)
+
+        while True:
+            magnitude = float(scales.diagonal @ point.x**2)
+            step = Step(point, 1.0, secants.solve(point.gradient, inverse), magnitude)
+            if found := backtrack(objective, step):
+                yield found
+                before, (point, share) = point, found
+                secants.learn(before, point)
+                if better := secant_rate(before, point, scales.solve):
+                    rate = better
+                else:  # the curvature is not positive here, so what was learnt does not hold
+                    rate *= 2 * share
+                    secants.pairs.clear()
+            elif secants.pairs:
+                secants.pairs.clear()
+            else:
+                return

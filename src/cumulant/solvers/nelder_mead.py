@@ -1,0 +1,51 @@
+"""Nelder and Mead's simplex, by SciPy."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from cumulant.engine.objective import Objective, Point
+from cumulant.solvers.judged import Moves
+from cumulant.solvers.search import FINEST, Landscape, Search, is_level
+
+
+@dataclass(frozen=True, kw_only=True)
+class NelderMead(Search):
+    """A simplex that reflects, stretches and shrinks its way downhill, with no derivatives.
+
+    >>> import cumulant as cm
+    >>> data = {"x": [1, 2, 3, 4], "y": [1, 0, 3, 5]}
+    >>> cm.glm("y ~ x", data, "poisson", solver=cm.NelderMead(tol=1e-3)).converged
+    True
+    """
+
+    name = "nelder_mead"
+
+    max_iter: int = 20_000
+
+    def moves(self, objective: Objective, point: Point) -> Moves:
+        from scipy.optimize import minimize
+
+        landscape, size, width = Landscape(objective, point), objective.size, 0.5
+        options = {"adaptive": size > 2, "xatol": 0, "fatol": 0}
+        while width > FINEST:  # a simplex may collapse short of the minimum, and then starts anew
+            centre = landscape.z
+            simplex = centre + width * np.eye(size + 1, size)
+            for _ in range(200 * size):
+                simplex, values = minimize(
+                    landscape,
+                    centre,
+                    method="Nelder-Mead",
+                    callback=_stop,
+                    options={**options, "initial_simplex": simplex},
+                ).final_simplex
+                yield landscape.best, float(np.ptp(simplex, axis=0).max())
+                if is_level(values):
+                    break
+            width = float(np.abs(landscape.z - centre).max()) / 2
+
+
+def _stop(intermediate_result: object) -> None:
+    raise StopIteration
