@@ -66,10 +66,12 @@ def _maximum(objective: Objective, basis: Basis, solver: Solver, start: Array) -
             "one, and look for extreme values in the response, the weights and the offset."
         )
     cut_short = not own.converged and len(own.trace) > solver.max_iter < type(solver).max_iter
+    # Newton may show that there is no regular maximum, but never finishes another method's work.
+    goes_on = isinstance(solver, Auto) or (own.solver == "newton" and solver.tol <= Newton.tol)
     boundary: Literal["mean"] | None = None
     if is_near_edge(objective, solution.x) and not cut_short:
         found = follow_barrier(objective, start)
-        if found and (found[1] or not solution.converged):
+        if found and (found[1] or (goes_on and not solution.converged)):
             solution, boundary = _after(own, found[0]), "mean" if found[1] else None
     if objective.penalty is None and not cut_short:
         doubtful = not solution.converged or not solution.last.least_pivot
@@ -78,8 +80,9 @@ def _maximum(objective: Objective, basis: Basis, solver: Solver, start: Array) -
             if separation := find_separation(objective, probe):
                 return _limit(objective, basis, probe, separation, boundary)
             if solution.converged and not boundary and not doubtful:
-                solution = _onward(objective, solution, tol=1e-9)
-                solution = replace(solution, converged=not is_moving(objective, solution))
+                probe = _onward(objective, solution, tol=1e-9)
+                settled = not is_moving(objective, probe)
+                solution = replace(probe if goes_on else solution, converged=settled)
     return _estimate(objective, basis, solution, boundary)
 
 
