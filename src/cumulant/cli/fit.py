@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from contextlib import ExitStack
+from importlib.util import find_spec
 from typing import Annotated, Any
 
 from cumulant.cli import options, terminal
@@ -82,6 +83,8 @@ def fit(
     if robust is not None and robust.upper() not in _SANDWICHES:
         raise ValueError(unknown("kind of --robust", robust, _SANDWICHES))
     options.check_level(level)
+    if report is not None and find_spec("matplotlib") is None:
+        raise ValueError("--report needs the plot extra. Install it with: pip install matplotlib")
     penalty = _penalty(ridge, lasso, l1_ratio, folds=folds, groups=groups, seed=seed)
     distribution, belief = family_from_option(family), _prior(prior)
     options.check_outputs([save, report], [data, *[family] * family.lower().endswith(".toml")])
@@ -92,7 +95,7 @@ def fit(
             formula,
             source,
             distribution,
-            link=link,
+            link=options.link_from_option(link),
             weights=weights,
             frequencies=frequencies,
             trials=trials,

@@ -48,7 +48,7 @@ Family = Annotated[
     str, option(_MODEL, "NAME", "The response's distribution; see `cumulant families`.")
 ]
 Link = Annotated[
-    str | None, option(_MODEL, "NAME", "Such as log, probit or cloglog; by default, the family's.")
+    str | None, option(_MODEL, "NAME", "Such as log, probit or power:0.5, if not the family's.")
 ]
 Weights = Annotated[str | None, option(_MODEL, "COLUMN", "Variance weights.")]
 Frequencies = Annotated[str | None, option(_MODEL, "COLUMN", "Counts of identical rows.")]
@@ -152,3 +152,16 @@ def _probe(path: Path, given: str) -> None:
 def check_level(level: float) -> None:
     if not 0 < level < 1:
         raise ValueError(f"--level must lie between 0 and 1, such as 0.95, not {level:g}.")
+
+
+def link_from_option(text: str | None) -> Any:
+    """A link's name, or a power such as 'power:0.5'."""
+    if text is None or not text.lower().startswith("power"):
+        return text
+    from cumulant.families.links import Power
+
+    try:
+        power = float(text.partition(":")[2])
+    except ValueError:
+        raise ValueError("Give the link's power as a number after a colon: power:0.5.") from None
+    return Power(power)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import math
+from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any
 
 from cumulant.cli import options, terminal
@@ -16,8 +17,9 @@ EXAMPLES = options.examples(
 )
 _MEASURES = (
     *("nobs", "df_resid", "deviance", "null_deviance", "dispersion", "loglik", "aic", "bic"),
-    *("solver", "converged", "n_iter"),
+    *("alpha", "log_evidence", "solver", "converged", "n_iter"),
 )
+_FAMILY_PARAMETERS = ("theta", "power", "df", "precision", "thresholds", "covariance")
 
 
 def show(
@@ -29,31 +31,43 @@ def show(
     """Print the summary of a saved model."""
     from cumulant.storage import load
 
+    options.check_level(level)
     terminal.say(described(load(model), as_json, exponentiate, level))
 
 
 def described(
     fit: Fit, as_json: bool = False, exponentiate: bool = False, level: float = 0.95
 ) -> str:
+    asked = {"exponentiate": True} if exponentiate else {}
+    if not as_json and not exponentiate and level == 0.95:
+        return str(fit)
     if not as_json:
-        if not exponentiate and level == 0.95:
-            return str(fit)
         return str(fit.summary(exponentiate=exponentiate, level=level))
-    table = fit.table(level=level, **({"exponentiate": True} if exponentiate else {}))
+    family = fit.family
     content = {
         "formula": fit._model.description,
-        "family": fit.family.name,
-        "link": fit.family.link_name,
-        "coefficients": table.to_dict("index"),
-        **{name: getattr(fit, name) for name in _MEASURES},
+        "family": family.name,
+        "link": family.link_name,
+        "family_parameters": _those_present(family, _FAMILY_PARAMETERS),
+        "classes": family.labels if family.response in ("binary", "classes", "ordered") else (),
+        "coefficients": fit.table(**asked, level=level).to_dict("index"),
+        "level": level,
+        "exponentiated": exponentiate,
+        "dropped": fit._dropped.rows,
+        **_those_present(fit, _MEASURES),
+        "warnings": [{"kind": type(w).__name__, "message": str(w)} for w in fit._warnings],
     }
     return json.dumps(_strict(content), indent=2, allow_nan=False)
 
 
+def _those_present(owner: object, names: Iterable[str]) -> dict[str, Any]:
+    return {name: value for name in names if (value := getattr(owner, name, None)) is not None}
+
+
 def _strict(value: Any) -> Any:
     """JSON has no NaN or infinity: they become null, "inf" and "-inf"."""
-    if hasattr(value, "tolist"):
-        value = value.tolist()
+    if hasattr(value, "__array__"):
+        value = value.__array__().tolist()
     if isinstance(value, dict):
         return {str(key): _strict(each) for key, each in value.items()}
     if isinstance(value, (list, tuple)):
