@@ -25,6 +25,8 @@ from cumulant.bayes.public import *
 from cumulant.inference import public as _inference
 from cumulant.inference.public import *
 from cumulant.storage import load
+from cumulant.teaching import public as _teaching
+from cumulant.teaching.public import *
 
 __all__ = [
     "BoundaryWarning",
@@ -46,4 +48,4 @@ __all__ = [
     "read",
     "scan",
 ]
-__all__ += _solvers.__all__ + _bayes.__all__ + _inference.__all__
+__all__ += _solvers.__all__ + _teaching.__all__ + _bayes.__all__ + _inference.__all__

@@ -2,19 +2,28 @@
 
 from __future__ import annotations
 
+from typing import Protocol
+
 import numpy as np
 
-from cumulant.engine.objective import Form, Objective, Point
+from cumulant.engine.objective import Form, Point
 from cumulant.families.base import Curvature
 from cumulant.solvers.driver import Step
+from cumulant.types import Array
 
 # A step must earn this share of the fall that its slope promises. A smaller share would let it
 # overshoot on to a plateau.
 _SUFFICIENT = 0.1
 
 
+class Function(Protocol):
+    """The part of an objective that the line search uses."""
+
+    def evaluate(self, x: Array, curvature: Curvature = None, form: Form = "exact") -> Point: ...
+
+
 def backtrack(
-    objective: Objective, step: Step, curvature: Curvature = None, form: Form = "exact"
+    objective: Function, step: Step, curvature: Curvature = None, form: Form = "exact"
 ) -> tuple[Point, float] | None:
     """The point reached along the step's correction and the share of it taken, if any is better."""
     point, direction = step.point, -step.correction

@@ -23,7 +23,7 @@ class Standardised:
         layout, self._free = objective.layout, objective.free
         self._layout, k = layout, layout.k
         entries = _mean_curvature(objective, x)
-        own = np.array([entries.get((i, i), [0.0])[0] for i in range(k + layout.n_auxiliary)])
+        own = np.array([entries.get((i, i), 0.0) for i in range(k + layout.n_auxiliary)])
         sums, squares = objective.rows.sum(_moments)
         diagonal = np.append(np.outer(own[:k], squares), own[k:] * objective.survey.total_weight)
         if objective.penalty is not None:
@@ -52,15 +52,15 @@ class Standardised:
 
 def uncorrelated(objective: Objective, x: Array) -> Cholesky:
     """Columns that are made uncorrelated too, by X'WX."""
-    gram = objective.gram
+    gram, weight = objective.gram, objective.survey.total_weight
     assert gram is not None
+    sums = objective.rows.sum(_moments)[0] if objective.layout.n_auxiliary else np.empty(0)
     matrix = objective.layout.assemble(
-        _mean_curvature(objective, x), lambda mean: gram * mean[0], lambda _: 0.0
+        {place: np.array([mean * weight]) for place, mean in _mean_curvature(objective, x).items()},
+        lambda total: gram * (total[0] / weight),
+        lambda total: sums * (total[0] / weight),
     )
-    # `assemble` takes the auxiliary parameters' entries for totals over the rows.
-    diagonal = matrix.diag()
-    totals = objective.layout.spread(np.ones(objective.layout.p), objective.survey.total_weight)
-    matrix = matrix.plus_diagonal(np.where(diagonal > 0, (totals - 1 + 1e-9) * diagonal, 1.0))
+    matrix = matrix.plus_diagonal(np.where(matrix.diag() > 0, 1e-9 * matrix.diag(), 1.0))
     if objective.penalty is not None:
         matrix = objective.penalty.added_to(matrix)
     return Cholesky(matrix.select(objective.free))
@@ -71,8 +71,8 @@ def _moments(block: Block) -> tuple[Array, Array]:
     return block.X.transposed_times(weights[None])[0], block.X.squares(weights)
 
 
-def _mean_curvature(objective: Objective, x: Array) -> dict[tuple[int, int], Array]:
-    """The rows' mean second derivatives. Auxiliary parameters have only their own."""
+def _mean_curvature(objective: Objective, x: Array) -> dict[tuple[int, int], float]:
+    """The rows' mean second derivatives, where every row has the same predictor."""
     k = objective.layout.k
     family = objective.family.at(objective.layout.split(objective.parameters(x))[1])
     level = family.start(objective.survey.means)[:k]
@@ -83,8 +83,6 @@ def _mean_curvature(objective: Objective, x: Array) -> dict[tuple[int, int], Arr
 
     blocks = objective.rows.sum(totals)
     objective.tally.passes += 1
-    means = {
-        place: np.array([sum(block[place] for block in blocks) / objective.survey.total_weight])
-        for place in blocks[0]
-    }
-    return {(i, j): abs(m) if i == j else m for (i, j), m in means.items() if i == j or i < k}
+    sums = {place: sum(block[place] for block in blocks) for place in blocks[0]}
+    weight = objective.survey.total_weight
+    return {(i, j): (abs(s) if i == j else s) / weight for (i, j), s in sums.items()}

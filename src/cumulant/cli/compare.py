@@ -1,0 +1,97 @@
+"""The `compare` command."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+from cumulant.cli import options, terminal
+from cumulant.cli.families import family_from_option
+from cumulant.cli.options import option
+
+if TYPE_CHECKING:
+    from cumulant.teaching.comparison import Comparison
+
+EXAMPLES = options.examples(
+    'cumulant compare voters.csv "vote ~ age" --family binomial --plot solvers.png',
+    'cumulant compare voters.csv "vote ~ age + party" --family binomial --solvers newton,gd',
+)
+_PICTURES = (".png", ".svg", ".pdf")
+
+
+def compare(
+    data: options.Data,
+    formula: options.Formula,
+    family: options.Family = "gaussian",
+    link: options.Link = None,
+    weights: options.Weights = None,
+    frequencies: options.Frequencies = None,
+    trials: options.Trials = None,
+    offset: options.Offset = None,
+    exposure: options.Exposure = None,
+    missing: options.Missing = "drop",
+    solvers: Annotated[
+        str | None, option("Model", "NAMES", "Such as newton,lbfgs,sgd; by default, all that suit.")
+    ] = None,
+    plot: Annotated[
+        str | None, option("Output", "FILE", "Draw their progress, as PNG, SVG or PDF.")
+    ] = None,
+    as_json: options.Json = False,
+    decimal: options.Decimal = ".",
+    thousands: options.Thousands = None,
+    na: options.Na = None,
+    encoding: options.Encoding = "utf-8",
+    date_format: options.DateFormat = None,
+    scheduler: options.Scheduler = None,
+) -> None:
+    """Fit one model by several solvers, and show what each cost."""
+    from cumulant.present.canvas import require_matplotlib
+    from cumulant.teaching.comparison import compare_solvers
+
+    if plot is not None:
+        if Path(plot).suffix.lower() not in _PICTURES:
+            raise ValueError(f"--plot needs a name that ends in .png, .svg or .pdf, not {plot!r}.")
+        require_matplotlib()
+    names = None if solvers is None else solvers.replace(",", " ").replace("-", "_").split()
+    distribution = family_from_option(family)
+    options.check_outputs([plot], [data])
+    with options.opened(data, decimal, thousands, na, encoding, date_format, scheduler) as source:
+        result = compare_solvers(
+            formula,
+            source,
+            distribution,
+            names,
+            link=link,
+            weights=weights,
+            frequencies=frequencies,
+            trials=trials,
+            offset=offset,
+            exposure=exposure,
+            missing=missing,
+        )
+        if plot is not None:
+            _draw(result, plot)
+    terminal.say(_json(result) if as_json else repr(result))
+
+
+def _json(result: Comparison) -> str:
+    import json
+
+    table = json.loads(result.table.to_json(orient="index", double_precision=15))
+    return json.dumps({"solvers": table, "left_out": result.left_out}, indent=2)
+
+
+def _draw(result: Comparison, path: str) -> None:
+    from matplotlib.figure import Figure
+
+    from cumulant.output import replacing
+
+    count = 2 + result._has_paths
+    figure = Figure(figsize=(5 * count, 4.4), layout="constrained")
+    by_iterations, by_seconds, *others = figure.subplots(1, count)
+    result.plot_distance("iterations", by_iterations)
+    result.plot_distance("seconds", by_seconds)
+    for ax in others:
+        result.plot_paths(ax)
+    with replacing(path) as scratch:
+        figure.savefig(scratch, format=Path(path).suffix[1:].lower(), dpi=130)
