@@ -1,0 +1,339 @@
+"""The plots of a fit."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+from scipy import special
+
+from cumulant.errors import counted, unknown
+from cumulant.inference.prediction import likeliest
+from cumulant.present import marks
+from cumulant.present.canvas import axes
+from cumulant.present.marks import GUIDE, MOST_LABELS, MOST_POINTS, footnote, short, titled
+from cumulant.study import observed, scores
+from cumulant.study.effects import find, variables
+from cumulant.study.relativities import ratio_name
+from cumulant.types import Array
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+    from cumulant.fit import Fit
+
+_MOST_LINES = 10
+_GRID = 150
+
+
+class Plots:
+    """Each method draws on the matplotlib axis `ax`, or on a new figure, and returns the axis.
+
+    >>> import cumulant as cm
+    >>> fit = cm.glm("y ~ x", {"x": [0, 0, 1, 1], "y": [1, 3, 5, 7]}, "poisson")
+    >>> fit.plot.effect("x").get_ylabel()
+    'Mean of y'
+    """
+
+    def __init__(self, fit: Fit) -> None:
+        self._fit = fit
+
+    def __repr__(self) -> str:
+        return f"<plots: {', '.join(name for name in dir(self) if not name.startswith('_'))}>"
+
+    def coefficients(
+        self,
+        names: Sequence[str] | None = None,
+        *,
+        exponentiate: bool = False,
+        level: float = 0.95,
+        ax: Axes | None = None,
+    ) -> Axes:
+        """The named coefficients with their intervals; by default the clearest 40 but intercepts."""
+        fit, every = self._fit, self._fit._parameters.names
+        label = ratio_name(fit) if exponentiate else "Coefficient"
+        table = pd.DataFrame({"estimate": fit._values[fit._parameters.coefficients]}, every)
+        if fit._has_errors:
+            table[["lower", "upper"]] = fit.confint(level).to_numpy()
+        if names is not None:
+            for name in (names := [names] if isinstance(names, str) else list(names)):
+                if name not in table.index:
+                    raise ValueError(unknown("coefficient", name, every))
+            table = table.loc[names]
+        elif fit._model.intercept and not fit._family.absorbs_intercept:
+            slopes = np.arange(len(table)) % fit._estimate.layout.p > 0
+            table = table[slopes] if slopes.any() else table
+        total, finite = len(table), np.isfinite(table["estimate"])
+        table = table[finite]
+        if names is None and len(table) > MOST_LABELS:
+            size = table["estimate"].abs() / (
+                table["upper"] - table["lower"] if fit._has_errors else 1
+            )
+            table = table.iloc[np.sort(np.argsort(-size.to_numpy(), kind="stable")[:MOST_LABELS])]
+        if not len(table):
+            raise ValueError("There is no finite coefficient to plot.")
+        ax = axes(ax, (6.4, max(2.4, 1 + 0.22 * len(table))))
+        places = np.arange(len(table))
+        if exponentiate:
+            table = np.exp(table.clip(-200, 200))
+            marks.log_scale(ax, "x")
+        if fit._has_errors:
+            ax.hlines(places, table["lower"], table["upper"], color="C0", linewidth=1.4)
+        ax.plot(table["estimate"], places, "o", color="C0", markersize=5)
+        ax.axvline(float(exponentiate), **GUIDE)
+        ax.set_yticks(places, [short(name) for name in table.index])
+        ax.set_ylim(len(table) - 0.4, -0.6)
+        rule = "furthest from none, in standard errors" if fit._has_errors else "largest"
+        footnote(
+            ax,
+            f"the {len(table)} of {total:,} {rule}" * bool(len(table) < finite.sum()),
+            f"{total - finite.sum():,} aliased or infinite, not shown" * (not finite.all()),
+        )
+        return titled(ax, label + f", with its {100 * level:g}% interval" * fit._has_errors, "")
+
+    def effect(
+        self,
+        variable: str,
+        *,
+        by: str | None = None,
+        at: Any = None,
+        given: Mapping[str, Any] | None = None,
+        level: float = 0.95,
+        ax: Axes | None = None,
+    ) -> Axes:
+        """`fit.effect` with its band. `by` draws it for each level, or quartile, of another."""
+        fit, known = self._fit, variables(self._fit)
+        moved, settings = find(fit, known, variable), {"": dict(given or {})}
+        if by is not None:
+            other = find(fit, known, by)
+            if by in settings[""]:
+                raise ValueError(f"{by!r} is in both `by` and `given`. Choose one.")
+            values = (
+                other.levels or self._column(by).quantile([0.25, 0.5, 0.75], "nearest").unique()
+            )
+            settings = {f"{by} = {observed.label(v)}": {**settings[""], by: v} for v in values}
+        outcomes = fit._family.outcomes
+        if by is not None and len(settings) * len(outcomes or [0]) > _MOST_LINES:
+            raise ValueError(f"`by` would draw too many lines. Choose with given={{{by!r}: ...}}.")
+        lines = {}
+        for name, setting in settings.items():
+            table = fit.effect(variable, at=at, given=setting, level=level)
+            for outcome in outcomes or [None]:
+                key = name if outcome is None else f"{outcome}{', ' * bool(name)}{name}"
+                lines[key] = table if outcome is None else table.loc[outcome]
+        ax, handles = self._lines(ax, list(lines.values()), "mean", bool(moved.levels))
+        legend = list(zip(handles, lines, strict=True)) if len(lines) > 1 else []
+        return titled(ax, moved.name, self._mean_name(), legend)
+
+    def relativities(self, factor: str, *, level: float = 0.95, ax: Axes | None = None) -> Axes:
+        """`fit.relativities`, above bars for each level's exposure."""
+        table, names = self._fit.relativities(factor, level=level), self._fit._family.predictors
+        tables = [table] if names is None else [table.loc[name] for name in names]
+        tables = [t.assign(relativity=t["relativity"].replace([0, np.inf], np.nan)) for t in tables]
+        marks.log_scale(ax := axes(ax), "y")
+        ax, handles = self._lines(ax, tables, "relativity", True)
+        ax.axhline(1, **GUIDE)
+        legend = list(zip(handles, names, strict=True)) if names else []
+        if "exposure" in table:
+            places = marks.level_axis(ax, tables[0].index, tables[0]["relativity"].to_numpy())
+            bars = marks.volume(ax, places, tables[0]["exposure"].to_numpy())
+            legend.append((bars, self._volume_name()))
+        return titled(ax, tables[0].index.name, ratio_name(self._fit), legend)
+
+    def residuals(self, kind: str | None = None, *, ax: Axes | None = None) -> Axes:
+        """Residuals against fitted values, with their running mean, which should stay near 0."""
+        fit, family = self._fit, self._fit._family
+        if kind is None:
+            has_quantiles = family.has_density and family.has_deviance
+            kind = "response" if family.outcomes else "quantile" if has_quantiles else "pearson"
+        residuals, fitted = fit.residuals(kind), fit.fitted
+        if np.shape(residuals) != np.shape(fitted):
+            raise ValueError(
+                f"The {kind} residuals do not pair with the {family.name} family's fitted values. "
+                "Use kind='response'."
+            )
+        x, y = (np.asarray(v).reshape(len(v), -1).T for v in (fitted, residuals))
+        shown = np.isfinite(x) & np.isfinite(y)
+        ax, legend = axes(ax), []
+        if family.link_name == "log" and x[shown].min(initial=1) > 0:
+            marks.log_scale(ax, "x")
+        for j, outcome in enumerate(family.outcomes or [None]):
+            if shown[j].any():
+                pair = x[j, shown[j]], y[j, shown[j]]
+                marks.cloud(ax, *pair, f"C{j}")
+                line = marks.trend(ax, *pair, "C1" if outcome is None else f"C{j}")
+                legend += [] if outcome is None else [(line, outcome)]
+        ax.axhline(0, **GUIDE)
+        footnote(ax, _not_finite(shown.all(axis=0)))
+        return titled(ax, "Fitted value", f"{kind.capitalize()} residual", legend)
+
+    def quantiles(self, *, ax: Axes | None = None) -> Axes:
+        """Quantile residuals against the normal's. If the family is right they follow the line."""
+        residuals = np.asarray(self._fit.residuals("quantile")).ravel()
+        found = np.sort(residuals[np.isfinite(residuals)])
+        n, ranks = len(found), np.arange(len(found))
+        if n > MOST_POINTS:  # evenly spaced along the line, which keeps every point of the tails
+            reach = special.ndtri(0.5 / n)
+            ranks = np.unique(
+                (n * special.ndtr(np.linspace(reach, -reach, MOST_POINTS))).astype(int)
+            )
+        normal = special.ndtri((ranks + 0.5) / n)
+        band = (special.ndtri(special.betaincinv(ranks + 1, n - ranks, p)) for p in (0.025, 0.975))
+        ax = axes(ax)
+        ax.fill_between(normal, *band, color="0.88", linewidth=0, rasterized=True)
+        ax.axline((0, 0), slope=1, **GUIDE)
+        ax.plot(normal, found[ranks], ".", color="C0", markersize=4)
+        footnote(ax, _not_finite(np.isfinite(residuals)))
+        return titled(ax, "Normal quantile", "Quantile residual")
+
+    def influence(self, *, ax: Axes | None = None) -> Axes:
+        """Cook's distance against leverage. The three most influential rows are named."""
+        table = self._fit.influence()[["leverage", "cooks"]]
+        shown = np.isfinite(table.to_numpy()).all(axis=1)
+        table, ax = table[shown], axes(ax)
+        marks.cloud(ax, *table.to_numpy().T)
+        for turn, (row, point) in enumerate(table.nlargest(3, "cooks").iterrows()):
+            ax.plot(*point, "o", color="C1", markersize=5)
+            side, shift = ("right", -5) if turn % 2 == 0 else ("left", 5)
+            text: dict[str, Any] = {"textcoords": "offset points", "fontsize": "small"}
+            ax.annotate(short(row, 16), tuple(point), (shift, 3 - 6 * turn), ha=side, **text)
+        ax.margins(0.1)
+        footnote(ax, _not_finite(shown))
+        return titled(ax, "Leverage", "Cook's distance")
+
+    def calibration(self, data: Any = None, *, bins: int = 10, ax: Axes | None = None) -> Axes:
+        """Actual against predicted, in groups from the lowest prediction to the highest."""
+        _check_bins(bins)
+        found, names = scores.outcomes(self._fit, data), self._fit._family.outcomes
+        ax, lines = axes(ax), []
+        for j in range(len(found.actual)):
+            size, actual, expected = scores.binned(found.ranked(j), bins)
+            lines += ax.plot(expected / size, actual / size, "o-", markersize=5, linewidth=1)
+        ax.axline((float(expected[0] / size[0]),) * 2, slope=1, **GUIDE)
+        what = self._mean_name(found.has_exposure)
+        what = what[0].lower() + what[1:]
+        legend = list(zip(lines, names, strict=True)) if names else []
+        return titled(ax, f"Predicted {what}", f"Actual {what}", legend)
+
+    def actual_expected(
+        self, variable: str, data: Any = None, *, bins: int = 10, ax: Axes | None = None
+    ) -> Axes:
+        """Actual and expected means by level, or by band, of any column, in the model or not."""
+        _check_bins(bins)
+        found, names = scores.outcomes(self._fit, data), self._fit._family.outcomes
+        values = observed.column(self._fit._model, found.training, variable)
+        codes, labels = observed.groups(values, bins)
+        sizes = np.bincount(codes, found.weights * found.exposure)
+        seen = np.flatnonzero(sizes)
+        actual, expected = (
+            np.array([np.bincount(codes, found.weights * row)[seen] / sizes[seen] for row in rows])
+            for rows in (found.actual, found.expected)
+        )
+        places = marks.level_axis(ax := axes(ax), [labels[i] for i in seen], expected[0])
+        order, legend = np.argsort(places), []
+        is_joined = values.dtype != "category" or len(seen) > MOST_LABELS
+        style: dict[str, Any] = (
+            {} if is_joined else {"linestyle": "", "marker": "_", "ms": 16, "mew": 2}
+        )
+        for j in range(len(actual)):
+            dots = marks.whiskers(ax, places, actual[j], None, f"C{j}")
+            (line,) = ax.plot(expected[j, order], color=f"C{j}" if names else "C1", **style)
+            legend += [(dots, names[j])] if names else [(dots, "Actual"), (line, "Expected")]
+        legend += [(line, "Lines: expected")] if names else []
+        legend.append((marks.volume(ax, places, sizes[seen]), self._volume_name()))
+        return titled(ax, variable, self._mean_name(found.has_exposure), legend)
+
+    def boundary(
+        self, x: str, y: str, *, given: Mapping[str, Any] | None = None, ax: Axes | None = None
+    ) -> Axes:
+        """The likeliest class over two numeric variables, under up to 2,000 of the rows.
+
+        Other variables are as `given`, or else at their median or commonest level.
+        """
+        fit, family, known = self._fit, self._fit._family, variables(self._fit)
+        if family.response not in ("binary", "classes", "ordered"):
+            raise ValueError(f"The {family.name} family has no classes to draw a boundary between.")
+        pair = [find(fit, known, name) for name in (x, y)]
+        if x == y or any(one.levels or one.is_date for one in pair):
+            raise ValueError("A boundary needs two different numeric variables. Try `effect`.")
+        points = np.array([self._column(name) for name in (x, y)], dtype=float)
+        across, up = np.meshgrid(*(np.linspace(v.min(), v.max(), _GRID) for v in points))
+        means = observed.over_plane(fit, {x: across.ravel(), y: up.ravel()}, given or {})
+        means = np.vstack([1 - means, means]) if len(means) == 1 else means
+        found = scores.outcomes(fit)
+        rows = np.random.default_rng(0).permutation(np.flatnonzero(found.weights))[:MOST_POINTS]
+        classes, ax, legend = likeliest(found.actual[:, rows])[0], axes(ax), []
+        for j, name in enumerate(family.labels or (0, 1)):
+            lead = (means[j] - np.delete(means, j, axis=0).max(axis=0)).reshape(across.shape)
+            if (lead > 0).any():
+                ax.contourf(across, up, lead, [0, 2], colors=[f"C{j}"], alpha=0.18)
+                if (lead < 0).any():
+                    ax.contour(across, up, lead, [0], colors="0.25", linewidths=1)
+            own = points[:, rows[classes == j]]
+            legend.append((ax.plot(*own, ".", color=f"C{j}", markersize=5, mew=0)[0], name))
+        ax.use_sticky_edges = False
+        ax.margins(0.02)
+        footnote(ax, f"{len(rows):,} of {points.shape[1]:,} rows" * (len(rows) < points.shape[1]))
+        return titled(ax, x, y, legend)
+
+    def _for_report(self) -> dict[str, Callable[..., Axes]]:
+        """The plots that only this kind of fit has, by caption. Each is called with `ax=`."""
+        return {}
+
+    def _column(self, name: str) -> pd.Series:
+        return observed.column(self._fit._model, self._fit._rows().training, name)
+
+    def _lines(
+        self, ax: Axes | None, tables: list[pd.DataFrame], value: str, is_factor: bool
+    ) -> tuple[Axes, list[Any]]:
+        """Each table's values along its index, with their limits."""
+        ax, handles = axes(ax), []
+        if is_factor:
+            places = marks.level_axis(ax, tables[0].index, tables[0][value].to_numpy())
+        for j, table in enumerate(tables):
+            table = table if is_factor else table.sort_index()
+            limits = table[["lower", "upper"]].to_numpy().T if "lower" in table else None
+            if is_factor:
+                aside = (j - (len(tables) - 1) / 2) * min(0.15, 0.7 / len(tables))
+                handles.append(marks.whiskers(ax, places + aside, table[value], limits, f"C{j}"))
+                continue
+            handles += ax.plot(table.index, table[value], "o-"[len(table) > 10 :], color=f"C{j}")
+            if limits is not None:
+                ax.fill_between(table.index, *limits, color=f"C{j}", alpha=0.2, linewidth=0)
+        if tables[0].index.dtype.kind == "M":
+            ax.tick_params("x", labelrotation=30)
+        return ax, handles
+
+    def _mean_name(self, is_rate: bool = False) -> str:
+        family, response = self._fit._family, self._fit._model.response_name
+        if family.response == "binary" and family.labels:
+            return f"Probability of {response} = {family.labels[1]}"
+        if family.response in ("binary", "classes", "ordered"):
+            return f"Probability of {response}"
+        if family.name == "custom":
+            return "Mean of the statistic"
+        return f"{'Rate' if is_rate else 'Mean'} of {response}"
+
+    def _volume_name(self) -> str:
+        model = self._fit._model
+        has_offset = "offset" in model.roles or getattr(model, "offsets", ())
+        if "exposure" in model.roles or (has_offset and self._fit._family.link_name == "log"):
+            return "Exposure"
+        return (
+            "Trials"
+            if "trials" in model.roles
+            else "Weight"
+            if "weights" in model.roles
+            else "Rows"
+        )
+
+
+def _check_bins(bins: int) -> None:
+    if not isinstance(bins, int | np.integer) or bins < 1:
+        raise ValueError(f"`bins` must be a whole number, 1 or more, not {bins!r}.")
+
+
+def _not_finite(shown: Array) -> str:
+    return "" if shown.all() else f"{counted((~shown).sum(), 'row')} not finite, not shown"

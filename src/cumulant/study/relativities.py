@@ -1,0 +1,129 @@
+"""Each level of a factor as a multiple of its reference."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+import numpy as np
+import pandas as pd
+
+from cumulant.data.table import Table, as_factor
+from cumulant.design.base import Design
+from cumulant.engine.threads import computing
+from cumulant.formula.evaluate import recode
+from cumulant.inference import wald
+from cumulant.inference.measures import FromRows
+from cumulant.model import screening
+from cumulant.model.by_formula import FormulaModel
+from cumulant.study.averages import Estimates, infinite_blend, standard_errors
+from cumulant.study.effects import stacked, trimmed
+from cumulant.study.inputs import Input, Reach, changed, choose, inputs, pin
+from cumulant.study.mean import finite_parameters
+from cumulant.types import Array
+
+if TYPE_CHECKING:
+    from cumulant.fit import Fit
+
+RATIOS = {
+    "log": "Ratio of means",
+    "logit": "Odds ratio",
+    "cloglog": "Hazard ratio",
+    "softmax": "Odds ratio",
+}
+
+
+def ratio_name(fit: Fit) -> str:
+    """What the exponential of a coefficient is."""
+    family = fit._family
+    if family.link_name not in RATIOS:
+        raise ValueError(
+            f"With the {family.link_name} link, coefficients do not multiply anything, so there are "
+            "no ratios. Use `margins` or `effect`, or fit with a log or logit link."
+        )
+    if family.name == "dirichlet":
+        return "Ratio of concentrations"
+    if family.link_name == "log" and family.response == "binary":
+        return "Risk ratio"
+    if family.link_name == "cloglog" and family.response == "ordered":
+        return "Ratio of hazards, inverted"
+    is_rate = family.link_name == "log" and "exposure" in fit._model.roles
+    return "Rate ratio" if is_rate else RATIOS[family.link_name]
+
+
+def relativities(fit: Fit, name: str, level: float) -> pd.DataFrame:
+    quantile, model, family = wald.critical_value(level, fit._df), fit._model, fit._family
+    ratio_name(fit)
+    if not isinstance(model, FormulaModel):
+        raise ValueError("A fit to arrays has no factors. Use table(exponentiate=True).")
+    has_rows = isinstance(fit._measures, FromRows)
+    with computing():
+        tables = fit._rows().training.tables if has_rows else None
+        factor = choose(model, inputs(model, tables), name)
+        if not factor.levels:
+            raise ValueError(f"{name!r} is a number, not a factor. Use effect({name!r}).")
+        reach, n = Reach(model, [factor]), len(factor.levels)
+        if not reach.is_additive:
+            raise ValueError(
+                f"{name!r} interacts with another variable, so its levels have no one relativity. "
+                f"Use effect({name!r}, given=...), or table(exponentiate=True)."
+            )
+        levels = reach.design(changed(Table({}, range(n)), [(factor, np.arange(n))]))
+        logs, errors = _logs(fit, levels, reach.columns, factor.reference)
+        columns = {
+            "relativity": np.exp(logs),
+            "lower": np.exp(logs - quantile * errors),
+            "upper": np.exp(logs + quantile * errors),
+        }
+        if has_rows:
+            totals = np.tile(_totals(fit, model, factor), len(logs))
+            columns |= {"exposure": totals[0], "rows": totals[1].round().astype(int)}
+    index = stacked(family.predictors, pd.Index(factor.levels, name=factor.name))
+    return trimmed(fit, pd.DataFrame({key: v.ravel() for key, v in columns.items()}, index))
+
+
+def _logs(fit: Fit, levels: Design, columns: Array, reference: int) -> tuple[Array, Array]:
+    """The (k, levels) log relativities and their standard errors."""
+    layout, n = fit._estimate.layout, levels.n_rows
+
+    def relative(coefficients: Array) -> Array:
+        shifts = levels.times(np.atleast_2d(coefficients)[:, columns])
+        return np.asarray(shifts - shifts[:, [reference]])
+
+    def gradients(rows: Array) -> Array:
+        own = levels.take(np.append(rows, reference)).transposed_times(np.eye(len(rows) + 1))
+        result = np.zeros((len(rows), layout.k, layout.size))
+        for j in range(layout.k):
+            result[:, j, j * layout.p + columns] = own[:-1] - own[-1]
+        return result
+
+    logs = relative(finite_parameters(fit._estimate)[0])
+    numbers = relative(np.arange(1.0, layout.p + 1))[0]
+    if fit._has_errors and np.array_equal(np.delete(numbers, reference), columns + 1):
+        errors = np.insert(layout.split(fit._errors)[0][:, columns], reference, 0.0, axis=1)
+    else:  # the levels are not the coefficients themselves
+        infinite = relative(infinite_blend(fit))[0]
+        errors = standard_errors(fit, Estimates(logs.T, gradients, infinite)).T
+    aliased = np.broadcast_to(np.abs(relative(fit._estimate.basis.probe)) > 1e-8, (layout.k, n))
+    return np.where(aliased, np.nan, logs), errors
+
+
+def _totals(fit: Fit, model: FormulaModel, factor: Input) -> Array:
+    """Each level's exposure, times any weights, and its rows."""
+    evaluator, names = model.encoder.evaluator, [str(level) for level in factor.levels or ()]
+    made = [atom.node for atom in model.encoder.variables if pin(atom.node) == factor.key]
+    offset_is_exposure = fit._family.link_name == "log" and "exposure" not in model.roles
+
+    def totals(table: Table) -> Array:
+        column = evaluator.value(made[0], table) if made else table.columns[factor.key]
+        codes = recode(as_factor(column), names)
+        given = {role: screening.numbers(table, name) for role, name in model.roles.items()}
+        offset, rows = given.pop("offset", 0.0), given.get("frequencies", np.ones(len(table)))
+        exposure = np.prod([np.ones(len(table)), *given.values()], axis=0)
+        if offset_is_exposure:
+            terms = (evaluator.finite(atom.node, table) for atom in model.offsets)
+            exposure = exposure * np.exp(sum(terms, offset))
+        return np.array(
+            [np.bincount(codes, v, len(names)) for v in (exposure, rows * (exposure > 0))]
+        )
+
+    return fit._rows().training.tables.fold(totals)
