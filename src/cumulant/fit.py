@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import os
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, ClassVar, Self
@@ -227,28 +227,66 @@ class Fit:
 
     # A study
 
-    def margins(self) -> Any:
-        """Each variable's average marginal effect on the mean, with its test and interval."""
+    def margins(
+        self, variables: str | Sequence[str] | None = None, *, level: float = 0.95
+    ) -> pd.DataFrame:
+        """Each variable's effect on the mean, through every term, averaged over the fit's rows.
+
+        A number has a slope, and each level of a factor a difference from the reference.
+
+        >>> import cumulant as cm
+        >>> fit = cm.glm("y ~ g", {"g": list("aabb"), "y": [1, 3, 5, 7]}, "poisson")
+        >>> fit.margins()["effect"].round(4).to_dict()
+        {'g[T.b]': 4.0}
+        """
         from cumulant.study.effects import margins
 
-        return margins(self)
+        return margins(self, variables, level)
 
-    def relativities(self, factor: str, level: float = 0.95) -> Any:
-        """Each level of a factor relative to its reference, with its interval and exposure."""
-        from cumulant.study.effects import relativities
+    def relativities(self, factor: str, *, level: float = 0.95) -> pd.DataFrame:
+        """Each level of a factor as a multiple of the reference, with its interval and exposure.
+
+        >>> import cumulant as cm
+        >>> fit = cm.glm("y ~ g", {"g": list("aabb"), "y": [1, 3, 5, 7]}, "poisson")
+        >>> fit.relativities("g")["relativity"].round(4).to_dict()
+        {'a': 1.0, 'b': 3.0}
+        """
+        from cumulant.study.relativities import relativities
 
         return relativities(self, factor, level)
 
     def effect(
-        self, variable: str, *, at: Any = None, points: int = 50, level: float = 0.95
-    ) -> Any:
-        """The predicted mean along one variable, with its interval."""
+        self,
+        variable: str,
+        *,
+        at: Any = None,
+        given: Mapping[str, Any] | None = None,
+        level: float = 0.95,
+    ) -> pd.DataFrame:
+        """The mean, averaged over the fit's rows, if they all had each value of one variable.
+
+        `at` lists the values: by default every level, or 50 across the range. `given` holds
+        other variables at one value each.
+
+        >>> import cumulant as cm
+        >>> fit = cm.glm("y ~ x", {"x": [0, 0, 1, 1], "y": [1, 3, 5, 7]}, "poisson")
+        >>> fit.effect("x", at=[0, 2])["mean"].round(4).tolist()
+        [2.0, 18.0]
+        """
         from cumulant.study.effects import effect
 
-        return effect(self, variable, at, points, level)
+        return effect(self, variable, at, given, level)
 
-    def score(self, data: Any) -> Any:
-        """How well the model predicts these rows, by the measures that suit its family."""
+    def score(self, data: Any = None) -> pd.Series:
+        """How well the model predicts these rows, or its own, by measures that suit its family.
+
+        For a fit to arrays, `data` is (X, y), or (X, y, {"exposure": ...}).
+
+        >>> import cumulant as cm
+        >>> fit = cm.glm("y ~ x", {"x": [0, 0, 1, 1], "y": [1, 3, 5, 7]}, "poisson")
+        >>> float(fit.score({"x": [0, 1], "y": [3, 9]})["actual_over_expected"].round(4))
+        1.5
+        """
         from cumulant.study.scores import score
 
         return score(self, data)
@@ -261,7 +299,11 @@ class Fit:
         return Plots(self)
 
     def report(self, path: str | os.PathLike[str]) -> None:
-        """Write one self-contained HTML page: the model, its warnings, tables and plots."""
+        """Write one self-contained HTML page: the model, its warnings, tables and plots.
+
+        >>> import cumulant as cm
+        >>> cm.glm("y ~ 1", {"y": [1, 3, 5, 7]}, "poisson").report("study.html")
+        """
         from cumulant.present.report import write
 
         write(self, path)
