@@ -22,6 +22,7 @@ nav:
   - Home: index.md
   - getting-started.md
   - Models:
+      - formulas.md
       - families.md
       - your-own-family.md
   - Data:
@@ -29,3 +30,6 @@ nav:
       - large-data.md
   - Reference:
       - command.md
+      - warnings.md
+      - limits.md
+      - model-file.md
