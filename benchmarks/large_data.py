@@ -11,7 +11,9 @@ import resource
 import sys
 import tempfile
 import time
+import warnings
 from concurrent.futures import ProcessPoolExecutor
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -63,7 +65,11 @@ def two_workers():
     from distributed import Client
 
     return Client(
-        n_workers=2, threads_per_worker=1, host="127.0.0.1", dashboard_address="127.0.0.1:0"
+        n_workers=2,
+        threads_per_worker=1,
+        host="127.0.0.1",
+        dashboard_address="127.0.0.1:0",
+        scheduler_kwargs={"dashboard": False},
     )
 
 
@@ -87,25 +93,38 @@ def best_of_three(fit):
 
 
 def cluster(rows):
+    """dask-glm gets its matrix ready made and is spared scaling it; cumulant starts from the frame.
+
+    Each of dask-glm's solvers is timed at the loosest tolerance that is accurate enough.
+    """
     from dask_glm import algorithms
     from distributed import wait
 
+    warnings.filterwarnings("ignore", ".*fuse_ave_width")
     with two_workers():
         frame = on_workers(rows, partitions=8)
-        ours, maximum = best_of_three(lambda: cm.glm(FORMULA, frame, "binomial").coef)
-        print(f"cumulant: {ours:.2f} s")
-        # dask-glm is handed its matrix ready made, and is timed at its loosest tolerance that does.
+        ours, found = best_of_three(lambda: cm.glm(FORMULA, frame, "binomial").coef)
         X = frame.assign(one=1.0)[["one", *NAMES]].to_dask_array(lengths=True).persist()
         y = frame["y"].to_dask_array(lengths=True).persist()
         wait([X, y])
+        maximum = algorithms.newton(X, y, tol=1e-10, normalize=False)
+
+        def error(coefficients):
+            return np.max(np.abs(coefficients - maximum))
+
+        print(f"cumulant: {ours:.2f} s, off by {error(found):.0e}")
+        if error(found) > ACCURACY:
+            sys.exit(f"cumulant does not come within {ACCURACY:g}.")
         for solver in (algorithms.newton, algorithms.lbfgs):
-            for tol in 10.0 ** np.arange(0, -9, -1):
-                if np.max(np.abs(solver(X, y, tol=tol) - maximum)) <= ACCURACY:
-                    theirs, _ = best_of_three(lambda s=solver, tol=tol: s(X, y, tol=tol))
-                    print(f"dask-glm {solver.__name__}: {theirs:.2f} s, {theirs / ours:.1f} times")
-                    break
+            fits = (partial(solver, X, y, tol=10.0**e, normalize=False) for e in range(2, -9, -1))
+            if fit := next((fit for fit in fits if error(fit()) <= ACCURACY), None):
+                theirs, found = best_of_three(fit)
+                result = (
+                    f"{theirs:.2f} s, off by {error(found):.0e}; {theirs / ours:.1f} times ours"
+                )
             else:
-                print(f"dask-glm {solver.__name__} does not come within {ACCURACY:g}.")
+                result = f"does not come within {ACCURACY:g}"
+            print(f"dask-glm {solver.__name__}: {result}")
 
 
 def bytes_sent(rows):

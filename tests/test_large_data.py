@@ -1,11 +1,15 @@
 """Streamed files and Dask frames give what the same rows give in memory."""
 
 import errno
+import gc
+import json
 import operator
 import os
+import pickle
 import signal
 import tempfile
 import tracemalloc
+from pathlib import Path
 
 import dask
 import dask.dataframe as dd
@@ -18,6 +22,7 @@ import cumulant as cm
 from cumulant.data import scan as scanning
 from cumulant.data import spill
 from cumulant.data.cluster import OnWorkers
+from cumulant.data.files import Selection
 from cumulant.data.opening import is_large, open_source
 from cumulant.data.remote import read_on_cluster
 from cumulant.data.scan import scan
@@ -62,7 +67,11 @@ def folders(rows, tmp_path_factory):
 @pytest.fixture(scope="module")
 def cluster():
     with LocalCluster(
-        n_workers=2, threads_per_worker=1, host="127.0.0.1", dashboard_address="127.0.0.1:0"
+        n_workers=2,
+        threads_per_worker=1,
+        host="127.0.0.1",
+        dashboard_address="127.0.0.1:0",  # the scheduler's health pages, which cannot be turned off
+        scheduler_kwargs={"dashboard": False},
     ) as cluster:
         yield cluster
 
@@ -142,6 +151,33 @@ def test_nothing_is_left_on_disk(tmp_path, monkeypatch):
     assert list(scratch.iterdir()) == []
 
 
+@pytest.mark.skipif(not os.path.exists("/proc/self/maps"), reason="needs Linux's /proc")
+@pytest.mark.parametrize("failure", [DataError, KeyboardInterrupt])
+def test_failed_fit_gives_its_disk_back(failure, folders, tmp_path, monkeypatch):
+    def held():
+        return str(tmp_path) in Path("/proc/self/maps").read_text()
+
+    def fail(x):
+        assert held()
+        raise failure
+
+    monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
+    with pytest.raises((ValueError, KeyboardInterrupt)) as caught:
+        cm.glm("claims ~ fail(x)", scan(folders["csv"]), "poisson", functions={"fail": fail})
+    assert "assert" not in str(caught.value)
+    del caught
+    gc.collect()
+    assert (held(), list(tmp_path.iterdir())) == (False, [])
+
+
+def test_text_is_parsed_once(folders, monkeypatch):
+    parsed, query = [], Selection.query
+    monkeypatch.setattr(Selection, "query", lambda *given: parsed.append(1) or query(*given))
+    fit = cm.glm("claims ~ bs(age, df=4) + town", scan(folders["csv"] / "3.csv"), "poisson")
+    assert "Deviance" in repr(fit)
+    assert (len(parsed), fit.n_iter > 1) == (1, True)
+
+
 def test_full_disk_says_what_to_do(folders, monkeypatch):
     def full(*_):
         raise OSError(errno.ENOSPC, "No space left on device")
@@ -151,12 +187,14 @@ def test_full_disk_says_what_to_do(folders, monkeypatch):
         scan(folders["csv"]).read(["x"])
 
 
-def test_file_that_changes_between_passes(tmp_path):
-    (path := tmp_path / "live.csv").write_text("x\n1\n2\n")
-    parts = scan(path).read(["x"]).map(len)
-    path.write_text("x\n1\n2\n3\n")
+def test_file_that_changes_during_the_fit(tmp_path):
+    def meddle(x):
+        path.write_text(path.read_text() + "4,1\n")
+        return x
+
+    (path := tmp_path / "live.csv").write_text("x,y\n1,1\n2,0\n3,2\n")
     with pytest.raises(DataError, match=r"live\.csv has changed"):
-        parts.fold(int)
+        cm.glm("y ~ meddle(x)", scan(tmp_path), functions={"meddle": meddle})
 
 
 def test_is_large(tmp_path):
@@ -178,11 +216,13 @@ def test_dask_computes_each_part_once(rows):
     assert len(calls) == 20
 
 
-def test_only_known_categories_are_declared(rows):
-    unknown = dd.from_pandas(rows, npartitions=3).astype({"plan": "category"})
-    for frame, declared in [(unknown, False), (unknown.categorize("plan"), True)]:
-        parts = open_source(frame).read(["plan"])
-        assert parts.gather(lambda table: table.columns["plan"].declared) == [declared] * 3
+def test_unknown_categories_are_sorted_and_known_ones_keep_their_order(rows):
+    order = pd.CategoricalDtype(["York", "Bude", "Ely", "Bath"])
+    for dtype in ("category", order):
+        frame = partitioned(rows).astype({"town": dtype})
+        assert frame.town.cat.known == (dtype is order)
+        expected = cm.glm("claims ~ town", rows.astype({"town": dtype}), "poisson")
+        assert_same_fit(cm.glm("claims ~ town", frame, "poisson"), expected)
 
 
 def test_collected_results_line_up_with_the_frame(rows, folders):
@@ -236,6 +276,49 @@ def test_robust_errors_are_the_in_memory_ones(large, rows):
     np.testing.assert_allclose(*clustered, rtol=1e-6)
 
 
+def test_knots_are_exact_quantiles_and_the_saved_model_is_the_same(
+    large, rows, tmp_path, monkeypatch
+):
+    monkeypatch.setattr("cumulant.formula.column._SORTED_AT_ONCE", 10)
+    cm.glm("claims ~ bs(age, df=5)", large, "poisson").save(path := tmp_path / "model.json")
+    [spline] = json.loads(path.read_text())["model"]["transforms"].values()
+    np.testing.assert_allclose(spline["knots"], rows.age.quantile([1 / 3, 2 / 3]), rtol=1e-14)
+    assert_same_fit(cm.load(path), cm.glm("claims ~ bs(age, df=5)", rows, "poisson"))
+
+
+@pytest.fixture(scope="module")
+def many():
+    random = np.random.default_rng(1)
+    frame = pd.DataFrame(random.normal(size=(400_000, 4)), columns=list("abcd"))
+    return frame.assign(y=random.poisson(np.exp(frame.a / 4)).astype(float))
+
+
+def test_streamed_fit_holds_few_of_the_rows(many, tmp_path):
+    many.to_parquet(path := tmp_path / "many.parquet")
+    expected = cm.glm("y ~ .", many, "poisson")  # and what a fit imports is loaded by now
+    tracemalloc.start()
+    fit = cm.glm("y ~ .", scan(path, chunk_rows=8192), "poisson")
+    assert_same_fit(fit, expected)
+    _, peak = tracemalloc.get_traced_memory()
+    tracemalloc.stop()
+    assert peak < many.to_numpy().nbytes / 3
+
+
+def test_few_of_the_rows_leave_the_workers(many, monkeypatch):
+    fold, received = OnWorkers.fold, []
+
+    def weighed(*given):
+        received.append(len(pickle.dumps(result := fold(*given))))
+        return result
+
+    monkeypatch.setattr(OnWorkers, "fold", weighed)
+    fit = cm.glm("y ~ .", dd.from_pandas(many, npartitions=10), "poisson")
+    assert_same_fit(fit, cm.glm("y ~ .", many, "poisson"))
+    *passes, subsample = sorted(received)
+    assert subsample < many.to_numpy().nbytes / 10
+    assert max(passes) < 2000
+
+
 def test_fitted_values_are_the_in_memory_ones(large, rows):
     fit, expected = (cm.glm("claims ~ x + town", data, "poisson") for data in (large, rows))
     pd.testing.assert_series_equal(fit.fitted, expected.fitted)
@@ -261,6 +344,17 @@ def test_dask_predictions_are_lazy(rows):
     predicted = fit.predict(frame)
     assert not read
     pd.testing.assert_series_equal(predicted.compute(), fit.predict(rows))
+
+
+def test_lazy_error_names_the_partition(rows):
+    fit = cm.glm("claims ~ town", rows[:500], "poisson")
+    with pytest.raises(DataError, match="row 276 of Dask partition 4"):
+        fit.predict(partitioned(rows)).compute()
+
+
+def test_each_partition_has_random_numbers_of_its_own(rows):
+    same = dd.from_pandas(pd.DataFrame({"x": np.zeros(30)}), npartitions=3)
+    assert cm.glm("age ~ x", rows).simulate(same).compute().nunique() == 30
 
 
 def test_exposures_given_by_position(large, rows):

@@ -15,8 +15,7 @@ import numpy as np
 
 from cumulant.data.frames import Frame
 from cumulant.data.source import Source
-from cumulant.data.table import Column, Factor, Table, is_missing
-from cumulant.errors import DataError
+from cumulant.data.table import PARTITION_SPAN, Column, Factor, Table, is_missing
 from cumulant.parts import Parts, R, T, add
 from cumulant.types import Array
 
@@ -26,10 +25,11 @@ _BRANCHES = 8
 
 @dataclass(frozen=True)
 class Origin:
-    """For parts not yet computed: a Dask frame, and what makes a part of one of its partitions."""
+    """For parts not yet computed: a Dask frame, and the part that a partition starting at some
+    position makes."""
 
     frame: Any
-    part: Callable[[Any], Any]
+    part: Callable[[Any, int], Any]
 
 
 class OnWorkers(Parts[T]):
@@ -48,7 +48,7 @@ class OnWorkers(Parts[T]):
     def map(self, function: Callable[[T], R]) -> OnWorkers[R]:
         if (origin := self.origin) is not None:
             part = origin.part
-            origin = Origin(origin.frame, lambda partition: function(part(partition)))
+            origin = Origin(origin.frame, lambda partition, start: function(part(partition, start)))
         return OnWorkers(lambda: _each(function, self.kept, _make), origin)
 
     def fold(self, function: Callable[[T], R], combine: Callable[[R, R], R] = add) -> R:
@@ -141,14 +141,14 @@ class DaskFrame(Source):
             if values.dtype == "category" and not dd.utils.has_known_categories(values)
         ]
 
-        def table(partition: Any) -> Table:
+        def table(partition: Any, start: int = 0) -> Table:
             columns = Frame(partition).table(names).columns
             for name, column in columns.items():
                 if isinstance(column, Factor) and own[name] in unknown:
                     columns[name] = replace(column, declared=False)
                 elif not isinstance(column, Factor) and is_missing(column).all():
                     columns[name] = _all_missing(examples[name], len(column))
-            return Table(columns, range(len(partition)))
+            return Table(columns, range(start, start + len(partition)))
 
         return OnWorkers(lambda: consecutive(table, chosen.to_delayed()), Origin(chosen, table))
 
@@ -159,8 +159,8 @@ class DaskFrame(Source):
     def collect(self, results: Parts[Array], wrap: Callable[[Array, Any], Any]) -> Any:
         """A lazy result, made partition by partition so that Dask can set it beside the frame.
 
-        No partition waits for those before it, so here positions count from its own start. That
-        would not do for values given by position, but checking their number has computed the parts.
+        No partition waits for those before it, so here positions are not consecutive. That would
+        not do for values given by position, but checking their number has computed the parts.
         """
         assert isinstance(results, OnWorkers)
         if results.origin is None:
@@ -168,13 +168,11 @@ class DaskFrame(Source):
             return dd.from_pandas(whole, npartitions=self._frame.npartitions, sort=False)
         frame, part = results.origin.frame, results.origin.part
 
-        def labelled(partition: Any) -> Any:
-            try:
-                return wrap(part(partition), partition.index)
-            except DataError as error:
-                raise DataError(f"{error} (Rows are counted within a Dask partition.)") from None
+        def labelled(partition: Any, partition_info: dict[str, Any]) -> Any:
+            start = (partition_info["number"] + 1) * PARTITION_SPAN
+            return wrap(part(partition, start), partition.index)
 
-        meta = wrap(part(frame._meta), frame._meta.index)
+        meta = wrap(part(frame._meta, 0), frame._meta.index)
         return frame.map_partitions(labelled, meta=meta, enforce_metadata=False)
 
 

@@ -10,6 +10,10 @@ import numpy as np
 
 from cumulant.types import Array, Level
 
+# A lazy Dask partition cannot know how many rows precede it, so its positions start at its number,
+# counted from 1, times this.
+PARTITION_SPAN = 2**42
+
 
 @dataclass(frozen=True)
 class Factor:
@@ -63,7 +67,8 @@ class Table:
 
 
 def row_name(position: int) -> str:
-    return f"data row {position + 1:,}"
+    partition, row = divmod(position, PARTITION_SPAN)
+    return f"data row {row + 1:,}" + (f" of Dask partition {partition - 1}" if partition else "")
 
 
 def is_missing(column: Column) -> Array:
