@@ -51,7 +51,7 @@ class Plots:
         level: float = 0.95,
         ax: Axes | None = None,
     ) -> Axes:
-        """The named coefficients with their intervals; by default the clearest 40 but intercepts."""
+        """Coefficients with their intervals: those named, or up to 40 that are not intercepts."""
         fit, every = self._fit, self._fit._parameters.names
         label = ratio_name(fit) if exponentiate else "Coefficient"
         table = pd.DataFrame({"estimate": fit._values[fit._parameters.coefficients]}, every)
@@ -232,7 +232,8 @@ class Plots:
             for rows in (found.actual, found.expected)
         )
         places = marks.level_axis(ax := axes(ax), [labels[i] for i in seen], expected[0])
-        order, legend = np.argsort(places), []
+        order = np.argsort(places)
+        legend: list[tuple[Any, object]] = []
         is_joined = values.dtype != "category" or len(seen) > MOST_LABELS
         style: dict[str, Any] = (
             {} if is_joined else {"linestyle": "", "marker": "_", "ms": 16, "mew": 2}
@@ -312,13 +313,13 @@ class Plots:
             return f"Probability of {response} = {family.labels[1]}"
         if family.response in ("binary", "classes", "ordered"):
             return f"Probability of {response}"
-        if family.name == "custom":
+        if family.name == "exponential_family":
             return "Mean of the statistic"
         return f"{'Rate' if is_rate else 'Mean'} of {response}"
 
     def _volume_name(self) -> str:
         model = self._fit._model
-        has_offset = "offset" in model.roles or getattr(model, "offsets", ())
+        has_offset = "offset" in model.roles or bool(getattr(model, "offsets", None))
         if "exposure" in model.roles or (has_offset and self._fit._family.link_name == "log"):
             return "Exposure"
         return (

@@ -57,7 +57,7 @@ class Estimates(NamedTuple):
 def infinite_blend(fit: Fit) -> Array:
     """A random number for each column that has an infinite coefficient, and 0 for the others."""
     infinite = np.isinf(fit._estimate.layout.split(fit._values)[0]).any(axis=0)
-    return np.asarray(infinite * np.random.default_rng(0).uniform(1, 2, len(infinite)))
+    return np.asarray(infinite * np.random.default_rng(0).uniform(1, 2, infinite.shape))
 
 
 def standard_errors(fit: Fit, estimates: Estimates) -> Array:
@@ -211,7 +211,7 @@ class Averages:
                 if reach.moves_offset:
                     rise += reach.offset(ends[0], up) - reach.offset(ends[1], down)
                 rate, by_width = rise / width, slopes / width
-                gradient = mean.gradient(block.X, sum(map(np.multiply, bends, rate)))
+                gradient = mean.gradient(block.X, np.einsum("kmjn,kn->mjn", bends, rate))
                 direct = mean.by_columns(up, by_width) - mean.by_columns(down, by_width)
                 gradient[:, mean.places(reach.columns)] += direct
                 effects = (slopes[:, :k] * rate).sum(axis=1)

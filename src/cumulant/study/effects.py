@@ -49,7 +49,7 @@ def margins(fit: Fit, wanted: str | Sequence[str] | None, level: float) -> pd.Da
         averages, known = Averages(fit), variables(fit)
         asked = known if wanted is None else [wanted] if isinstance(wanted, str) else wanted
         chosen = list({(one := find(fit, known, name)).name: one for name in asked}.values())
-        found = {}
+        found: dict[str, Array] = {}
         for owners, estimates in _marginal(averages, chosen):
             both = np.stack(_with_errors(averages, estimates, owners))
             found |= dict(zip(owners, np.split(both, len(owners), axis=1), strict=True))

@@ -24,7 +24,7 @@ from cumulant.types import Array, Level
 
 @dataclass(frozen=True)
 class Input:
-    """A column of the data, or a factor that the formula makes of numbers, such as `cut(x, ...)`."""
+    """A column of the data, or a factor that the formula makes, such as `cut(x, ...)`."""
 
     name: str
     key: str  # the table's column that sets it
@@ -37,11 +37,11 @@ class Input:
         if self.levels is None:
             numbers = np.broadcast_to(np.asarray(values, dtype=float), n)
             return np.round(numbers * 864e8).astype("M8[us]") if self.is_date else numbers
-        codes = np.broadcast_to(values, n)
+        codes: Array = np.broadcast_to(values, n)
         if self.is_date:
-            return np.array(self.levels, dtype="M8")[codes]
+            return np.array(self.levels, dtype="M8").take(codes)
         if self.key == self.name and not any(isinstance(x, str | bool) for x in self.levels):
-            return np.array(self.levels, dtype=float)[codes]
+            return np.array(self.levels, dtype=float).take(codes)
         return Factor(codes, self.levels)
 
     def coded(self, values: Any) -> Array:

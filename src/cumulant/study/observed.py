@@ -105,7 +105,7 @@ def over_plane(fit: Fit, plane: Mapping[str, Array], given: Mapping[str, Any]) -
         for name in (name for name in names if name not in held):
             values = column(model, training, name)
             if name in known and (levels := known[name].levels):
-                held[name] = levels[np.bincount(values.cat.codes).argmax()]
+                held[name] = levels[int(np.bincount(values.cat.codes).argmax())]
             else:
                 held[name] = values.median()
         means = fit.predict(pd.DataFrame(held))

@@ -37,8 +37,8 @@ def ratio_name(fit: Fit) -> str:
     family = fit._family
     if family.link_name not in RATIOS:
         raise ValueError(
-            f"With the {family.link_name} link, coefficients do not multiply anything, so there are "
-            "no ratios. Use `margins` or `effect`, or fit with a log or logit link."
+            f"With the {family.link_name} link, coefficients do not multiply anything, so there "
+            "are no ratios. Use `margins` or `effect`, or fit with a log or logit link."
         )
     if family.name == "dirichlet":
         return "Ratio of concentrations"

@@ -21,6 +21,20 @@ from cumulant.types import Array
 if TYPE_CHECKING:
     from cumulant.fit import Fit
 
+MEANINGS = {
+    "deviance": "the weighted mean deviance",
+    "log_loss": "minus the mean log probability, or density, of what happened",
+    "brier": "the mean squared error of the probabilities",
+    "accuracy": "how often the likeliest class was the actual one",
+    "auc": "the chance that a row of a class is ranked above a row not of it",
+    "gini": "how well the predictions rank the rows, where 0 is no better than chance",
+    "rmse": "the root mean squared error",
+    "mae": "the mean absolute error",
+    "r2": "the share of the variance that is explained",
+    "actual_over_expected": "the actual total over the predicted one",
+    "calibration_error": "the mean gap between actual and predicted, over ten groups by prediction",
+}
+
 
 @dataclass(frozen=True)
 class Outcomes:
