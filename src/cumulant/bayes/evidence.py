@@ -1,0 +1,139 @@
+"""Choosing the dispersion and the prior's scale, by maximising the evidence in their logs."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from cumulant.bayes.posterior import LEAST_PIVOT, Likelihood
+from cumulant.bayes.priors import Prior
+from cumulant.design.cholesky import Cholesky
+from cumulant.engine.objective import Point
+from cumulant.errors import DataError
+from cumulant.estimation.start import find_start
+from cumulant.solvers.auto import Auto
+from cumulant.solvers.newton import Newton
+from cumulant.types import Array
+
+_DISPERSION, _SCALE = 0, 1
+_LEVEL = 1e-6  # a change in the log evidence that counts as none
+_GRID = np.arange(30.0, -31.0, -1.0)
+
+Function = Callable[[Array], float]
+
+
+class Choice(NamedTuple):
+    dispersion: float
+    scale: float
+    scale_vanishes: bool
+    near_mode: Array
+
+
+@dataclass(frozen=True)
+class _Expansion:
+    """The loss to second order about a point, which gives an evidence with no pass over the rows.
+
+    Up to a constant, it is exact for the Gaussian family with the identity link.
+    """
+
+    point: Point
+    nobs: float
+    prior_at: Callable[[float], Prior]
+
+    def __call__(self, logs: Array) -> float:
+        (dispersion, scale), (x, loss, gradient, hessian) = np.exp(logs), self.point
+        assert hessian is not None
+        prior = self.prior_at(scale)
+        penalty = prior.times(dispersion)
+        factor = Cholesky(penalty.added_to(hessian), LEAST_PIVOT)
+        if not factor.is_definite:
+            return -math.inf
+        step = -factor.solve(gradient + penalty.value_and_gradient(x)[1])
+        least = max(loss + step @ (gradient + hessian @ step / 2), 1e-13 * loss)
+        least += penalty.value_and_gradient(x + step)[0]
+        log_width = ((len(x) - self.nobs) * logs[_DISPERSION] - factor.log_determinant()) / 2
+        return float(prior.log_height - least / dispersion + log_width)
+
+
+def choose(
+    likelihood: Likelihood,
+    prior_at: Callable[[float], Prior],
+    dispersion: float | None,
+    seeks_scale: bool,
+) -> Choice:
+    """A dispersion of None is sought."""
+    objective = likelihood.objective
+    nobs, is_exact = objective.survey.nobs, objective.family.is_quadratic
+    sought = [_DISPERSION] * (dispersion is None) + [_SCALE] * seeks_scale
+    x = find_start(objective)
+    first = dispersion or 2 * objective.evaluate(x).value / nobs
+    logs = np.log([first if 0 < first < math.inf else 1.0, 1.0])
+    floor = logs[_DISPERSION] - 50
+
+    # The evidence can have several peaks, so the expansion is first searched far and wide.
+    for attempt in range(5):
+        found = likelihood.mode(prior_at(math.exp(logs[_SCALE])), math.exp(logs[0]), Auto(), x)
+        x = found.estimate.parameters
+        point = objective.evaluate(x, "observed" if is_exact else "expected")
+        expansion = _Expansion(point, nobs, prior_at)
+        if dispersion is None and not attempt and point.value > 0:
+            logs[_DISPERSION] = max(math.log(2 * point.value / nobs), floor)
+        before = logs
+        for axis in sought[::-1]:
+            if axis == _SCALE or is_exact:
+                logs = _scan(expansion, logs, axis)
+        if np.abs(logs - before).max() <= 1 or logs[_DISPERSION] <= floor:
+            break
+
+    def refitted(logs: Array) -> float:
+        nonlocal x
+        found = likelihood.mode(prior_at(math.exp(logs[_SCALE])), math.exp(logs[0]), Newton(), x)
+        x = found.estimate.parameters
+        return found.log_evidence
+
+    evidence: Function = expansion if is_exact else refitted
+    is_level = dict.fromkeys(sought, False)
+    for _ in range(200):
+        before = logs
+        for axis in sought:
+            if logs[_DISPERSION] > floor:
+                logs, is_level[axis] = _climb(evidence, logs, axis)
+        if len(sought) == 1 or np.abs(logs - before).max() < 1e-5:
+            break
+    if logs[_DISPERSION] <= floor or is_level.get(_DISPERSION):
+        raise DataError(
+            "The model can fit these rows exactly, so they do not determine the dispersion. Give "
+            "`dispersion`, or more rows."
+        )
+    chosen, scale = np.exp(logs).tolist()
+    return Choice(dispersion or chosen, scale, is_level.get(_SCALE, False), x)
+
+
+def _scan(function: Function, logs: Array, axis: int) -> Array:
+    """The best point of a coarse grid along one axis; of several as good, the largest."""
+    points = logs + np.outer(_GRID, np.eye(2)[axis])
+    values = np.nan_to_num([function(point) for point in points], nan=-np.inf)
+    return np.asarray(points[np.argmax(values >= values.max() - _LEVEL)])
+
+
+def _climb(function: Function, logs: Array, axis: int) -> tuple[Array, bool]:
+    """Newton's method by differences along one axis, and whether it ended on a level stretch."""
+    way, h = np.eye(2)[axis], 1e-2 if axis == _SCALE else 1e-3
+    here = function(logs)
+    for _ in range(40):
+        below, above = function(logs - h * way), function(logs + h * way)
+        slope, bend = (above - below) / (2 * h), (2 * here - above - below) / h**2
+        if not math.isfinite(bend) or (abs(slope) < 10 * _LEVEL and bend < 1e-2):
+            break
+        step = slope / max(bend, abs(slope) / 2)
+        while abs(step) >= h and not (there := function(logs + step * way)) > here:
+            step /= 2
+        logs = logs + step * way
+        if abs(step) < h:
+            return logs, False
+        here = there
+    return logs, True

@@ -1,0 +1,140 @@
+"""Means and intervals for a row, averaged over the normal posterior of its predictors."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cache
+
+import numpy as np
+from scipy import special
+
+from cumulant.design.symmetric import Symmetric
+from cumulant.engine.rows import Block
+from cumulant.families.base import Family
+from cumulant.inference.prediction import Predictor
+from cumulant.types import Array
+
+_NARROW, _WIDE_NODES, _REACH = 0.25, 128, 9.0
+
+
+def has_mean(family: Family) -> bool:
+    """Whether the mean can be averaged over normal predictors: not across a pole."""
+    if family.predictors is not None:
+        return family.name in ("multinomial", "dirichlet")
+    if (exponent := getattr(family.link, "exponent", None)) is not None:
+        return bool(exponent > 0)
+    return family.link_name == "log" or family.domain == (-math.inf, math.inf)
+
+
+@dataclass(frozen=True)
+class Predictive:
+    """Its methods take a block in the working basis."""
+
+    predictor: Predictor
+    covariance: Symmetric  # of all the working parameters
+
+    def _covariance(self, block: Block, i: int, j: int) -> Array:
+        """Of each row's predictors i and j."""
+        k, p, *_ = self.predictor.estimate.layout
+        if k == 1:
+            return block.X.quadratic(self.covariance.select(np.arange(len(self.covariance)) < p))
+        part = self.covariance.core[i * p : (i + 1) * p, j * p : (j + 1) * p]
+        return block.X.quadratic(Symmetric.of((part + part.T) / 2))
+
+    def spread(self, block: Block) -> Array:
+        """The standard deviation of a single predictor."""
+        return np.asarray(np.sqrt(np.maximum(self._covariance(block, 0, 0), 0)))
+
+    def mean(self, block: Block) -> Array:
+        family, eta = self.predictor.family, self.predictor.eta(block)
+        exponent = getattr(family.link, "exponent", None)
+        if not has_mean(family) or exponent == 1:
+            return family.mean(eta)
+        if len(eta) > 1:
+            return self._shares(block, eta)
+        if family.response == "ordered":
+            return self._classes(block, eta[0])
+        m, s = eta[0], self.spread(block)
+        if exponent is not None:
+            mean = average(lambda x: family.mean(np.abs(x)[None]), m, s)
+            return np.where(np.isnan(family.mean(eta)), np.nan, mean)
+        if family.link_name != "log":
+            return average(lambda x: family.mean(x[None]), m, s)
+        if family.domain[1] == math.inf:
+            return np.asarray(np.exp(m + s**2 / 2)[None])
+        s = np.maximum(s, 1e-300)  # a probability: the mean of min(exp(eta), 1)
+        below = np.exp(m + s**2 / 2 + special.log_ndtr(-m / s - s))
+        return np.asarray((below + special.ndtr(m / s))[None])
+
+    def _classes(self, block: Block, eta: Array) -> Array:
+        """Each cumulative probability depends on one normal variable: its cut less the predictor."""
+        family, (_, p, *_) = self.predictor.family, self.predictor.estimate.layout
+        link, size = family.link, len(self.covariance)
+        assert link is not None
+        columns = np.pad((self.covariance @ np.eye(size, size - p, -p)).T, [(1, 0), (0, 0)])
+        own = np.append(0.0, self.covariance.diag()[p:])[:, None]
+        variances = self._covariance(block, 0, 0) - 2 * block.X.times(columns[:, :p]) + own
+        below = [
+            average(lambda x: link.mean(x[None]), cut - eta, np.sqrt(np.maximum(variance, 0)))[0]
+            for cut, variance in zip([0.0, *family.auxiliary], variances, strict=True)
+        ]
+        # A normal posterior lets the cuts cross, as the true one does not.
+        return np.diff(np.maximum.accumulate(np.minimum(below, 1)), axis=0, prepend=0, append=1)
+
+    def _shares(self, block: Block, eta: Array) -> Array:
+        """By a fixed set of points: few where the predictors are sure, and many elsewhere."""
+        family, (k, n) = self.predictor.family, eta.shape
+        matrices = np.empty((n, k, k))
+        for i, j in zip(*np.tril_indices(k), strict=True):
+            matrices[:, i, j] = matrices[:, j, i] = self._covariance(block, i, j)
+        total = np.trace(matrices, axis1=1, axis2=2)
+        roots = np.linalg.cholesky(matrices + np.eye(k) * (1e-10 * total + 1e-300)[:, None, None])
+        result = np.empty((len(family.labels), n))
+        for is_wide in (False, True):
+            if len(rows := np.flatnonzero((total > 0.02) == is_wide)):
+                points = _sobol(k) if is_wide else math.sqrt(k) * np.hstack([np.eye(k), -np.eye(k)])
+                for some in np.array_split(rows, len(rows) * points.size // 2**18 + 1):
+                    etas = eta[:, some, None] + (roots[some] @ points).swapaxes(0, 1)
+                    shares = family.mean(etas.reshape(k, -1))
+                    result[:, some] = shares.reshape(len(result), -1, points.shape[1]).mean(axis=2)
+        return result
+
+
+def average(function: Callable[[Array], Array], m: Array, s: Array) -> Array:
+    """The mean of a function, whose values are (outcomes, n), of normal variables."""
+    result = np.array(function(m), dtype=float)
+    is_finite = np.isfinite(m + s)
+    for rows, rule in (is_finite & (s <= _NARROW), _hermite), (is_finite & (s > _NARROW), _sinh):
+        if rows.any():
+            result[:, rows] = rule(function, m[rows], s[rows])
+    return result
+
+
+def _hermite(function: Callable[[Array], Array], m: Array, s: Array) -> Array:
+    nodes, weights = np.polynomial.hermite_e.hermegauss(14)
+    total = sum(w * function(m + s * z) for z, w in zip(nodes, weights, strict=True))
+    return np.asarray(total / sum(weights))
+
+
+def _sinh(function: Callable[[Array], Array], m: Array, s: Array) -> Array:
+    """The trapezium rule in asinh(eta), whose nodes crowd where a link bends, however wide s is."""
+    low, high = np.arcsinh(m - _REACH * s), np.arcsinh(m + _REACH * s)
+    total, mass = np.zeros(1), np.zeros(1)
+    for share in np.linspace(0, 1, _WIDE_NODES):
+        t = low + share * (high - low)
+        eta = np.sinh(t)
+        weight = np.cosh(t) * np.exp(-(((eta - m) / s) ** 2) / 2)
+        total, mass = total + weight * function(eta), mass + weight
+    return np.asarray(total / mass)
+
+
+@cache
+def _sobol(k: int) -> Array:
+    """(k, 4096) evenly spread normal points, whose mean and covariance are exact."""
+    from scipy.stats import qmc
+
+    half = special.ndtri(qmc.Sobol(k, scramble=False).random_base2(11) + 2.0**-12).T
+    points = np.hstack([half, -half])
+    return np.asarray(np.linalg.solve(np.linalg.cholesky(np.cov(points, bias=True)), points))

@@ -1,0 +1,62 @@
+"""What the summary of a posterior says."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping
+from typing import TYPE_CHECKING
+
+from cumulant.bayes.predictive import has_mean
+from cumulant.errors import counted
+from cumulant.present import summary
+from cumulant.present.page import Grid, Page, number
+from cumulant.types import Array
+
+if TYPE_CHECKING:
+    from cumulant.bayes.fit import BayesianFit
+
+
+def page(fit: BayesianFit, columns: Mapping[str, Array], level: float) -> Page:
+    headers = {"estimate": "mode", "se": "sd", **limit_headers(level)}
+    named = {headers.get(key, key): v for key, v in columns.items() if key != "prob_positive"}
+    plain = summary.grid(fit._parameters.names, named)
+    chances = [_chance(p) for p in columns["prob_positive"][: len(plain.rows)]]
+    rows = [[*row, p * bool(row[1])] for row, p in zip(plain.rows, chances, strict=True)]
+    grids = [Grid([*plain.headers, "P(>0)"], rows), *summary.auxiliary_grids(fit, "sd")]
+    return summary.page(fit, grids, _facts(fit), _notes(fit))
+
+
+def limit_headers(level: float) -> dict[str, str]:
+    return {"lower": f"{50 * (1 - level):.4g}%", "upper": f"{50 * (1 + level):.6g}%"}
+
+
+def _chance(p: float) -> str:
+    """The approximation says nothing of the far tails."""
+    return ">0.999" if p > 0.999 else "<0.001" if p < 0.001 else f"{p:.3f}"
+
+
+def _facts(fit: BayesianFit) -> summary.Facts:
+    history = fit._history
+    chosen = f"; the evidence chose an sd of {number(fit.prior_sd)}" * bool(history.scale)
+    facts = [("Prior", history.prior + chosen)]
+    if history.updates:
+        first = counted(history.first_nobs, "row")
+        facts.append(("Updates", f"{history.updates:,}, after a first fit to {first}"))
+    if fit._family.estimates_dispersion:
+        facts.append(("Dispersion", f"{number(fit.dispersion)} ({fit._dispersion_source})"))
+    if not math.isnan(fit.log_evidence):
+        facts.append(("Evidence", f"log {number(fit.log_evidence, 6)}"))
+    return facts
+
+
+def _notes(fit: BayesianFit) -> list[str]:
+    family = fit._family
+    how = "exact" if family.is_quadratic else "the Laplace approximation"
+    given = ", given the dispersion" * family.estimates_dispersion
+    notes = [f"The posterior is {how}{given}. The limits are credible intervals."]
+    if not has_mean(family):
+        notes.append(
+            f"With the {family.link_name} link the mean has no average over a normal posterior, "
+            "so predictions give the mean at the mode."
+        )
+    return notes

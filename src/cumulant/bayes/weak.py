@@ -1,0 +1,87 @@
+"""The weak prior, which takes its units from the data so that they do not matter."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from cumulant.bayes.priors import AUXILIARY_SD, Prior
+from cumulant.engine.basis import require_finite, units
+from cumulant.engine.objective import Objective
+from cumulant.engine.rows import Block, Rows
+from cumulant.inference.parameters import Parameters
+from cumulant.memory import require
+from cumulant.types import Array
+
+SLOPE_SD, CENTRE_SD = 2.5, 5.0
+_FREE_OF_UNITS = ("log", "logit", "probit", "cloglog", "cauchit", "softmax")
+
+
+def weak_prior(rows: Rows, objective: Objective, parameters: Parameters) -> Prior:
+    """Independent normals on the slopes and on the predictor at the columns' means.
+
+    `rows` have the data's own columns.
+    """
+    layout, family, survey = objective.layout, objective.family, objective.survey
+    k, p = layout.k, layout.p
+    require(4 * layout.size**2, "The weak prior", "Give a prior such as cm.Normal(0, 2.5).")
+    guess = family.start(survey.means)[:k]
+    means, spreads = _moments(rows, survey.total_weight, layout.intercept)
+    sd = SLOPE_SD / spreads
+    mean, centring = np.zeros(layout.size), np.eye(layout.size)
+    if layout.intercept:
+        sd[0] = CENTRE_SD
+    if family.absorbs_intercept:
+        centring[parameters.auxiliary, 1:p] = -means[1:]
+        mean[parameters.auxiliary] = survey.typical_offset
+    elif layout.intercept:
+        for first in range(0, k * p, p):
+            centring[first, first + 1 : first + p] = means[1:]
+        mean[: k * p : p] = guess - survey.typical_offset
+    auxiliary = CENTRE_SD if family.absorbs_intercept else AUXILIARY_SD
+    sd = np.append(np.outer(_units(objective, guess), sd), [auxiliary] * layout.n_auxiliary)
+    return Prior.of(parameters, mean, centring / sd[:, None], -np.log(sd).sum())
+
+
+def _moments(rows: Rows, total_weight: float, intercept: bool) -> tuple[Array, Array]:
+    """Each column's mean, and its spread: 1 for an indicator, else its deviation or its size."""
+
+    def sums(block: Block) -> Array:
+        weights = block.weigh(np.ones(len(block)))
+        return np.stack([block.X.transposed_times(weights[None])[0], block.X.squares(weights)])
+
+    means, squares = rows.sum(sums) / total_weight
+    require_finite(squares)
+    variances = squares - intercept * means**2
+    is_indicator = (np.abs(squares - means) <= 1e-12 * squares) & (means <= 1 + 1e-12)
+    if (cancelled := (variances < 1e-6 * squares) & ~is_indicator).any():
+        centred = units(cancelled).T
+        centred[:, 0] = -means[cancelled]
+        again = rows.sum(lambda block: block.weigh(block.X.times(centred) ** 2).sum(axis=1))
+        variances[cancelled] = again / total_weight
+    variances = np.where(variances > 1e-24 * squares, variances, squares)
+    return means, np.where(is_indicator, 1.0, np.sqrt(variances))
+
+
+def _units(objective: Objective, guess: Array) -> Array | Sequence[float]:
+    """For each predictor, the change that counts as large."""
+    family, survey, k = objective.family, objective.survey, objective.layout.k
+    if family.link_name in _FREE_OF_UNITS:
+        return [1.0] * k
+    null = family.at(family.start(survey.means)[k:])
+    is_linear = family.is_quadratic
+    level = guess - survey.typical_offset if is_linear else guess
+    level = level * (objective.layout.intercept or not is_linear)
+
+    def squared_residuals(block: Block) -> Array:
+        eta = np.repeat(level[:, None], len(block), axis=1)
+        if is_linear and block.offset is not None:
+            eta += block.offset
+        _, slope, entries = null.derivatives(block.y, eta, "expected")
+        return np.array([block.weigh((slope[i] / entries[i, i]) ** 2).sum() for i in range(k)])
+
+    spread = np.sqrt(objective.rows.sum(squared_residuals) / survey.total_weight)
+    if not is_linear or spread[0] <= 1e-12 * abs(guess[0]):
+        spread = np.fmax(spread, np.abs(guess))
+    return np.where(spread > 0, spread, 1.0)
