@@ -9,7 +9,7 @@ from typing import Annotated
 import typer
 
 from cumulant import __version__
-from cumulant.cli import compare, example, families, fit, predict, show, terminal
+from cumulant.cli import compare, example, families, fit, predict, show, terminal, update
 from cumulant.cli.options import examples
 
 app = typer.Typer(
@@ -27,6 +27,7 @@ app.command(epilog=fit.EXAMPLES)(fit.fit)
 app.command(epilog=predict.EXAMPLES)(predict.predict)
 app.command(epilog=show.EXAMPLES)(show.show)
 app.command(epilog=compare.EXAMPLES)(compare.compare)
+app.command(epilog=update.EXAMPLES)(update.update)
 app.command()(families.families)
 app.command(epilog=example.EXAMPLES)(example.example)
 
