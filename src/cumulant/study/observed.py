@@ -85,9 +85,12 @@ def groups(values: pd.Series, bins: int) -> tuple[Array, list[str]]:
     return np.where(codes < 0, len(labels), codes), [*labels, "(missing)"]
 
 
-def over_plane(fit: Fit, plane: Mapping[str, Array], given: Mapping[str, Any]) -> Array:
+def over_plane(
+    fit: Fit, plane: Mapping[str, Array], given: Mapping[str, Any], predict: Any = None
+) -> Array:
     """The (m, n) means at these points, with each other variable as given, or else typical."""
     model, training, n = fit._model, fit._rows().training, len(next(iter(plane.values())))
+    predict = predict or fit.predict
     roles = [role for role in ("offset", "exposure") if role in model.roles]
     if isinstance(model, FormulaModel):
         names = model.columns([*model.encoder.variables, *model.offsets])
@@ -108,7 +111,7 @@ def over_plane(fit: Fit, plane: Mapping[str, Array], given: Mapping[str, Any]) -
                 held[name] = levels[int(np.bincount(values.cat.codes).argmax())]
             else:
                 held[name] = values.median()
-        means = fit.predict(pd.DataFrame(held))
+        means = predict(pd.DataFrame(held))
     else:
         require(n * len(names), "A grid of predictions", "Plot a model with fewer columns.")
         totals, offset = training.rows.sum(lambda b: (
@@ -118,7 +121,7 @@ def over_plane(fit: Fit, plane: Mapping[str, Array], given: Mapping[str, Any]) -
         X = np.tile(totals[model.intercept :] / training.rows.shape.n_rows, (n, 1))
         for name, value in held.items():
             X[:, names.index(name)] = value
-        means = fit.predict(
+        means = predict(
             X,
             offset=offset / training.rows.shape.n_rows if roles else None,
             exposure=1 if "exposure" in roles else None,
