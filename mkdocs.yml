@@ -25,6 +25,7 @@ nav:
       - formulas.md
       - families.md
       - your-own-family.md
+      - solvers.md
   - Data:
       - files.md
       - large-data.md

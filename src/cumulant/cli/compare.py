@@ -87,7 +87,7 @@ def _draw(result: Comparison, path: str) -> None:
     from cumulant.output import replacing
 
     count = 2 + result._has_paths
-    figure = Figure(figsize=(5 * count, 4.4), layout="constrained")
+    figure = Figure(figsize=(5.5 * count, 4.4), layout="constrained")
     by_iterations, by_seconds, *others = figure.subplots(1, count)
     result.plot_distance("iterations", by_iterations)
     result.plot_distance("seconds", by_seconds)

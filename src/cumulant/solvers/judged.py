@@ -43,7 +43,8 @@ class Judged(Solver):
         step, gauge = renew(objective, point, 0.0)
         renewed = tally.passes
         yield step
-        for count, (point, size) in enumerate(self.moves(objective, point), 1):
+        moves = self.moves(objective, point)
+        for count, (point, size) in enumerate(moves, 1):
             step = gauge(point, size)
             is_last = count == self.max_iter or distance(objective, step) <= self.tol
             if is_last or tally.passes - renewed > _PATIENCE * cost:

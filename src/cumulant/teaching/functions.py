@@ -18,6 +18,8 @@ from cumulant.types import Array
 Given = Callable[[Any], Any]
 Map = Callable[[Array], Array]
 
+_MOST_REFINEMENTS, _SHRINK = 16, 7
+
 
 class Target(ABC):
     """`residual` is what should vanish, and `jacobian` its derivative."""
@@ -42,9 +44,9 @@ class Target(ABC):
             return None
         return correction if np.isfinite([*correction, *jacobian.flat]).all() else None
 
-    def verdict(self, x: Array) -> str:
-        """The outcome at a point where the residual vanishes."""
-        return "converged"
+    @abstractmethod
+    def verdict(self, x: Array, reach: float) -> str:
+        """The outcome where the steps have become small, by values a relative `reach` away."""
 
 
 class Zero(Target):
@@ -59,6 +61,13 @@ class Zero(Target):
     def evaluate(self, x: Array, curvature: Curvature = None, form: Form = "exact") -> Point:
         residual = self.residual(x) / self._size
         return _point(x, residual @ residual / 2, residual @ self.jacobian(x) / self._size)
+
+    def verdict(self, x: Array, reach: float) -> str:
+        """Steps are small at a pole too, or by a wrong derivative, but then f has no dip here."""
+        changes = np.diag(reach * np.maximum(np.abs(x), 1.0))
+        around = np.abs([self.residual(x + change) for change in (*changes, *-changes)])
+        dips = np.abs(self.residual(x)) <= np.fmax.reduce(around, initial=0) / 2
+        return "converged" if dips.all() else "stalled"
 
 
 class Peak(Target):
@@ -84,16 +93,19 @@ class Peak(Target):
         sizes = np.where(np.abs(curvatures) > 1e-14, np.abs(curvatures), np.abs(slopes) * reach)
         return np.asarray(-directions @ (slopes / np.where(sizes > 0, sizes, 1.0)))
 
-    def verdict(self, x: Array) -> str:
+    def verdict(self, x: Array, reach: float) -> str:
         """Values a little way off decide, since a curvature near zero cannot."""
-        curvatures, directions = self._axes(x)
-        directions *= 1e-3 / np.abs(directions / np.maximum(np.abs(x), 1.0)[:, None]).max(axis=0)
-        here = self.value(x)
-        rises = np.array([self.value(x + d) - here for d in (*directions.T, *-directions.T)])
-        higher = rises > 1e-13 * abs(here)
-        if higher.any():
-            return "minimum" if higher.all() else "saddle"
-        return "converged" if (rises < 0).any() or (curvatures < 0).all() else "flat"
+        directions, here = self._axes(x)[1], self.value(x)
+        directions /= np.abs(directions / np.maximum(np.abs(x), 1.0)[:, None]).max(axis=0)
+        noise = 1e-13 * abs(here)
+        for away in reach / 1000, reach, 100 * reach:  # the farther may lie on another hill
+            changes = away * np.vstack([directions.T, -directions.T])
+            rises = np.array([self.value(x + change) - here for change in changes])
+            if not (rises >= -noise).any():
+                return "converged"
+            if away >= reach and (higher := rises > noise).any():
+                return "minimum" if higher.all() else "saddle"
+        return "flat"
 
     def _axes(self, x: Array) -> tuple[Array, Array]:
         """The curvatures and their directions (columns), free of the units of x."""
@@ -132,13 +144,15 @@ class _Checked:
             result = self._raw(x)
         except (ValueError, ArithmeticError):  # as from math.log(-1)
             return np.full(self._shape, math.nan)
+        if np.iscomplexobj(result):  # as from (-1.0) ** 0.5
+            return np.full(self._shape, math.nan)
         return np.array(result, dtype=float).reshape(self._shape)
 
 
 def _derivative(of: Map, given: Given | None, name: str, x0: Array, shape: tuple[int, ...]) -> Map:
     if given is not None:
         return _Checked(given, name, x0, shape)
-    return _Differences(of, EPSILON ** (1 / 4 if isinstance(of, _Differences) else 1 / 3))
+    return _Differences(of, 1e-2 if isinstance(of, _Differences) else 1e-3)
 
 
 @dataclass(frozen=True)
@@ -149,13 +163,22 @@ class _Differences:
     step: float
 
     def __call__(self, x: Array) -> Array:
-        return np.stack([self._partial(x, j) for j in range(len(x))], axis=-1)
+        here = self.function(x)
+        return np.stack([self._partial(x, here, j) for j in range(len(x))], axis=-1)
 
-    def _partial(self, x: Array, j: int) -> Array:
-        change = np.zeros(len(x))
-        for scale in max(abs(x[j]), 1.0), abs(x[j]):  # the second is for a domain that ends at zero
-            change[j] = self.step * scale
-            slope = (self.function(x + change) - self.function(x - change)) / (2 * change[j])
-            if np.isfinite(slope).all():
+    def _partial(self, x: Array, here: Array, j: int) -> Array:
+        """The step shrinks until two slopes agree; then Richardson's rule cancels their error."""
+        step, slopes = self.step * max(abs(x[j]), 1.0), list[Array]()
+        while len(slopes) < _MOST_REFINEMENTS and (step := (x[j] + step) - x[j]):
+            change = step * (np.arange(len(x)) == j)
+            above, below = self.function(x + change), self.function(x - change)
+            slopes.append((above - below) / (2 * step))
+            if len(slopes) > 2 and not slopes[-1].any():  # rounding has swallowed the step
                 break
-        return np.asarray(slope)
+            if len(slopes) > 1:
+                error = slopes[-1] - slopes[-2]
+                allowed = (1e-3 * np.abs(above - here) + 4 * EPSILON * np.abs(here)).max() / step
+                if np.abs(error).max() <= allowed < math.inf:
+                    return np.asarray(slopes[-1] + error / (_SHRINK**2 - 1))
+            step /= _SHRINK
+        return next((slope for slope in slopes if np.isfinite(slope).all()), slopes[0])

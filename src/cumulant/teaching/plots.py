@@ -28,7 +28,9 @@ def distances(curves: Mapping[str, tuple[Array, Array]], against: str, given: Ax
     else:
         ax.set_xscale("log")
     ax.set(yscale="log", xlabel=against, ylabel="distance from the optimum (standard errors)")
-    ax.legend(lines, map(literal, curves), fontsize="small", loc="lower left")
+    ax.legend(
+        lines, map(literal, curves), fontsize="small", loc="upper left", bbox_to_anchor=(1, 1)
+    )
     return ax
 
 
@@ -50,8 +52,8 @@ def paths(
     ax.margins(0.15)
     ax.autoscale_view()
     ax.set(xlim=ax.get_xlim(), ylim=ax.get_ylim())
-    heights = np.ma.masked_invalid(heights)
-    levels = MaxNLocator(14).tick_values(0, np.ma.median(heights[-3]) or heights.max())[1:]
+    outer = heights[:-2][np.isfinite(heights[:-2])][-heights.shape[1] :]
+    levels = MaxNLocator(14).tick_values(0, float(np.median(outer)))[1:]
     ax.contour(*rings.transpose(2, 0, 1), heights, levels, colors="0.75", linewidths=0.7, zorder=1)
     ax.set(xlabel=literal(names[0]), ylabel=literal(names[1]))
     ax.legend(lines, map(literal, routes), fontsize="small")
@@ -73,6 +75,7 @@ def tangents(
     ax.axhline(0, color="0.6", linewidth=0.8)
     ax.plot(grid, [function(x) for x in grid], color="C0")
     ax.set(xlim=(grid[0], grid[-1]), xlabel="x", ylabel=label)
+    ax.margins(y=0.1)  # room for the labels
     ax.set_ylim(ax.get_ylim())
     for x, y, slope in zip(xs, ys, slopes, strict=False):
         ends = ([x, x - y / slope], [y, 0]) if slope else (grid[[0, -1]], [y, y])
@@ -88,4 +91,5 @@ def tangents(
 
 def _line(ax: Axes, index: int, x: Array, y: Array) -> Line2D:
     marker = _MARKERS[index % len(_MARKERS)] if len(x) <= _MOST_MARKERS else ""
-    return ax.plot(x, y, marker=marker, markersize=4, markerfacecolor="none", linewidth=1.2)[0]
+    style = "--" if index % 2 else "-"  # so that twins, as newton and irls may be, both show
+    return ax.plot(x, y, style, marker=marker, markersize=4, markerfacecolor="none", lw=1.2)[0]

@@ -22,7 +22,7 @@ if TYPE_CHECKING:
 
 _FAR = 1e30  # times the size of the start
 _OUTCOMES = {
-    "flat": "The derivative is flat, so it points nowhere. Try another start.",
+    "flat": "The derivative is flat, or too small for differences to show. Try another start.",
     "cycle": "The steps go round in a cycle. Try another start, or safeguard=True.",
     "saddle": "This is a saddle: level, but higher on some side. Try another start.",
     "minimum": "This is a minimum, not a maximum. Try another start.",
@@ -98,7 +98,10 @@ class NewtonResult:
             )
 
     def __repr__(self) -> str:
-        x, value = (np.array2string(np.array(v), precision=10) for v in (self.x, self.value))
+        x, value = (
+            np.array2string(np.array(v) + 0.0, formatter={"all": "{:.10g}".format}, separator=", ")
+            for v in (self.x, self.value)
+        )
         where = f"after {counted(self.n_iter, 'iteration')} at x = {x}, where f(x) = {value}."
         if self.converged:
             return f"Converged {where}"
@@ -152,7 +155,7 @@ def maximize(
 
 
 def _checked_start(x0: Any, tol: float, max_iter: int) -> Array:
-    require_positive("tol", tol)
+    require_positive("tol", 0 if tol is None else tol)
     require_count("max_iter", max_iter)
     start = np.asarray(x0)
     numeric = start.dtype.kind in "fiu" and start.ndim <= 1 and start.size
@@ -163,6 +166,7 @@ def _checked_start(x0: Any, tol: float, max_iter: int) -> Array:
 
 def _search(target: Target, x0: Array, tol: float, max_iter: int, safeguard: bool) -> NewtonResult:
     began, iterates = time.perf_counter(), list[_Iterate]()
+    reach = max(1e-3, 10 * tol)
 
     def visit(x: Array, step: float) -> None:
         residual = math.hypot(*target.residual(x))
@@ -179,14 +183,15 @@ def _search(target: Target, x0: Array, tol: float, max_iter: int, safeguard: boo
         found = target.evaluate(x - correction), 1.0
         if safeguard and not is_near:
             if not (shorter := backtrack(target, Step(point, 0.0, correction, 0.0))):
-                is_near = _is_near(iterates, correction, max(tol, 1e-5))  # as rounding allows
-                outcome = target.verdict(x) if is_near else _why_stuck(target, x, correction)
+                is_spent = abs(float(point.gradient @ correction)) <= 1e-14 * abs(point.value)
+                is_near = is_spent or _is_near(iterates, correction, max(tol, 1e-5))
+                outcome = target.verdict(x, reach) if is_near else _why_stuck(target, x, correction)
                 break
             found = shorter
         if found[0].value < math.inf and correction.any():
             visit(found[0].x, found[1])
         if is_near or found[0].value == math.inf:
-            outcome = target.verdict(iterates[-1].x) if is_near else "diverged"
+            outcome = target.verdict(iterates[-1].x, reach) if is_near else "diverged"
             break
     x, value = (v.copy() if v.ndim and x0.ndim else v.item() for v in iterates[-1][:2])
     converged = outcome == "converged"
