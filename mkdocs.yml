@@ -25,6 +25,7 @@ nav:
       - formulas.md
       - families.md
       - your-own-family.md
+      - bayes.md
       - solvers.md
   - Data:
       - files.md

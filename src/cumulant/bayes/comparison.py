@@ -27,7 +27,7 @@ def compare(*fits: BayesianFit) -> pd.DataFrame:
     >>> data = {"x": [0, 0, 1, 1], "y": [1, 2, 7, 9]}
     >>> fits = [cm.glm(f, data, "poisson", prior="weak") for f in ("y ~ 1", "y ~ x")]
     >>> cm.compare(*fits)["probability"].round(2).to_dict()
-    {'y ~ 1': 0.03, 'y ~ x': 0.97}
+    {'y ~ 1': 0.04, 'y ~ x': 0.96}
     """
     import pandas as pd
 

@@ -53,7 +53,7 @@ class _Expansion:
         if not factor.is_definite:
             return -math.inf
         step = -factor.solve(gradient + penalty.value_and_gradient(x)[1])
-        least = max(loss + step @ (gradient + hessian @ step / 2), 1e-13 * loss)
+        least = max(loss + float(step @ (gradient + hessian @ step / 2)), 1e-13 * loss)
         least += penalty.value_and_gradient(x + step)[0]
         log_width = ((len(x) - self.nobs) * logs[_DISPERSION] - factor.log_determinant()) / 2
         return float(prior.log_height - least / dispersion + log_width)
@@ -78,7 +78,8 @@ def choose(
     for attempt in range(5):
         found = likelihood.mode(prior_at(math.exp(logs[_SCALE])), math.exp(logs[0]), Auto(), x)
         x = found.estimate.parameters
-        point = objective.evaluate(x, "observed" if is_exact else "expected")
+        is_known = is_exact and objective.sample is None  # X'WX, and so the curvature
+        point = objective.evaluate(x, "expected", "pooled" if is_known else "exact")
         expansion = _Expansion(point, nobs, prior_at)
         if dispersion is None and not attempt and point.value > 0:
             logs[_DISPERSION] = max(math.log(2 * point.value / nobs), floor)

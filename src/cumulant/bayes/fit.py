@@ -22,6 +22,7 @@ from cumulant.inference import prediction
 from cumulant.inference.covariance import Covariance, Inverse
 from cumulant.inference.measures import FromRows
 from cumulant.inference.prediction import RowFunction
+from cumulant.inference.predictors import PredictorCovariance
 from cumulant.memory import require
 from cumulant.present.page import Page
 from cumulant.solvers.driver import require_count
@@ -31,6 +32,7 @@ if TYPE_CHECKING:
     import pandas as pd
 
     from cumulant.bayes.importance import LaplaceCheck
+    from cumulant.bayes.plots import BayesianPlots
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -43,7 +45,7 @@ class BayesianFit(Fit):
     >>> import cumulant as cm
     >>> fit = cm.glm("y ~ x", {"x": [-2, -1, 1, 2], "y": [0, 0, 1, 1]}, "binomial", prior="weak")
     >>> [fit.predict({"x": [3]}, kind).round(2).item() for kind in ("mean", "plugin")]
-    [0.9, 0.98]
+    [0.88, 0.99]
     """
 
     _kind: ClassVar[str] = "bayesian"
@@ -69,7 +71,7 @@ class BayesianFit(Fit):
     @property
     def pvalues(self) -> Any:
         """Refused: `prob_positive` takes their place."""
-        raise ValueError("A fit with a prior has no p-values. Use `prob_positive` or `confint()`.")
+        self._require_likelihood("p-values")
 
     def sample(self, n: int = 1000, seed: int = 0) -> pd.DataFrame:
         """A row for each draw from the posterior: the coefficients, then the family's parameters.
@@ -115,12 +117,19 @@ class BayesianFit(Fit):
         with computing():
             return check(self, n, seed, level)
 
+    @property
+    def plot(self) -> BayesianPlots:
+        """The plots of any fit, and `posterior` and `predictive`."""
+        from cumulant.bayes.plots import BayesianPlots
+
+        return BayesianPlots(self)
+
     # For the package's own use
 
     def _require_likelihood(self, what: str) -> None:
         raise ValueError(
-            f"A fit with a prior has no {what}, for want of a maximum of the likelihood. Use "
-            "`confint()`, `prob_positive` and `cm.compare`, or fit again without the prior."
+            f"This fit has a prior, so it has no {what}. Use `confint()`, `prob_positive` and "
+            "`cm.compare`, or fit again without the prior."
         )
 
     @cached_property
@@ -146,8 +155,8 @@ class BayesianFit(Fit):
         chances = special.ndtr(columns.pop("statistic"))
         return {**columns, "prob_positive": chances}
 
-    def _page(self) -> Page:
-        return summary.page(self, self._columns(0.95), 0.95)
+    def _page(self, level: float = 0.95, exponentiate: bool = False) -> Page:
+        return summary.page(self, level, exponentiate)
 
     def _draws(self, n: int, seed: int) -> tuple[Array, Array]:
         """Working parameters, and the standard normal noise that gave them."""
@@ -162,7 +171,8 @@ class BayesianFit(Fit):
     @cached_property
     def _mean(self) -> RowFunction:
         with computing():
-            return Predictive(self._predictor, self._factor.inverse()).mean
+            covariance = PredictorCovariance(self._covariance, self._estimate.layout)
+        return Predictive(self._predictor, covariance).mean
 
     def _prediction(self, kind: str) -> tuple[RowFunction, int, Callable[[Array, Any], Any]]:
         if kind not in (kinds := (*prediction.KINDS, "plugin")):

@@ -75,9 +75,9 @@ def _check(prior: Any, family: Family, dispersion: float | None) -> None:
         dispersion is None or (isinstance(prior, Normal) and seeks_scale(prior))
     ):
         raise ValueError(
-            f"This {family.name} family has no density, and so no evidence to choose the dispersion "
-            "or the prior's sd by. Give them as numbers (`dispersion=`), or use a family with a "
-            "density, such as negative_binomial or beta."
+            f"This {family.name} family has no density, and so no evidence by which to choose the "
+            "dispersion or the prior's sd. Give `dispersion` and the sd as numbers, or use a "
+            "family with a density, such as negative_binomial or beta."
         )
 
 

@@ -10,7 +10,6 @@ import numpy as np
 import pandas as pd
 from scipy import special
 
-from cumulant.bayes.summary import limit_headers
 from cumulant.engine.objective import Objective
 from cumulant.engine.rows import Block
 from cumulant.present import summary
@@ -76,7 +75,7 @@ def check(fit: BayesianFit, n: int, seed: int, level: float) -> LaplaceCheck:
     trusted, verdict = _verdict(is_reliable, table["shift"])
     effective = float(1 / (weights @ weights))
     log_evidence = float(fit.log_evidence + log_ratios.max() + math.log(ratios.mean()))
-    named = {limit_headers(level).get(key, key): values for key, values in columns.items()}
+    named = {summary.limit_headers(level).get(key, key): values for key, values in columns.items()}
     facts = [
         ("Pareto k", f"{k:.2f} (the corrections are reliable up to {MOST_K})"),
         ("Draws", f"{len(points):,}, worth {effective:,.0f} from the posterior itself"),
@@ -104,7 +103,7 @@ def _verdict(is_reliable: bool, shifts: pd.Series) -> tuple[bool, str]:
     if shifts.max() > MOST_SHIFT:
         return False, (
             f"Do not trust the approximation: the mean or a limit of {shifts.idxmax()} is off by "
-            f"{shifts.max():.2f} standard deviations. The corrected values here are better. {remedy}"
+            f"{shifts.max():.2f} standard deviations. Use the corrected values. {remedy}"
         )
     return True, (
         "The approximation can be trusted: no mean or limit is off by more than "

@@ -96,7 +96,7 @@ class AtMode(FromRows):
     def information(self) -> Cholesky:
         """The observed curvature, or the expected one at a mode where that is not positive."""
         for kind in ("observed", "expected"):
-            hessian = self.checked(kind).hessian  # type: ignore[arg-type]
+            hessian = self.checked(kind).hessian
             assert hessian is not None
             with computing():
                 if (factor := Cholesky(hessian, LEAST_PIVOT)).is_definite:
@@ -108,7 +108,7 @@ class AtMode(FromRows):
 
     @cached_property
     def precision(self) -> Symmetric:
-        return self.information.matrix * (1 / self.dispersion)
+        return self.information.matrix * (1 / float(self.dispersion))
 
     @cached_property
     def log_evidence(self) -> float:

@@ -10,10 +10,10 @@ from functools import cache
 import numpy as np
 from scipy import special
 
-from cumulant.design.symmetric import Symmetric
 from cumulant.engine.rows import Block
 from cumulant.families.base import Family
 from cumulant.inference.prediction import Predictor
+from cumulant.inference.predictors import PredictorCovariance
 from cumulant.types import Array
 
 _NARROW, _WIDE_NODES, _REACH = 0.25, 128, 9.0
@@ -33,19 +33,7 @@ class Predictive:
     """Its methods take a block in the working basis."""
 
     predictor: Predictor
-    covariance: Symmetric  # of all the working parameters
-
-    def _covariance(self, block: Block, i: int, j: int) -> Array:
-        """Of each row's predictors i and j."""
-        k, p, *_ = self.predictor.estimate.layout
-        if k == 1:
-            return block.X.quadratic(self.covariance.select(np.arange(len(self.covariance)) < p))
-        part = self.covariance.core[i * p : (i + 1) * p, j * p : (j + 1) * p]
-        return block.X.quadratic(Symmetric.of((part + part.T) / 2))
-
-    def spread(self, block: Block) -> Array:
-        """The standard deviation of a single predictor."""
-        return np.asarray(np.sqrt(np.maximum(self._covariance(block, 0, 0), 0)))
+    covariance: PredictorCovariance
 
     def mean(self, block: Block) -> Array:
         family, eta = self.predictor.family, self.predictor.eta(block)
@@ -56,7 +44,7 @@ class Predictive:
             return self._shares(block, eta)
         if family.response == "ordered":
             return self._classes(block, eta[0])
-        m, s = eta[0], self.spread(block)
+        m, s = eta[0], np.sqrt(np.maximum(self.covariance(block.X)[0, 0], 0))
         if exponent is not None:
             mean = average(lambda x: family.mean(np.abs(x)[None]), m, s)
             return np.where(np.isnan(family.mean(eta)), np.nan, mean)
@@ -69,13 +57,11 @@ class Predictive:
         return np.asarray((below + special.ndtr(m / s))[None])
 
     def _classes(self, block: Block, eta: Array) -> Array:
-        """Each cumulative probability depends on one normal variable: its cut less the predictor."""
-        family, (_, p, *_) = self.predictor.family, self.predictor.estimate.layout
-        link, size = family.link, len(self.covariance)
+        """A cumulative probability depends on one normal variable: its cut less the predictor."""
+        family, Q = self.predictor.family, self.covariance(block.X)
+        link = family.link
         assert link is not None
-        columns = np.pad((self.covariance @ np.eye(size, size - p, -p)).T, [(1, 0), (0, 0)])
-        own = np.append(0.0, self.covariance.diag()[p:])[:, None]
-        variances = self._covariance(block, 0, 0) - 2 * block.X.times(columns[:, :p]) + own
+        variances = [Q[0, 0], *(Q[0, 0] - 2 * Q[j, 0] + Q[j, j] for j in range(1, len(Q)))]
         below = [
             average(lambda x: link.mean(x[None]), cut - eta, np.sqrt(np.maximum(variance, 0)))[0]
             for cut, variance in zip([0.0, *family.auxiliary], variances, strict=True)
@@ -86,9 +72,7 @@ class Predictive:
     def _shares(self, block: Block, eta: Array) -> Array:
         """By a fixed set of points: few where the predictors are sure, and many elsewhere."""
         family, (k, n) = self.predictor.family, eta.shape
-        matrices = np.empty((n, k, k))
-        for i, j in zip(*np.tril_indices(k), strict=True):
-            matrices[:, i, j] = matrices[:, j, i] = self._covariance(block, i, j)
+        matrices = self.covariance(block.X).transpose(2, 0, 1)
         total = np.trace(matrices, axis1=1, axis2=2)
         roots = np.linalg.cholesky(matrices + np.eye(k) * (1e-10 * total + 1e-300)[:, None, None])
         result = np.empty((len(family.labels), n))

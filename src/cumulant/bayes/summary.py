@@ -3,31 +3,28 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping
 from typing import TYPE_CHECKING
 
 from cumulant.bayes.predictive import has_mean
 from cumulant.errors import counted
 from cumulant.present import summary
 from cumulant.present.page import Grid, Page, number
-from cumulant.types import Array
 
 if TYPE_CHECKING:
     from cumulant.bayes.fit import BayesianFit
 
 
-def page(fit: BayesianFit, columns: Mapping[str, Array], level: float) -> Page:
-    headers = {"estimate": "mode", "se": "sd", **limit_headers(level)}
-    named = {headers.get(key, key): v for key, v in columns.items() if key != "prob_positive"}
+def page(fit: BayesianFit, level: float, exponentiate: bool) -> Page:
+    columns = fit._shown(level, exponentiate)
+    first = summary.ratio_name(fit) if exponentiate else "mode"
+    headers = {"estimate": first, "se": "sd", **summary.limit_headers(level)}
+    keys = ["estimate", *["se"] * (not exponentiate), "lower", "upper"]  # a ratio is skewed
+    named = {headers[key]: columns[key] for key in keys}
     plain = summary.grid(fit._parameters.names, named)
     chances = [_chance(p) for p in columns["prob_positive"][: len(plain.rows)]]
     rows = [[*row, p * bool(row[1])] for row, p in zip(plain.rows, chances, strict=True)]
-    grids = [Grid([*plain.headers, "P(>0)"], rows), *summary.auxiliary_grids(fit, "sd")]
-    return summary.page(fit, grids, _facts(fit), _notes(fit))
-
-
-def limit_headers(level: float) -> dict[str, str]:
-    return {"lower": f"{50 * (1 - level):.4g}%", "upper": f"{50 * (1 + level):.6g}%"}
+    table = Grid([*plain.headers, "P(>1)" if exponentiate else "P(>0)"], rows)
+    return summary.page(fit, [table, *summary.auxiliary_grids(fit, "sd")], _facts(fit), _notes(fit))
 
 
 def _chance(p: float) -> str:
