@@ -24,6 +24,7 @@ from cumulant.bayes import public as _bayes
 from cumulant.bayes.public import *
 from cumulant.inference import public as _inference
 from cumulant.inference.public import *
+from cumulant.penalised.penalties import ElasticNet, Lasso, Ridge
 from cumulant.storage import load
 from cumulant.teaching import public as _teaching
 from cumulant.teaching.public import *
@@ -33,6 +34,9 @@ __all__ = [
     "ConvergenceWarning",
     "DataError",
     "DataWarning",
+    "ElasticNet",
+    "Lasso",
+    "Ridge",
     "ExponentialFamily",
     "Fit",
     "FormulaError",

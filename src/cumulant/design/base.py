@@ -37,6 +37,10 @@ class Design(ABC):
     def take(self, rows: slice | Array) -> Self:
         """Some of the rows. A slice shares its memory with this block."""
 
+    @abstractmethod
+    def select(self, keep: Array) -> Design:
+        """A copy of the columns where the mask is true, which it is for any intercept."""
+
     @property
     @abstractmethod
     def row_size(self) -> float:

@@ -96,6 +96,18 @@ class Coded(Design):
         dense, codes, values = self.dense.take(rows), self.codes[:, rows], self.values[:, rows]
         return replace(self, dense=dense, codes=codes, values=values)
 
+    def select(self, keep: Array) -> Coded:
+        before, dense = np.append(0, np.cumsum(keep)).astype(np.uint32), keep[self.dense_columns]
+        place = np.where(np.append(keep, False), before, before[-1])
+        return replace(
+            self,
+            dense=self.dense.select(dense),
+            dense_columns=place[self.dense_columns[dense]].astype(int),
+            codes=place[self.codes],
+            n_columns=int(before[-1]),
+            inner=range(before[self.inner.start], before[self.inner.stop]),
+        )
+
     @property
     def row_size(self) -> float:
         return self.dense.n_columns + len(self.codes)

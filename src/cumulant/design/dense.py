@@ -58,6 +58,9 @@ class Dense(Design):
     def take(self, rows: slice | Array) -> Dense:
         return Dense(self.values[rows], bool(self.first))
 
+    def select(self, keep: Array) -> Dense:
+        return Dense(self.values[:, keep[self.first :]], bool(self.first))
+
     @property
     def row_size(self) -> float:
         return self.n_columns

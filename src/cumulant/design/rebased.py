@@ -52,6 +52,12 @@ class Rebased(Design):
     def take(self, rows: slice | Array) -> Rebased:
         return Rebased(self.base.take(rows), self.replaced, self.vectors)
 
+    def select(self, keep: Array) -> Design:
+        """The columns kept must include those that their replacements are made of."""
+        stay, base = keep[self.replaced], self.base.select(keep)
+        replaced = np.cumsum(keep)[self.replaced[stay]] - 1
+        return Rebased(base, replaced, self.vectors[np.ix_(stay, keep)]) if stay.any() else base
+
     @property
     def row_size(self) -> float:
         return self.base.row_size + len(self.replaced)

@@ -70,6 +70,9 @@ class Sparse(Design):
         parts = values.data[stored], values.indices[stored], starts - starts[0]
         return Sparse(_view(sparse.csr_array, shape, *parts), bool(self.first))
 
+    def select(self, keep: Array) -> Sparse:
+        return Sparse(self.values[:, np.flatnonzero(keep[self.first :])], bool(self.first))
+
     @property
     def row_size(self) -> float:
         return float(self.first + self.values.nnz / max(self.n_rows, 1))

@@ -7,6 +7,8 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, Literal, NamedTuple, Protocol, TypeAlias
 
+import numpy as np
+
 from cumulant.design.symmetric import Symmetric
 from cumulant.engine.layout import Layout
 from cumulant.engine.rows import Block, Rows
@@ -17,6 +19,8 @@ from cumulant.types import Array
 # How the curvature is summed. "rough" allows single precision. "pooled" gives every row the mean
 # curvature, and so reuses X'WX.
 Form: TypeAlias = Literal["exact", "rough", "pooled"]
+
+_MOST_ENTRIES = 2500**2
 
 
 class RowLoss(Protocol):
@@ -44,7 +48,7 @@ class Quadratic:
     centre: Array
 
     def value_and_gradient(self, parameters: Array) -> tuple[float, Array]:
-        away = parameters - self.centre
+        away = _finite(parameters) - self.centre
         gradient = self.precision * away if self.precision.ndim == 1 else self.precision @ away
         return float(away @ gradient) / 2, gradient
 
@@ -56,6 +60,26 @@ class Quadratic:
         if self.precision.ndim == 1:
             return hessian.plus_diagonal(self.precision)
         return Symmetric.of(hessian.dense() + self.precision)
+
+
+@dataclass(frozen=True)
+class Elastic(Quadratic):
+    """Adds absolute . |b|, whose slope is given as zero at its kink."""
+
+    absolute: Array
+
+    def value_and_gradient(self, parameters: Array) -> tuple[float, Array]:
+        value, gradient = super().value_and_gradient(parameters)
+        slope = self.absolute * np.sign(parameters)
+        return value + float(slope @ _finite(parameters)), gradient + slope
+
+    def leading(self, size: int) -> Elastic:
+        return Elastic(self.precision[:size], self.centre[:size], self.absolute[:size])
+
+
+def _finite(parameters: Array) -> Array:
+    """An infinite theta, which stands last, bears no penalty."""
+    return np.append(parameters[:-1], 0.0) if parameters[-1] == math.inf else parameters
 
 
 class Sample(NamedTuple):
@@ -78,7 +102,7 @@ class Objective:
     family: Family
     layout: Layout
     survey: Survey
-    gram: Symmetric | None  # X'WX, perhaps from a sample; None where it is too large to form
+    gram: Symmetric | None  # X'WX, perhaps from a sample; None where it was not formed
     free: Array
     anchor: Array
     penalty: Quadratic | None = None
@@ -108,12 +132,13 @@ class Objective:
         parameters, layout = self.parameters(x), self.layout
         coefficients, auxiliary = layout.split(parameters)
         loss = (self.loss or self.family).at(auxiliary)
+        pooled = bool(curvature) and form == "pooled" and self.gram is not None
 
         def sums(block: Block) -> tuple[Any, ...]:
             row = loss.derivatives(block.y, block.predictor(coefficients), curvature)
             entries = {place: block.weigh(entry) for place, entry in row.curvature.items()}
             second: Any = None
-            if curvature and form == "pooled":
+            if pooled:
                 second = _Entries(
                     {place: entry.sum(keepdims=True) for place, entry in entries.items()}
                 )
@@ -122,7 +147,7 @@ class Objective:
             gradient = layout.gradient(block.X, block.weigh(row.slope))
             return block.weigh(row.loss).sum(), gradient, second
 
-        value, gradient, hessian = self.rows.sum(sums, bulky=bool(curvature) and form != "pooled")
+        value, gradient, hessian = self.rows.sum(sums, bulky=bool(curvature) and not pooled)
         self.tally.passes += 1 / self.stride
         if self.stride > 1:
             value, gradient = value * self.stride, gradient * self.stride
@@ -148,6 +173,41 @@ class Objective:
         assert gram is not None
         share = 1 / self.survey.total_weight
         return self.layout.assemble(entries, lambda total: gram * (total[0] * share), lambda _: 0.0)
+
+    def diagonal(self, x: Array) -> tuple[Array, Array]:
+        """The expected curvature of every parameter with itself, and with its own intercept."""
+        layout = self.layout
+        coefficients, auxiliary = layout.split(self.parameters(x))
+        loss = (self.loss or self.family).at(auxiliary)
+
+        def sums(block: Block) -> tuple[Array, Array]:
+            entries = loss.derivatives(block.y, block.predictor(coefficients), "expected").curvature
+            own = np.stack([block.weigh(entries[i, i]) for i in range(layout.k + len(auxiliary))])
+            squares = [block.X.squares(weights) for weights in own[: layout.k]]
+            totals = layout.gradient(block.X, own)
+            return np.concatenate([*squares, layout.split(totals)[1]]), totals
+
+        squares, totals = self.rows.sum(sums)
+        self.tally.passes += 1
+        if self.penalty is not None:
+            precision = self.penalty.precision
+            squares += precision if precision.ndim == 1 else precision.diagonal()
+        return squares, totals
+
+    @cached_property
+    def kinks(self) -> Array | None:
+        """The weight of each free parameter's absolute value in the penalty, if any has one."""
+        return self.penalty.absolute[self.free] if isinstance(self.penalty, Elastic) else None
+
+    @property
+    def curvature_size(self) -> int:
+        """How many numbers the curvature stores."""
+        return self.rows.shape.gram_size if self.layout.k == 1 else self.layout.size**2
+
+    @property
+    def is_wide(self) -> bool:
+        """Whether the curvature is too large to be worth forming."""
+        return self.gram is None and self.curvature_size > _MOST_ENTRIES
 
     def unit(self, value: float) -> float:
         """The rise in twice the objective that one standard error makes, or less.

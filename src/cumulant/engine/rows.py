@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import operator
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import NamedTuple, TypeVar
 
@@ -126,6 +126,16 @@ class Rows:
         narrow = self.parts.fold(lambda part: _shape(change(part.take(slice(0, 1)))), max)
         rows.shape = narrow._replace(n_rows=self.shape.n_rows)
         return rows
+
+    def select(self, keep: Array) -> Rows:
+        """A copy with only the columns where the mask is true, kept where the rows lie."""
+        view = self._view
+
+        def narrowed(part: Block) -> Block:
+            block = view(part)
+            return replace(block, X=block.X.select(keep))
+
+        return Rows(self.parts.map(narrowed))
 
     def sum(
         self, task: Callable[[Block], R], combine: Callable[[R, R], R] = add, bulky: bool = False

@@ -17,8 +17,9 @@ from cumulant.estimation.boundary import follow_barrier, is_near_edge
 from cumulant.estimation.separation import Separation, find_separation, is_moving
 from cumulant.estimation.start import find_start
 from cumulant.families.negative_binomial import NegativeBinomial
+from cumulant.families.simplex import Beta
 from cumulant.solvers.auto import Auto
-from cumulant.solvers.driver import EPSILON, Solution, Solver, TraceRow, minimise
+from cumulant.solvers.driver import EPSILON, Solution, Solver, Step, TraceRow, minimise
 from cumulant.solvers.newton import Newton
 from cumulant.types import Array
 
@@ -27,8 +28,8 @@ from cumulant.types import Array
 class Estimate:
     """Parameters are in the working basis. A separated fit adds infinity times `direction`.
 
-    `held` marks the parameters that have no variance: aliased ones, an infinite theta, and enough
-    separated ones to determine the rest.
+    `held` marks the parameters that have no variance: aliased ones, an infinite theta or precision,
+    and enough separated ones to determine the rest.
     """
 
     parameters: Array
@@ -42,7 +43,7 @@ class Estimate:
     solver: str
     tolerance: float
     trace: list[TraceRow]
-    boundary: Literal["mean", "theta"] | None = None
+    boundary: Literal["mean", "theta", "precision"] | None = None
     direction: Array | None = None
     undetermined: Array | None = None
     separated_rows: float = 0
@@ -55,34 +56,43 @@ def estimate(
     family = objective.family
     if isinstance(family, NegativeBinomial) and family.n_auxiliary and objective.free[-1]:
         return _negative_binomial(objective, basis, solver, family, start)
-    return _maximum(objective, basis, solver, find_start(objective) if start is None else start)
+    found = _maximum(objective, basis, solver, find_start(objective) if start is None else start)
+    if isinstance(family, Beta) and objective.free[-1] and objective.penalty is None:
+        return _exact_beta(objective, found) or found
+    return found
 
 
 def _maximum(objective: Objective, basis: Basis, solver: Solver, start: Array) -> Estimate:
-    own = solution = minimise(solver, objective, start)
+    def is_stuck(step: Step) -> bool:  # the barrier is far quicker than creeping along the edge
+        creeps = isinstance(solver, Auto) and 0 < step.size < 1e-2
+        return creeps and is_near_edge(objective, step.point.x, start)
+
+    own = solution = minimise(solver, objective, start, is_stuck=is_stuck)
     if solution.value == math.inf:
         raise DataError(
             "The likelihood cannot be computed at the starting point. Check the start if you gave "
             "one, and look for extreme values in the response, the weights and the offset."
         )
-    cut_short = not own.converged and len(own.trace) > solver.max_iter < type(solver).max_iter
+    chosen = solver.choose(objective)
+    cut_short = not own.converged and len(own.trace) > chosen.max_iter < type(chosen).max_iter
     # Newton may show that there is no regular maximum, but never finishes another method's work.
     goes_on = isinstance(solver, Auto) or (own.solver == "newton" and solver.tol <= Newton.tol)
     boundary: Literal["mean"] | None = None
-    if is_near_edge(objective, solution.x) and not cut_short:
+    if is_near_edge(objective, solution.x, start) and not cut_short:
         found = follow_barrier(objective, start)
         if found and (found[1] or (goes_on and not solution.converged)):
             solution, boundary = _after(own, found[0]), "mean" if found[1] else None
     if objective.penalty is None and not cut_short:
         doubtful = not solution.converged or not solution.last.least_pivot
-        if doubtful or is_moving(objective, solution):
+        if doubtful or boundary or is_moving(objective, solution):
             probe = solution if solution.solver == "newton" else _onward(objective, solution)
             if separation := find_separation(objective, probe):
                 return _limit(objective, basis, probe, separation, boundary)
             if solution.converged and not boundary and not doubtful:
                 probe = _onward(objective, solution, tol=1e-9)
-                settled = not is_moving(objective, probe)
-                solution = replace(probe if goes_on else solution, converged=settled)
+                sound = probe.value <= solution.value + 1e-6 * objective.unit(solution.value)
+                settled = sound and not is_moving(objective, probe)
+                solution = replace(probe if goes_on and sound else solution, converged=settled)
     return _estimate(objective, basis, solution, boundary)
 
 
@@ -111,6 +121,7 @@ def _estimate(
     objective: Objective, basis: Basis, solution: Solution, boundary: Literal["mean"] | None
 ) -> Estimate:
     value, magnitude = abs(solution.value), solution.last.magnitude
+    unchecked = min(100 * solution.trace[-1].distance ** 2, 1e-4)  # the last step's fall is a guess
     if objective.family.is_quadratic:
         magnitude = math.sqrt(magnitude * (value + EPSILON**2 * magnitude))
     return Estimate(
@@ -119,7 +130,7 @@ def _estimate(
         basis,
         ~objective.free,
         solution.value,
-        1e-11 * value + 1e-8 * objective.unit(value) + 16 * EPSILON * magnitude,
+        1e-11 * value + (1e-8 + unchecked) * objective.unit(value) + 16 * EPSILON * magnitude,
         solution.last.least_pivot,
         solution.converged,
         solution.solver,
@@ -141,9 +152,7 @@ def _limit(
     direction[objective.free], undetermined[objective.free] = separation[:2]
     held = np.zeros(objective.layout.size, dtype=bool)
     held[objective.free] = separation.held
-    parameters = (
-        objective.parameters(solution.x) + min(40 / separation.least_margin, 1e4) * direction
-    )
+    parameters = objective.parameters(_far_along(objective, solution.x, separation))
     rest = replace(objective.holding(held, parameters), sample=None)
     if boundary:
         solution = replace(
@@ -154,6 +163,36 @@ def _limit(
     found = _estimate(rest, basis, solution, boundary)
     return replace(
         found, direction=direction, undetermined=undetermined, separated_rows=separation.n_rows
+    )
+
+
+def _far_along(objective: Objective, x: Array, separation: Separation) -> Array:
+    """Exponential tails vanish within a margin of 40. Heavier ones, such as Cauchy's, need more."""
+    distance = min(40 / separation.least_margin, 1e4)
+    best = objective.evaluate(x + distance * separation.direction)
+    while (distance := 30 * distance) < 1e8:
+        further = objective.evaluate(x + distance * separation.direction)
+        if not further.value < best.value - 1e-9 * max(abs(best.value), objective.unit(best.value)):
+            break
+        best = further
+    return best.x
+
+
+def _exact_beta(objective: Objective, found: Estimate) -> Estimate | None:
+    """If the means are the responses to nine digits, only rounding keeps the precision finite."""
+    most = math.log(1e18 / objective.survey.means[1])
+    if found.parameters[-1] < most:
+        return None
+    parameters = np.append(found.parameters[:-1], most)
+    value = objective.evaluate(parameters[objective.free]).value
+    return replace(
+        found,
+        parameters=parameters,
+        held=np.append(found.held[:-1], True),
+        value=value,
+        value_error=1e-6 * abs(value),
+        converged=True,
+        boundary="precision",
     )
 
 

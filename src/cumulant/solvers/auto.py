@@ -9,6 +9,7 @@ from cumulant.engine.objective import Objective
 from cumulant.solvers.driver import Solver, Step
 from cumulant.solvers.newton import ClosedForm, Newton
 from cumulant.solvers.steered import Steered
+from cumulant.solvers.wide import Wide
 from cumulant.types import Array
 
 _LARGE = 300_000  # numbers read in a pass, above which a pass costs more than the calls around it
@@ -18,6 +19,8 @@ _LARGE = 300_000  # numbers read in a pass, above which a pass costs more than t
 class Auto(Solver):
     """The closed form if there is one, Newton on small data, and a quasi-Newton method on large.
 
+    Settings that are not given are those of the method chosen.
+
     >>> import cumulant as cm
     >>> data = {"x": [1, 2, 3, 4], "y": [1, 0, 3, 5]}
     >>> cm.glm("y ~ x", data, "poisson", solver=cm.Auto(tol=1e-8)).solver
@@ -26,15 +29,30 @@ class Auto(Solver):
 
     name = "auto"
 
+    tol: float | None = None  # type: ignore[assignment]
+    max_iter: int | None = None  # type: ignore[assignment]
+
+    def __post_init__(self) -> None:
+        self._as(Newton)  # checks the settings
+
+    def _as(self, method: type[Solver]) -> Solver:
+        tol = method.tol if self.tol is None else self.tol
+        return method(tol=tol, max_iter=method.max_iter if self.max_iter is None else self.max_iter)
+
     def choose(self, objective: Objective) -> Solver:
-        shape = objective.rows.shape
-        method: type[Solver]
-        large = shape.n_rows * shape.row_size * objective.layout.k > _LARGE
-        if objective.family.is_quadratic and objective.sample is None:
+        method: type[Solver] = Newton
+        if objective.is_wide:
+            method = Wide
+        elif objective.family.is_quadratic and objective.sample is None and objective.kinks is None:
             method = ClosedForm
-        else:
-            method = Steered if large and objective.is_unbounded else Newton
-        return method(tol=self.tol, max_iter=self.max_iter)
+        elif is_large(objective) and objective.is_unbounded:
+            method = Steered
+        return self._as(method)
 
     def steps(self, objective: Objective, x: Array) -> Iterator[Step]:
         return self.choose(objective).steps(objective, x)
+
+
+def is_large(objective: Objective) -> bool:
+    shape = objective.rows.shape
+    return shape.n_rows * shape.row_size * objective.layout.k > _LARGE

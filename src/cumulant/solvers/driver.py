@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import time
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from numbers import Real
 from typing import ClassVar, NamedTuple
@@ -86,10 +86,19 @@ def require_positive(name: str, value: object) -> None:
 
 
 def minimise(
-    solver: Solver, objective: Objective, start: Array, path: list[Array] | None = None
+    solver: Solver,
+    objective: Objective,
+    start: Array,
+    path: list[Array] | None = None,
+    is_stuck: Callable[[Step], bool] = lambda step: False,
 ) -> Solution:
-    """Each iterate is added to `path`, if one is given."""
+    """Each iterate is added to `path`, if one is given. A step that `is_stuck` is the last."""
     solver = solver.choose(objective)
+    if objective.kinks is not None and not solver.finishes:
+        raise ValueError(
+            f"The solver {solver.name!r} cannot give the exact zeros of a lasso or an elastic net. "
+            "Use 'auto', 'newton' or 'irls'."
+        )
     began, passes, trace = time.perf_counter(), objective.tally.passes, list[TraceRow]()
     for step in solver.steps(objective, start):
         point, away = step.point, distance(objective, step)
@@ -102,7 +111,7 @@ def minimise(
         if path is not None:
             path.append(point.x)
         advance(f"Fitting: iteration {len(trace)}")
-        if away <= solver.tol or len(trace) > solver.max_iter:
+        if away <= solver.tol or len(trace) > solver.max_iter or is_stuck(step):
             converged = away <= solver.tol
             break
     else:  # nothing improves on this point, which may be as near as rounding allows
@@ -130,7 +139,7 @@ def distance(objective: Objective, step: Step, leeway: float = 1.0) -> float:
 def _finish(objective: Objective, step: Step) -> tuple[Array, float]:
     point, x = step.point, step.point.x - step.correction
     fall = float(point.gradient @ step.correction) / 2
-    if objective.is_unbounded and fall <= 1e-9 * objective.unit(point.value):
+    if objective.is_unbounded and fall <= 1e-6 * objective.unit(point.value):
         return x, point.value - fall
     value = objective.evaluate(x).value
     return (

@@ -13,7 +13,7 @@ from cumulant.solvers.gd import secant_rate
 from cumulant.solvers.judged import Judged, Moves
 from cumulant.solvers.line_search import backtrack
 from cumulant.solvers.scales import Standardised
-from cumulant.solvers.steered import Secants
+from cumulant.solvers.secants import Secants
 from cumulant.types import Array
 
 

@@ -13,8 +13,11 @@ from cumulant.design.cholesky import Cholesky
 from cumulant.design.symmetric import Symmetric
 from cumulant.engine.objective import Objective, Point
 from cumulant.families.base import Curvature
+from cumulant.memory import require
 from cumulant.solvers.driver import Solver, Step
 from cumulant.solvers.line_search import backtrack
+from cumulant.solvers.proximal import Proximal
+from cumulant.solvers.secants import Secants
 from cumulant.types import Array
 
 
@@ -32,10 +35,15 @@ class Newton(Solver):
     finishes = True
     curvature: ClassVar[Curvature] = "observed"
 
+    def choose(self, objective: Objective) -> Solver:
+        what = f"The solver {self.name!r} needs the whole curvature, which"
+        require(6 * objective.curvature_size, what, "Use the solver 'auto'.")
+        return self
+
     def steps(self, objective: Objective, x: Array) -> Iterator[Step]:
         point, size = objective.evaluate(x, self.curvature), 0.0
         while True:
-            step = newton_step(point, size, *positive_factor(objective, point, self.curvature))
+            step = guide_at(objective, point, self.curvature).step(point, size)
             yield step
             if is_spent(step) or not (found := backtrack(objective, step, self.curvature)):
                 return
@@ -69,13 +77,15 @@ class ClosedForm(Newton):
 
     def choose(self, objective: Objective) -> Solver:
         family = objective.family
+        if objective.kinks is not None:
+            raise ValueError("A lasso or an elastic net has no closed form. Use the solver 'auto'.")
         if not family.is_quadratic:
             raise ValueError(
                 "There is a closed form only where the likelihood equations are linear: the "
-                f"gaussian family with the identity link, not {family.name} with {family.link_name}. "
-                "Use the solver 'newton' or 'auto'."
+                f"gaussian family with the identity link, not {family.name} with "
+                f"{family.link_name}. Use the solver 'newton' or 'auto'."
             )
-        return self
+        return super().choose(objective)
 
     def steps(self, objective: Objective, x: Array) -> Iterator[Step]:
         point, size = objective.evaluate(x, "expected", "pooled"), 0.0
@@ -88,9 +98,35 @@ class ClosedForm(Newton):
             point, size = found
 
 
+class Factored:
+    """Steers by a factored curvature, which BFGS updates correct."""
+
+    def __init__(self, factor: Cholesky, least_pivot: float) -> None:
+        self.factor, self.least_pivot, self.matrix = factor, least_pivot, factor.matrix
+        self._secants = Secants()
+        self.learn = self._secants.learn
+
+    def step(self, point: Point, size: float) -> Step:
+        correction = self._secants.solve(point.gradient, self.factor.solve)
+        magnitude = float(np.abs(self.matrix.diag()) @ point.x**2)
+        return Step(point, size, correction, magnitude, self.least_pivot)
+
+    def is_delicate(self, point: Point, pivot: float) -> bool:
+        return self.least_pivot < pivot
+
+
+def guide_at(objective: Objective, point: Point, kind: Curvature) -> Factored | Proximal:
+    """What steers by the point's curvature, which is of this kind."""
+    if objective.kinks is None:
+        return Factored(*positive_factor(objective, point, kind))
+    assert point.hessian is not None
+    if not objective.family.is_canonical:
+        return Proximal(positive_factor(objective, point, kind)[0].matrix, objective.kinks)
+    return Proximal(point.hessian, objective.kinks)
+
+
 def newton_step(point: Point, size: float, factor: Cholesky, least_pivot: float) -> Step:
-    magnitude = float(np.abs(factor.matrix.diag()) @ point.x**2)
-    return Step(point, size, factor.solve(point.gradient), magnitude, least_pivot)
+    return Factored(factor, least_pivot).step(point, size)
 
 
 def is_spent(step: Step) -> bool:

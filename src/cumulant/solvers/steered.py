@@ -8,42 +8,45 @@ the route only: the answer is where the exact gradient vanishes.
 from __future__ import annotations
 
 import math
-from collections import deque
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass, replace
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
 from itertools import islice
 
 from cumulant.design.cholesky import Cholesky
-from cumulant.engine.objective import Form, Objective, Point
+from cumulant.engine.objective import Form, Objective, Point, Quadratic
 from cumulant.solvers.driver import Solver, Step
 from cumulant.solvers.line_search import backtrack
-from cumulant.solvers.newton import is_spent, newton_step, positive_factor
+from cumulant.solvers.newton import Factored, guide_at, is_spent
+from cumulant.solvers.proximal import Proximal
 from cumulant.types import Array
 
 ROUGH_PIVOT = 1e-4  # below this, single precision says little about a curvature
 _PILOT_STEPS = 25
 
+Guide = Factored | Proximal
 
-class Secants:
-    """The BFGS corrections to an inverse curvature, from the latest steps."""
 
-    def __init__(self, memory: int = 30) -> None:
-        self.pairs: deque[tuple[Array, Array, float]] = deque(maxlen=memory)
+@dataclass
+class Trail:
+    """Where the last descent ended. The next, under another penalty, goes on with no pass."""
 
-    def learn(self, before: Point, after: Point) -> None:
-        s, y = after.x - before.x, after.gradient - before.gradient
-        if s @ y > 0:
-            self.pairs.append((s, y, 1 / float(s @ y)))
+    end: tuple[Quadratic | None, Point, Guide] | None = None
 
-    def solve(self, gradient: Array, inverse: Callable[[Array], Array]) -> Array:
-        q, alphas = gradient.copy(), []
-        for s, y, rho in reversed(self.pairs):
-            alphas.append(rho * (s @ q))
-            q -= alphas[-1] * y
-        r = inverse(q)
-        for (s, y, rho), alpha in zip(self.pairs, reversed(alphas), strict=True):
-            r += (alpha - rho * (y @ r)) * s
-        return r
+    def resume(self, objective: Objective) -> tuple[Point, Guide] | None:
+        if self.end is None or self.end[0] is None or objective.penalty is None:
+            return None
+        (old, point, guide), new, free = self.end, objective.penalty, objective.free
+        assert old is not None
+        if len(point.x) != objective.size:
+            return None
+        was, now = (p.value_and_gradient(objective.parameters(point.x)) for p in (old, new))
+        point = Point(
+            point.x,
+            point.value + now[0] - was[0],
+            point.gradient + (now[1] - was[1])[free],
+            guide.matrix.plus_diagonal((new.precision - old.precision)[free]),
+        )
+        return point, guide_at(objective, point, "expected")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -51,27 +54,33 @@ class Steered(Solver):
     name = "quasi_newton"
     finishes = True
 
+    trail: Trail = field(default_factory=Trail, compare=False)
+
     def steps(self, objective: Objective, x: Array) -> Iterator[Step]:
-        if pilot := _pilot(objective, x):
-            return _descend(objective, *pilot, self.tol)
-        point = objective.evaluate(x, "expected", "pooled")
-        return _descend(objective, point, *positive_factor(objective, point, "expected"), self.tol)
+        start = self.trail.resume(objective) or _pilot(objective, x) or _cold(objective, x)
+        for step, point, guide in _descend(objective, *start, self.tol):
+            self.trail.end = objective.penalty, point, guide
+            yield step
+
+
+def _cold(objective: Objective, x: Array) -> tuple[Point, Guide]:
+    point = objective.evaluate(x, "expected", "rough" if objective.gram is None else "pooled")
+    return point, guide_at(objective, point, "expected")
 
 
 def _descend(
-    objective: Objective, point: Point, factor: Cholesky, least_pivot: float, tol: float
-) -> Iterator[Step]:
+    objective: Objective, point: Point, guide: Guide, tol: float
+) -> Iterator[tuple[Step, Point, Guide]]:
     cost = objective.rows.shape.gram_cost * objective.layout.k
-    secants, size, age, before = Secants(), 0.0, 1, math.inf
+    size, age, before = 0.0, 1, math.inf
     form: Form = "rough"
     while True:
-        step = newton_step(point, size, factor, least_pivot)
-        step = step._replace(correction=secants.solve(point.gradient, factor.solve))
-        yield step
-        decrement = float(point.gradient @ step.correction)
+        step = guide.step(point, size)
+        yield step, point, guide
+        decrement = float(step.point.gradient @ step.correction)
         goal = tol**2 * objective.unit(point.value)
         slow = _steps_left(before, decrement, goal) > 2 * cost + 4 or 0 < size < 1
-        renew = least_pivot < ROUGH_PIVOT**2 or (slow and age >= cost / 2)
+        renew = guide.least_pivot < ROUGH_PIVOT**2 or (slow and age >= cost / 2)
         if not age and is_spent(step):
             return
         found = backtrack(objective, step, "observed" if renew else None, form)
@@ -79,14 +88,14 @@ def _descend(
             if not age:
                 return
             found, renew = (objective.evaluate(point.x, "observed", form), 0.0), True
-        secants.learn(point, found[0])
+        guide.learn(point, found[0])
         (point, size), age, before = found, age + 1, decrement
         if renew:
-            factor, least_pivot = positive_factor(objective, point, "observed")
-            if form == "rough" and least_pivot < ROUGH_PIVOT:
+            guide = guide_at(objective, point, "observed")
+            if form == "rough" and guide.is_delicate(point, ROUGH_PIVOT):
                 form, point = "exact", objective.evaluate(point.x, "observed")
-                factor, least_pivot = positive_factor(objective, point, "observed")
-            secants, age, before = Secants(), 0, math.inf
+                guide = guide_at(objective, point, "observed")
+            age, before = 0, math.inf
 
 
 def _steps_left(before: float, now: float, goal: float) -> float:
@@ -96,19 +105,17 @@ def _steps_left(before: float, now: float, goal: float) -> float:
     return math.log(now / goal) / math.log(before / now)
 
 
-def _pilot(objective: Objective, x: Array) -> tuple[Point, Cholesky, float] | None:
+def _pilot(objective: Objective, x: Array) -> tuple[Point, Guide] | None:
     """A start near the optimum and a curvature, from a sample of the rows, if one is fit to say."""
     sample = objective.sample
     if sample is None:
         return None
     pilot = replace(objective, rows=sample.rows, stride=sample.stride, sample=None)
-    first = pilot.evaluate(x, "expected", "pooled")
+    first, guide = _cold(pilot, x)
     # The sample's optimum is about stride * size from ours, so it need not be found closely.
     close = 0.02 * sample.stride * objective.size * objective.unit(first.value)
-    steps = _descend(pilot, first, *positive_factor(pilot, first, "expected"), 1.0)
-    near = (
-        s.point for s in islice(steps, _PILOT_STEPS) if s.point.gradient @ s.correction <= close
-    )
+    steps = islice(_descend(pilot, first, guide, 1.0), _PILOT_STEPS)
+    near = (s.point for s, _, _ in steps if s.point.gradient @ s.correction <= close)
     if (point := next(near, None)) is None:
         return None
     point = pilot.evaluate(point.x, "observed", "rough")
@@ -119,4 +126,4 @@ def _pilot(objective: Objective, x: Array) -> tuple[Point, Cholesky, float] | No
     point = objective.evaluate(point.x - factor.solve(point.gradient))
     if point.value > first.value and point.value > objective.evaluate(x).value:
         return None
-    return point, factor, factor.least_pivot
+    return point, Factored(factor, factor.least_pivot)

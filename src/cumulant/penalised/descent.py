@@ -1,0 +1,93 @@
+"""Fits for falling alphas, each begun where the one before ended.
+
+Most of a lasso's coefficients stay at zero, so the solver is given a working set of columns. One
+pass over all the columns then checks a whole stretch of alphas, and names any that were missed.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from cumulant.engine.rows import Block
+from cumulant.estimation.estimate import Estimate, estimate
+from cumulant.penalised.strengths import Strengths
+from cumulant.solvers.auto import Auto, is_large
+from cumulant.solvers.driver import Solver
+from cumulant.solvers.steered import Steered
+from cumulant.types import Array
+
+_STRETCH = 0.6  # the least alpha that one working set serves, over the alpha before them
+_MOST_IN_STRETCH, _FEW_COLUMNS = 16, 64
+_LARGE_TOLERANCE = 1e-3
+
+
+def descend(
+    problem: Strengths, alphas: Sequence[float], solver: Solver, start: Array
+) -> Iterator[Estimate]:
+    """The estimate at each of these alphas, which fall. `start` has all the parameters."""
+    objective = problem.objective
+    if isinstance(solver, Auto) and solver.tol is None and is_large(objective):
+        solver = replace(solver, tol=_LARGE_TOLERANCE)
+    if not problem.absolute.any() or objective.layout.p <= _FEW_COLUMNS:
+        yield from _in_turn(problem, alphas, solver, start)
+        return
+    urge, waiting = urges(problem, [start])[0], list(alphas)
+    previous = float(urge.max())
+    while waiting:
+        # An alpha far below the last is reached by stages, each with a working set of its size.
+        stretch = [alpha for alpha in waiting[:_MOST_IN_STRETCH] if alpha >= _STRETCH * previous]
+        is_stage = waiting[0] < _STRETCH**3 * previous
+        stretch = stretch or [max(waiting[0], _STRETCH**3 * previous)]
+        wanted = (start != 0) | (urge > 0.8 * stretch[-1]) | (problem.absolute == 0)
+        found: list[Estimate] = []
+        while rest := stretch[len(found) :]:
+            keep = problem.columns(wanted)
+            inside = objective.layout.spread(keep, True)
+            narrow = _in_turn(problem.narrowed(keep), rest, solver, start[inside])
+            fits = [problem.widened(keep, fit) for fit in narrow]
+            table = urges(problem, [fit.parameters for fit in fits])
+            missed = (table > (1 + 1e-7) * np.array(rest)[:, None]) & ~inside
+            good = int(np.append(missed.any(axis=1), True).argmax())
+            found += fits[:good]
+            start, urge = fits[min(good, len(fits) - 1)].parameters, table[-1]
+            wanted = inside | missed.any(axis=0)
+        previous = min(previous, stretch[-1])
+        if not is_stage:
+            del waiting[: len(stretch)]
+            yield from found
+
+
+def _in_turn(
+    problem: Strengths, alphas: Sequence[float], solver: Solver, start: Array
+) -> Iterator[Estimate]:
+    objective = problem.objective
+    if not (problem.absolute.any() or objective.is_wide):
+        problem = replace(problem, objective=replace(objective, gram=objective.rows.gram()))
+    chosen = solver.choose(problem.at(alphas[0]))
+    if isinstance(chosen, Steered):
+        solver = chosen  # one serves every alpha, as it remembers its curvature
+    for alpha in alphas:
+        given = start[objective.free] if np.isfinite(start).all() else None
+        found = estimate(problem.at(alpha), problem.basis, solver, given)
+        start = found.parameters
+        yield found
+
+
+def urges(problem: Strengths, fits: Sequence[Array]) -> Array:
+    """For each fit and parameter, the alpha below which it would leave zero. One pass."""
+    objective, layout = problem.objective, problem.objective.layout
+    coefficients = np.concatenate([layout.split(parameters)[0] for parameters in fits])
+    families = [objective.family.at(layout.split(parameters)[1]) for parameters in fits]
+
+    def slopes(block: Block) -> Array:
+        etas = zip(families, np.split(block.predictor(coefficients), len(families)), strict=True)
+        rows = [family.derivatives(block.y, eta).slope[: layout.k] for family, eta in etas]
+        return block.X.transposed_times(block.weigh(np.concatenate(rows)))
+
+    gradients = np.abs(objective.rows.sum(slopes)).reshape(len(fits), -1)
+    gradients = np.pad(gradients, [(0, 0), (0, layout.n_auxiliary)])
+    counts = objective.free & (problem.absolute > 0)
+    return np.divide(gradients, problem.absolute, out=np.zeros(gradients.shape), where=counts)

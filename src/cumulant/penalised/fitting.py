@@ -1,0 +1,84 @@
+"""The penalised fit of a problem."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+import numpy as np
+
+from cumulant.engine.rows import Rows
+from cumulant.errors import ConvergenceWarning, counted
+from cumulant.estimation.estimate import Estimate
+from cumulant.families.multinomial import Multinomial
+from cumulant.inference.findings import findings
+from cumulant.likelihood import given_start
+from cumulant.model.base import Problem
+from cumulant.penalised.fit import PenalisedFit
+from cumulant.penalised.measures import Shrunk
+from cumulant.penalised.path import Walk
+from cumulant.penalised.penalties import ElasticNet
+from cumulant.penalised.strengths import column_weights
+from cumulant.penalised.validation import cross_validate
+from cumulant.progress import advance, listening
+from cumulant.solvers.driver import Solver
+
+
+def fit_penalised(
+    problem: Problem, penalty: ElasticNet, solver: Solver, dispersion: float | None
+) -> PenalisedFit:
+    if not isinstance(penalty, ElasticNet):
+        raise TypeError(
+            "`penalty` must be cm.Ridge(alpha), cm.Lasso(alpha) or cm.ElasticNet(alpha, l1_ratio), "
+            f"not {repr(penalty)[:60]}."
+        )
+    if isinstance(problem.family, Multinomial):
+        problem = replace(problem, family=problem.family.without_reference())
+    model, family, training = problem.model, problem.family, problem.training
+    weights = column_weights(model, penalty)
+    walk = Walk.over(training.rows, family, model.intercept, penalty, weights)
+    given = penalty.alphas if isinstance(penalty.alpha, str) else penalty.alpha
+    asked = walk.alphas() if given is None else np.atleast_1d(given).tolist()
+    alphas = sorted(set(asked), reverse=True)
+    total = len(alphas) * (1 + penalty.folds * (penalty.alpha == "cv"))
+    converged: list[bool] = []
+
+    def followed(fits: Iterator[Estimate]) -> Iterator[Estimate]:
+        for _ in alphas:
+            advance(f"Fitting: {len(converged) + 1} of {total}", len(converged) / total)
+            with listening(None):
+                found = next(fits)
+            converged.append(found.converged)
+            yield found
+
+    def in_fold(rows: Rows) -> Iterator[Estimate]:
+        fold = Walk.over(rows, family, model.intercept, penalty, weights)
+        return followed(fold.fits(alphas, solver))
+
+    cv, alpha = None, asked[-1]
+    if penalty.alpha == "cv":
+        cv, asked = cross_validate(training, family, penalty, alphas, in_fold), alphas
+        alpha = getattr(cv, penalty.rule)
+    start = given_start(problem, walk.problem.objective, walk.problem.basis, solver)
+    fits = walk.fits(alphas, solver, start)
+    by_alpha = dict(zip(alphas, followed(fits) if total > 1 else fits, strict=True))
+    found = by_alpha[alpha]
+    warnings = [*problem.warnings, *findings(model, family, found)]
+    if found.converged and not all(converged):
+        warnings.append(
+            ConvergenceWarning(
+                f"This fit converged, but {counted(converged.count(False), 'other')} on its path "
+                "or in its folds did not. Leave out the smallest alphas, or raise `max_iter`."
+            )
+        )
+    measures = Shrunk.of(walk.problem, alpha, found, training, dispersion)
+    return PenalisedFit(
+        *(model, family, measures.estimate, measures, dispersion, problem.dropped, tuple(warnings)),
+        alpha=alpha,
+        l1_ratio=float(penalty.l1_ratio),
+        _standardized=bool(penalty.standardize),
+        _alphas=np.array(asked),
+        _estimates=np.array([by_alpha[alpha].parameters for alpha in asked]),
+        _cv=cv,
+        _saved_df=None,
+    )

@@ -1,0 +1,105 @@
+"""What a penalised fit computes from its rows: above all, its effective degrees of freedom."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from cumulant.design.cholesky import Cholesky
+from cumulant.engine.objective import Objective, Quadratic
+from cumulant.engine.threads import computing
+from cumulant.estimation.estimate import Estimate
+from cumulant.inference.measures import FromRows
+from cumulant.model.base import Training
+from cumulant.penalised.strengths import Strengths
+from cumulant.solvers.wide import Centred
+from cumulant.types import Array
+
+_PROBES = 6
+
+
+@dataclass(frozen=True, kw_only=True)
+class Shrunk(FromRows):
+    """The objective here is the loss alone, in the data's own columns."""
+
+    problem: Strengths
+    alpha: float
+
+    @classmethod
+    def of(
+        cls,
+        problem: Strengths,
+        alpha: float,
+        found: Estimate,
+        training: Training,
+        dispersion: float | None,
+    ) -> Shrunk:
+        objective = replace(problem.objective, rows=training.rows)
+        if len(problem.basis.replaced):  # the columns as they are round differently
+            held = objective.holding(found.held, found.parameters)
+            value = held.evaluate(found.parameters[held.free]).value
+        else:
+            value = found.value - problem.penalty(alpha).value_and_gradient(found.parameters)[0]
+        found = replace(found, value=value)
+        return cls(objective, found, training, dispersion, problem=problem, alpha=alpha)
+
+    @cached_property
+    def effective_df(self) -> tuple[float, bool]:
+        """The figure, and whether it is exact: with too many coefficients it is estimated."""
+        self.checked()
+        with computing():
+            return _effective_df(self.problem, self.alpha, self.estimate)
+
+    @property
+    def dispersion(self) -> Any:
+        if self.known_dispersion or not self.family.estimates_dispersion:
+            return super().dispersion
+        df = self.nobs - self.effective_df[0] / self.family.n_predictors
+        return self._totals[1] * (1 / df if df > 0 else math.nan)
+
+
+def _effective_df(problem: Strengths, alpha: float, found: Estimate) -> tuple[float, bool]:
+    """The trace of (H + P)^-1 H over the coefficients kept, for the curvature H of the loss and P
+    of the squared penalty. So a lasso's is the number that it keeps."""
+    working = found.parameters.copy()
+    coefficients = found.layout.split(working)[0]
+    coefficients[:] = problem.basis.to_working(coefficients)
+    active = ~found.held & ((working != 0) | (problem.absolute == 0))
+    if not problem.squared[active].any():
+        return float(active.sum()), True
+    keep = problem.columns(active | (working != 0))
+    narrow, inside = problem.narrowed(keep), found.layout.spread(keep, True)
+    precision = alpha * narrow.squared
+    objective = replace(narrow.objective, penalty=Quadratic(precision, np.zeros(len(precision))))
+    objective = objective.holding(~active[inside], working[inside])
+    x, precision = working[inside][objective.free], precision[objective.free]
+    if objective.is_wide:
+        return len(x) - _shrinkage(objective, x, precision), False
+    hessian = objective.evaluate(x, "expected").hessian
+    assert hessian is not None
+    factor = Cholesky(hessian)
+    return float((~factor.dependent).sum() - precision @ factor.inverse().diag()), True
+
+
+def _shrinkage(objective: Objective, x: Array, precision: Array) -> float:
+    """The trace of (H + P)^-1 P by Hutchinson's probes, with differences of the gradient for H."""
+    from scipy.sparse.linalg import LinearOperator, cg
+
+    scales, point = Centred(objective, x), objective.evaluate(x)
+    reach = 1e-6 * np.sqrt(objective.unit(point.value) * objective.survey.nobs)
+
+    def curvature_times(v: Array) -> Array:
+        h = reach / (np.sqrt(scales.diagonal @ v**2) or 1.0)
+        return np.asarray((objective.evaluate(x + h * v).gradient - point.gradient) / h)
+
+    curvature, guide = (
+        LinearOperator((len(x), len(x)), f, dtype=float) for f in (curvature_times, scales.solve)
+    )
+    probes = np.sqrt(precision) * np.random.default_rng(0).choice([-1, 1], (_PROBES, len(x)))
+    return float(
+        np.mean([z @ cg(curvature, z, rtol=1e-2, M=guide, maxiter=300)[0] for z in probes])
+    )

@@ -1,0 +1,159 @@
+"""A penalty as it falls on each parameter, for some rows."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from cumulant.engine.basis import ALIASED, Basis, require_finite, units
+from cumulant.engine.layout import Layout
+from cumulant.engine.objective import Elastic, Objective, Quadratic
+from cumulant.engine.rows import Block, Rows
+from cumulant.engine.survey import survey
+from cumulant.errors import DataError, counted, listing, unknown
+from cumulant.estimation.estimate import Estimate
+from cumulant.families.base import Family
+from cumulant.memory import require
+from cumulant.model.base import Model
+from cumulant.penalised.penalties import ElasticNet
+from cumulant.types import Array
+
+_FAR_FROM_ZERO = 1e-6  # a variance over a mean square, below which a column is centred
+
+
+@dataclass(frozen=True)
+class Strengths:
+    """The objective with no penalty yet, and the penalty's two parts at an alpha of 1."""
+
+    objective: Objective
+    basis: Basis
+    absolute: Array
+    squared: Array
+
+    def penalty(self, alpha: float) -> Quadratic:
+        precision, centre = alpha * self.squared, np.zeros(len(self.squared))
+        if self.absolute.any():
+            return Elastic(precision, centre, alpha * self.absolute)
+        return Quadratic(precision, centre)
+
+    def at(self, alpha: float) -> Objective:
+        return replace(self.objective, penalty=self.penalty(alpha))
+
+    @property
+    def penalised(self) -> Array:
+        return np.asarray(self.absolute + self.squared > 0)
+
+    def columns(self, parameters: Array) -> Array:
+        """The columns of those in the mask that are in play, with the intercept or else any one."""
+        objective, layout = self.objective, self.objective.layout
+        keep: Array = layout.split(parameters & objective.free | (objective.anchor != 0))[0].any(0)
+        keep[0] |= layout.intercept or not keep.any()
+        return keep
+
+    def narrowed(self, keep: Array) -> Strengths:
+        """The problem in these columns alone."""
+        if keep.all():
+            return self
+        objective, p = self.objective, int(keep.sum())
+        inside = objective.layout.spread(keep, True)
+        objective = replace(
+            objective,
+            rows=objective.rows.select(keep),
+            layout=objective.layout._replace(p=p),
+            free=objective.free[inside],
+            anchor=objective.anchor[inside],
+        )
+        return Strengths(objective, Basis.plain(p), self.absolute[inside], self.squared[inside])
+
+    def widened(self, keep: Array, found: Estimate) -> Estimate:
+        """An estimate of the narrowed problem, as one of this."""
+        layout = self.objective.layout
+        parameters, held = np.zeros(layout.size), ~self.objective.free
+        inside = layout.spread(keep, True)
+        parameters[inside], held[inside] = found.parameters, found.held
+        return replace(found, layout=layout, basis=self.basis, parameters=parameters, held=held)
+
+
+def strengths(
+    rows: Rows, family: Family, intercept: bool, penalty: ElasticNet, weights: Array
+) -> Strengths:
+    """`weights` has the user's multiple of the penalty for each column."""
+    layout = Layout(family.n_predictors, rows.shape.n_columns, family.n_auxiliary, intercept)
+    totals = survey(rows, family)
+    basis, deviations, lengths = _deviations(rows, totals.total_weight, intercept)
+    # A column that adds nothing stays at zero. Without an intercept, a constant one stands for it.
+    idle = (deviations if intercept else lengths) == 0
+    idle[: int(intercept)] = False
+    scales = np.where(deviations > 0, deviations, lengths) if penalty.standardize else 1.0
+    free = layout.spread(~idle, True)
+    if getattr(family, "symmetric", False):  # no penalty fixes the level of these across classes
+        free[: layout.p] &= weights > 0
+    objective = Objective(
+        basis.apply(rows), family, layout, totals, None, free, np.zeros(layout.size)
+    )
+    weights = weights * totals.total_weight
+    return Strengths(
+        objective,
+        basis,
+        layout.spread(penalty.l1_ratio * weights * scales, 0.0),
+        layout.spread((1 - penalty.l1_ratio) * weights * scales**2, 0.0),
+    )
+
+
+def _deviations(rows: Rows, total: float, intercept: bool) -> tuple[Basis, Array, Array]:
+    """A basis that centres the columns that need it, their deviations and root mean squares."""
+
+    def moments(block: Block) -> tuple[Array, Array]:
+        weights = block.weigh(np.ones(len(block))) / total
+        return block.X.transposed_times(weights[None])[0], block.X.squares(weights)
+
+    means, squares = rows.sum(moments)
+    require_finite(squares)
+    variances, basis = squares - means**2, Basis.plain(len(means))
+    far = variances < _FAR_FROM_ZERO * squares
+    far[: int(intercept)] = False
+    if far.any():
+        what = f"Centring {counted(int(far.sum()), 'column')} that are nearly constant"
+        require(4 * far.sum() * len(far), what, "Subtract their means first.")
+        vectors = units(far).T
+
+        def spread(block: Block) -> Array:
+            return np.asarray(block.weigh((block.X.times(vectors) - means[far, None]) ** 2).sum(1))
+
+        variances[far] = rows.sum(spread) / total
+    variances[variances <= ALIASED**2 * squares] = 0
+    if intercept and (far := far & (variances > 0)).any():
+        vectors = units(far).T
+        vectors[:, 0] = -means[far]
+        basis = replace(basis, replaced=np.flatnonzero(far), vectors=vectors)
+    return basis, np.sqrt(variances), np.sqrt(squares)
+
+
+def column_weights(model: Model, penalty: ElasticNet) -> Array:
+    """The multiple of the penalty on each column: none on the intercept."""
+    names, first, given = model.names, int(model.intercept), penalty.weights
+    weights = np.ones(len(names))
+    try:
+        if isinstance(given, Mapping) or hasattr(given, "keys"):
+            places = {name: range(j, j + 1) for j, name in enumerate(names) if j >= first}
+            places = model.terms | places
+            for name, weight in dict(given).items():  # type: ignore[arg-type]
+                weights[places[name]] = weight
+        elif given is not None:
+            weights[first:] = np.asarray(given, dtype=float).reshape(len(names) - first)
+    except KeyError as error:
+        raise ValueError(f"In `weights`: {unknown('term', error.args[0], places)}") from None
+    except (TypeError, ValueError):
+        raise ValueError(
+            "The penalty's `weights` must be a dict of numbers by term, or a number for each of "
+            f"the {len(names) - first:,} columns but the intercept."
+        ) from None
+    weights[:first] = 0
+    if (bad := ~((weights >= 0) & (weights < np.inf))).any():
+        wrong = listing(names[j] for j in np.flatnonzero(bad))
+        raise ValueError(f"The penalty's `weights` must be zero or more, and are not for {wrong}.")
+    if not weights.any():
+        raise DataError("No term is penalised. Add one, or leave out `penalty`.")
+    return weights

@@ -1,0 +1,126 @@
+"""Cross-validation. A fold is left out by giving its rows no weight, so no row is copied."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from cumulant.engine.rows import Block, Rows
+from cumulant.errors import DataError, counted
+from cumulant.estimation.estimate import Estimate
+from cumulant.families.base import Family
+from cumulant.inference.clusters import Numbering, cluster_codes
+from cumulant.model.base import Training
+from cumulant.penalised.penalties import ElasticNet
+from cumulant.types import Array
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+
+@dataclass(frozen=True)
+class CrossValidation:
+    """The deviance of held-out rows, per unit of weight: its mean and standard error by alpha."""
+
+    _alphas: Array
+    _means: Array
+    _errors: Array
+
+    @property
+    def table(self) -> pd.DataFrame:
+        """The columns `deviance` and `se`, by alpha."""
+        import pandas as pd
+
+        columns = {"deviance": self._means, "se": self._errors}
+        return pd.DataFrame(columns, pd.Index(self._alphas, name="alpha"), copy=True)
+
+    @property
+    def best(self) -> float:
+        """The alpha with the least deviance."""
+        return float(self._alphas[self._means.argmin()])
+
+    @property
+    def one_se(self) -> float:
+        """The largest alpha whose deviance is within a standard error of the least."""
+        best = self._means.argmin()
+        return float(self._alphas[self._means <= self._means[best] + self._errors[best]].max())
+
+    def __repr__(self) -> str:
+        return f"<cross-validation: best alpha {self.best:.4g}, one-SE alpha {self.one_se:.4g}>"
+
+
+def cross_validate(
+    training: Training,
+    family: Family,
+    penalty: ElasticNet,
+    alphas: Sequence[float],
+    fits: Callable[[Rows], Iterable[Estimate]],
+) -> CrossValidation:
+    """`fits` gives the estimate at each alpha, from some rows."""
+    totals = np.array(
+        [
+            _held_out(tested, family, list(fits(kept)))
+            for kept, tested in _splits(training, _folds(training, family, penalty))
+        ]
+    )
+    shares, scores = totals[:, 0] / totals[:, 0].sum(), totals[:, 1:] / totals[:, :1]
+    means = np.nan_to_num(shares @ scores, nan=np.inf, posinf=np.inf)
+    if not np.isfinite(means).any():
+        raise DataError(
+            "At every alpha, the fit to the other folds finds some held-out row impossible. Look "
+            "for a class, or a level of an unpenalised term, that one fold or group alone has."
+        )
+    errors = np.sqrt(shares @ (scores - means) ** 2 / (len(shares) - 1))
+    return CrossValidation(np.array(alphas), means, errors)
+
+
+def _held_out(rows: Rows, family: Family, fits: Sequence[Estimate]) -> Array:
+    """The rows' total weight, then their deviance under each fit."""
+    models = [found.layout.split(found.parameters) for found in fits]
+
+    def totals(block: Block) -> Array:
+        assert block.weights is not None
+        block, sums = block.take(np.flatnonzero(block.weights)), []
+        for coefficients, auxiliary in models:
+            eta, fitted = block.predictor(coefficients), family.at(auxiliary)
+            if family.has_deviance and not family.n_auxiliary:
+                sums.append(block.weigh(fitted.deviance(block.y, eta)).sum())
+            else:  # deviances at different values of theta cannot be compared, but losses can
+                sums.append(2 * block.weigh(fitted.derivatives(block.y, eta).loss).sum())
+        return np.array([block.weigh(np.ones(len(block))).sum(), *sums])
+
+    return rows.sum(totals)
+
+
+def _splits(training: Training, folds: Array) -> Iterator[tuple[Rows, Rows]]:
+    place = Numbering(training)
+
+    def only(chosen: Array) -> Rows:
+        return training.rows.viewed(lambda b: replace(b, weights=b.weigh(1.0 * chosen[place(b)])))
+
+    for fold in range(folds.max() + 1):
+        yield only(folds != fold), only(folds == fold)
+
+
+def _folds(training: Training, family: Family, penalty: ElasticNet) -> Array:
+    """Each row's fold, whatever parts the rows lie in. Rows of no weight are in none."""
+    rng, rows = np.random.default_rng(penalty.seed), training.rows
+    live = np.concatenate(rows.gather(lambda block: block.sizes > 0))
+    if penalty.groups is not None:
+        units = np.unique(cluster_codes(training, penalty.groups)[live], return_inverse=True)[1]
+        order = rng.permutation(units.max() + 1)
+    else:
+        units = np.arange(live.sum())
+        order = rng.permutation(len(units))
+        if family.response in ("binary", "classes", "ordered"):
+            classes = np.concatenate(rows.gather(lambda block: np.rint(block.y)))[live]
+            order = order[np.argsort(classes[order], kind="stable")]
+    if len(order) < penalty.folds:
+        have = counted(len(order), "row" if penalty.groups is None else "group")
+        raise DataError(f"There are {penalty.folds} folds and only {have}. Lower `folds`.")
+    folds = np.full(len(live), -1, dtype=np.int32)
+    folds[live] = (np.argsort(order) % penalty.folds)[units]
+    return folds

@@ -1,0 +1,215 @@
+"""Estimators for scikit-learn's pipelines and searches."""
+
+from __future__ import annotations
+
+from typing import Any, Self
+
+import numpy as np
+
+try:
+    from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
+    from sklearn.utils.multiclass import check_classification_targets
+    from sklearn.utils.validation import (
+        _check_sample_weight,
+        check_consistent_length,
+        check_is_fitted,
+        column_or_1d,
+        validate_data,
+    )
+except ImportError:
+    raise ImportError(
+        "cumulant.sklearn needs scikit-learn. Install it with: pip install scikit-learn"
+    ) from None
+
+from cumulant.api import glm, glm_arrays
+from cumulant.families import registry
+from cumulant.penalised.penalties import ElasticNet
+from cumulant.types import Array
+
+__all__ = ["GLMClassifier", "GLMRegressor"]
+
+_Y, _WEIGHTS = "(y)", "(sample_weight)"
+
+
+class _GLM(BaseEstimator):  # type: ignore[misc]
+    def __init__(
+        self,
+        family: Any,
+        link: Any,
+        formula: str | None,
+        alpha: Any,
+        l1_ratio: float,
+        standardize: bool,
+        fit_intercept: bool,
+        solver: Any,
+    ) -> None:
+        self.family, self.link, self.formula, self.solver = family, link, formula, solver
+        self.alpha, self.l1_ratio, self.standardize = alpha, l1_ratio, standardize
+        self.fit_intercept = fit_intercept
+
+    def _fit(self, X: Any, y: Array, sample_weight: Any, family: Any) -> Self:
+        penalty = None
+        if np.ndim(self.alpha) or self.alpha != 0:
+            penalty = ElasticNet(self.alpha, self.l1_ratio, standardize=self.standardize)
+        options = {"link": self.link, "penalty": penalty, "solver": self.solver, "missing": "raise"}
+        weights = None if sample_weight is None else _check_sample_weight(sample_weight, y[:, None])
+        if self.formula is None:
+            self.fit_ = glm_arrays(
+                X, y, family, intercept=self.fit_intercept, weights=weights, **options
+            )
+            return self
+        left, _, terms = self.formula.rpartition("~")
+        if left.strip():
+            raise ValueError(f"The response is `y`, so give the terms alone: {terms.strip()!r}.")
+        data, role = self._columns(X) | {_Y: y}, None
+        if weights is not None:
+            data[role := _WEIGHTS] = weights
+        formula = f"`{_Y}` ~ {terms}{' - 1' * (not self.fit_intercept)}"
+        self.fit_ = glm(formula, data, family, weights=role, **options)
+        return self
+
+    def _checked(self, X: Any, y: Any = "no_validation", *, reset: bool, **options: Any) -> Any:
+        if self.formula is None:
+            return validate_data(self, X, y, reset=reset, accept_sparse="csr", **options)
+        validate_data(self, X, y, reset=reset, skip_check_array=True)
+        if not reset:
+            return X
+        check_consistent_length(X, y)
+        return X, column_or_1d(y, warn=True)
+
+    def _columns(self, X: Any) -> dict[str, Any]:
+        if hasattr(self, "feature_names_in_"):
+            return {name: X[name] for name in self.feature_names_in_}
+        return {f"x{j}": column for j, column in enumerate(np.asarray(X).T)}
+
+    def _predicted(self, X: Any) -> Array:
+        check_is_fitted(self)
+        X = self._checked(X, reset=False)
+        return np.array(self.fit_.predict(X if self.formula is None else self._columns(X)))
+
+    def _coefficients(self) -> tuple[Array, Array]:
+        """The intercepts and the rest, with a row for each predictor."""
+        check_is_fitted(self)
+        table, fit = np.atleast_2d(np.array(self.fit_.coef).T), self.fit_
+        first = int(fit._model.intercept and not fit._family.absorbs_intercept)
+        return table[:, :first].sum(axis=1), table[:, first:]
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.sparse = self.formula is None
+        tags.input_tags.string = tags.input_tags.categorical = self.formula is not None
+        return tags
+
+
+class GLMRegressor(RegressorMixin, _GLM):  # type: ignore[misc]
+    """A GLM that predicts the mean. After `fit`, `fit_` is the whole `cumulant.Fit`.
+
+    `formula` has the terms alone, such as "bs(age, df=4) + region", and names the columns of a
+    frame. An `alpha` above zero, or "cv", adds `cm.ElasticNet(alpha, l1_ratio)`.
+
+    >>> model = GLMRegressor("poisson").fit([[0], [0], [1], [1]], [1, 3, 5, 7])
+    >>> model.predict([[1]]).round(6).tolist()
+    [6.0]
+    """
+
+    def __init__(
+        self,
+        family: Any = "gaussian",
+        *,
+        link: Any = None,
+        formula: str | None = None,
+        alpha: Any = 0.0,
+        l1_ratio: float = 0.0,
+        standardize: bool = True,
+        fit_intercept: bool = True,
+        solver: Any = "auto",
+    ) -> None:
+        super().__init__(family, link, formula, alpha, l1_ratio, standardize, fit_intercept, solver)
+
+    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        """`sample_weight` gives variance weights."""
+        if registry.resolve(self.family, self.link).response not in ("number", "binary"):
+            raise ValueError("GLMRegressor predicts one number. For classes, use GLMClassifier.")
+        X, y = self._checked(X, y, reset=True, y_numeric=True)
+        return self._fit(X, y, sample_weight, self.family)
+
+    def predict(self, X: Any) -> Array:
+        """The mean of each row."""
+        return self._predicted(X)
+
+    @property
+    def coef_(self) -> Array:
+        """The coefficients but the intercept; NaN where a column is aliased."""
+        return np.asarray(self._coefficients()[1][0])
+
+    @property
+    def intercept_(self) -> float:
+        """The intercept, or zero if there is none."""
+        return float(self._coefficients()[0][0])
+
+
+class GLMClassifier(ClassifierMixin, _GLM):  # type: ignore[misc]
+    """Logistic regression or, for more than two classes, softmax. The rest is as `GLMRegressor`.
+
+    `family` may also be "binomial", "multinomial", or "ordinal" for classes in their sorted order.
+
+    >>> model = GLMClassifier().fit([[0], [0], [0], [1], [1], [1]], list("aababb"))
+    >>> model.predict([[1]]).tolist(), model.predict_proba([[1]]).round(3).tolist()
+    (['b'], [[0.333, 0.667]])
+    """
+
+    def __init__(
+        self,
+        family: str = "auto",
+        *,
+        link: Any = None,
+        formula: str | None = None,
+        alpha: Any = 0.0,
+        l1_ratio: float = 0.0,
+        standardize: bool = True,
+        fit_intercept: bool = True,
+        solver: Any = "auto",
+    ) -> None:
+        super().__init__(family, link, formula, alpha, l1_ratio, standardize, fit_intercept, solver)
+
+    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        """`sample_weight` gives each row's weight."""
+        X, y = self._checked(X, y, reset=True)
+        check_classification_targets(y)
+        self.classes_, codes = np.unique(y, return_inverse=True)
+        count = len(self.classes_)
+        if count < 2:
+            raise ValueError("y has one class, and a classifier needs two or more.")
+        choices = ["binomial"] * (count == 2) + ["multinomial", "ordinal"]
+        if self.family not in ["auto", *choices]:
+            raise ValueError(f"For {count} classes, `family` is 'auto' or one of {choices}.")
+        return self._fit(X, codes, sample_weight, self.family.replace("auto", choices[0]))
+
+    def predict_proba(self, X: Any) -> Array:
+        """A column of probabilities for each of `classes_`."""
+        chances = self._predicted(X)
+        return chances if chances.ndim == 2 else np.column_stack([1 - chances, chances])
+
+    def predict(self, X: Any) -> Array:
+        """The likeliest class of each row."""
+        chances = self.predict_proba(X)
+        if np.isnan(chances).any():
+            raise ValueError(
+                f"Row {np.isnan(chances).any(axis=1).argmax()} of X has no class: a value is "
+                "missing, or it needs an aliased column. Fill it in, or give `alpha` above zero."
+            )
+        return np.asarray(self.classes_[chances.argmax(axis=1)])
+
+    @property
+    def coef_(self) -> Array:
+        """A row of coefficients for each class of a softmax, and otherwise one row."""
+        return self._by_class(self._coefficients()[1])
+
+    @property
+    def intercept_(self) -> Array:
+        """The intercept for each row of `coef_`."""
+        return self._by_class(self._coefficients()[0])
+
+    def _by_class(self, values: Array) -> Array:
+        has_reference = 1 < len(values) < len(self.classes_)
+        return np.insert(values, 0, 0.0, axis=0) if has_reference else values

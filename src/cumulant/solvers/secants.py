@@ -1,0 +1,39 @@
+"""Limited-memory BFGS: what the latest steps say about the curvature."""
+
+from __future__ import annotations
+
+from collections import deque
+from collections.abc import Callable
+
+from cumulant.engine.objective import Point
+from cumulant.types import Array
+
+
+class Secants:
+    """The BFGS corrections to an inverse curvature, from the latest steps."""
+
+    def __init__(self, memory: int = 30) -> None:
+        self.pairs: deque[tuple[Array, Array, float]] = deque(maxlen=memory)
+
+    def learn(self, before: Point, after: Point) -> None:
+        s, y = after.x - before.x, after.gradient - before.gradient
+        if (curvature := float(s @ y)) > 0:
+            self.pairs.append((s, y, 1 / curvature))
+
+    def among(self, moving: Array) -> Secants:
+        """What the steps say of these coordinates alone."""
+        within = Secants(len(self.pairs))
+        for s, y, rho in self.pairs:
+            if (curvature := float((s * moving) @ y)) * rho > 1e-3:
+                within.pairs.append((s * moving, y * moving, 1 / curvature))
+        return within
+
+    def solve(self, gradient: Array, inverse: Callable[[Array], Array]) -> Array:
+        q, alphas = gradient.copy(), []
+        for s, y, rho in reversed(self.pairs):
+            alphas.append(rho * (s @ q))
+            q -= alphas[-1] * y
+        r = inverse(q)
+        for (s, y, rho), alpha in zip(self.pairs, reversed(alphas), strict=True):
+            r += (alpha - rho * (y @ r)) * s
+        return r

@@ -1,0 +1,108 @@
+"""The method for so many coefficients that no square matrix is formed.
+
+It is limited-memory BFGS, from the curvature's diagonal in centred columns. With absolute values in
+the penalty it moves only coefficients that are or should be non-zero, and stops them at zero.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from cumulant.engine.objective import Objective, Point
+from cumulant.solvers.driver import Solver, Step
+from cumulant.solvers.line_search import backtrack
+from cumulant.solvers.proximal import least_slope, smooth_slope, towards
+from cumulant.solvers.secants import Secants
+from cumulant.types import Array
+
+_RENEWALS = (4, 40, 400)  # the iterations at which the diagonal is computed again
+
+
+@dataclass(frozen=True, kw_only=True)
+class Wide(Solver):
+    name = "quasi_newton"
+    finishes = True
+
+    max_iter: int = 3000
+
+    def steps(self, objective: Objective, x: Array) -> Iterator[Step]:
+        point, size, kinks = objective.evaluate(x), 0.0, objective.kinks
+        scales, secants = Centred(objective, x), Secants(10)
+        for count in range(1, self.max_iter + 2):
+            magnitude = float(scales.diagonal @ point.x**2)
+            if kinks is None:
+                correction = secants.solve(point.gradient, _scaled(scales.solve, secants))
+                step = Step(point, size, correction, magnitude)
+            else:
+                step = towards(
+                    _target(point, kinks, scales, secants), point, kinks, size, magnitude
+                )
+            yield step
+            if found := backtrack(objective, step):
+                secants.learn(*(_smooth(p, kinks) for p in (point, found[0])))
+                point, size = found
+            elif secants.pairs:
+                secants.pairs.clear()
+            else:
+                return
+            if count in _RENEWALS:
+                scales = Centred(objective, point.x)
+
+
+class Centred:
+    """The curvature that the columns would have if, once centred, they were uncorrelated."""
+
+    def __init__(self, objective: Objective, x: Array) -> None:
+        layout, free = self._layout, self._free = objective.layout, objective.free
+        diagonal, totals = objective.diagonal(x)
+        diagonal = np.where(diagonal > 0, diagonal, 1.0)
+        self.diagonal, self._centres = diagonal[free], np.zeros((layout.k, layout.p))
+        variances = diagonal.copy()
+        if layout.intercept:
+            first, moves = layout.split(diagonal)[0][:, :1], layout.split(free)[0][:, :1]
+            self._centres[:, 1:] = moves * layout.split(totals)[0][:, 1:] / first
+            layout.split(variances)[0][:] -= first * self._centres**2
+        self._reciprocals = free / np.maximum(variances, 1e-12 * diagonal)
+
+    def solve(self, gradient: Array, moving: Array | bool = True) -> Array:
+        """The inverse times the gradient, for the free parameters that are `moving`."""
+        change, mask = np.zeros(len(self._free)), self._free.copy()
+        change[self._free], mask[self._free] = gradient, moving
+        coefficients = self._layout.split(change)[0]
+        coefficients -= coefficients[:, :1] * self._centres
+        change *= self._reciprocals * mask
+        coefficients[:, 0] -= np.einsum("ij,ij->i", coefficients, self._centres)
+        return np.asarray(change[self._free])
+
+
+def _scaled(inverse: Callable[[Array], Array], secants: Secants) -> Callable[[Array], Array]:
+    """The inverse, times what makes it right for the last step."""
+    if not secants.pairs:
+        return inverse
+    _, y, rho = secants.pairs[-1]
+    scale = 1 / (rho * float(y @ inverse(y)))
+    return lambda gradient: scale * inverse(gradient)
+
+
+def _smooth(point: Point, kinks: Array | None) -> Point:
+    return point if kinks is None else point._replace(gradient=smooth_slope(point, kinks))
+
+
+def _target(point: Point, kinks: Array, scales: Centred, secants: Secants) -> Array:
+    x, slope = point.x, smooth_slope(point, kinks)
+    pull = least_slope(x, slope, kinks)
+    moving, side = (x != 0) | (pull != 0) | (kinks == 0), np.where(x != 0, x, -pull)
+    within = secants.among(moving)
+    move = within.solve(pull, _scaled(lambda gradient: scales.solve(gradient, moving), within))
+    bent = np.where((kinks > 0) & ((x - move) * side <= 0), 0.0, x - move)
+    # Stopping coefficients at zero can spoil that step. One coefficient at a time never fails.
+    plain = x - slope / scales.diagonal
+    plain -= np.clip(plain, -kinks / scales.diagonal, kinks / scales.diagonal)
+
+    def fall(z: Array) -> float:
+        return float(slope @ (x - z) + kinks @ (abs(x) - abs(z)))
+
+    return bent if fall(bent) > fall(plain) / 20 else plain
