@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import os
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, ClassVar, Self
 
@@ -17,7 +17,7 @@ from cumulant.errors import unknown
 from cumulant.estimation.estimate import Estimate
 from cumulant.families.base import Family
 from cumulant.inference import prediction, wald
-from cumulant.inference.covariance import Covariance
+from cumulant.inference.covariance import Covariance, Robust
 from cumulant.inference.measures import FromRows, Measures, Stored, residual_df
 from cumulant.inference.parameters import Parameters
 from cumulant.inference.prediction import Predictor, RowFunction
@@ -56,6 +56,8 @@ class Fit:
     _known_dispersion: float | None
     _dropped: Dropped
     _warnings: tuple[Warning, ...]
+    _firth: bool = field(default=False, kw_only=True)
+    _robust: Robust | None = field(default=None, kw_only=True)
 
     # Estimates
 
@@ -87,15 +89,43 @@ class Fit:
             np.where(np.outer(defined, defined), matrix, np.nan)[own, own], names, names
         )
 
-    def table(self, level: float = 0.95) -> pd.DataFrame:
-        """A row for each coefficient, with its test and its interval."""
+    def table(self, level: float = 0.95, *, exponentiate: bool = False) -> pd.DataFrame:
+        """A row for each coefficient, with its test and its interval; or for each odds or rate ratio.
+
+        >>> import cumulant as cm
+        >>> fit = cm.glm("y ~ x", {"x": [0, 0, 1, 1], "y": [1, 3, 5, 7]}, "poisson")
+        >>> fit.table(exponentiate=True).loc["x", ["estimate", "lower", "upper"]].round(2).tolist()
+        [3.0, 0.97, 9.3]
+        """
         import pandas as pd
 
-        return pd.DataFrame(self._columns(level), self._parameters.names, copy=True)
+        return pd.DataFrame(self._shown(level, exponentiate), self._parameters.names, copy=True)
 
-    def confint(self, level: float = 0.95) -> pd.DataFrame:
-        """The columns `lower` and `upper`, for each coefficient."""
-        return self.table(level)[["lower", "upper"]]
+    def summary(self, level: float = 0.95, *, exponentiate: bool = False) -> Page:
+        """What `print(fit)` shows, with the options of `table`.
+
+        >>> import cumulant as cm
+        >>> "rate ratio" in str(cm.glm("y ~ 1", {"y": [2]}, "poisson").summary(exponentiate=True))
+        True
+        """
+        with computing():
+            return self._page(level, exponentiate)
+
+    def confint(
+        self, level: float = 0.95, method: str = "wald", *, names: str | Sequence[str] | None = None
+    ) -> pd.DataFrame:
+        """The columns `lower` and `upper`, for each coefficient or for those in `names`.
+
+        `method` is "wald", "profile" (of the likelihood) or, after `bootstrap`, "percentile".
+
+        >>> import cumulant as cm
+        >>> fit = cm.glm("y ~ x", {"x": [0, 0, 1, 1], "y": [1, 3, 5, 7]}, "poisson")
+        >>> fit.confint(method="profile").loc["x"].round(2).tolist()
+        [0.04, 2.37]
+        """
+        from cumulant.inference.profile import confint
+
+        return confint(self, level, method, names)
 
     @property
     def separated(self) -> list[str]:
@@ -110,6 +140,106 @@ class Fit:
         reported = family.report(self._values[self._parameters.auxiliary])[0]
         several = family.estimates_dispersion and family.predictors
         return family.fitted(reported, np.copy(self._measures.dispersion) if several else None)
+
+    # Other errors, and tests
+
+    def robust(self, kind: str | None = None, *, cluster: Any = None) -> Self:
+        """The same fit with sandwich errors, "HC0" to "HC3": by default HC3, or HC1 with clusters.
+
+        `cluster` names a column of the data, or has a value for each of its rows.
+
+        >>> import cumulant as cm
+        >>> cm.glm("y ~ 1", {"y": [1, 3, 5, 7]}, "poisson").robust("HC0").se.round(4).tolist()
+        [0.2795]
+        """
+        from cumulant.inference.sandwich import sandwich
+
+        return replace(self, _robust=sandwich(self, kind, cluster))
+
+    def bootstrap(self, n: int = 1000, seed: int = 0, *, cluster: Any = None) -> Self:
+        """The same fit with the errors that `n` refits show, to resampled rows or clusters.
+
+        >>> import cumulant as cm
+        >>> cm.glm("y ~ 1", {"y": [1, 3, 5, 7]}).bootstrap(200).se.round().tolist()
+        [1.0]
+        """
+        from cumulant.inference.bootstrap import bootstrap
+
+        return replace(self, _robust=bootstrap(self, n, seed, cluster))
+
+    def test(self, *hypotheses: str) -> pd.Series:
+        """A joint Wald test of linear equations in the coefficients, or that terms have no effect.
+
+        >>> import cumulant as cm
+        >>> fit = cm.glm("y ~ g", {"g": list("abc"), "y": [10, 20, 40]}, "poisson")
+        >>> fit.test("g[T.b] = g[T.c]")[["df", "pvalue"]].round(4).tolist()
+        [1.0, 0.0114]
+        """
+        from cumulant.inference.hypotheses import wald_test
+
+        return wald_test(self, hypotheses)
+
+    def drop1(self) -> pd.DataFrame:
+        """A likelihood-ratio test (or F test) of each term that no other term contains.
+
+        >>> import cumulant as cm
+        >>> fit = cm.glm("y ~ x", {"x": [0, 0, 1, 1], "y": [1, 3, 5, 7]}, "poisson")
+        >>> fit.drop1()["pvalue"].round(4).to_dict()
+        {'x': 0.0408}
+        """
+        from cumulant.inference.ratios import drop1
+
+        return drop1(self)
+
+    # Diagnostics
+
+    def residuals(self, kind: str = "deviance", *, seed: int = 0) -> Any:
+        """Each row's "deviance", "pearson", "response", "working" or "quantile" residual.
+
+        Quantile residuals of a discrete response are drawn at random, from `seed`.
+
+        >>> import cumulant as cm
+        >>> cm.glm("y ~ 1", {"y": [2, 6]}, "poisson").residuals("pearson").round(4).tolist()
+        [-1.0, 1.0]
+        """
+        from cumulant.inference.residuals import residuals
+
+        return residuals(self, kind, seed)
+
+    def influence(self) -> pd.DataFrame:
+        """Each row's `leverage`, and its Cook's distance, `cooks`.
+
+        >>> import cumulant as cm
+        >>> cm.glm("y ~ x", {"x": [0, 1, 2], "y": [1, 3, 2]}).influence().round(3).iloc[0].tolist()
+        [0.833, 2.5]
+        """
+        from cumulant.inference.influence import influence
+
+        return influence(self)
+
+    def vif(self) -> pd.DataFrame:
+        """How much the other terms inflate each term's variance, and so its standard errors.
+
+        >>> import cumulant as cm
+        >>> data = {"a": [0, 1, 2, 3], "b": [0, 1, 3, 2], "y": [1, 3, 2, 5]}
+        >>> cm.glm("y ~ a + b", data).vif()["vif"].round(3).tolist()
+        [2.778, 2.778]
+        """
+        from cumulant.inference.checks import vif
+
+        return vif(self)
+
+    def overdispersion(self) -> pd.Series:
+        """Pearson's `ratio`, which should be about 1, and a test that counts vary no more than that.
+
+        >>> import cumulant as cm
+        >>> fit = cm.glm("y ~ 1", {"y": [0, 1, 3, 12]}, "poisson")
+        >>> fit.overdispersion()[["ratio", "pvalue"]].round(4).tolist()
+        [7.5, 0.0001]
+        """
+        from cumulant.inference.checks import overdispersion
+
+        return overdispersion(self)
 
     # Measures of fit
 
@@ -204,6 +334,32 @@ class Fit:
         new = self._new_rows(data, unseen, offset=offset, exposure=exposure)
         function, width, wrap = self._prediction(kind)
         return new.source.collect(prediction.for_rows(new, self._predictor, function, width), wrap)
+
+    def predict_interval(
+        self,
+        data: Any,
+        kind: str = "mean",
+        level: float = 0.95,
+        *,
+        offset: Any = None,
+        exposure: Any = None,
+        trials: Any = None,
+        weights: Any = None,
+        unseen: str = "raise",
+    ) -> Any:
+        """Each row's `mean`, with `lower` and `upper` limits for that "mean" or an "observation".
+
+        The keywords replace the fit's columns, as in `predict`.
+
+        >>> import cumulant as cm
+        >>> fit = cm.glm("y ~ x", {"x": [0, 0, 1, 1], "y": [1, 3, 5, 7]}, "poisson")
+        >>> fit.predict_interval({"x": [1]}).round(2).iloc[0].tolist()
+        [6.0, 3.41, 10.57]
+        """
+        from cumulant.inference.intervals import predict_interval
+
+        given = {"offset": offset, "exposure": exposure, "trials": trials, "weights": weights}
+        return predict_interval(self, data, kind, level, unseen, given)
 
     def simulate(
         self,
@@ -361,6 +517,8 @@ class Fit:
 
     @property
     def _covariance(self) -> Covariance:
+        if self._robust and self._robust.covariance:
+            return self._robust.covariance
         if (covariance := self._measures.covariance) is None:
             raise ValueError(
                 "This model has too many coefficients for its file to keep their covariance, so it "
@@ -390,8 +548,14 @@ class Fit:
         own = self._parameters.coefficients
         return wald.columns(self._values[own], self._errors[own], self._df, level)
 
-    def _page(self) -> Page:
-        return summary.likelihood_page(self, self._columns(0.95))
+    def _shown(self, level: float, exponentiate: bool) -> dict[str, Array]:
+        if not exponentiate:
+            return self._columns(level)
+        summary.ratio_name(self)
+        return wald.exponentiated(self._columns(level))
+
+    def _page(self, level: float = 0.95, exponentiate: bool = False) -> Page:
+        return summary.likelihood_page(self, level, exponentiate)
 
     @cached_property
     def _predictor(self) -> Predictor:
@@ -449,9 +613,10 @@ class Fit:
 
     def _own_json(self) -> Json:
         """What a kind of fit saves beyond the fields above."""
-        return {}
+        return {"firth": self._firth, "errors": self._robust and self._robust.description}
 
     @classmethod
     def _own_fields(cls, saved: Json, size: int) -> Mapping[str, Any]:
         """The inverse of `_own_json`, for a model with this many parameters."""
-        return {}
+        robust = Robust(str(saved["errors"])) if saved.get("errors") else None
+        return {"_firth": bool(saved.get("firth")), "_robust": robust}

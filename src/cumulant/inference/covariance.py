@@ -4,10 +4,13 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from cumulant.design.cholesky import Cholesky
+from cumulant.design.symmetric import Symmetric
+from cumulant.engine.basis import units
 from cumulant.errors import counted
 from cumulant.memory import require
 from cumulant.types import Array
@@ -22,6 +25,10 @@ class Covariance(ABC):
 
     @abstractmethod
     def dense(self) -> Array: ...
+
+    def for_rows(self) -> Symmetric:
+        """The entries that x'Vx needs: all but those between two levels of a large factor."""
+        return Symmetric.of(self.dense())
 
 
 @dataclass(frozen=True)
@@ -64,3 +71,49 @@ class Inverse(Covariance):
         require(5 * size**2, what, "Use `se`, which needs no such matrix.")
         matrix = self @ np.eye(size)
         return np.asarray((matrix + matrix.T) / 2)
+
+    def for_rows(self) -> Symmetric:
+        places = np.flatnonzero(self.free)[self.factor.matrix.inner]
+        if not len(places):
+            return super().for_rows()
+        inner, outer = slice(places[0], places[-1] + 1), np.ones(len(self.free), dtype=bool)
+        outer[inner] = False
+        columns = self @ units(outer)
+        return Symmetric(columns[outer], self.diagonal()[inner], columns[inner], int(places[0]))
+
+
+@dataclass(frozen=True)
+class Sandwich(Inverse):
+    """`scale` times B M B, where B is the inverse information. Of the meat M, `@` is enough."""
+
+    meat: Any = None
+    meat_diagonal: Any = None
+
+    def __matmul__(self, vectors: Array) -> Array:
+        filled = np.zeros(vectors.shape)
+        filled[self.free] = self.meat @ self.factor.solve(vectors[self.free])
+        return super().__matmul__(filled)
+
+    def diagonal(self) -> Array:
+        """B = R + WU', where R is diagonal and W is B's outer columns, so B is never formed."""
+        information = self.factor.matrix
+        identity = np.eye(len(information.core))
+        reciprocal = np.where(information.diagonal > 0, 1 / information.diagonal, 0.0)
+        R = information.join(reciprocal, np.zeros(len(identity)))
+        U = information.join(-reciprocal[:, None] * information.border, identity)
+        W = self.factor.solve(information.join(np.zeros_like(information.border), identity))
+        MU = self.meat @ U
+        own = R**2 * self.meat_diagonal + ((2 * R[:, None] * MU + W @ (U.T @ MU)) * W).sum(axis=1)
+        variances = np.zeros(len(self.free))
+        variances[self.free] = np.where(
+            self.factor.dependent, np.nan, self.scale * np.maximum(own, 0)
+        )
+        return variances
+
+
+class Robust(NamedTuple):
+    """A covariance in place of the model's own. A saved fit's is among its measures instead."""
+
+    description: str
+    covariance: Covariance | None = None
+    draws: Array | None = None  # a bootstrap's coefficients, a row for each resample

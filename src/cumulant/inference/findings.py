@@ -40,6 +40,13 @@ def findings(model: Model, family: Family, estimate: Estimate) -> list[Warning]:
                 "is the Poisson fit. Use the poisson family, or quasipoisson."
             )
         )
+    elif estimate.boundary == "precision":
+        found.append(
+            BoundaryWarning(
+                "The model reproduces every response, so the precision is infinite, and standard "
+                "errors and tests mean nothing. Check that the response varies, or use fewer terms."
+            )
+        )
     elif estimate.boundary:
         found.append(
             BoundaryWarning(
@@ -88,8 +95,13 @@ def _separation(model: Model, family: Family, estimate: Estimate) -> SeparationW
                 f" The reference level of {term} is the cause, and makes the intercept and every "
                 f"other level infinite: choose another, as in C({term}, reference='...')."
             )
+    cause = (
+        "fits best with a mean of zero"
+        if family.name == "gaussian"
+        else "predicts the response perfectly"
+    )
     return SeparationWarning(
-        f"The model predicts the response perfectly in {counted(estimate.separated_rows, 'row')} "
+        f"The model {cause} in {counted(estimate.separated_rows, 'row')} "
         f"(separation), so these coefficients are infinite: {listing(names or family.auxiliary_names)}. "
         f"Any others are the limits that they tend to. {remedies}"
     )

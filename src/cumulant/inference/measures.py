@@ -148,6 +148,8 @@ class FromRows:
         )
         if not family.has_density:
             return math.nan
+        if self.estimate.boundary == "precision":
+            return math.inf
         self.checked()
         if family.estimates_dispersion and not self.known_dispersion:
             dispersion = self._totals[not family.has_deviance] / self.nobs

@@ -76,6 +76,8 @@ class Parameters:
                 self._cleanly(v) for v in (estimate.undetermined, estimate.direction)
             )
             values = np.where(null != 0, np.where(direction < 0, -np.inf, np.inf), values)
+        if estimate.boundary == "precision":
+            values[-1] = np.inf
         values[self.layout.spread(self.basis.aliased, False)] = np.nan
         return values
 
@@ -92,6 +94,16 @@ class Parameters:
         by_column[self.basis.replaced] = True
         by_column[: self._first] = True
         return self.layout.spread(by_column, False)
+
+    def contrasts(self, reported: Array) -> Array:
+        """Linear functions of the reported parameters, a column each, as ones of the working."""
+        working = reported.copy()
+        working[self._mixed] = self.report(units(self._mixed).T) @ reported
+        return working
+
+    def of_columns(self, columns: Sequence[int]) -> Array:
+        """Where these columns' coefficients stand in a reported vector, for every predictor."""
+        return np.flatnonzero(self.layout.spread(np.isin(np.arange(self.layout.p), columns), False))
 
     def variances(self, covariance: Covariance) -> Array:
         """Reported, without forming the whole matrix."""

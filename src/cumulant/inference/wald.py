@@ -29,7 +29,8 @@ def critical_value(level: float, df: float) -> float:
 def columns(estimates: Array, se: Array, df: float, level: float) -> dict[str, Array]:
     """The columns of a table of coefficients."""
     with np.errstate(all="ignore"):
-        statistics, margin = estimates / se, critical_value(level, df) * se
+        statistics = np.where(se > 0, estimates / se, np.nan)  # an exact fit tests nothing
+        margin = critical_value(level, df) * se
     return {
         "estimate": estimates,
         "se": se,
@@ -38,3 +39,21 @@ def columns(estimates: Array, se: Array, df: float, level: float) -> dict[str, A
         "lower": estimates - margin,
         "upper": estimates + margin,
     }
+
+
+def joint(chi_square: float, df: float, df_resid: float) -> tuple[float, float]:
+    """The statistic and its p-value: chi-square where `df_resid` is infinite, and otherwise F."""
+    if df_resid == math.inf:
+        return chi_square, float(special.chdtrc(df, chi_square))
+    return chi_square / df, float(special.fdtrc(df, df_resid, chi_square / df))
+
+
+def exponentiated(columns: dict[str, Array]) -> dict[str, Array]:
+    """The standard error follows by the delta method. The tests stay as they are."""
+    with np.errstate(all="ignore"):
+        ratios = {
+            key: np.exp(columns[key]) for key in ("estimate", "lower", "upper") if key in columns
+        }
+        if "se" in columns:
+            ratios["se"] = ratios["estimate"] * columns["se"]
+    return columns | ratios

@@ -35,13 +35,19 @@ class Grid:
         return f"<table><thead>{line(self.headers, 'th')}</thead><tbody>{body}</tbody></table>"
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False)
 class Page:
     title: str
     above: Sequence[tuple[str, str]]
     grids: Sequence[Grid]
     below: Sequence[tuple[str, str]]
     notes: Sequence[str]
+
+    def __repr__(self) -> str:
+        return self.text()
+
+    def _repr_html_(self) -> str:
+        return self.html()
 
     def text(self) -> str:
         width = max(len(label) for label, _ in [*self.above, *self.below]) + 2

@@ -16,6 +16,12 @@ if TYPE_CHECKING:
     from cumulant.fit import Fit
 
 _MOST_ROWS = 200
+_RATIOS = {
+    "log": "ratio",
+    "logit": "odds ratio",
+    "softmax": "odds ratio",
+    "cloglog": "hazard ratio",
+}
 Facts = list[tuple[str, str]]
 
 
@@ -28,12 +34,38 @@ def page(fit: Fit, grids: Sequence[Grid], measures: Facts, notes: Sequence[str] 
     )
 
 
-def likelihood_page(fit: Fit, columns: Mapping[str, Array], notes: Sequence[str] = ()) -> Page:
+def likelihood_page(fit: Fit, level: float, exponentiate: bool) -> Page:
     headers = {"se": "std. error", "statistic": "z" if fit._df == math.inf else "t"}
-    headers |= {"pvalue": "p-value", "lower": "2.5%", "upper": "97.5%"}
-    named = {headers.get(key, key): values for key, values in columns.items()}
+    headers |= {"pvalue": "p-value", **limit_headers(level)}
+    headers |= {"estimate": ratio_name(fit)} if exponentiate else {}
+    named = {headers.get(key, key): v for key, v in fit._shown(level, exponentiate).items()}
     grids = [grid(fit._parameters.names, named), *auxiliary_grids(fit, "std. error")]
-    return page(fit, grids, [*goodness(fit), ("Likelihood", _likelihood(fit))], notes)
+    method = [
+        ("Correction", "Firth's; the deviance and likelihood leave out its penalty" * fit._firth),
+        ("Errors", fit._robust.description if fit._robust else ""),
+    ]
+    return page(fit, grids, [*method, *goodness(fit), ("Likelihood", _likelihood(fit))])
+
+
+def limit_headers(level: float) -> dict[str, str]:
+    return {"lower": f"{50 * (1 - level):.4g}%", "upper": f"{50 * (1 + level):.6g}%"}
+
+
+def ratio_name(fit: Fit) -> str:
+    """What the exponential of a coefficient is. If it is nothing, that is an error."""
+    family, link = fit._family, fit._family.link_name
+    if link == "log" and family.response == "binary":
+        return "risk ratio"
+    if link == "log" and family.name.endswith(("poisson", "negative_binomial")):
+        return "rate ratio"
+    if link == "identity" and fit._model.response_name.startswith(("log(", "np.log(")):
+        return "ratio"
+    if link not in _RATIOS:
+        raise ValueError(
+            f"With the {link} link the exponential of a coefficient is not a ratio of anything. "
+            "Leave out `exponentiate`, or use a log or logit link."
+        )
+    return _RATIOS[link]
 
 
 def grid(names: Sequence[str], columns: Mapping[str, Array]) -> Grid:

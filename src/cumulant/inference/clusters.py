@@ -1,0 +1,189 @@
+"""Values that are held apart from the rows, such as their clusters, and sums within clusters."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+from scipy import sparse
+
+from cumulant.data.frames import to_column
+from cumulant.data.table import Column, Factor, row_name
+from cumulant.design.base import Design
+from cumulant.design.coded import Coded
+from cumulant.design.dense import Dense
+from cumulant.design.rebased import Rebased
+from cumulant.design.sparse import Sparse
+from cumulant.engine.rows import Block
+from cumulant.errors import DataError, counted
+from cumulant.memory import require
+from cumulant.model.base import Training
+from cumulant.types import Array
+
+_MERGED_FROM = 500_000  # partial sums that may wait to be added up
+
+
+class Numbering:
+    """Where a block stands among the rows kept."""
+
+    def __init__(self, training: Training) -> None:
+        parts = training.rows.parts.gather(lambda part: (part.first_row, len(part)))
+        self._firsts, lengths = np.array([part for part in parts if part[1]]).T
+        self._starts, self.n_rows = lengths.cumsum() - lengths, int(lengths.sum())
+
+    def __call__(self, block: Block) -> slice:
+        part = np.searchsorted(self._firsts, block.first_row, side="right") - 1
+        start = self._starts[part] + block.first_row - self._firsts[part]
+        return slice(start, start + len(block))
+
+
+def cluster_codes(training: Training, cluster: Any) -> Array:
+    """Each kept row's cluster, numbered in the order of appearance."""
+    import pandas as pd
+
+    source, named = training.source, isinstance(cluster, str)
+    if named:
+        columns = source.read([cluster]).gather(lambda table: table.columns[cluster])
+    else:
+        n_rows = source.read(source.names[:1]).fold(len)
+        if np.shape(cluster) != (n_rows,):
+            raise DataError(
+                f"`cluster` must name one column, or have a value for each of the {n_rows:,} rows. "
+                "To cluster by several columns, combine them into one."
+            )
+        columns = [to_column("cluster", cluster)]
+    codes = _codes(columns)
+    positions: Any = range(len(codes))
+    if training.tables.fold(len) < len(codes):
+        positions = np.concatenate(
+            training.tables.gather(lambda table: np.asarray(table.positions, dtype=int))
+        )
+        codes = codes[positions]
+    if (missing := codes < 0).any():
+        raise DataError(
+            f"The cluster{f' {cluster!r}' * named} is missing in "
+            f"{row_name(int(positions[missing.argmax()]))}. Fill it in, or fit without such rows."
+        )
+    return np.asarray(pd.factorize(codes)[0], dtype=np.int32)
+
+
+def _codes(columns: Sequence[Column]) -> Array:
+    """One coding for a column's parts, each of which may have its own; -1 is missing."""
+    import pandas as pd
+
+    parts = [
+        (c.codes, np.array(c.levels, dtype=object)) if isinstance(c, Factor) else pd.factorize(c)
+        for c in columns
+    ]
+    levels = [own for _, own in parts]
+    common = pd.factorize(np.concatenate([own for own in levels if len(own)] or levels))[0]
+    recodings = np.split(common, np.cumsum(list(map(len, levels)))[:-1])
+    return np.concatenate(
+        [
+            np.append(recoding, -1).astype(np.int32)[codes]
+            for (codes, _), recoding in zip(parts, recodings, strict=True)
+        ]
+    )
+
+
+def require_clusters(count: int) -> None:
+    if count < 2:
+        raise DataError(
+            "All rows are in one cluster, so nothing shows how clusters differ. Choose a column "
+            "with many values."
+        )
+
+
+class Sums(NamedTuple):
+    """A row for each of `clusters`. Parameter j is column `places[j]` of [dense, coded]."""
+
+    clusters: Array
+    dense: Array
+    coded: Any
+    places: Array
+
+    @classmethod
+    def of_scores(cls, X: Design, slope: Array, k: int, codes: Array) -> Sums:
+        """From the rows' weighted slopes: by k predictors, and then by auxiliary parameters."""
+        dense, coded, places = _split(X)
+        clusters, adder = _adder(codes)
+        scaled = [
+            sparse.csr_array((s[adder.indices], adder.indices, adder.indptr)) for s in slope[:k]
+        ]
+        d, c, n_auxiliary = dense.shape[1], coded.shape[1], len(slope) - k
+        own = [
+            np.where(places < d, i * d + places, k * d + n_auxiliary + i * c + places - d)
+            for i in range(k)
+        ]
+        return cls(
+            clusters,
+            np.hstack([*(by @ dense for by in scaled), adder @ slope[k:].T]),
+            sparse.hstack([by @ coded for by in scaled], format="csr"),
+            np.concatenate([*own, k * d + np.arange(n_auxiliary)]),
+        )
+
+    def products(self) -> Any:
+        """S'S for the matrix S of the sums, as a sparse array."""
+        dense, coded = self.dense, self.coded
+        size, pairs = coded.shape[1], (np.diff(coded.indptr).astype(float) ** 2).sum()
+        require(
+            6 * min(pairs, size**2),
+            f"The clustered covariance of {counted(len(self.places), 'coefficient')}",
+            "Use fewer levels, or robust errors without clusters.",
+        )
+        if 100 * pairs > len(dense) * size**2:  # so full that dense products are quicker
+            starts = range(0, len(dense), 4096)
+            corner = sum((rows := coded[i : i + 4096].toarray()).T @ rows for i in starts)
+        else:
+            corner = coded.T.tocsr() @ coded
+        cross = coded.T @ dense
+        blocks = [[dense.T @ dense, cross.T], [cross, corner]]
+        whole = sparse.block_array([list(map(sparse.coo_array, row)) for row in blocks]).tocsr()
+        return whole[self.places][:, self.places]
+
+
+def merged(parts: Sequence[Sums]) -> Sums:
+    clusters, adder = _adder(np.concatenate([part.clusters for part in parts]))
+    dense = adder @ np.vstack([part.dense for part in parts])
+    coded = adder @ sparse.vstack([part.coded for part in parts], format="csr")
+    return Sums(clusters, dense, coded, parts[0].places)
+
+
+def joined(left: list[Sums], right: list[Sums]) -> list[Sums]:
+    """Merged now and then, so that memory grows with the clusters and not with the rows."""
+    parts = left + right
+    waiting = sum(len(part.clusters) for part in parts[1:])
+    due = waiting > _MERGED_FROM and waiting > 2 * len(parts[0].clusters)
+    return [merged(parts)] if due else parts
+
+
+def _adder(codes: Array) -> tuple[Array, Any]:
+    """The clusters present, and the sparse matrix that adds up the rows of each."""
+    order = np.argsort(codes, kind="stable").astype(np.int32)
+    starts = np.flatnonzero(np.diff(codes[order], prepend=-1, append=-1)).astype(np.int32)
+    return codes[order[starts[:-1]]], sparse.csr_array((np.ones(len(codes)), order, starts))
+
+
+def _split(X: Design) -> tuple[Array, Any, Array]:
+    """Dense columns, sparse ones, and the place of each of X's own in the two side by side."""
+    n, places = X.n_rows, np.arange(X.n_columns)
+    if isinstance(X, Rebased):
+        dense, coded, places = _split(X.base)
+        places += len(X.replaced)
+        places[X.replaced] = np.arange(len(X.replaced))
+        return np.hstack([X.columns.T, dense]), coded, places
+    if isinstance(X, Sparse):
+        return np.ones((n, X.first)), X.values, places
+    if isinstance(X, Coded):
+        values = np.ones((n, len(X.codes)))
+        values[:, len(X.codes) - len(X.values) :] = X.values.T
+        filled = X.n_columns > X.codes.T
+        starts = np.append(0, filled.sum(axis=1).cumsum()).astype(np.int32)
+        entries = values[filled], X.codes.T[filled].astype(np.int32), starts
+        places += len(X.dense_columns)
+        places[X.dense_columns] = np.arange(len(X.dense_columns))
+        dense = X.dense.scaled(np.ones(n), order="C")
+        return dense, sparse.csr_array(entries, (n, X.n_columns)), places
+    assert isinstance(X, Dense)
+    return X.scaled(np.ones(n), order="C"), sparse.csr_array((n, 0)), places

@@ -1,0 +1,155 @@
+"""Intervals for the mean of a new row, and for the observation itself."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from scipy import special
+
+from cumulant.engine.rows import Block
+from cumulant.engine.threads import computing
+from cumulant.errors import unknown
+from cumulant.families.base import NO_DRIFT, Family
+from cumulant.families.scalar import ScalarFamily
+from cumulant.inference import prediction, wald
+from cumulant.inference.prediction import Predictor, RowFunction
+from cumulant.inference.predictors import PredictorCovariance, slopes
+from cumulant.types import Array, Level
+
+if TYPE_CHECKING:
+    from cumulant.fit import Fit
+
+_KINDS, _COLUMNS = ("mean", "observation"), ("mean", "lower", "upper")
+_SIDES = np.array([[-1.0], [1.0]])
+
+
+def predict_interval(
+    fit: Fit, data: Any, kind: str, level: float, unseen: str, given: dict[str, Any]
+) -> Any:
+    family = fit._family
+    if not fit._has_errors:
+        fit._require_likelihood("intervals")
+    if kind not in _KINDS:
+        raise ValueError(unknown("kind of interval", kind, _KINDS))
+    observed = kind == "observation"
+    if observed:
+        _require_distribution(family)
+    for role, used in (
+        ("trials", family.response == "binary"),
+        ("weights", family.estimates_dispersion),
+    ):
+        if not (observed and used) and given.pop(role) is not None:
+            raise ValueError(
+                f"`{role}` does not change an interval for the {kind} in the {family.name} family. "
+                "Leave it out."
+            )
+    with computing():
+        covariance = PredictorCovariance(fit._covariance, fit._estimate.layout)
+    noise = fit._measures.dispersion if observed else None
+    limits = _Limits(
+        fit._predictor, fit._mean, covariance, wald.critical_value(level, fit._df), noise
+    )
+    new, width = fit._new_rows(data, unseen, **given), 3 * len(family.outcomes or [None])
+    results = prediction.for_rows(new, fit._predictor, limits, width)
+    return new.source.collect(results, _as_table(family.outcomes))
+
+
+def _require_distribution(family: Family) -> None:
+    if not family.has_density:
+        reason = "gives a mean and a variance, but no distribution"
+    elif family.response in ("classes", "ordered"):
+        reason = "has classes, whose probabilities `predict` gives"
+    elif not (isinstance(family, ScalarFamily) or family.is_quadratic):
+        reason = "has no quantile function"
+    else:
+        return
+    raise ValueError(
+        f"There is no interval for an observation: the {family.name} family {reason}. Use "
+        "kind='mean'."
+    )
+
+
+@dataclass(frozen=True)
+class _Limits:
+    predictor: Predictor
+    mean: RowFunction
+    covariance: PredictorCovariance
+    critical: float
+    dispersion: Any  # None for the mean's interval
+
+    def __call__(self, block: Block) -> Array:
+        family, found = self.predictor.family, self.predictor.estimate
+        eta, Q = self.predictor.eta(block), self.covariance(block.X)
+        if family.outcomes is not None:
+            limits = self._several(block, eta, Q)
+        elif self.dispersion is None:
+            limits = self._mean(eta, np.sqrt(np.maximum(Q[0, 0], 0)))
+        else:
+            limits = self._observation(block, eta, np.sqrt(np.maximum(Q[0, 0], 0)))
+        if found.direction is not None:  # a separated row's predictor has no standard error
+            drift, auxiliary = found.layout.split(found.direction)
+            moving = (np.abs(block.X.times(drift)) > NO_DRIFT).any(axis=0)
+            limits[:, moving | (np.abs(auxiliary) > NO_DRIFT).any()] = np.nan
+        return np.vstack([self.mean(block), limits])
+
+    def _inside(self, eta: Array) -> Array:
+        low, high = self.predictor.family.domain
+        return np.asarray(np.clip(eta, np.nextafter(low, high), np.nextafter(high, low)))
+
+    def _mean(self, eta: Array, se: Array) -> Array:
+        mean = self.predictor.family.mean
+        ends = np.vstack([mean(self._inside(eta + side * self.critical * se)) for side in (-1, 1)])
+        lower, upper = ends = np.sort(ends, axis=0)
+        centre = mean(self._inside(eta))[0]
+        across_a_pole = (centre < lower) | (centre > upper)
+        return np.where(across_a_pole, _SIDES * np.inf, ends)
+
+    def _observation(self, block: Block, eta: Array, se: Array) -> Array:
+        """The estimate's error and the row's own noise, taken as two normal scores.
+
+        The limit is at their likeliest pair, which shares the critical value between them in
+        proportion to their sizes. That is exact for a Gaussian response with the identity link.
+        """
+        family, sizes = self.predictor.family, block.sizes
+        assert isinstance(family, ScalarFamily)
+        mu = family.link.mean_jet(eta[0])
+        error, noise = mu.first * se, np.sqrt(self.dispersion * family.variance(mu.value) / sizes)
+        angle = np.arctan2(error, noise)
+        shift, tail = (
+            se * self.critical * np.sin(angle),
+            special.ndtr(-self.critical * np.cos(angle)),
+        )
+        low, high = (
+            family.distribution(self._inside(eta + side * shift), sizes, self.dispersion)
+            for side in (-1, 1)
+        )
+        upper = high.isf(tail) if hasattr(high, "isf") else high.ppf(1 - tail)
+        return np.stack([low.ppf(tail), upper]) / (sizes if family.response == "binary" else 1)
+
+    def _several(self, block: Block, eta: Array, Q: Array) -> Array:
+        """By the delta method; for shares, on the scale of their log odds."""
+        family = self.predictor.family
+        mu, by = family.mean(eta), slopes(lambda f, z: f.mean(z), family, eta, Q)
+        variance = np.einsum("ion,ijn,jon->on", by, Q, by)
+        if self.dispersion is not None:
+            variance += np.diag(self.dispersion)[:, None] / block.sizes
+        margin = _SIDES[..., None] * self.critical * np.sqrt(np.maximum(variance, 0))
+        if (
+            family.response == "columns" and family.name != "dirichlet"
+        ) or family.response == "number":
+            return np.concatenate(mu + margin)
+        rest = (1 - np.eye(len(mu))) @ mu  # 1 - mu, without the cancellation
+        return np.concatenate(special.expit(np.log(mu / rest) + margin / (mu * rest)))
+
+
+def _as_table(outcomes: Sequence[Level] | None) -> Callable[[Array, Any], Any]:
+    def wrap(values: Array, index: Any) -> Any:
+        import pandas as pd
+
+        columns = _COLUMNS if outcomes is None else pd.MultiIndex.from_product([_COLUMNS, outcomes])
+        return pd.DataFrame(values.T, index, columns, copy=False)
+
+    return wrap

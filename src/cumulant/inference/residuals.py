@@ -1,0 +1,125 @@
+"""Residuals. A row with a frequency has that of one of its observations."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from scipy import special
+
+from cumulant.engine.rows import Block
+from cumulant.errors import DataError, unknown
+from cumulant.families.base import Family
+from cumulant.families.scalar import ScalarFamily
+from cumulant.inference.prediction import as_numbers
+from cumulant.inference.predictors import square
+from cumulant.solvers.driver import require_count
+from cumulant.types import Array
+
+if TYPE_CHECKING:
+    from cumulant.fit import Fit
+
+_KINDS = ("deviance", "pearson", "response", "working", "quantile")
+_COUNTS = ("binomial", "poisson", "negative_binomial")
+
+
+def residuals(fit: Fit, kind: str, seed: int) -> Any:
+    if kind not in _KINDS:
+        raise ValueError(unknown("kind of residual", kind, _KINDS))
+    predictor, mean = fit._predictor, fit._mean
+    family = predictor.family
+    if kind == "quantile":
+        return _quantile(fit, seed)
+    if kind == "deviance" and not family.has_deviance:
+        raise ValueError(f"The {family.name} family has no deviance. Use residuals('pearson').")
+
+    def values(block: Block) -> Array:
+        y, eta = block.y, predictor.eta(block)
+        if kind == "response":
+            return np.asarray(_observed(family, y) - mean(block))
+        if kind == "working":
+            return _working(family, y, eta)
+        unit = family.pearson(y, eta) if kind == "pearson" else _deviance(family, y, eta)
+        return np.where(block.sizes > 0, np.sqrt(block.sizes) * unit, 0.0)
+
+    columns = {"deviance": None, "working": family.predictors}.get(kind, family.outcomes)
+    return fit._for_training(values, as_numbers(kind, columns))
+
+
+def _observed(family: Family, y: Array) -> Array:
+    """What the family's mean is the expected value of."""
+    if isinstance(family, ScalarFamily):
+        return y[None]
+    if family.name == "dirichlet":
+        return np.asarray(y / y.sum(axis=0))
+    return y if family.response == "columns" else family.statistic(y)
+
+
+def _deviance(family: Family, y: Array, eta: Array) -> Array:
+    size: Array = np.sqrt(np.maximum(family.deviance(y, eta), 0))[None]
+    if isinstance(family, ScalarFamily):
+        return np.asarray(size * np.sign(y - family.mean(eta)))
+    if family.predictors is not None:  # classes with no order are neither above nor below
+        return size
+    return np.asarray(np.copysign(size, -family.derivatives(y, eta).slope[0]))
+
+
+def _working(family: Family, y: Array, eta: Array) -> Array:
+    """The step that the row alone would have its predictors take."""
+    if isinstance(family, ScalarFamily):
+        return np.asarray((y - family.mean(eta)) / family.link.mean_jet(eta[0]).first)
+    _, slope, entries = family.derivatives(y, eta, "expected")
+    inverse = np.linalg.pinv(np.nan_to_num(square(entries, len(eta)).T), hermitian=True)
+    return np.asarray(-np.einsum("nij,jn->in", inverse, slope[: len(eta)]))
+
+
+def _quantile(fit: Fit, seed: int) -> Any:
+    """Dunn and Smyth's: the normal score of F(y), drawn within the jump where F has one."""
+    require_count("seed", seed)
+    predictor, dispersion = fit._predictor, fit._measures.dispersion
+    family = predictor.family
+    if not family.has_density or not (
+        isinstance(family, ScalarFamily) or family.response == "ordered"
+    ):
+        raise ValueError(
+            f"Quantile residuals need the distribution function of one ordered response, which the "
+            f"{family.name} family does not give. Use residuals('pearson')."
+        )
+
+    def shares(block: Block) -> Array:
+        """The probability below each response, at it, and above it."""
+        y, eta = block.y, predictor.eta(block)
+        if family.response == "ordered":
+            sides = np.sign(np.arange(len(family.labels))[:, None] - y)
+            found = np.stack([(family.mean(eta) * (sides == s)).sum(axis=0) for s in (-1, 0, 1)])
+        else:
+            found = _shares(family, block, eta, dispersion)
+        return np.where(block.sizes > 0, found, np.nan)
+
+    def wrap(found: Array, index: Any) -> Any:
+        below, at, above = found
+        u = np.random.default_rng(seed).random(len(at))
+        below, above = below + u * at, above + (1 - u) * at
+        scores = np.where(below < above, special.ndtri(below), -special.ndtri(above))
+        return as_numbers("quantile", None)(scores[None], index)
+
+    return fit._for_training(shares, wrap)
+
+
+def _shares(family: Family, block: Block, eta: Array, dispersion: float) -> Array:
+    y, sizes = block.y, block.sizes if block.trials is None else block.trials
+    distribution = family.distribution(eta, sizes, dispersion)
+    if family.name in _COUNTS:
+        counts = np.stack([y * sizes, sizes]) if family.response == "binary" else y[None]
+        y = np.rint(counts[0])
+        if block.count(np.abs(counts - np.rint(counts)) > 1e-6).any():
+            raise DataError(
+                f"Quantile residuals of the {family.name} family need whole counts, and this fit "
+                "has rates or proportions. Fit the counts, with `exposure` or `trials`, or use "
+                "residuals('deviance')."
+            )
+        return np.stack([distribution.cdf(y - 1), distribution.pmf(y), distribution.sf(y)])
+    up_to = distribution.cdf(y)
+    above = distribution.sf(y) if hasattr(distribution, "sf") else np.maximum(1 - up_to, 0)
+    at = np.where((y == 0) & (family.name == "tweedie"), up_to, 0.0)
+    return np.stack([up_to - at, at, above])
