@@ -25,7 +25,7 @@ ARGUMENTS = {
     "negative_binomial": [(), (2.5,)],
     "tweedie": [(1.4,), (2.5,)],
     "wishart": [(6,)],
-    "exponential_family": [("y**2", "-log(-2*eta)", "log(y)", "y > 0", "eta < 0", "-exp(-z)")],
+    "custom": [("y**2", "-log(-2*eta)", "log(y)", "y > 0", "eta < 0", "-exp(-z)")],
 }
 LABELS = ("a", "b", "c")
 
@@ -78,7 +78,7 @@ class Example:
 
     def draw(self):
         family = self.family
-        if family.name == "exponential_family":
+        if family.name == "custom":
             return self.rng.rayleigh(np.sqrt(family.mean(self.eta)[0] / 2))
         if not family.has_density:  # anything with the right mean will do
             return (1 + self.rng.uniform(-0.5, 0.5, len(self.x))) * family.mean(self.eta)[0]
@@ -197,7 +197,7 @@ def scipy_log_density(family, y, eta, phi):
             return stats.multivariate_normal.logpdf(y, eta, phi)
         case "wishart":
             return stats.wishart.logpdf(symmetric(y), family.df, np.linalg.inv(symmetric(eta)))
-        case "exponential_family":
+        case "custom":
             return stats.rayleigh.logpdf(y, scale=math.sqrt(mu / 2))
     pytest.fail(f"Add an independent density for {family.name}.")
 

@@ -66,7 +66,7 @@ def family_from_option(text: str) -> Family | str:
 def _names() -> list[str]:
     from cumulant.families.registry import FAMILIES
 
-    return [name for name in FAMILIES if name != "exponential_family"]
+    return [name for name in FAMILIES if name != "custom"]
 
 
 def _read(path: Path) -> Family:

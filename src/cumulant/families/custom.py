@@ -35,7 +35,7 @@ class ExponentialFamily(Family):
     [-0.5]
     """
 
-    name = "exponential_family"
+    name = "custom"
 
     def __init__(
         self,

@@ -44,7 +44,7 @@ FAMILIES: dict[str, Callable[..., Family]] = {
     "dirichlet": Dirichlet,
     "multivariate_gaussian": MultivariateGaussian,
     "wishart": Wishart,
-    "exponential_family": ExponentialFamily,
+    "custom": ExponentialFamily,
 }
 
 
@@ -78,4 +78,6 @@ def from_json(saved: Json) -> Family:
     link = saved["link"]
     family = FAMILIES[saved["name"]](**saved["settings"])
     family = family.with_link(Power(link) if isinstance(link, float) else link)
+    if family.response == "binary" and len(saved["labels"]) not in (0, 2):
+        raise ValueError("a binary response has two classes")
     return family.for_response(saved["labels"])

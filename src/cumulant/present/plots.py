@@ -313,7 +313,7 @@ class Plots:
             return f"Probability of {response} = {family.labels[1]}"
         if family.response in ("binary", "classes", "ordered"):
             return f"Probability of {response}"
-        if family.name == "exponential_family":
+        if family.name == "custom":
             return "Mean of the statistic"
         return f"{'Rate' if is_rate else 'Mean'} of {response}"
 
