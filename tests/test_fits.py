@@ -25,7 +25,11 @@ def make_data(n=300):
     mean, share, trials = np.exp(1 + eta), 1 / (1 + np.exp(1 - eta)), rng.integers(1, 9, n)
     return pd.DataFrame(
         {
-            **{"x": x, "z": z, "g": g, "n": trials, "w": rng.uniform(0.5, 2, n)},
+            "x": x,
+            "z": z,
+            "g": g,
+            "n": trials,
+            "w": rng.uniform(0.5, 2, n),
             "real": mean + rng.normal(size=n) / 2,
             "binary": rng.binomial(1, share),
             "successes": rng.binomial(trials, share),
@@ -42,9 +46,15 @@ X = np.column_stack([DATA.x, DATA.z, DATA.g == "b", DATA.g == "c"])
 WITH_ONES = sm.add_constant(X)
 THEIRS, LINKS = sm.families, sm.families.links
 THEIR_LINKS = {
-    **{"identity": LINKS.Identity, "log": LINKS.Log, "logit": LINKS.Logit, "sqrt": LINKS.Sqrt},
-    **{"probit": LINKS.Probit, "cloglog": LINKS.CLogLog, "cauchit": LINKS.Cauchy},
-    **{"inverse": LINKS.InversePower, "inverse_squared": LINKS.InverseSquared},
+    "identity": LINKS.Identity,
+    "log": LINKS.Log,
+    "logit": LINKS.Logit,
+    "sqrt": LINKS.Sqrt,
+    "probit": LINKS.Probit,
+    "cloglog": LINKS.CLogLog,
+    "cauchit": LINKS.Cauchy,
+    "inverse": LINKS.InversePower,
+    "inverse_squared": LINKS.InverseSquared,
 }
 SCALAR = [
     ("real", "gaussian", THEIRS.Gaussian, ["identity", "log", "inverse"]),

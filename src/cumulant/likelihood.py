@@ -28,7 +28,7 @@ def fit_likelihood(problem: Problem, solver: Solver, dispersion: float | None) -
     model, family, rows = problem.model, problem.family, problem.training.rows
     objective, basis = build(rows, family, model.intercept, sampled=isinstance(solver, Auto))
     found = estimate(objective, basis, solver, given_start(problem, objective, basis, solver))
-    regular = found.direction is None and found.boundary != "mean"
+    regular = found.direction is None and found.boundary in (None, "theta")
     if found.least_pivot < _ILL_CONDITIONED and regular and family.n_predictors == 1:
         better, basis = recondition(rows, objective, found)
         if len(basis.replaced):

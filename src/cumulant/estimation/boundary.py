@@ -39,11 +39,12 @@ def slack(objective: Objective, x: Array) -> tuple[float, float]:
     return min(least), total / objective.survey.total_weight
 
 
-def is_near_edge(objective: Objective, x: Array) -> bool:
+def is_near_edge(objective: Objective, x: Array, start: Array) -> bool:
+    """The start gives the scale where every row has gone to the edge."""
     if objective.is_unbounded:
         return False
     least, mean = slack(objective, x)
-    return least < 1e-4 * mean
+    return least < 1e-4 * max(mean, slack(objective, start)[1])
 
 
 def follow_barrier(objective: Objective, start: Array) -> tuple[Solution, bool] | None:

@@ -8,7 +8,7 @@ a linear programme finds it. Either way it is checked on every row before it is 
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -20,6 +20,7 @@ from cumulant.engine.basis import units
 from cumulant.engine.objective import Objective
 from cumulant.engine.rows import Block
 from cumulant.families.base import NO_DRIFT
+from cumulant.families.gaussian import Gaussian
 from cumulant.solvers.driver import Solution
 from cumulant.types import Array
 
@@ -54,7 +55,8 @@ def is_moving(objective: Objective, solution: Solution) -> bool:
 
 
 def find_separation(objective: Objective, solution: Solution) -> Separation | None:
-    margins, x, correction = _Margins(objective), solution.x, solution.last.correction
+    x, correction = solution.x, solution.last.correction
+    margins = _Margins(_forsaking(objective, x))
 
     def suspected(block: Block) -> Array:
         far = margins.escaping(block) & (margins.at(block, x) > _FAR)
@@ -72,6 +74,23 @@ def find_separation(objective: Objective, solution: Solution) -> Separation | No
             if found := margins.prove(margins.fixed_by_others(growing), direction, growing):
                 return found
     return None
+
+
+def _forsaking(objective: Objective, x: Array) -> Objective:
+    """With zero for each Gaussian response whose mean has vanished beside it.
+
+    Under a log link, negative responses can drag their positive neighbours' means to zero too.
+    """
+    family = objective.family
+    if not isinstance(family, Gaussian) or family.is_quadratic:
+        return objective
+    coefficients, _ = objective.layout.split(objective.parameters(x))
+
+    def forsaken(block: Block) -> Block:
+        mean = family.mean(block.predictor(coefficients))[0]
+        return replace(block, y=np.where(np.abs(mean) < 1e-6 * block.y, 0.0, block.y))
+
+    return replace(objective, rows=objective.rows.viewed(forsaken))
 
 
 def _padded(objective: Objective, change: Array) -> Array:
@@ -155,7 +174,7 @@ class _Margins:
             grows = choice(block) & (np.abs(self.along(block, undetermined)) > NO_DRIFT)
             wrong = np.where(grows, margins <= NO_DRIFT, np.abs(margins) > NO_DRIFT)
             least = margins.min(initial=np.inf, where=grows)
-            return wrong.sum(), block.count(grows.any(axis=0)).sum(), [least]
+            return wrong.sum(), block.count(np.asarray(grows.any(axis=0))).sum(), [least]
 
         wrong, n_rows, least = self.rows.sum(check)
         if wrong or not n_rows:

@@ -7,7 +7,6 @@ from collections.abc import Sequence
 from typing import Any, Self
 
 import numpy as np
-from scipy import special
 
 from cumulant.families.base import Curvature, Derivatives, Recipe
 from cumulant.families.links import LINKS, Link, NegativeBinomialCanonical
@@ -76,7 +75,7 @@ class NegativeBinomial(ScalarFamily):
         mu = np.exp(log_mu.value)
         excess, log_ratio = self._excess(y, mu)
         expected = theta * mu / (theta + mu)
-        loss = self._half_deviance(y, log_mu.value, log_ratio)
+        loss = self._half_deviance(y, log_mu.value, mu, log_ratio)
         result = through(
             log_mu, curvature, loss, -theta * excess, expected * (1 + excess), expected
         )
@@ -100,8 +99,13 @@ class NegativeBinomial(ScalarFamily):
             log_ratio[far] = np.log((self.theta + y[far]) / (self.theta + mu[far]))
         return u, log_ratio
 
-    def _half_deviance(self, y: Array, log_mu: Array, log_ratio: Array) -> Array:
-        return np.asarray(special.xlogy(y, y) - y * log_mu - (y + self.theta) * log_ratio)
+    def _half_deviance(self, y: Array, log_mu: Array, mu: Array, log_ratio: Array) -> Array:
+        """y log(y / mu) - (y + theta) log(1 + u), in a form that large counts do not cancel in."""
+        v = self.theta / (y + self.theta) * (y - mu) / mu
+        logs = np.log1p(np.where(y > 0, v, 0.0))
+        if (far := ~np.isfinite(logs) | ((v < -0.99) & (y > 0))).any():
+            logs[far] = np.log(y[far]) - log_mu[far] - log_ratio[far]
+        return np.asarray(y * logs - self.theta * log_ratio)
 
     def _gamma_part(self, y: Array) -> Array:
         """What the gamma functions add to the loss, and its two derivatives by theta.
@@ -118,7 +122,8 @@ class NegativeBinomial(ScalarFamily):
         if self.theta == math.inf:
             return self.poisson.deviance(y, eta)
         log_mu = self.link.log_mean(eta[0]).value
-        return 2 * self._half_deviance(y, log_mu, self._excess(y, np.exp(log_mu))[1])
+        mu = np.exp(log_mu)
+        return 2 * self._half_deviance(y, log_mu, mu, self._excess(y, mu)[1])
 
     def log_density(
         self, y: Array, eta: Array, weights: Array, trials: Array | None, dispersion: Any

@@ -93,6 +93,9 @@ class Beta(ScalarFamily):
     def report(self, auxiliary: Array) -> tuple[Array, Array]:
         return np.exp(auxiliary), np.exp(auxiliary)
 
+    def fitted(self, reported: Array, dispersion: Any) -> Self:
+        return self._with(precision=float(reported[0]))
+
     def recipe(self) -> Recipe:
         return Recipe(
             statistic=("log(y)", "log(1 - y)"),

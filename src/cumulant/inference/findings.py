@@ -71,8 +71,8 @@ def shortfall(estimate: Estimate) -> ConvergenceWarning:
     where = f"about {away:.2g} standard errors" if away < math.inf else "far"
     return ConvergenceWarning(
         f"The solver ({estimate.solver}) stopped after {steps}, {where} from the optimum; its "
-        f"tolerance is {estimate.tolerance:g}. Do not rely on the estimates: raise its max_iter, or "
-        "try another solver or link."
+        f"tolerance is {estimate.tolerance:g}. Do not rely on the estimates: raise its max_iter, "
+        "or try another solver or link."
     )
 
 
@@ -102,6 +102,7 @@ def _separation(model: Model, family: Family, estimate: Estimate) -> SeparationW
     )
     return SeparationWarning(
         f"The model {cause} in {counted(estimate.separated_rows, 'row')} "
-        f"(separation), so these coefficients are infinite: {listing(names or family.auxiliary_names)}. "
-        f"Any others are the limits that they tend to. {remedies}"
+        "(separation), so these coefficients are infinite: "
+        f"{listing(names or family.auxiliary_names)}. Any others are the limits that they tend "
+        f"to. {remedies}"
     )
