@@ -163,6 +163,8 @@ def from_json(saved: Json, functions: Functions) -> Fit:
     family = registry.from_json(saved["family"])
     layout = Layout(family.n_predictors, p, family.n_auxiliary, model.intercept)
     found, measures = _estimate(saved["estimate"], layout), saved["measures"]
+    if isinstance(measures["dispersion"], list) and not family.predictors:
+        raise ValueError("its dispersion does not suit its family")
     module, name = _KINDS[saved["kind"]]
     kind: type[Fit] = getattr(import_module(module), name)
     return kind(

@@ -87,6 +87,15 @@ class Evaluator:
         """The columns that an expression reads. An unknown function is refused here."""
         return [name for inner in self.nodes(node) if (name := self._column(inner)) is not None]
 
+    def rehearse(self, node: ast.expr) -> None:
+        """Raise unless each function is known and each saved state can be applied."""
+        for inner in self.nodes(node):
+            if (name := self.builtin(inner)) in TRANSFORMS:
+                state = self.states[ast.unparse(inner)]
+                low, high = map(float, state.get("bounds", (0, 0)))
+                with np.errstate(all="ignore"):
+                    TRANSFORMS[name].apply(np.array([low, high]), state)
+
     def builtin(self, node: ast.expr) -> str | None:
         """The name of the function that the node calls, unless it is the user's."""
         if isinstance(node, ast.Call) and dotted(node.func) not in self.functions:
@@ -296,9 +305,13 @@ def _cut(
 
 def _compare(op: ast.cmpop, left: Any, right: Any) -> Any:
     if isinstance(op, (ast.In, ast.NotIn)):
+        if not isinstance(right, list) or not right:
+            raise ValueError("`in` needs a list of values, such as ['a', 'b']")
         found = reduce(np.logical_or, [_compare(ast.Eq(), left, item) for item in right])
         return found if isinstance(op, ast.In) else ~found
     sides = [left, right]
+    if any(isinstance(side, (list, dict, Columns)) or side is None for side in sides):
+        raise ValueError("each side must be one column or one value; for a list, use `in`")
     if any(isinstance(side, np.ndarray) and side.dtype.kind == "M" for side in sides):
         sides = [np.datetime64(side) if isinstance(side, str) else side for side in sides]
     elif any(isinstance(side, (Factor, str)) for side in sides):

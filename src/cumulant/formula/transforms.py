@@ -119,11 +119,17 @@ def _learn_bs(
     return {"knots": inner, "bounds": bounds, "degree": degree, "whole": bool(include_intercept)}
 
 
+def _knots(state: Json) -> list[float]:
+    if len(state["knots"]) > MOST_COLUMNS + 2:  # the two bounds may be among them
+        raise ValueError(f"the limit is {MOST_COLUMNS:,} knots")
+    return list(state["knots"])
+
+
 def _apply_bs(x: Array, state: Json) -> Columns:
     from scipy.interpolate import BSpline
 
     (low, high), degree = state["bounds"], _whole("degree", state["degree"], 0, _MOST_DEGREE)
-    knots = np.array([low] * (degree + 1) + state["knots"] + [high] * (degree + 1))
+    knots = np.array([low] * (degree + 1) + _knots(state) + [high] * (degree + 1))
     basis = BSpline(knots, np.eye(len(knots) - degree - 1), degree)
     # A knot on the upper bound leaves an empty last interval, where SciPy's basis is zero.
     top = np.nextafter(high, low) if high in state["knots"] else high
@@ -171,7 +177,7 @@ def _apply_cubic(x: Array, state: Json) -> Columns:
     """Each column is the cubic spline that is 1 at one knot and 0 at the others."""
     from scipy.interpolate import CubicSpline
 
-    knots = state["knots"]
+    knots = _knots(state)
     if state["cyclic"]:
         heights = np.eye(len(knots) - 1)[np.arange(len(knots)) % (len(knots) - 1)]
         values = CubicSpline(knots, heights, bc_type="periodic")(x).T

@@ -57,7 +57,10 @@ class Variable:
 
     def codes(self, evaluator: Evaluator, table: Table) -> tuple[Factor, Array]:
         """A factor's values, and the place of each of their levels among ours (-1 if unseen)."""
-        factor = as_factor(evaluator.value(self.atom.node, table))
+        value = evaluator.value(self.atom.node, table)
+        if not isinstance(value, (Factor, np.ndarray)):
+            raise DataError(f"{self.atom.name} must give a level for each row.")
+        factor = as_factor(value)
         if factor.levels == self.levels:
             return factor, np.arange(len(factor.levels))
         names = self.level_names

@@ -17,6 +17,10 @@ from cumulant.types import Array, Json
 ROLES = ("weights", "frequencies", "trials", "offset", "exposure")
 
 
+def saved_roles(saved: Json) -> dict[str, str]:
+    return {role: str(name) for role, name in saved["roles"].items() if role in ROLES}
+
+
 class NewRows(NamedTuple):
     """Rows to predict. `encode` gives a table's usable rows, and a mask of them (None for all)."""
 

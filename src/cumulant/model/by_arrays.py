@@ -20,7 +20,7 @@ from cumulant.families.base import Family
 from cumulant.formula.evaluate import Evaluator
 from cumulant.formula.syntax import Atom
 from cumulant.model import screening
-from cumulant.model.base import Model, NewRows, Problem, Training
+from cumulant.model.base import Model, NewRows, Problem, Training, saved_roles
 from cumulant.model.response import Response
 from cumulant.parts import InMemory
 from cumulant.types import Array, Json
@@ -97,7 +97,7 @@ class ArrayModel(Model):
 
     @classmethod
     def from_json(cls, saved: Json) -> ArrayModel:
-        return cls(int(saved["features"]), bool(saved["intercept"]), dict(saved["roles"]))
+        return cls(int(saved["features"]), bool(saved["intercept"]), saved_roles(saved))
 
 
 def as_design(X: Any, intercept: bool) -> Design:

@@ -19,7 +19,7 @@ from cumulant.formula.parser import parse
 from cumulant.formula.syntax import Atom
 from cumulant.formula.variables import Variable, learn_states, look, vetted
 from cumulant.model import screening
-from cumulant.model.base import Model, NewRows, Problem, Training
+from cumulant.model.base import Model, NewRows, Problem, Training, saved_roles
 from cumulant.model.response import Response
 from cumulant.progress import advance
 from cumulant.types import Array, Json
@@ -158,18 +158,19 @@ class FormulaModel(Model):
         """A function that is not given again is needed only when the model meets data."""
         own = {name: functions.get(name) or _Absent(name) for name in saved["functions"]}
         evaluator = Evaluator(own, dict(saved["transforms"]))
-        variables = [Variable(_atom(v), v["levels"], v["labels"]) for v in saved["variables"]]
+        variables = [_variable(variable) for variable in saved["variables"]]
         terms = [tuple(variables[index].atom for index in term) for term in saved["terms"]]
         response = Response([_atom(atom) for atom in saved["responses"]], evaluator)
         offsets = [_atom(atom) for atom in saved["offsets"]]
-        _columns(evaluator, [*response.atoms, *(v.atom for v in variables), *offsets])
+        for atom in [*response.atoms, *(v.atom for v in variables), *offsets]:
+            evaluator.rehearse(atom.node)
         encoder = Encoder(terms, variables, evaluator)
         return cls(
             str(saved["formula"]),
             encoder,
             response,
             offsets,
-            dict(saved["roles"]),
+            saved_roles(saved),
             dict(saved["columns"]),
         )
 
@@ -191,8 +192,19 @@ def _atom_json(atom: Atom) -> Json:
 
 def _atom(saved: Json) -> Atom:
     return (
-        Atom.column(saved["column"]) if "column" in saved else Atom.expression(saved["expression"])
+        Atom.column(str(saved["column"]))
+        if "column" in saved
+        else Atom.expression(saved["expression"])
     )
+
+
+def _variable(saved: Json) -> Variable:
+    for names in saved["levels"], saved["labels"]:
+        if names is not None and not (
+            isinstance(names, list) and len(set(names)) == len(names) > 0
+        ):
+            raise ValueError("a variable's levels are not a list of different values")
+    return Variable(_atom(saved), saved["levels"], saved["labels"])
 
 
 def _columns(evaluator: Evaluator, atoms: Iterable[Atom]) -> list[str]:

@@ -1,0 +1,285 @@
+"""Formulas give formulaic's columns, keep what they learnt, and refuse all else."""
+
+# ruff: noqa: SIM905
+
+import random
+import warnings
+
+import formulaic
+import numpy as np
+import pandas as pd
+import pytest
+from numpy.testing import assert_allclose
+
+import cumulant as cm
+from cumulant.families.gaussian import Gaussian
+from cumulant.model import by_formula
+
+
+def make_data(n=90):
+    rng = np.random.default_rng(0)
+    return pd.DataFrame(
+        {
+            "y": rng.normal(size=n),
+            "x": rng.uniform(1, 5, n),
+            "z": rng.normal(size=n),
+            "k": rng.integers(1, 5, n),
+            "g": rng.choice(["a", "b", "c"], n).astype(object),
+            "h": rng.choice(["u", "v"], n).astype(object),
+            "f": pd.Categorical(rng.choice(["low", "mid", "high"], n), ["low", "mid", "high"]),
+            "odd name": rng.normal(size=n),
+        }
+    )
+
+
+DATA = make_data()
+
+
+def matrix(formula, data=DATA, **functions):
+    problem = by_formula.prepare(formula, data, Gaussian(), {}, "drop", functions)
+    names = problem.model.names
+    blocks = problem.training.rows.gather(lambda block: block.X.times(np.eye(len(names))).T)
+    return pd.DataFrame(np.vstack(blocks), columns=names)
+
+
+def assert_as_formulaic(terms):
+    ours, theirs = matrix(f"y ~ {terms}"), formulaic.model_matrix(terms, DATA)
+    assert list(ours.columns) == list(theirs.columns), terms
+    assert_allclose(ours, theirs.to_numpy(dtype=float), atol=1e-10, err_msg=terms)
+
+
+@pytest.mark.parametrize(
+    "terms",
+    [
+        *["1", "x + z", "0 + x", "x - 1", "g", "0 + g", "0 + g + h", "f", "`odd name` + x"],
+        *["g * h", "g:h", "0 + g:h", "g + g:h", "x * g", "x:g", "g / x", "g / h", "g * h * f"],
+        *["(x + z + g) ** 2", "(x + z) * g - z:g", "x:z:g + h", "(g + h):x", "h %in% g"],
+        *["I(x ** 2)", "I(x * z - 1)", "log(x)", "np.sqrt(x):g", "np.maximum(x, 2)", "{x + z}"],
+        *["center(x)", "scale(x) * g", "center(log(x))", "poly(x, 3)", "poly(x, 2):h"],
+        *[
+            "bs(x, df=5)",
+            "bs(x, knots=[2, 3], degree=2)",
+            "0 + bs(x, df=5, include_intercept=True)",
+        ],
+        *["0 + cr(x, df=4)", "0 + cc(x, df=4)", "cr(x, df=4, constraints='center')"],
+        *["C(k)", "C(g, contr.treatment('b'))", "C(g, contr.SAS)", "C(g, levels=['c', 'a', 'b'])"],
+        *["C(g, contr.sum) * x", "C(k, contr.helmert)", "C(k, contr.diff)", "C(k, contr.poly)"],
+    ],
+)
+def test_columns_are_formulaics(terms):
+    assert_as_formulaic(terms)
+
+
+def test_random_sets_of_interactions_are_formulaics():
+    rng = random.Random(0)
+    for _ in range(40):
+        terms = [":".join(rng.sample("xzghf", rng.randint(1, 3))) for _ in range(rng.randint(1, 4))]
+        assert_as_formulaic(" + ".join([rng.choice("01"), *terms]))
+
+
+def test_a_dot_leaves_out_the_response_and_the_columns_with_a_role():
+    fit = cm.glm("log(x) ~ . - h", DATA[["x", "z", "k", "h", "y"]], weights="k")
+    assert list(fit.coef.index) == ["Intercept", "z", "y"]
+
+
+def test_comparisons_and_booleans_are_zeros_and_ones():
+    found = matrix("y ~ I(x > 3) + I(g in ['a', 'b']) + b", DATA.assign(b=DATA.z > 0))
+    assert list(found.columns)[1::2] == ["I(x > 3)", "b[T.True]"]
+    assert_allclose(found.iloc[:, 1:].T, [DATA.x > 3, DATA.g != "c", DATA.z > 0])
+
+
+@pytest.mark.parametrize("right", [True, False])
+def test_bands_are_those_of_pandas(right):
+    bands = pd.get_dummies(pd.cut(DATA.k, [0, 2, 3, 9], right=right))
+    assert_allclose(matrix(f"y ~ 0 + cut(k, [0, 2, 3, 9], right={right})"), bands.astype(float))
+
+
+def test_levels_and_centres_come_from_the_rows_kept():
+    gaps = DATA.assign(y=DATA.y.where(DATA.f != "low"))
+    found = matrix("y ~ f + center(x)", gaps)
+    assert list(found.columns) == ["Intercept", "f[T.high]", "center(x)"]
+    assert found["center(x)"].mean() == pytest.approx(0, abs=1e-12)
+
+
+def test_a_few_new_rows_are_encoded_as_they_were_in_the_fit():
+    fit = cm.glm("y ~ scale(z) * g + poly(k, 2) + bs(x, df=5) + C(f, contr.sum)", DATA)
+    assert_allclose(fit.predict(DATA[7:9]), fit.fitted[7:9])
+
+
+@pytest.mark.parametrize("term", ["bs(x, df=5)", "cr(x, df=4, constraints='center')"])
+def test_a_spline_goes_on_as_its_tangent(term):
+    fit, end = cm.glm(f"y ~ {term}", DATA), DATA.x.max()
+    with pytest.warns(cm.DataWarning, match="outside the knots"):
+        inside, at, beyond = fit.predict({"x": [end - 1e-6, end, end + 10]})
+    assert (beyond - at) / 10 == pytest.approx((at - inside) / 1e-6, rel=1e-4)
+
+
+def test_the_users_functions_give_one_column_or_several():
+    found = matrix(
+        "y ~ half(x) + waves(z) + named(z)",
+        half=lambda x: x / 2,
+        waves=lambda z: np.column_stack([np.sin(z), np.cos(z)]),
+        named=lambda z: {"cube": z**3},
+    )
+    assert list(found.columns)[1:] == ["half(x)", "waves(z)[0]", "waves(z)[1]", "named(z)[cube]"]
+    assert_allclose(found.iloc[:, 1:].T, [DATA.x / 2, np.sin(DATA.z), np.cos(DATA.z), DATA.z**3])
+
+
+def test_small_integers_do_not_overflow():
+    data = {"y": [1, 2, 4], "x": np.array([100, 110, 120], dtype=np.int8)}
+    assert matrix("y ~ I(x * x)", data)["I(x * x)"].tolist() == [10_000, 12_100, 14_400]
+
+
+def test_a_date_is_a_number_of_days():
+    dates = pd.to_datetime("2020-01-01") + pd.to_timedelta(DATA.k, unit="D")
+    fit = cm.glm("y ~ day", DATA.assign(day=dates))
+    assert fit.coef["day"] == pytest.approx(np.polyfit(DATA.k, DATA.y, 1)[0])
+    assert "days since 1970" in str(fit)
+
+
+@pytest.mark.parametrize(
+    ("formula", "message"),
+    [
+        ("x + z", "needs a response"),
+        ("y ~ x +", "ends"),
+        ("y ~ x z", "'z' at character 7"),
+        ("y ~ log(x", "never closed"),
+        ("y ~ lgo(x)", "Did you mean 'log'"),
+        ("y ~ x^2", r"I\(x \*\* 2\)"),
+        ("y ~ I(x^2)", r"powers with \*\*"),
+        ("y / x ~ z", r"inside I\(\)"),
+        ("y ~ y + x", "also on the right"),
+        ("y + x ~ z", "takes one response"),
+        ("y ~ 0", "nothing to estimate"),
+        ("y ~ x:offset(z)", "interaction"),
+        ("y ~ poly(k, 4)", "distinct values"),
+        ("y ~ bs(x, df=2)", "`df` must be"),
+        ("y ~ C(g, reference='d')", "no level 'd'"),
+        ("y ~ cut(x, [3, 1])", "rising list"),
+    ],
+)
+def test_a_bad_formula_is_explained(formula, message):
+    with pytest.raises(cm.FormulaError, match=message):
+        cm.glm(formula, DATA)
+
+
+@pytest.mark.parametrize(
+    ("formula", "message"),
+    [
+        ("y ~ odd_name", "Did you mean 'odd name'"),
+        ("y ~ log(k - 1)", r"log\(k - 1\) is not a finite number in data row"),
+        ("y ~ log(g)", "'g' must be numeric"),
+        ("y ~ cut(k, [2, 3, 4])", "no place for the value 1"),
+        ("y ~ C(g, levels=['a', 'b'])", "no place for the value 'c'"),
+    ],
+)
+def test_a_term_that_does_not_suit_the_data_is_explained(formula, message):
+    with pytest.raises(cm.DataError, match=message):
+        cm.glm(formula, DATA)
+
+
+@pytest.mark.parametrize(
+    "code",
+    [
+        "open('ran', 'w')",
+        "__import__('os').mkdir('ran')",
+        "np.save('ran', x)",
+        "x.tofile('ran')",
+        "I((lambda: open('ran', 'w'))())",
+        "I([open('ran', 'w') for _ in x])",
+        "bs(x, df=open('ran', 'w'))",
+        "C(g, open('ran', 'w'))",
+        """I(f"{open('ran', 'w')}")""",
+    ],
+)
+def test_a_formula_runs_no_code(code, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    for formula in f"y ~ {code}", f"{code} ~ z":
+        with pytest.raises((cm.FormulaError, cm.DataError)):
+            cm.glm(formula, DATA)
+    assert not list(tmp_path.iterdir())
+
+
+WIDE = " + ".join(f"x{j}" for j in range(60))
+
+
+@pytest.mark.parametrize(
+    ("terms", "message"),
+    [
+        pytest.param("x + " * 30_000 + "x", "limit is 100,000", id="length"),
+        pytest.param("(" * 5000 + "x" + ")" * 5000, "over 100 deep", id="brackets"),
+        pytest.param("abs(" * 150 + "x" + ")" * 150, "more than 100 deep", id="calls"),
+        pytest.param("I(" + "-" * 20_000 + "x)", "too complex|100 deep", id="signs"),
+        pytest.param(f"({WIDE}) ** 9", "limit of 20,000 terms", id="power"),
+        pytest.param(WIDE.replace("+", "*"), "limit of 20,000 terms", id="product"),
+        pytest.param("C(x):C(z):C(y):C(`odd name`)", "limit is 2,000,000", id="columns"),
+        pytest.param(":".join(f"C(k + {j})" for j in range(9)), "limit is 8", id="factors"),
+        pytest.param("bs(x, df=10 ** 9)", "to 1,000", id="spline"),
+        pytest.param(f"bs(x, knots={[2] * 1100})", "1,000 knots", id="knots"),
+        pytest.param("poly(x, 31)", "to 30", id="degree"),
+        pytest.param("I(x + 9 ** 9 ** 9 ** 9)", "not a finite number", id="number"),
+    ],
+)
+def test_a_formula_past_a_limit_is_refused_with_the_figure(terms, message):
+    with pytest.raises((cm.FormulaError, cm.DataError), match=message):
+        cm.glm(f"y ~ {terms}", DATA)
+
+
+def test_a_model_too_large_for_memory_is_refused_with_the_figure():
+    with pytest.raises(cm.DataError, match="GB of memory"):
+        cm.glm_arrays(np.ones((2, 10**6)), [1, 2])
+
+
+def test_thousands_of_terms_are_within_the_limits():
+    data = {f"column_{j}": np.arange(3.0) for j in range(3000)}
+    assert matrix("y ~ " + " + ".join(data), {**data, "y": [1, 2, 3]}).shape == (3, 3001)
+
+
+PIECES = [
+    *"x z g k f y 0 1 2 . + - * / : ** ^ %in% ~ ( ) ) [ ] { } , = == > & | ` ' \\ # é".split(),
+    *"I( C( Q( log( bs( cr( cc( poly( cut( scale( offset( np.where( df= levels= 'a'".split(),
+    *["None", "1e999", "contr.sum", "not ", " in ", "\n", "\0", "`odd name`"],
+]
+CALLS = "I C Q log bs cr cc poly cut scale center offset where clip round maximum isnan".split()
+VALUES = [
+    *"x z g k f 0 2 4 -1 2.5 1e999 None True 'a' [] [2,3] ['a'] [[1]] {} {'a':1} [x] pi".split(),
+    *"contr.sum contr.poly([1]) contr.treatment(x) np.pi x.y".split(),
+]
+KEYWORDS = "df knots degree levels reference labels right scale ddof lower_bound raw".split()
+
+
+def expression(rng, depth=2):
+    """Sound as syntax, so that it reaches the evaluator, but seldom sensible."""
+    if not depth or rng.random() < 0.3:
+        return rng.choice(VALUES)
+    if rng.random() < 0.3:
+        operator = rng.choice(["+", "**", "%", "&", "<", "==", "in", "not in", "or"])
+        return f"({expression(rng, depth - 1)} {operator} {expression(rng, depth - 1)})"
+    arguments = [rng.choice(["x", "g", expression(rng, depth - 1)])]
+    arguments += rng.choices(VALUES, k=rng.choice([0, 0, 1, 1, 2]))
+    arguments += [f"{rng.choice(KEYWORDS)}={rng.choice(VALUES)}"] * (rng.random() < 0.3)
+    return f"{rng.choice(CALLS)}({', '.join(arguments)})"
+
+
+def random_formula(rng):
+    if rng.random() < 0.3:
+        return rng.choice(["y ~ ", "y ~ ", ""]) + "".join(rng.choices(PIECES, k=rng.randint(1, 7)))
+    term = f"{{{expression(rng)}}}"
+    return rng.choice([f"y ~ {term}", f"y ~ {term}:h", f"{term} ~ z"])
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_any_text_gives_a_fit_or_our_own_error(seed):
+    rng, fitted, data = random.Random(seed), 0, DATA.to_dict("list")
+    for _ in range(600):
+        formula = random_formula(rng)
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore", cm.DataWarning)
+            warnings.simplefilter("ignore", cm.RankWarning)
+            try:
+                fitted += cm.glm(formula, data).converged
+            except (cm.FormulaError, cm.DataError):
+                continue
+            except Exception as error:
+                pytest.fail(f"{formula!r} raised {error!r}")
+    assert fitted > 20
