@@ -90,7 +90,7 @@ class Fit:
         )
 
     def table(self, level: float = 0.95, *, exponentiate: bool = False) -> pd.DataFrame:
-        """A row for each coefficient, with its test and its interval; or for each odds or rate ratio.
+        """A row for each coefficient, or its odds or rate ratio, with its test and interval.
 
         >>> import cumulant as cm
         >>> fit = cm.glm("y ~ x", {"x": [0, 0, 1, 1], "y": [1, 3, 5, 7]}, "poisson")
@@ -230,7 +230,7 @@ class Fit:
         return vif(self)
 
     def overdispersion(self) -> pd.Series:
-        """Pearson's `ratio`, which should be about 1, and a test that counts vary no more than that.
+        """Pearson's `ratio`, which is about 1 if the family's variance is right, and its test.
 
         >>> import cumulant as cm
         >>> fit = cm.glm("y ~ 1", {"y": [0, 1, 3, 12]}, "poisson")
@@ -371,7 +371,7 @@ class Fit:
         trials: Any = None,
         weights: Any = None,
     ) -> Any:
-        """A response drawn for each row, at the estimate. The keywords replace the fit's columns."""
+        """A response drawn for each row, at the estimate. Keywords replace the fit's columns."""
         given = {"offset": offset, "exposure": exposure, "trials": trials}
         if self._family.estimates_dispersion or weights is not None:
             given["weights"] = weights
@@ -595,8 +595,8 @@ class Fit:
         """The fit's own rows, checked to be as they were."""
         if not isinstance(self._measures, FromRows):
             raise ValueError(
-                "This needs the rows of data, which a saved or pickled model does not hold. Fit the "
-                "model again."
+                "This needs the rows of data, which a saved or pickled model does not hold. Fit "
+                "the model again."
             )
         self._measures.checked()
         return self._measures

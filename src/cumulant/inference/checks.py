@@ -54,7 +54,7 @@ def vif(fit: Fit) -> pd.DataFrame:
 
 
 def overdispersion(fit: Fit) -> pd.Series:
-    """Farrington's form of Pearson's statistic, whose variance holds however small the means are."""
+    """Farrington's form of Pearson's statistic, whose variance holds for small means too."""
     import pandas as pd
 
     fit._require_likelihood("test of overdispersion")

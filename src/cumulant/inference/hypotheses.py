@@ -58,7 +58,7 @@ def wald_test(fit: Fit, hypotheses: Sequence[str]) -> pd.Series:
 
 
 def _equations(fit: Fit, text: str) -> Array:
-    """A column for each, with a multiplier for each parameter and then a constant; they sum to 0."""
+    """A column for each equation a'b + c = 0: the multipliers a, and then c."""
     parameters, size = fit._parameters, fit._estimate.layout.size
     if columns := fit._model.terms.get(text):
         own = np.isin(np.arange(size + 1), parameters.of_columns(columns))

@@ -127,7 +127,8 @@ class _Limits:
             for side in (-1, 1)
         )
         upper = high.isf(tail) if hasattr(high, "isf") else high.ppf(1 - tail)
-        return np.stack([low.ppf(tail), upper]) / (sizes if family.response == "binary" else 1)
+        limits: Array = np.stack([low.ppf(tail), upper])
+        return limits / sizes if family.response == "binary" else limits
 
     def _several(self, block: Block, eta: Array, Q: Array) -> Array:
         """By the delta method; for shares, on the scale of their log odds."""

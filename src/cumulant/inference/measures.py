@@ -1,4 +1,4 @@
-"""What a fit knows beyond its estimate: computed from the rows on first use, or read from a file."""
+"""What a fit knows beyond its estimate: computed from the rows when asked, or read from a file."""
 
 from __future__ import annotations
 
@@ -62,7 +62,7 @@ def residual_df(nobs: float, family: Family, found: Estimate) -> float:
 
 @dataclass(frozen=True)
 class FromRows:
-    """`objective` is the one that was minimised. The dispersion is a matrix for several responses."""
+    """`objective` is the one minimised. The dispersion is a matrix for several responses."""
 
     objective: Objective
     estimate: Estimate
@@ -89,8 +89,8 @@ class FromRows:
             point = objective.evaluate(found.parameters[objective.free], curvature)
         if not abs(point.value - found.value) <= found.value_error:
             raise DataError(
-                "The data has changed since the fit, so what needs its rows cannot be computed. Fit "
-                "again, or give a copy of data that you mean to change."
+                "The data has changed since the fit, so what needs its rows cannot be computed. "
+                "Fit again, or give a copy of data that you mean to change."
             )
         return point
 

@@ -121,7 +121,7 @@ class Parameters:
         return self.report(self.report(covariance.dense()).T)
 
     def labelled(self, values: Array, name: str) -> Any:
-        """A value for each coefficient, as a Series, or a DataFrame with a column for each class."""
+        """A value for each coefficient: a Series, or a DataFrame with a column for each class."""
         import pandas as pd
 
         if self.family.predictors is None:

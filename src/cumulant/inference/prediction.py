@@ -91,8 +91,8 @@ def for_rows(new: NewRows, predictor: Predictor, function: RowFunction, width: i
         result[:, slice(None) if usable is None else usable] = np.concatenate(values, axis=1)
         if any(needs):
             warn(RankWarning(
-                "Some rows need a coefficient that is aliased, since the fit's data had no rows like "
-                "them. Their predictions are NaN."
+                "Some rows need a coefficient that is aliased, since the fit's data had no rows "
+                "like them. Their predictions are NaN."
             ))  # fmt: skip
         if any(outside):
             warn(DataWarning(

@@ -154,8 +154,8 @@ def _require_comparable(small: Fit, large: Fit) -> None:
         )
     if small.nobs != large.nobs:
         raise DataError(
-            f"The fits are not of the same rows: one has {small.nobs:,} and another {large.nobs:,}. "
-            "If values are missing, drop the rows that the larger model drops, and fit again."
+            f"The fits are not of the same rows: one has {small.nobs:,} and another "
+            f"{large.nobs:,}. If values are missing, fit both to the rows that the larger keeps."
         )
     kinds = [(registry.to_json(fit._family), fit._known_dispersion) for fit in (small, large)]
     if kinds[0] != kinds[1]:

@@ -46,7 +46,7 @@ def sandwich(fit: Fit, kind: str | None, cluster: Any) -> Robust:
         else:
             meat, count = _by_cluster(measures, clusters.cluster_codes(measures.training, cluster))
             scale = count / (count - 1) * ((n - 1) / fit.df_resid if kind == "HC1" else 1.0)
-            diagonal, name = meat.diagonal(), f"{kind}, {described(cluster, count)}"  # type: ignore[operator]
+            diagonal, name = meat.diagonal(), f"{kind}, {described(cluster, count)}"
         covariance = Sandwich(measures.information, free, scale, meat, diagonal)
     return Robust(f"robust ({name})", covariance)
 
@@ -74,8 +74,8 @@ def _by_row(measures: FromRows, kind: str) -> Symmetric:
     meat, exact = measures.objective.rows.sum(products, bulky=True)
     if exact:
         raise ValueError(
-            f"{kind} divides by 1 - leverage, which is zero in {counted(exact, 'row')}, such as the "
-            "only row of a level. Merge rare levels, or use HC1; influence() shows the rows."
+            f"{kind} divides by 1 - leverage, which is zero in {counted(exact, 'row')}, such as "
+            "the only row of a level. Merge rare levels, or use HC1; influence() shows the rows."
         )
     return meat
 

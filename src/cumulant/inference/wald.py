@@ -51,7 +51,7 @@ def joint(chi_square: float, df: float, df_resid: float) -> tuple[float, float]:
 def exponentiated(columns: dict[str, Array]) -> dict[str, Array]:
     """The standard error follows by the delta method. The tests stay as they are."""
     with np.errstate(all="ignore"):
-        ratios = {
+        ratios: dict[str, Array] = {
             key: np.exp(columns[key]) for key in ("estimate", "lower", "upper") if key in columns
         }
         if "se" in columns:

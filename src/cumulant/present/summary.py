@@ -152,4 +152,5 @@ def _model(fit: Fit) -> Facts:
 
 def _solver(fit: Fit) -> str:
     outcome = "converged in" if fit.converged else "NOT converged after"
-    return f"{fit.solver}; {outcome} {counted(fit.n_iter, 'iteration')} (tolerance {fit._estimate.tolerance:g})"
+    steps = counted(fit.n_iter, "iteration")
+    return f"{fit.solver}; {outcome} {steps} (tolerance {fit._estimate.tolerance:g})"
