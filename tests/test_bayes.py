@@ -103,6 +103,16 @@ def test_a_large_factor_has_the_same_posterior_and_draws():
     dummies = np.column_stack([np.ones(600), np.eye(300)[codes, 1:], x])
     assert_conjugate(fit, dummies, y, 1.0, np.zeros(301), np.eye(301), rtol=1e-6)
     assert_allclose(fit.sample(4000).std(), fit.se, rtol=0.05)
+    frame = pd.DataFrame(data)
+    updated = cm.glm("y ~ g + x", frame[:400], prior=cm.Normal(0, 1), dispersion=1).update(
+        frame[400:]
+    )
+    assert_allclose([*updated.coef, *updated.se], [*fit.coef, *fit.se], atol=1e-8)
+    weak = cm.glm("y ~ g + x", frame, prior="weak", dispersion=1)
+    assert weak.log_evidence == pytest.approx(
+        cm.glm_arrays(dummies[:, 1:], y, prior="weak", dispersion=1).log_evidence
+    )
+    assert not weak.update(frame[400:])._posterior.precision.is_dense
 
 
 def test_priors_by_term_and_by_labelled_matrix():
@@ -290,7 +300,7 @@ def test_the_weak_prior_is_finite_under_separation_and_free_of_units():
 
 def test_the_weak_prior_is_the_one_that_the_manual_states():
     y, centred = DATA.y.to_numpy(), np.eye(4)
-    centred[0, 1:] = -X[:, 1:].mean(axis=0)
+    centred[0, 1] = -DATA.x.mean()
     root = centred * y.std() * [5, 2.5 / DATA.x.std(ddof=0), 2.5, 2.5]
     fit = cm.glm("y ~ x + g", DATA, prior="weak", dispersion=1)
     assert_conjugate(fit, X, y, 1.0, np.array([y.mean(), 0, 0, 0]), root @ root.T)
@@ -372,6 +382,7 @@ def gaussian(prior, **options):
         (lambda: logistic().robust("HC0"), "has a prior"),
         (lambda: logistic().sample(0), "`n` must be"),
         (lambda: logistic().update(DATA.assign(g="d")), "'d'.*cannot add a coefficient"),
+        (lambda: logistic().update(DATA.assign(x=DATA.x.shift()), missing="raise"), "x in 1"),
         (lambda: logistic().update(DATA).check_laplace(), "updated model"),
         (lambda: cm.compare(logistic(), logistic(data=DATA[1:])), r"different rows \(60 and 59"),
         (lambda: cm.compare(logistic(), logistic(data=rows(60, 1))), "different rows"),

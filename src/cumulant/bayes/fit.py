@@ -90,7 +90,7 @@ class BayesianFit(Fit):
             columns=[*parameters.names, *self._family.auxiliary_names],
         )
 
-    def update(self, data: Any) -> BayesianFit:
+    def update(self, data: Any, *, missing: str = "drop") -> BayesianFit:
         """A new fit to these rows, whose prior is this posterior. It needs none of the old rows.
 
         A model of arrays takes `(X, y)`, or `(X, y, {"weights": ..., "offset": ...})`.
@@ -103,7 +103,7 @@ class BayesianFit(Fit):
         from cumulant.bayes.updating import update
 
         with computing():
-            return update(self, data)
+            return update(self, data, missing)
 
     def check_laplace(self, n: int = 4000, seed: int = 0, level: float = 0.95) -> LaplaceCheck:
         """Whether the normal approximation can be trusted, by `n` draws weighed by the posterior.

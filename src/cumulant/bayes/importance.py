@@ -21,7 +21,7 @@ if TYPE_CHECKING:
     from cumulant.bayes.fit import BayesianFit
 
 MOST_K = 0.7  # above it, no practical number of draws gives reliable corrections
-MOST_SHIFT = 0.4  # standard deviations; a 95% limit this far off leaves 0.9% or 6% outside
+MOST_SHIFT = 0.5  # standard deviations; a limit this far off leaves 0.7% or 7% outside, not 2.5%
 _LEAST_DRAWS, _AT_ONCE = 1000, 32
 
 
@@ -72,8 +72,8 @@ def check(fit: BayesianFit, n: int, seed: int, level: float) -> LaplaceCheck:
 
     # The tail's shape is free of its size, and means nothing if all weights are nearly equal.
     is_reliable = k <= MOST_K or weights.max() * len(weights) < 2
-    trusted, verdict = _verdict(is_reliable, table["shift"])
     effective = float(1 / (weights @ weights))
+    trusted, verdict = _verdict(is_reliable, table["shift"], effective)
     log_evidence = float(fit.log_evidence + log_ratios.max() + math.log(ratios.mean()))
     named = {summary.limit_headers(level).get(key, key): values for key, values in columns.items()}
     facts = [
@@ -93,7 +93,7 @@ def check(fit: BayesianFit, n: int, seed: int, level: float) -> LaplaceCheck:
     return LaplaceCheck(trusted, verdict, k, effective, log_evidence, table, page)
 
 
-def _verdict(is_reliable: bool, shifts: pd.Series) -> tuple[bool, str]:
+def _verdict(is_reliable: bool, shifts: pd.Series, effective: float) -> tuple[bool, str]:
     remedy = "More rows or a narrower prior would help; otherwise sample the posterior by MCMC."
     if not is_reliable:
         return False, (
@@ -101,6 +101,9 @@ def _verdict(is_reliable: bool, shifts: pd.Series) -> tuple[bool, str]:
             f"the approximation has almost none. {remedy}"
         )
     if shifts.max() > MOST_SHIFT:
+        remedy += " With so few effective draws, part of this may be chance: raise `n`." * (
+            effective < _LEAST_DRAWS
+        )
         return False, (
             f"Do not trust the approximation: the mean or a limit of {shifts.idxmax()} is off by "
             f"{shifts.max():.2f} standard deviations. Use the corrected values. {remedy}"

@@ -15,6 +15,7 @@ from cumulant.design.symmetric import Symmetric
 from cumulant.engine.objective import Quadratic
 from cumulant.errors import listing, unknown
 from cumulant.inference.parameters import Parameters
+from cumulant.memory import require
 from cumulant.model.base import Model
 from cumulant.types import Array
 
@@ -92,6 +93,27 @@ def _is_covariance(matrix: Array) -> bool:
     return bool(is_symmetric and sizes.all() and Cholesky(Symmetric.of(matrix)).is_definite)
 
 
+@dataclass(frozen=True)
+class Joint(Quadratic):
+    """A precision that keeps a large factor's block diagonal. `precision` is its diagonal alone."""
+
+    matrix: Symmetric
+
+    @classmethod
+    def of(cls, matrix: Symmetric, centre: Array) -> Joint:
+        return cls(matrix.diag(), centre, matrix)
+
+    def value_and_gradient(self, parameters: Array) -> tuple[float, Array]:
+        away = parameters - self.centre
+        gradient = self.matrix @ away
+        return float(away @ gradient) / 2, gradient
+
+    def added_to(self, hessian: Symmetric) -> Symmetric:
+        if hessian.inner == self.matrix.inner:
+            return hessian + self.matrix
+        return Symmetric.of(hessian.dense() + self.matrix.dense())
+
+
 class Prior(NamedTuple):
     """On the working parameters, the density exp(log_height - quadratic) / sqrt(2 pi) ** size."""
 
@@ -109,6 +131,7 @@ class Prior(NamedTuple):
         if family.absorbs_intercept:  # of the thresholds' equally likely orders, only one is valid
             log_root += math.lgamma(len(family.labels))
         if family.absorbs_intercept or len(basis.replaced):
+            require(4 * len(mean) ** 2, "The prior", "Centre the columns, or use fewer levels.")
             to_reported = parameters.report(np.eye(len(mean))).T
             root = root[:, None] * to_reported if root.ndim == 1 else root @ to_reported
         precision = root**2 if root.ndim == 1 else root.T @ root
@@ -116,7 +139,10 @@ class Prior(NamedTuple):
 
     def times(self, dispersion: float) -> Quadratic:
         """The penalty on the engine's loss, which is at unit dispersion."""
-        return Quadratic(self.quadratic.precision * dispersion, self.quadratic.centre)
+        own = self.quadratic
+        if isinstance(own, Joint):
+            return Joint.of(own.matrix * dispersion, own.centre)
+        return Quadratic(own.precision * dispersion, own.centre)
 
 
 def seeks_scale(normal: Normal) -> bool:

@@ -12,9 +12,9 @@ from scipy import special
 
 from cumulant.bayes.fit import BayesianFit
 from cumulant.bayes.posterior import AtMode, History, Likelihood, Posterior
-from cumulant.bayes.priors import Prior
-from cumulant.engine.objective import Quadratic
-from cumulant.errors import DataError, DataWarning, counted, warn
+from cumulant.bayes.priors import Joint, Prior
+from cumulant.design.symmetric import Symmetric
+from cumulant.errors import DataError, DataWarning, counted, listing, unknown, warn
 from cumulant.estimation.setup import build
 from cumulant.inference.findings import findings
 from cumulant.inference.measures import Stored
@@ -24,9 +24,11 @@ from cumulant.model.base import Dropped, Problem
 from cumulant.solvers.auto import Auto
 
 
-def update(fit: BayesianFit, data: Any) -> BayesianFit:
+def update(fit: BayesianFit, data: Any, missing: str) -> BayesianFit:
     """The new fit holds no rows, since it could never hold them all."""
     model, family, before = fit._model, fit._family, fit._posterior
+    if missing not in ("drop", "raise"):
+        raise ValueError(unknown("setting of `missing`", missing, ["drop", "raise"]))
     try:
         problem = model.observe(data, family)
         likelihood = _likelihood(fit, problem)
@@ -38,6 +40,9 @@ def update(fit: BayesianFit, data: Any) -> BayesianFit:
             f"{message} An update cannot add a coefficient: leave those rows out, or fit again "
             "with rows of every level."
         ) from None
+    if missing == "raise" and problem.dropped.rows:
+        where = listing(f"{name} in {n:,}" for name, n in problem.dropped.by_column.items())
+        raise DataError(f"Values are missing: {where}. Fill them in, or give missing='drop'.")
     prior = _as_prior(fit, Parameters(model.names, family, fit._estimate.layout, likelihood.basis))
     start = prior.quadratic.centre
     usable = likelihood.objective.evaluate(start).value < math.inf
@@ -88,14 +93,15 @@ def _likelihood(fit: BayesianFit, problem: Problem) -> Likelihood:
 
 def _as_prior(fit: BayesianFit, new: Parameters) -> Prior:
     old, size = fit._parameters, fit._estimate.layout.size
-    require(6 * size**2, f"An update of {counted(size, 'coefficient')}", "Fit all rows at once.")
-    precision, mode = fit._posterior.precision.dense(), fit._estimate.parameters
+    precision, mode = fit._posterior.precision, fit._estimate.parameters
     log_height = fit._factor.log_determinant() / 2
     if new.basis is not old.basis and len(old.basis.replaced) + len(new.basis.replaced):
+        require(6 * size**2, f"Updating {counted(size, 'coefficient')}", "Fit all rows at once.")
         change = np.stack([old.working(column) for column in new.report(np.eye(size))], axis=1)
-        precision, mode = change.T @ precision @ change, new.working(old.report(mode))
+        precision = Symmetric.of(change.T @ (precision @ change))
+        mode = new.working(old.report(mode))
         log_height += np.linalg.slogdet(change)[1]
-    return Prior(Quadratic(precision, mode), log_height)
+    return Prior(Joint.of(precision, mode), log_height)
 
 
 def _drift(found: AtMode, history: History) -> list[Warning]:

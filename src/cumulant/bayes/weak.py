@@ -6,7 +6,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from cumulant.bayes.priors import AUXILIARY_SD, Prior
+from cumulant.bayes.priors import AUXILIARY_SD, Joint, Prior
+from cumulant.design.symmetric import Symmetric
 from cumulant.engine.basis import require_finite, units
 from cumulant.engine.objective import Objective
 from cumulant.engine.rows import Block, Rows
@@ -19,33 +20,50 @@ _FREE_OF_UNITS = ("log", "logit", "probit", "cloglog", "cauchit", "softmax")
 
 
 def weak_prior(rows: Rows, objective: Objective, parameters: Parameters) -> Prior:
-    """Independent normals on the slopes and on the predictor at the columns' means.
+    """Independent normals on the slopes and on the predictor at the columns' centres.
 
     `rows` have the data's own columns.
     """
     layout, family, survey = objective.layout, objective.family, objective.survey
     k, p = layout.k, layout.p
-    require(4 * layout.size**2, "The weak prior", "Give a prior such as cm.Normal(0, 2.5).")
     guess = family.start(survey.means)[:k]
-    means, spreads = _moments(rows, survey.total_weight, layout.intercept)
-    sd = SLOPE_SD / spreads
-    mean, centring = np.zeros(layout.size), np.eye(layout.size)
+    centres, spreads = _moments(rows, survey.total_weight, layout.intercept)
+    sd, mean = SLOPE_SD / spreads, np.zeros(layout.size)
+    intercepts = np.arange(0, k * p * layout.intercept, p)
     if layout.intercept:
         sd[0] = CENTRE_SD
-    if family.absorbs_intercept:
-        centring[parameters.auxiliary, 1:p] = -means[1:]
-        mean[parameters.auxiliary] = survey.typical_offset
-    elif layout.intercept:
-        for first in range(0, k * p, p):
-            centring[first, first + 1 : first + p] = means[1:]
-        mean[: k * p : p] = guess - survey.typical_offset
+        mean[intercepts] = guess - survey.typical_offset
     auxiliary = CENTRE_SD if family.absorbs_intercept else AUXILIARY_SD
     sd = np.append(np.outer(_units(objective, guess), sd), [auxiliary] * layout.n_auxiliary)
-    return Prior.of(parameters, mean, centring / sd[:, None], -np.log(sd).sum())
+    log_root, gram = float(-np.log(sd).sum()), objective.gram
+    is_plain = k == 1 and not (family.absorbs_intercept or len(parameters.basis.replaced))
+    if not layout.intercept:
+        return Prior.of(parameters, mean, 1 / sd, log_root)
+    if is_plain and gram is not None and not centres[gram.inner].any():
+        return Prior(Joint.of(_structured(gram, centres, sd), mean), log_root)
+
+    require(4 * layout.size**2, "The weak prior", "Give a prior such as cm.Normal(0, 2.5).")
+    centring = np.eye(layout.size)
+    if family.absorbs_intercept:
+        centring[parameters.auxiliary, 1:p] = -centres[1:]
+        mean[parameters.auxiliary] = survey.typical_offset
+    else:
+        for first in intercepts:
+            centring[first, first + 1 : first + p] = centres[1:]
+    return Prior.of(parameters, mean, centring / sd[:, None], log_root)
+
+
+def _structured(gram: Symmetric, centres: Array, sd: Array) -> Symmetric:
+    """The precision in the shape of X'WX, so that a large factor's square is never formed."""
+    outer = np.delete(np.arange(len(sd)), gram.inner)
+    row = np.concatenate([[1.0], centres[1:], np.zeros(len(sd) - len(centres))])[outer] / sd[0]
+    core = np.outer(row, row) + np.diag(np.append(0.0, sd[outer[1:]] ** -2))
+    inner = sd[gram.inner] ** -2
+    return Symmetric(core, inner, np.zeros((len(inner), len(outer))), gram.start)
 
 
 def _moments(rows: Rows, total_weight: float, intercept: bool) -> tuple[Array, Array]:
-    """Each column's mean, and its spread: 1 for an indicator, else its deviation or its size."""
+    """Each column's centre and spread: 0 and 1 for an indicator, else its mean and deviation."""
 
     def sums(block: Block) -> Array:
         weights = block.weigh(np.ones(len(block)))
@@ -61,7 +79,7 @@ def _moments(rows: Rows, total_weight: float, intercept: bool) -> tuple[Array, A
         again = rows.sum(lambda block: block.weigh(block.X.times(centred) ** 2).sum(axis=1))
         variances[cancelled] = again / total_weight
     variances = np.where(variances > 1e-24 * squares, variances, squares)
-    return means, np.where(is_indicator, 1.0, np.sqrt(variances))
+    return np.where(is_indicator, 0.0, means), np.where(is_indicator, 1.0, np.sqrt(variances))
 
 
 def _units(objective: Objective, guess: Array) -> Array | Sequence[float]:

@@ -17,6 +17,7 @@ EXAMPLES = options.examples(
 def update(
     model: options.Model,
     data: options.Data,
+    missing: options.Missing = "drop",
     save: Annotated[
         str | None, option("Output", "FILE", "Save the new model here, and leave MODEL as it is.")
     ] = None,
@@ -45,7 +46,7 @@ def update(
         )
     options.check_outputs([target], [data])
     with options.opened(data, decimal, thousands, na, encoding, date_format, scheduler) as source:
-        after = before.update(source)
+        after = before.update(source, missing=missing)
     if before.converged and not after.converged:
         raise ValueError(f"The update did not converge, so {target} was not written.")
     text = described(after, as_json, exponentiate, level)
