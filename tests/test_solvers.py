@@ -190,6 +190,14 @@ def test_a_ridge_penalty_gives_its_closed_form(data, solver):
     assert_within_tolerance(fit, solver, inverse @ X.T @ data["level"], se)
 
 
+def test_gradient_descent_reaches_the_end_of_a_narrow_valley(data):
+    best, fit = (
+        cm.glm("grade ~ year", data, "multinomial", penalty=cm.Ridge(0.1), solver=solver)
+        for solver in ("newton", "gd")
+    )
+    assert_allclose(fit.predict(data), best.predict(data), atol=1e-5)
+
+
 @pytest.mark.parametrize("solver", ITERATIVE)
 @pytest.mark.parametrize("source", ["scan", "dask"])
 def test_rows_in_sorted_parts_give_the_same_fit(data, source, solver, tmp_path):

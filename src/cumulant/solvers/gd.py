@@ -56,7 +56,15 @@ class GD(Judged):
             magnitude = float(scales.diagonal @ point.x**2)
             step = Step(point, rate, rate * steepest(point.gradient), magnitude)
             if not (found := backtrack(objective, step)):
-                return
+                # Rounding hides the fall, but two slopes still show where the bottom is.
+                beyond = objective.evaluate(point.x - step.correction)
+                here, there = (float(p.gradient @ step.correction) for p in (point, beyond))
+                if not here > there:
+                    return
+                rate *= here / (here - there)
+                step = step._replace(correction=rate * steepest(point.gradient))
+                if not (found := backtrack(objective, step)):
+                    return
             before, (point, share) = point, found
             yield point, rate * share
             rate = secant_rate(before, point, steepest) or 2 * rate * share

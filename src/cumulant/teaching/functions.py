@@ -168,17 +168,20 @@ class _Differences:
 
     def _partial(self, x: Array, here: Array, j: int) -> Array:
         """The step shrinks until two slopes agree; then Richardson's rule cancels their error."""
-        step, slopes = self.step * max(abs(x[j]), 1.0), list[Array]()
-        while len(slopes) < _MOST_REFINEMENTS and (step := (x[j] + step) - x[j]):
-            change = step * (np.arange(len(x)) == j)
+        step, least = self.step * max(abs(x[j]), 1.0), math.inf
+        best = coarser = np.full(here.shape, math.nan)
+        for count in range(_MOST_REFINEMENTS):
+            change = ((x[j] + step) - x[j]) * (np.arange(len(x)) == j)
             above, below = self.function(x + change), self.function(x - change)
-            slopes.append((above - below) / (2 * step))
-            if len(slopes) > 2 and not slopes[-1].any():  # rounding has swallowed the step
+            slope = (above - below) / (2 * change[j])
+            if count > 1 and not slope.any():  # rounding has swallowed the step
                 break
-            if len(slopes) > 1:
-                error = slopes[-1] - slopes[-2]
-                allowed = (1e-3 * np.abs(above - here) + 4 * EPSILON * np.abs(here)).max() / step
-                if np.abs(error).max() <= allowed < math.inf:
-                    return np.asarray(slopes[-1] + error / (_SHRINK**2 - 1))
-            step /= _SHRINK
-        return next((slope for slope in slopes if np.isfinite(slope).all()), slopes[0])
+            if (error := np.abs(slope - coarser).max()) < least:
+                best, least = slope + (slope - coarser) / (_SHRINK**2 - 1), error
+            elif least < np.abs(best).max() / 3:  # they had begun to agree, so this is rounding
+                break
+            allowed = (1e-3 * np.abs(above - here) + 4 * EPSILON * np.abs(here)).max()
+            if error * step <= allowed < math.inf:
+                break
+            coarser, step = slope, step / _SHRINK
+        return best
