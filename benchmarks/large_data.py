@@ -83,30 +83,40 @@ def on_workers(rows, partitions):
     return frame
 
 
+def as_arrays(frame):
+    import dask
+    from distributed import wait
+
+    lengths = tuple(frame.map_partitions(len).compute())
+    X, y = frame.assign(one=1.0)[["one", *NAMES]], frame["y"]
+    arrays = dask.persist(X.to_dask_array(lengths), y.to_dask_array(lengths))
+    wait(arrays)
+    return arrays
+
+
 def best_of_three(fit):
     times = []
     for _ in range(3):
+        result = None  # or Dask would reuse it
+        time.sleep(0.5)
         start = time.perf_counter()
-        coefficients = np.asarray(fit())
+        result = fit()
         times.append(time.perf_counter() - start)
-    return min(times), coefficients
+    return min(times), result
 
 
 def cluster(rows):
-    """dask-glm gets its matrix ready made and is spared scaling it; cumulant starts from the frame.
+    """Both start from a frame that the workers hold, and dask-glm is spared scaling its matrix.
 
     Each of dask-glm's solvers is timed at the loosest tolerance that is accurate enough.
     """
     from dask_glm import algorithms
-    from distributed import wait
 
     warnings.filterwarnings("ignore", ".*fuse_ave_width")
     with two_workers():
         frame = on_workers(rows, partitions=8)
         ours, found = best_of_three(lambda: cm.glm(FORMULA, frame, "binomial").coef)
-        X = frame.assign(one=1.0)[["one", *NAMES]].to_dask_array(lengths=True).persist()
-        y = frame["y"].to_dask_array(lengths=True).persist()
-        wait([X, y])
+        making, (X, y) = best_of_three(lambda: as_arrays(frame))
         maximum = algorithms.newton(X, y, tol=1e-10, normalize=False)
 
         def error(coefficients):
@@ -120,7 +130,9 @@ def cluster(rows):
             if fit := next((fit for fit in fits if error(fit()) <= ACCURACY), None):
                 theirs, found = best_of_three(fit)
                 result = (
-                    f"{theirs:.2f} s, off by {error(found):.0e}; {theirs / ours:.1f} times ours"
+                    f"{making + theirs:.2f} s, off by {error(found):.0e}; "
+                    f"{(making + theirs) / ours:.1f} times ours, or {theirs / ours:.1f} without "
+                    f"the {making:.2f} s that making its matrix takes"
                 )
             else:
                 result = f"does not come within {ACCURACY:g}"

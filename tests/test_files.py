@@ -14,6 +14,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+import cumulant as cm
 from cumulant.data.files import read
 from cumulant.data.opening import open_source
 from cumulant.data.scan import scan
@@ -407,3 +408,33 @@ def test_forked_worker(opener, saved):
     assert contents(source) == CLEAN_COLUMNS
     with multiprocessing.get_context("fork").Pool(1) as pool:
         assert pool.apply_async(contents, [source]).get(60) == CLEAN_COLUMNS
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-16"])
+def test_row_of_totals_is_pointed_out(encoding, saved):
+    rows = "site,y\n" + "York,1\n" * 5000
+    with pytest.warns(DataWarning, match="starts with 'Grand Total'"):
+        read(saved(f"{rows}Grand Total,5000\n,\n".encode(encoding)), encoding=encoding)
+    brands = saved(f"{rows}Total,2\nShell,1\nTotal,3\n".encode(encoding))
+    assert read(brands, encoding=encoding).names == ["site", "y"]
+
+
+@pytest.mark.parametrize(
+    ("row", "advice"),
+    [
+        ("1,0.5-", "'0.5-'. Write negative numbers with a minus sign in front"),
+        ("1,(0.5)", "minus sign in front"),
+        ("1,\uff15\uff13", "Correct it"),
+        (",kg", "such as a row of units"),
+        ("1,2\0", "line 2 has a NUL"),
+    ],
+)
+def test_odd_number_gets_advice_that_fits(row, advice, saved):
+    with pytest.raises(DataError, match=advice):
+        cm.glm("y ~ x", saved(f"y,x\n{row}\n1,1\n2,3\n4,4\n"))
+
+
+def test_accents_stored_as_separate_characters(saved):
+    path = saved("y,re\u0301gion\n1,Z\u00fcrich\n2,Zu\u0308rich\n4,Bern\n3,Bern\n")
+    with pytest.warns(DataWarning, match="how an accent is stored"):
+        cm.glm("y ~ r\u00e9gion", path)

@@ -27,7 +27,7 @@ from cumulant.data.opening import is_large, open_source
 from cumulant.data.remote import read_on_cluster
 from cumulant.data.scan import scan
 from cumulant.data.spill import OnDisk
-from cumulant.data.table import Factor
+from cumulant.data.table import Factor, Table
 from cumulant.errors import DataError
 
 
@@ -317,6 +317,23 @@ def test_few_of_the_rows_leave_the_workers(many, monkeypatch):
     *passes, subsample = sorted(received)
     assert subsample < many.to_numpy().nbytes / 10
     assert max(passes) < 2000
+
+
+@pytest.mark.parametrize(
+    ("terms", "is_shared"), [("b + c + d", True), ("a + c + d", False), ("a + b + I(c**2)", False)]
+)
+def test_neighbouring_columns_of_a_partition_are_not_copied(terms, is_shared, many, monkeypatch):
+    stacked, shared = Table.stacked, set()
+
+    def watched(table, *given):
+        matrix = stacked(table, *given)
+        shared.add(np.shares_memory(matrix, table.columns["c"]))
+        return matrix
+
+    expected = cm.glm(f"y ~ {terms}", many[:500], "poisson")
+    monkeypatch.setattr(Table, "stacked", watched)
+    assert_same_fit(cm.glm(f"y ~ {terms}", dd.from_pandas(many[:500], 2), "poisson"), expected)
+    assert shared == {is_shared}
 
 
 def test_fitted_values_are_the_in_memory_ones(large, rows):

@@ -19,10 +19,12 @@ _CLOSED_PIPE = 141  # as a shell reports a death by SIGPIPE
 _KEYWORDS = (
     "weights|frequencies|trials|offset|exposure|dispersion|missing|solver|prior|firth|cluster"
     "|exponentiate|level|kind|unseen|folds|groups|seed|decimal|thousands|na|encoding|date_format"
+    "|l1_ratio"
 )
-_AS_FLAGS = {
+_AS_FLAGS: dict[str, str | Callable[[re.Match[str]], str]] = {
     rf"`?\b({_KEYWORDS})(`|=\S*) \((--[^)]+)\)": r"\3",
-    rf"`({_KEYWORDS})=?`": r"--\1",
+    r"\ba `prior`": "--prior",
+    rf"`({_KEYWORDS})=?`": lambda match: "--" + match[1].replace("_", "-"),
     r"`?\b(firth|exponentiate)=True`?": r"--\1",
     rf"""`?\b({_KEYWORDS})=['"](\w+)['"]`?""": r"--\1 \2",
 }
@@ -32,7 +34,8 @@ _bar = Bar()
 def say(text: str) -> None:
     """Print a result on standard output."""
     hide_progress()
-    print(text, flush=True)
+    encoding = sys.stdout.encoding or "utf-8"
+    print(text.encode(encoding, "backslashreplace").decode(encoding), flush=True)
 
 
 def tell(text: str) -> None:

@@ -146,9 +146,9 @@ class DaskFrame(Source):
             for name, column in columns.items():
                 if isinstance(column, Factor) and own[name] in unknown:
                     columns[name] = replace(column, declared=False)
-                elif not isinstance(column, Factor) and is_missing(column).all():
+                elif not isinstance(column, Factor) and _is_blank(column):
                     columns[name] = _all_missing(examples[name], len(column))
-            return Table(columns, range(start, start + len(partition)))
+            return Table(columns, range(start, start + len(partition)), is_fixed=True)
 
         return OnWorkers(lambda: consecutive(table, chosen.to_delayed()), Origin(chosen, table))
 
@@ -174,6 +174,10 @@ class DaskFrame(Source):
 
         meta = wrap(part(frame._meta, 0), frame._meta.index)
         return frame.map_partitions(labelled, meta=meta, enforce_metadata=False)
+
+
+def _is_blank(column: Array) -> bool:
+    return bool(is_missing(column[:1]).all() and is_missing(column).all())
 
 
 def _all_missing(example: Column, n: int) -> Column:

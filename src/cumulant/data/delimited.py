@@ -25,7 +25,8 @@ if TYPE_CHECKING:
 
     from duckdb import DuckDBPyConnection as Database
 
-_HEAD_LINES = 200
+_HEAD_LINES, _TAIL_BYTES = 200, 2**14
+_TOTAL = re.compile(r"(?i)((grand |sub-?)?tota+l[es]?|summ?[ae]?|somme|gesamt|average|mean):?")
 _LIKE_A_DATE = r"^\s*((19|20)\d\d[-/.]\d\d?[-/.]\d\d?|\d\d?[-/.]\d\d?[-/.](19|20)\d\d)($|[T ])"
 _NO_SEPARATOR = "\x1f"
 
@@ -45,16 +46,18 @@ class Delimited:
     def open(cls, path: Path, spelling: Spelling) -> Delimited:
         with _lines(path, spelling) as text:
             head = list(itertools.islice(text, _HEAD_LINES))
-            if any("\0" in line for line in head):
+            if binary := [number for number, line in enumerate(head, 1) if "\0" in line]:
                 raise DataError(
-                    f"{path} is not text in the encoding {spelling.encoding}. Save it as CSV or "
-                    "Parquet, or name its encoding, such as encoding='utf-16' (--encoding utf-16)."
+                    f"{path} is not text in the encoding {spelling.encoding}: line {binary[0]} has "
+                    "a NUL character. Save it as CSV or Parquet without any, or name its encoding, "
+                    "such as encoding='utf-16' (--encoding utf-16)."
                 )
             separator = _separator(head)
             rows = _filled_rows(head, separator)
         if not rows or not "".join(head).strip(SPACES + ",;|"):
             raise DataError(f"{path} is empty: it needs a header and rows.")
         line, header = _header(rows)
+        _doubt_total(path, spelling, separator)
         above = "".join(head[: line - 1])
         is_plain = spelling.is_utf8 and separator != " " and '"' not in above
         return cls(path, spelling, separator, header, line, is_plain)
@@ -184,6 +187,23 @@ def _doubt_dates(db: Database, cell: str, name: str) -> None:
                 f"{name!r} looks like dates, such as {example!r}, but is read as text, as its "
                 "cells are not all valid dates in one spelling. Correct them, list what means "
                 "missing with na= (--na), or give date_format= (--date-format)."
+            )
+        )
+
+
+def _doubt_total(path: Path, spelling: Spelling, separator: str) -> None:
+    """Warn of a last row that sums up the others. Its label may be in a column that is not read."""
+    if is_gzip(path):
+        return
+    with path.open("rb") as file:
+        file.seek(max(path.stat().st_size - _TAIL_BYTES, 0) // 4 * 4)  # where a character starts
+        tail = file.read().decode(spelling.encoding, errors="replace")
+    labels = [next(filter(None, row)) for _, row in _filled_rows(tail.splitlines(), separator)]
+    if len(labels) > 2 and _TOTAL.fullmatch(labels[-1]) and labels.count(labels[-1]) == 1:
+        warn(
+            DataWarning(
+                f"The last row of {path} starts with {labels[-1]!r}, but is read like any other. "
+                "If it sums up the rows above it, remove it."
             )
         )
 

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from cumulant.data.table import Table
+from cumulant.data.table import Table, folded
 from cumulant.errors import DataError, listing, unknown
 from cumulant.parts import Parts
 from cumulant.types import Array
@@ -38,7 +38,7 @@ class Source(ABC):
     def resolve(self, name: str) -> str:
         """The source's spelling of a name: the same, or the only one alike but for case."""
         matches = [own for own in self.names if own == name] or [
-            own for own in self.names if own.strip().casefold() == name.strip().casefold()
+            own for own in self.names if folded(own) == folded(name)
         ]
         if not matches:
             raise DataError(unknown("column", name, self.names))

@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import unicodedata
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
-from typing import TypeAlias
+from itertools import chain
+from typing import Any, TypeAlias
 
 import numpy as np
+from numpy.lib.stride_tricks import as_strided
 
 from cumulant.types import Array, Level
 
@@ -47,6 +50,7 @@ class Table:
 
     columns: dict[str, Column]
     positions: range | Array
+    is_fixed: bool = False  # whether the columns are out of the user's reach, and so safe to share
 
     def __len__(self) -> int:
         return len(self.positions)
@@ -61,14 +65,44 @@ class Table:
             positions = np.arange(positions.start, positions.stop)
         return Table(columns, positions[rows])
 
+    def stacked(self, columns: Iterable[Array | float], count: int) -> Array:
+        """Values for these rows as a (count, n) matrix: a view, if they already lie as one."""
+        columns, seen, shape = iter(columns), [], (count, len(self))
+        if self.is_fixed and count:
+            for column in columns:
+                seen.append(column)
+                if not _lies_after(seen[0], column, len(seen) - 1):
+                    break
+            else:
+                return as_strided(seen[0], shape, (8 * len(self), 8), writeable=False)
+        matrix = np.empty(shape)
+        for out, column in zip(matrix, chain(seen, columns), strict=True):
+            out[:] = column
+        return matrix
+
     def row(self, index: int) -> str:
         """A row as messages name it."""
         return row_name(int(self.positions[index]))
 
 
+def _lies_after(first: Any, column: Any, places: int) -> bool:
+    """Whether a column is so many places on from the first in one array, as pandas keeps them."""
+    return (
+        isinstance(getattr(column, "base", None), np.ndarray)
+        and column.base is first.base
+        and (column.dtype, column.strides) == (float, (8,))
+        and column.ctypes.data == first.ctypes.data + places * first.nbytes
+    )
+
+
 def row_name(position: int) -> str:
     partition, row = divmod(position, PARTITION_SPAN)
     return f"data row {row + 1:,}" + (f" of Dask partition {partition - 1}" if partition else "")
+
+
+def folded(text: str) -> str:
+    """Text without the differences of case, spacing and Unicode form that a reader overlooks."""
+    return " ".join(unicodedata.normalize("NFC", text).casefold().split())
 
 
 def is_missing(column: Column) -> Array:

@@ -8,11 +8,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from cumulant.data.table import Factor, Table, row_name
+from cumulant.data.table import Factor, Table, folded, row_name
 from cumulant.errors import DataError, DataWarning, listing
 from cumulant.types import Level
 
-_PLAIN = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?")
+_PLAIN = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?", re.ASCII)
 _DECORATED = re.compile(
     r"[-+(\u2212]?[$£€¥]?\s?[-\u2212]?[.,]?\d[\d.,'\u2019\s]*([eE][-+]?\d+)?\s?[%$£€)-]?"
 )
@@ -59,9 +59,14 @@ def _cause(levels: dict[Level, Use]) -> str:
     level = min(odd or levels, key=lambda level: levels[level].first)
     text, where = str(level).strip(), f"{row_name(levels[level].first)} holds {level!r}."
     if not odd:
-        return f"{where} Convert the column to numbers."
-    if not _DECORATED.fullmatch(text):
+        return (
+            f"{where} Convert the column to numbers. In a file, look for a leading zero, or for "
+            "text in a row that has a missing value, such as a row of units."
+        )
+    if not _DECORATED.fullmatch(text) or not re.search("[0-9]", text):
         return f"{where} Correct it or, if it means missing, {_option('na', text, listed=True)}."
+    if text.endswith((")", "-")):
+        return f"{where} Write negative numbers with a minus sign in front."
     if re.search(r"[^-+\d.,'\u2019\seE]", text):
         return f"{where} Remove the signs and units from the numbers."
     if re.search(r"[.\s'\u2019]\d{3},\d", text):
@@ -84,13 +89,13 @@ def _option(name: str, value: str, listed: bool = False) -> str:
 def doubts(name: str, levels: dict[Level, Use]) -> list[DataWarning]:
     found, alike = [], defaultdict(list)
     for level in levels:
-        alike[" ".join(str(level).split()).casefold()].append(level)
+        alike[folded(str(level))].append(level)
     if twins := [" and ".join(map(repr, group)) for group in alike.values() if len(group) > 1]:
         found.append(
             DataWarning(
-                f"{name!r} has levels that differ only in letter case or spaces: "
-                f"{listing(twins, 3)}. They are fitted as different levels. If they are the same, "
-                "spell them alike."
+                f"{name!r} has levels that differ only in letter case, spaces or how an accent is "
+                f"stored: {listing(twins, 3)}. They are fitted as different levels. If they are "
+                "the same, spell them alike."
             )
         )
     rows = sum(use.rows for use in levels.values())

@@ -150,13 +150,14 @@ class Encoder:
             "Use fewer terms, or stream the data with cm.scan.",
         )
         rows = _Rows(self.evaluator, table, unseen_is_error)
-        matrix, dense_columns = np.empty((n_dense, n)), [0] * self.intercept
-        for out, (column, values) in zip(
-            matrix, (c for g in dense for c in rows.numeric(g)), strict=True
-        ):
-            out[:] = values
-            dense_columns.append(column)
-        numeric = Dense(matrix.T, self.intercept)
+        dense_columns = [0] * self.intercept
+
+        def dense_values() -> Iterator[Array | float]:
+            for column, values in (c for g in dense for c in rows.numeric(g)):
+                dense_columns.append(column)
+                yield values
+
+        numeric = Dense(table.stacked(dense_values(), n_dense).T, self.intercept)
         if not plain and not valued:
             return numeric, rows.unseen
         codes, fill = np.empty((len(plain) + n_valued, n), np.uint32), np.empty((n_valued, n))
