@@ -100,6 +100,11 @@ class PenalisedFit(Fit):
         return self.nobs - self.effective_df / responses
 
     @property
+    def pvalues(self) -> NoReturn:
+        """A penalised fit has none."""
+        self._require_likelihood("A p-value")
+
+    @property
     def plot(self) -> PenalisedPlots:
         """The plots of any fit, and `path` and `cv`."""
         from cumulant.penalised.plots import PenalisedPlots
@@ -134,10 +139,17 @@ class PenalisedFit(Fit):
         k = self._family.n_predictors
         return self.effective_df + self._estimates_dispersion * k * (k + 1) // 2
 
-    def _page(self) -> Page:
+    def _columns(self, level: float) -> dict[str, Array]:
+        if level != 0.95:
+            self._require_likelihood("An interval")
+        return {"estimate": self._values[self._parameters.coefficients]}
+
+    def _page(self, level: float = 0.95, exponentiate: bool = False) -> Page:
         names, values = self._parameters.names, self._values[self._parameters.coefficients]
         kept = np.flatnonzero(values)
-        grids = [summary.grid([names[j] for j in kept], {"estimate": values[kept]})]
+        header = summary.ratio_name(self) if exponentiate else "estimate"
+        shown = {header: self._shown(level, exponentiate)["estimate"][kept]}
+        grids = [summary.grid([names[j] for j in kept], shown)]
         kind = {0: "ridge", 1: "lasso"}.get(
             self.l1_ratio, f"elastic net, l1_ratio {self.l1_ratio:g}"
         )  # type: ignore[call-overload]
@@ -156,9 +168,10 @@ class PenalisedFit(Fit):
     def _choice(self) -> str:
         if (cv := self._cv) is None:
             return ""
-        edge = "; that is the least tried, so a smaller one may be better"
-        best = f"best {number(cv.best)}{edge * (cv.best == self._alphas.min())}"
-        return f"by cross-validation; one-SE {number(cv.one_se)}, {best}"
+        found = f"by cross-validation: one-SE alpha {number(cv.one_se)}, best {number(cv.best)}"
+        if cv.best == self._alphas.min():
+            return f"{found}, which is the least tried, so a smaller one may be better"
+        return found
 
     def _own_json(self) -> Json:
         places = np.flatnonzero(self._estimates)
