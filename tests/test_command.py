@@ -108,6 +108,8 @@ def test_fit_agrees_with_statsmodels(run, peer):
         ("--prior 0.1", lambda: {"prior": cm.Normal(0, 0.1)}),
         ("--prior evidence", lambda: {"prior": cm.Normal(0, "evidence")}),
         ("--ridge 0.3", lambda: {"penalty": cm.Ridge(0.3)}),
+        ("--ridge 2 --no-standardize", lambda: {"penalty": cm.Ridge(2, standardize=False)}),
+        ("--ridge cv --one-se", lambda: {"penalty": cm.Ridge("cv", rule="one_se")}),
         ("--lasso 0.1", lambda: {"penalty": cm.Lasso(0.1)}),
         ("--lasso 0.1 --l1-ratio 0.5", lambda: {"penalty": cm.ElasticNet(0.1, 0.5)}),
         (
@@ -137,9 +139,26 @@ def test_robust_and_clustered_errors(run, cars, peer):
         assert_allclose(cm.load("m.json").se, table["se"])
 
 
-def test_show_prints_what_fit_did(run):
-    for flags in [[], ["--json"], ["--exponentiate", "--level", "0.8"]]:
-        assert run("fit", *VOTE, "--save", "m.json", *flags) == run("show", "m.json", *flags)
+def test_json_says_how_the_fit_was_made(run):
+    expected = cm.glm(VOTE[1], VOTE[0], "binomial", penalty=cm.ElasticNet("cv", 0.5, folds=2))
+    result = run("fit", *VOTE, "--lasso=cv", "--l1-ratio=0.5", "--folds=2", "--json").json()
+    assert result["cv"] == pytest.approx({"best": expected.cv.best, "one_se": expected.cv.one_se})
+    assert (result["alpha"], result["l1_ratio"]) == (result["cv"]["best"], 0.5)
+    assert (result["level"], list(result["coefficients"]["age"])) == (None, ["estimate"])
+    evidence = cm.glm(VOTE[1], VOTE[0], "binomial", prior="weak").log_evidence
+    result = run("fit", *VOTE, "--prior=weak", "--json").json()
+    assert result["log_evidence"] == pytest.approx(evidence)
+    assert "pvalue" not in result["coefficients"]["age"]
+    assert "HC2" in run("fit", *VOTE, "--robust=HC2", "--json").json()["robust"]
+
+
+@pytest.mark.parametrize("kind", ["--robust=HC1", "--firth", "--lasso=0.05", "--prior=weak"])
+def test_show_prints_what_fit_did(run, kind):
+    for flags in [[], ["--json"], ["--exponentiate"]]:
+        fitted = run("fit", *VOTE, kind, "--save", "m.json", *flags)
+        assert (fitted.status, fitted.err) == (0, "")
+        assert run("show", "m.json", *flags) == fitted
+    assert "odds ratio" in fitted.out
     ratios = run("show", "m.json", "--json", "--exponentiate").coefficients()
     assert_allclose(ratios.iloc[:, 0], np.exp(cm.load("m.json").coef))
 
@@ -194,7 +213,8 @@ def test_predictions_agree_with_statsmodels(run, cars, peer):
     assert_allclose(predicted("--exposure", "1")["mean"], rates, rtol=1e-5)
     assert_allclose(predicted("--exposure", "agent")["mean"], rates * cars["agent"], rtol=1e-5)
     limits = predicted("--interval", "mean", "--level", "0.8")[["lower", "upper"]]
-    assert_allclose(limits, expected.get_prediction().conf_int(alpha=0.2), rtol=1e-4)
+    wald = expected.get_prediction(cars, exposure=cars["years"]).conf_int(alpha=0.2)
+    assert_allclose(limits, wald, rtol=1e-4)
 
 
 def test_an_observation_s_interval_is_that_of_least_squares(run, cars):
@@ -299,6 +319,12 @@ def test_scheduler(run):
         ("fit voters.csv age~party --ridge 1 --l1-ratio 0.5", "--l1-ratio makes --lasso"),
         ("fit voters.csv age~party --lasso 1 --seed 2", "--seed is for --lasso cv"),
         ("fit voters.csv age~party --lasso much", "cv or a number"),
+        ("fit voters.csv age~party --ridge 0", "--ridge takes cv or a number above zero"),
+        ("fit voters.csv age~party --lasso 1 --l1-ratio 2", "--l1-ratio must be"),
+        ("fit voters.csv age~party --lasso 1 --one-se", "--one-se is for --lasso cv"),
+        ("fit voters.csv age~party --lasso 1 --level 0.9", "no intervals"),
+        ("fit voters.csv age~party --no-standardize", "is for --lasso and --ridge"),
+        ("fit voters.csv age~party --exponentiate", "Leave out --exponentiate"),
         ("fit voters.csv age~party --level 95", "between 0 and 1"),
         ("fit voters.csv age~party --report kept", "already an input or an output"),
         ("predict voters.csv voters.csv", "not a cumulant model"),
@@ -382,7 +408,10 @@ def test_version_and_help(run):
 
 @pytest.mark.parametrize(
     ("words", "spared"),
-    [(["--help"], {"numpy", "duckdb"}), (["fit", *VOTE], {"rich", "scipy.stats", "dask"})],
+    [
+        (["--help"], {"numpy", "duckdb"}),
+        (["fit", *VOTE, "--json"], {"rich", "scipy.stats", "dask"}),
+    ],
 )
 def test_a_start_is_light(words, spared):
     code = "import sys, cumulant.cli as c; assert c.main() == 0; print(*sys.modules)"

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from contextlib import ExitStack
+import math
+from contextlib import ExitStack, suppress
 from importlib.util import find_spec
 from typing import Annotated, Any
 
@@ -61,11 +62,17 @@ def fit(
     l1_ratio: Annotated[
         float | None, option(_SHRINKING, "NUMBER", "Make --lasso an elastic net, with this share.")
     ] = None,
+    unscaled: Annotated[
+        bool, option(_SHRINKING, None, "Penalise the columns as they are.", "--no-standardize")
+    ] = False,
     folds: Annotated[int | None, option(_SHRINKING, "COUNT", "The number of folds of cv.")] = None,
     groups: Annotated[
         str | None, option(_SHRINKING, "COLUMN", "Keep each group's rows in one fold of cv.")
     ] = None,
     seed: Annotated[int | None, option(_SHRINKING, "NUMBER", "The seed of cv's folds.")] = None,
+    one_se: Annotated[
+        bool, option(_SHRINKING, None, "Take cv's one-standard-error alpha.", "--one-se")
+    ] = False,
     decimal: options.Decimal = ".",
     thousands: options.Thousands = None,
     na: options.Na = None,
@@ -83,9 +90,12 @@ def fit(
     if robust is not None and robust.upper() not in _SANDWICHES:
         raise ValueError(unknown("kind of --robust", robust, _SANDWICHES))
     options.check_level(level)
+    if level != 0.95 and (ridge or lasso):
+        raise ValueError("A penalised fit has no intervals. Leave out --level, or give --prior.")
     if report is not None and find_spec("matplotlib") is None:
         raise ValueError("--report needs the plot extra. Install it with: pip install matplotlib")
-    penalty = _penalty(ridge, lasso, l1_ratio, folds=folds, groups=groups, seed=seed)
+    cv = {"folds": folds, "groups": groups, "seed": seed, "rule": "one_se" if one_se else None}
+    penalty = _penalty(ridge, lasso, l1_ratio, not unscaled, cv)
     distribution, belief = family_from_option(family), _prior(prior)
     options.check_outputs([save, report], [data, *[family] * family.lower().endswith(".toml")])
     with options.opened(data, decimal, thousands, na, encoding, date_format, scheduler) as source:
@@ -109,7 +119,7 @@ def fit(
             missing=missing,
         )
         if robust is not None or cluster is not None:
-            result = result.robust(*[robust.upper()] if robust else [], cluster=cluster)
+            result = result.robust(robust and robust.upper(), cluster=cluster)
         text = described(result, as_json, exponentiate, level)
         with ExitStack() as files:  # neither is replaced unless both can be
             if save is not None:
@@ -130,33 +140,37 @@ def _at_most_one(**flags: object) -> None:
 def _number_or(flag: str, text: str, *words: str) -> Any:
     if text.lower() in words:
         return text.lower()
-    try:
-        return float(text)
-    except ValueError:
-        raise ValueError(f"{flag} takes {', '.join(words)} or a number, not {text!r}.") from None
+    with suppress(ValueError):
+        if 0 < (number := float(text)) < math.inf:
+            return number
+    raise ValueError(f"{flag} takes {', '.join(words)} or a number above zero, not {text!r}.")
 
 
 def _prior(text: str | None) -> Any:
     sd = None if text is None else _number_or("--prior", text, "weak", "evidence")
     if sd is None or sd == "weak":
         return sd
-    from cumulant._public import Normal
+    from cumulant.bayes.priors import Normal
 
     return Normal(0, sd)
 
 
-def _penalty(ridge: str | None, lasso: str | None, l1_ratio: float | None, **cv: Any) -> Any:
+def _penalty(
+    ridge: str | None, lasso: str | None, l1_ratio: float | None, scaled: bool, cv: dict[str, Any]
+) -> Any:
     flag, text = ("--lasso", lasso) if ridge is None else ("--ridge", ridge)
     alpha = None if text is None else _number_or(flag, text, "cv")
     cv = {name: value for name, value in cv.items() if value is not None}
     if l1_ratio is not None and lasso is None:
         raise ValueError("--l1-ratio makes --lasso an elastic net. Give the strength with --lasso.")
     if cv and alpha != "cv":
-        raise ValueError(f"--{next(iter(cv))} is for --lasso cv and --ridge cv.")
+        name = next(iter(cv)).replace("rule", "one-se")
+        raise ValueError(f"--{name} is for --lasso cv and --ridge cv.")
     if alpha is None:
+        if not scaled:
+            raise ValueError("--no-standardize is for --lasso and --ridge.")
         return None
-    from cumulant._public import ElasticNet, Lasso, Ridge
+    from cumulant.penalised.penalties import ElasticNet
 
-    if l1_ratio is not None:
-        return ElasticNet(alpha, l1_ratio, **cv)
-    return Lasso(alpha, **cv) if ridge is None else Ridge(alpha, **cv)
+    share = float(ridge is None) if l1_ratio is None else l1_ratio
+    return ElasticNet(alpha, share, standardize=scaled, **cv)

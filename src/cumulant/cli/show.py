@@ -17,7 +17,7 @@ EXAMPLES = options.examples(
 )
 _MEASURES = (
     *("nobs", "df_resid", "deviance", "null_deviance", "dispersion", "loglik", "aic", "bic"),
-    *("alpha", "log_evidence", "solver", "converged", "n_iter"),
+    *("alpha", "l1_ratio", "effective_df", "log_evidence", "solver", "converged", "n_iter"),
 )
 _FAMILY_PARAMETERS = ("theta", "power", "df", "precision", "thresholds", "covariance")
 
@@ -38,26 +38,35 @@ def show(
 def described(
     fit: Fit, as_json: bool = False, exponentiate: bool = False, level: float = 0.95
 ) -> str:
-    asked = {"exponentiate": True} if exponentiate else {}
-    if not as_json and not exponentiate and level == 0.95:
-        return str(fit)
     if not as_json:
         return str(fit.summary(exponentiate=exponentiate, level=level))
-    family = fit.family
+    family, cv = fit.family, getattr(fit, "cv", None)
     content = {
         "formula": fit._model.description,
         "family": family.name,
         "link": family.link_name,
         "family_parameters": _those_present(family, _FAMILY_PARAMETERS),
         "classes": family.labels if family.response in ("binary", "classes", "ordered") else (),
-        "coefficients": fit.table(**asked, level=level).to_dict("index"),
-        "level": level,
+        "coefficients": _coefficients(fit, level, exponentiate),
+        "level": level if fit._has_errors else None,
+        "robust": fit._robust and fit._robust.description,
+        "firth": fit._firth,
         "exponentiated": exponentiate,
         "dropped": fit._dropped.rows,
         **_those_present(fit, _MEASURES),
+        **({"cv": _those_present(cv, ["best", "one_se"])} if cv else {}),
         "warnings": [{"kind": type(w).__name__, "message": str(w)} for w in fit._warnings],
     }
     return json.dumps(_strict(content), indent=2, allow_nan=False)
+
+
+def _coefficients(fit: Fit, level: float, exponentiate: bool) -> dict[str, Any]:
+    """The rows of `fit.table()`, without the time that pandas takes to load."""
+    columns = fit._shown(level, exponentiate)
+    return {
+        name: {key: column[j] for key, column in columns.items()}
+        for j, name in enumerate(fit._parameters.names)
+    }
 
 
 def _those_present(owner: object, names: Iterable[str]) -> dict[str, Any]:
