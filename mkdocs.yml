@@ -25,6 +25,8 @@ nav:
       - formulas.md
       - families.md
       - your-own-family.md
+      - penalties.md
+      - scikit-learn.md
       - bayes.md
       - solvers.md
   - Data:

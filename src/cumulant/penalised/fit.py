@@ -105,6 +105,15 @@ class PenalisedFit(Fit):
         self._require_likelihood("A p-value")
 
     @property
+    def pvalues(self) -> NoReturn:
+        """Refused, with the reason."""
+        self._require_likelihood("A p-value")
+
+    def confint(self, *options: Any, **keywords: Any) -> NoReturn:
+        """Refused, with the reason."""
+        self._require_likelihood("An interval")
+
+    @property
     def plot(self) -> PenalisedPlots:
         """The plots of any fit, and `path` and `cv`."""
         from cumulant.penalised.plots import PenalisedPlots
@@ -115,17 +124,20 @@ class PenalisedFit(Fit):
 
     def _require_likelihood(self, what: str) -> NoReturn:
         raise ValueError(
-            f"{what} is not offered for a penalised fit. {_WHY_NO_TESTS} For shrinkage with "
+            f"A penalised fit has no {what}. {_WHY_NO_TESTS} For shrinkage with "
             "intervals, give a `prior` instead."
         )
 
+    def _columns(self, level: float) -> dict[str, Array]:
+        return {"estimate": self._values[self._parameters.coefficients]}
+
     @property
     def _errors(self) -> NoReturn:
-        self._require_likelihood("A standard error, test or interval")
+        self._require_likelihood("standard errors, tests or intervals")
 
     @property
     def _covariance(self) -> NoReturn:
-        self._require_likelihood("A covariance")
+        self._require_likelihood("covariance")
 
     @property
     def _effective_df(self) -> tuple[float, bool]:

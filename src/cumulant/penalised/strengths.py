@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
@@ -48,7 +48,8 @@ class Strengths:
     def columns(self, parameters: Array) -> Array:
         """The columns of those in the mask that are in play, with the intercept or else any one."""
         objective, layout = self.objective, self.objective.layout
-        keep: Array = layout.split(parameters & objective.free | (objective.anchor != 0))[0].any(0)
+        in_play = parameters & objective.free | (objective.anchor != 0)
+        keep = np.asarray(layout.split(in_play)[0].any(axis=0))
         keep[0] |= layout.intercept or not keep.any()
         return keep
 
@@ -133,13 +134,14 @@ def _deviations(rows: Rows, total: float, intercept: bool) -> tuple[Basis, Array
 
 def column_weights(model: Model, penalty: ElasticNet) -> Array:
     """The multiple of the penalty on each column: none on the intercept."""
-    names, first, given = model.names, int(model.intercept), penalty.weights
+    names, first = model.names, int(model.intercept)
+    given: Any = penalty.weights
     weights = np.ones(len(names))
     try:
-        if isinstance(given, Mapping) or hasattr(given, "keys"):
+        if hasattr(given, "keys"):
             places = {name: range(j, j + 1) for j, name in enumerate(names) if j >= first}
             places = model.terms | places
-            for name, weight in dict(given).items():  # type: ignore[arg-type]
+            for name, weight in dict(given).items():
                 weights[places[name]] = weight
         elif given is not None:
             weights[first:] = np.asarray(given, dtype=float).reshape(len(names) - first)

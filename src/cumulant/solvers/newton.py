@@ -132,7 +132,8 @@ def newton_step(point: Point, size: float, factor: Cholesky, least_pivot: float)
 def is_spent(step: Step) -> bool:
     """Whether all that is left to gain lies along a direction too flat to resolve."""
     point = step.point
-    return not step.least_pivot and point.gradient @ step.correction <= 1e-12 * abs(point.value)
+    gain = float(point.gradient @ step.correction)
+    return not step.least_pivot and gain <= 1e-12 * abs(point.value)
 
 
 def positive_factor(objective: Objective, point: Point, kind: Curvature) -> tuple[Cholesky, float]:

@@ -101,7 +101,8 @@ def smooth_slope(point: Point, kinks: Array) -> Array:
 
 def least_slope(x: Array, slope: Array, kinks: Array) -> Array:
     """The shortest subgradient, which is zero just at the optimum."""
-    return np.where(x != 0, slope + kinks * np.sign(x), slope - np.clip(slope, -kinks, kinks))
+    pulls = np.where(x != 0, -kinks * np.sign(x), np.clip(slope, -kinks, kinks))
+    return np.asarray(slope - pulls)
 
 
 def towards(z: Array, point: Point, kinks: Array, size: float, magnitude: float) -> Step:

@@ -1,0 +1,82 @@
+import pickle
+
+import numpy as np
+import pandas as pd
+import pytest
+from sklearn import linear_model
+from sklearn.base import clone
+from sklearn.model_selection import GridSearchCV
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import OneHotEncoder
+from sklearn.utils.estimator_checks import parametrize_with_checks
+
+import cumulant as cm
+from cumulant.sklearn import GLMClassifier, GLMRegressor
+
+UNDETERMINED = (
+    "Its 30 columns outnumber its 15 rows. With no penalty the new rows' predictions are "
+    "not determined, so `predict` refuses to name a class for them."
+)
+
+
+def expected_failures(estimator):
+    if isinstance(estimator, GLMClassifier) and not estimator.alpha:
+        names = "dense", "sparse"
+        return {f"check_sample_weight_equivalence_on_{name}_data": UNDETERMINED for name in names}
+    return {}
+
+
+@pytest.mark.filterwarnings("ignore::cumulant.SeparationWarning", "ignore::cumulant.RankWarning")
+@parametrize_with_checks(
+    [GLMRegressor(), GLMClassifier(), GLMClassifier(alpha=0.01, l1_ratio=0.5)],
+    expected_failed_checks=expected_failures,
+)
+def test_scikit_learns_checks(estimator, check):
+    check(estimator)
+
+
+@pytest.fixture(scope="module")
+def table():
+    rng = np.random.default_rng(0)
+    data = pd.DataFrame({"x": rng.normal(size=300), "g": rng.choice(list("abc"), 300)})
+    data["count"] = rng.poisson(np.exp(0.5 * data.x + (data.g == "b")))
+    data["kind"] = np.array(["low", "mid", "top"])[np.minimum(data["count"], 2)]
+    return data.assign(w=rng.uniform(0.5, 2, 300))
+
+
+def test_a_formula_reads_a_frame_and_dot_leaves_out_the_response(table):
+    model = GLMRegressor("poisson", formula=".").fit(table[["x", "g"]], table["count"], table.w)
+    fit = cm.glm("count ~ x + g", table, "poisson", weights="w")
+    pd.testing.assert_series_equal(model.fit_.coef, fit.coef)
+    assert list(model.feature_names_in_) == ["x", "g"]
+    np.testing.assert_allclose([model.intercept_, *model.coef_], fit.coef)
+    copy = pickle.loads(pickle.dumps(model))
+    np.testing.assert_allclose(copy.predict(table[["x", "g"]]), fit.predict(table))
+
+
+def test_a_ridge_classifier_is_scikit_learns(table):
+    X, y = table[["x", "w"]], table.kind
+    ours = GLMClassifier(alpha=1 / 300, standardize=False).fit(X, y)
+    theirs = linear_model.LogisticRegression(tol=1e-12, solver="newton-cg").fit(X, y)
+    np.testing.assert_allclose(ours.predict_proba(X), theirs.predict_proba(X), atol=1e-7)
+    np.testing.assert_allclose(ours.coef_, theirs.coef_, atol=1e-6)
+    assert list(ours.predict(X)) == list(theirs.predict(X))
+
+
+def test_a_search_over_a_pipeline_gives_the_same_with_two_jobs(table):
+    pipeline = make_pipeline(OneHotEncoder(), GLMRegressor("poisson"))
+    search = GridSearchCV(pipeline, {"glmregressor__alpha": [100, 0.01]}, cv=3)
+    one, two = (
+        clone(search).set_params(n_jobs=n).fit(table[["g"]], table["count"]) for n in (1, 2)
+    )
+    assert one.best_params_ == {"glmregressor__alpha": 0.01}
+    np.testing.assert_allclose(*(s.cv_results_["mean_test_score"] for s in (one, two)))
+
+
+def test_mistakes_are_named(table):
+    with pytest.raises(ValueError, match="terms alone"):
+        GLMRegressor(formula="count ~ x").fit(table[["x"]], table["count"])
+    with pytest.raises(ValueError, match="GLMClassifier"):
+        GLMRegressor("multinomial").fit(table[["x"]], table["count"])
+    with pytest.raises(ValueError, match="For 3 classes"):
+        GLMClassifier("binomial").fit(table[["x"]], table.kind)
