@@ -78,8 +78,7 @@ def choose(
     for attempt in range(5):
         found = likelihood.mode(prior_at(math.exp(logs[_SCALE])), math.exp(logs[0]), Auto(), x)
         x = found.estimate.parameters
-        is_known = is_exact and objective.sample is None  # X'WX, and so the curvature
-        point = objective.evaluate(x, "expected", "pooled" if is_known else "exact")
+        point = objective.evaluate(x, "expected", "pooled" if is_exact else "exact")
         expansion = _Expansion(point, nobs, prior_at)
         if dispersion is None and not attempt and point.value > 0:
             logs[_DISPERSION] = max(math.log(2 * point.value / nobs), floor)

@@ -25,7 +25,11 @@ def fit_bayesian(
 ) -> BayesianFit:
     model, family, rows = problem.model, problem.family, problem.training.rows
     _check(prior, family, dispersion)
-    objective, basis = build(rows, family, model.intercept, isinstance(solver, Auto), True)
+    known = dispersion if family.estimates_dispersion else 1.0
+    seeks = known is None or (isinstance(prior, Normal) and seeks_scale(prior))
+    # For a sum of squares the search needs all of X'WX, and with that a sample saves nothing.
+    sampled = isinstance(solver, Auto) and not (seeks and family.is_quadratic)
+    objective, basis = build(rows, family, model.intercept, sampled, penalised=True)
     likelihood = Likelihood(objective, basis, problem.training)
     parameters = Parameters(model.names, family, objective.layout, basis)
     if isinstance(prior, Normal):
@@ -33,10 +37,9 @@ def fit_bayesian(
     else:
         weak = weak_prior(rows, objective, parameters)
         prior_at, by_evidence = (lambda _: weak), False
-    known = dispersion if family.estimates_dispersion else 1.0
     start, scale, warnings = given_start(problem, objective, basis, solver), 1.0, problem.warnings
     used = known or 1.0
-    if by_evidence or known is None:
+    if seeks:
         used, scale, vanishes, near = evidence.choose(likelihood, prior_at, known, by_evidence)
         start = near if start is None and isinstance(solver, Auto) else start
         warnings = warnings + [_vanishing()] * vanishes
