@@ -27,7 +27,8 @@ def predict(
     model: options.Model,
     data: options.Data,
     kind: Annotated[
-        str, option(_WHAT, "mean|link|class", "The mean, linear predictor or likeliest class.")
+        str,
+        option(_WHAT, "KIND", "mean, link or class; with a prior also plugin, the mode's mean."),
     ] = "mean",
     interval: Annotated[
         str | None, option(_WHAT, "mean|observation", "Add the columns lower and upper.")
