@@ -349,3 +349,10 @@ def test_the_plots_show_the_path_and_the_curve(table):
 def test_bad_options_are_refused(table, options, message):
     with pytest.raises((ValueError, TypeError), match=message):
         cm.glm("y ~ x + z", table, **options())
+
+
+@pytest.mark.parametrize("alpha", [1e-4, 1e-12])
+def test_a_very_weak_penalty_under_separation_is_followed_to_its_optimum(alpha):
+    data = {"x": [-1, 1], "y": [0, 1]}
+    fit = cm.glm("y ~ x", data, "binomial", penalty=cm.Lasso(alpha))
+    assert fit.coef["x"] == pytest.approx(np.log(1 / alpha - 1))

@@ -82,7 +82,7 @@ class Coded(Design):
     def quadratic(self, matrix: Symmetric) -> Array:
         place = np.full(self.n_columns + 1, len(matrix.outer), dtype=np.uint32)
         place[matrix.outer] = np.arange(len(matrix.outer))
-        table = np.pad(matrix.join(matrix.border, matrix.core), (0, 1))
+        table = np.ascontiguousarray(np.pad(matrix.join(matrix.border, matrix.core), (0, 1)))
         cross = np.ascontiguousarray(table[:, place[self.dense_columns]])
         result = self.dense.quadratic(Symmetric.of(cross[self.dense_columns]))
         rows, squares = (

@@ -82,6 +82,8 @@ def _maximum(objective: Objective, basis: Basis, solver: Solver, start: Array) -
         found = follow_barrier(objective, start)
         if found and (found[1] or (goes_on and not solution.converged)):
             solution, boundary = _after(own, found[0]), "mean" if found[1] else None
+    if objective.penalty is not None and goes_on and _is_sliding(solution):
+        solution = replace(_onward(objective, solution, tol=1e-30), converged=True)
     if objective.penalty is None and not cut_short:
         doubtful = not solution.converged or not solution.last.least_pivot
         if doubtful or boundary or is_moving(objective, solution):
@@ -94,6 +96,12 @@ def _maximum(objective: Objective, basis: Basis, solver: Solver, start: Array) -
                 settled = sound and not is_moving(objective, probe)
                 solution = replace(probe if goes_on and sound else solution, converged=settled)
     return _estimate(objective, basis, solution, boundary)
+
+
+def _is_sliding(solution: Solution) -> bool:
+    """Whether Newton ended slowly, as it does on a flat tail that a very weak penalty ends."""
+    before, last = [math.inf, *(row.distance for row in solution.trace)][-2:]
+    return solution.converged and solution.solver == "newton" and last > 0.3 * before
 
 
 def _onward(objective: Objective, solution: Solution, tol: float = Newton.tol) -> Solution:

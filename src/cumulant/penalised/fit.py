@@ -101,17 +101,12 @@ class PenalisedFit(Fit):
 
     @property
     def pvalues(self) -> NoReturn:
-        """A penalised fit has none."""
-        self._require_likelihood("A p-value")
-
-    @property
-    def pvalues(self) -> NoReturn:
         """Refused, with the reason."""
-        self._require_likelihood("A p-value")
+        self._require_likelihood("p-values")
 
     def confint(self, *options: Any, **keywords: Any) -> NoReturn:
         """Refused, with the reason."""
-        self._require_likelihood("An interval")
+        self._require_likelihood("intervals")
 
     @property
     def plot(self) -> PenalisedPlots:
@@ -127,9 +122,6 @@ class PenalisedFit(Fit):
             f"A penalised fit has no {what}. {_WHY_NO_TESTS} For shrinkage with "
             "intervals, give a `prior` instead."
         )
-
-    def _columns(self, level: float) -> dict[str, Array]:
-        return {"estimate": self._values[self._parameters.coefficients]}
 
     @property
     def _errors(self) -> NoReturn:
@@ -153,7 +145,7 @@ class PenalisedFit(Fit):
 
     def _columns(self, level: float) -> dict[str, Array]:
         if level != 0.95:
-            self._require_likelihood("An interval")
+            self._require_likelihood("intervals")
         return {"estimate": self._values[self._parameters.coefficients]}
 
     def _page(self, level: float = 0.95, exponentiate: bool = False) -> Page:
@@ -162,9 +154,8 @@ class PenalisedFit(Fit):
         header = summary.ratio_name(self) if exponentiate else "estimate"
         shown = {header: self._shown(level, exponentiate)["estimate"][kept]}
         grids = [summary.grid([names[j] for j in kept], shown)]
-        kind = {0: "ridge", 1: "lasso"}.get(
-            self.l1_ratio, f"elastic net, l1_ratio {self.l1_ratio:g}"
-        )  # type: ignore[call-overload]
+        mixed = f"elastic net, l1_ratio {self.l1_ratio:g}"
+        kind = {0.0: "ridge", 1.0: "lasso"}.get(self.l1_ratio, mixed)
         scale = "standardised columns" if self._standardized else "the columns as they are"
         df, exact = self._effective_df
         facts = [

@@ -1,0 +1,153 @@
+import multiprocessing
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+import pytest
+import statsmodels.api as sm
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from scipy import sparse, special
+from threadpoolctl import threadpool_info, threadpool_limits
+
+import cumulant as cm
+from cumulant.design.cholesky import Cholesky
+from cumulant.design.coded import Coded
+from cumulant.design.dense import Dense
+from cumulant.design.rebased import Rebased
+from cumulant.design.sparse import Sparse
+
+
+def designs(rng, n=40):
+    """Each kind of design, with the matrix that it stands for."""
+    values = rng.normal(size=(n, 3)) * (rng.random((n, 3)) < 0.6)
+    X = np.column_stack([np.ones(n), values])
+    yield Dense(values, True), X
+    yield Dense(np.asfortranarray(values.astype("f")), False), values.astype("f").astype(float)
+    yield Sparse(sparse.csr_array(values), True), X
+    vectors = np.array([[0.5, -1, 1, 0]])
+    yield (
+        Rebased(Dense(values, True), np.array([2]), vectors),
+        np.c_[X[:, :2], X @ vectors[0], X[:, 3]],
+    )
+    codes = np.stack(
+        [rng.choice([4, 5, 6, 7, 12], n), rng.choice([8, 9, 12], n), rng.choice([10, 11], n)]
+    )
+    slopes, full = rng.normal(size=(1, n)), np.pad(X, [(0, 0), (0, 9)])
+    full[np.arange(n), codes] = np.vstack([np.ones((2, n)), slopes])
+    coded = Coded(
+        Dense(values, True), np.arange(4), codes.astype("u4"), slopes, 12, range(4, 8), False
+    )
+    yield coded, full[:, :12]
+    yield replace(coded, compiled=True), full[:, :12]
+
+
+@settings(max_examples=10, deadline=None, derandomize=True)
+@given(st.integers(0, 10**6))
+def test_every_design_gives_the_products_of_its_matrix(seed):
+    rng = np.random.default_rng(seed)
+    for whole, matrix in designs(rng):
+        keep = np.append([True] * 3, rng.random(whole.n_columns - 3) < 0.6)
+        forms = [(whole, matrix), (whole.take(slice(5, 30)), matrix[5:30])]
+        for design, X in [*forms, (whole.select(keep), matrix[:, keep])]:
+            b, r = rng.normal(size=(2, X.shape[1])), rng.normal(size=(2, len(X)))
+            np.testing.assert_allclose(design.times(b), b @ X.T, atol=1e-12)
+            np.testing.assert_allclose(design.transposed_times(r), r @ X, atol=1e-12)
+            np.testing.assert_allclose(design.squares(r[0]), r[0] @ X**2, atol=1e-12)
+            for w in r[0], np.abs(r[0]):
+                np.testing.assert_allclose(design.gram(w).dense(), X.T * w @ X, atol=1e-12)
+            gram = design.gram(w).plus_diagonal(np.ones(X.shape[1]))
+            inverse, factor = np.linalg.inv(gram.dense()), Cholesky(gram)
+            np.testing.assert_allclose(factor.solve(b[0]), inverse @ b[0], atol=1e-12)
+            np.testing.assert_allclose(design.quadratic(factor.inverse()), (X @ inverse * X).sum(1))
+
+
+@pytest.fixture(scope="module")
+def tall():
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(130_000, 6)) + rng.normal(size=(130_000, 1))
+    return X, (rng.logistic(size=len(X)) < X @ np.linspace(-0.5, 0.5, 6)).astype(float)
+
+
+def coefficients(X, y):
+    return cm.glm_arrays(X, y, "binomial").coef.to_numpy()
+
+
+def test_the_number_of_threads_changes_no_digit(tall, monkeypatch):
+    found = []
+    for threads in "1", "2", "5":
+        monkeypatch.setenv("CUMULANT_NUM_THREADS", threads)
+        found.append(cm.glm_arrays(*tall, "binomial").table().to_numpy())
+    np.testing.assert_array_equal(found[:2], found[1:])
+
+
+def test_fits_at_once_agree_and_leave_blas_as_it_was(tall):
+    alone = coefficients(*tall)
+    with threadpool_limits(2, "blas"), ThreadPoolExecutor(4) as pool:
+        before = threadpool_info()
+        np.testing.assert_array_equal(
+            list(pool.map(lambda _: coefficients(*tall), range(4))), [alone] * 4
+        )
+        assert threadpool_info() == before
+
+
+@pytest.mark.skipif("fork" not in multiprocessing.get_all_start_methods(), reason="no fork here")
+def test_a_forked_worker_can_fit(tall):
+    alone = coefficients(*tall)
+    with multiprocessing.get_context("fork").Pool(1) as pool:
+        np.testing.assert_array_equal(pool.apply_async(coefficients, tall).get(120), alone)
+
+
+def awkward(kind, X, y, rng):
+    """Data that a sample of the rows misjudges."""
+    X, y, weights = X.copy(), y.copy(), np.ones(len(y))
+    if kind == "sorted":
+        order = np.lexsort([X[:, 0], y])
+        X, y = X[order], y[order]
+    elif kind == "rare outcome":
+        y = (rng.logistic(size=len(y)) < X[:, 0] / 2 - 9).astype(float)
+    elif kind == "rare column":
+        X[:, 0] = np.arange(len(y)) % 9000 == 1
+    elif kind == "outliers":
+        X[::30_001, 1] = 500
+    elif kind == "uneven weights":
+        weights = rng.lognormal(0, 3, len(y))
+    elif kind == "nearly collinear":
+        X[:, 1] = X[:, 0] + 1e-4 * X[:, 1]
+    return np.asfortranarray(X) if kind == "fortran" else X, y, weights
+
+
+@pytest.mark.parametrize(
+    "kind",
+    [
+        "fortran",
+        "sorted",
+        "rare outcome",
+        "rare column",
+        "outliers",
+        "uneven weights",
+        "nearly collinear",
+    ],
+)
+def test_the_short_cuts_for_large_data_reach_the_same_maximum(tall, kind):
+    X, y, weights = awkward(kind, *tall, np.random.default_rng(1))
+    fit, X = cm.glm_arrays(X, y, "binomial", weights=weights), sm.add_constant(X)
+    p = special.expit(X @ fit.coef.to_numpy())
+    covariance = np.linalg.inv(X.T * (weights * p * (1 - p)) @ X)
+    errors = np.sqrt(covariance.diagonal())
+    assert fit.solver.startswith("quasi_newton")
+    assert np.abs(covariance @ (X.T @ (weights * (y - p))) / errors).max() < 1e-4
+    np.testing.assert_allclose(fit.se, errors, rtol=1e-5)
+
+
+def test_large_nested_factors_get_newtons_answer():
+    rng = np.random.default_rng(2)
+    area = rng.integers(3000, size=200_000)
+    region = np.where(rng.random(len(area)) < 0.98, area // 300, rng.integers(10, size=len(area)))
+    data = pd.DataFrame({"area": area, "region": region, "x": rng.normal(size=len(area))})
+    data["y"] = rng.poisson(np.exp(rng.normal(0, 0.3, 3000)[area] + region / 10 + data.x / 5))
+    auto, newton = (
+        cm.glm("y ~ C(area) + C(region) * x", data, "poisson", solver=s) for s in ("auto", "newton")
+    )
+    assert ((auto.coef - newton.coef) / newton.se).abs().max() < 1e-4
