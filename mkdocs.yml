@@ -29,6 +29,8 @@ nav:
       - scikit-learn.md
       - bayes.md
       - solvers.md
+  - A study:
+      - inference.md
   - Data:
       - files.md
       - large-data.md

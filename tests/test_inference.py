@@ -255,7 +255,7 @@ def test_resamples_that_lose_a_level_are_left_out_with_a_warning(data):
 
 def test_intervals_cover_and_clustered_ones_do_so_where_plain_ones_fail():
     rng, firm, covered = np.random.default_rng(0), np.arange(800) // 5, []
-    for _ in range(300):
+    for _ in range(600):
         x = rng.uniform(-2, 2, (160, 1))[firm]
         shared = rng.gamma(2, 0.5, 160)[firm]
         alone, alike = (
@@ -263,8 +263,7 @@ def test_intervals_cover_and_clustered_ones_do_so_where_plain_ones_fail():
             for effect in (1, shared)
         )
         fits = alone, alone.robust(), alike.robust(cluster=firm), alike
-        tables = (fit.table().loc["x0"] for fit in fits)
-        covered.append([row.lower < 0.2 < row.upper for row in tables])
+        covered.append([abs(fit.coef["x0"] - 0.2) < 1.96 * fit.se["x0"] for fit in fits])
     *right, plain = np.mean(covered, axis=0)
     assert_allclose(right, 0.95, atol=0.03)
     assert plain < 0.75
@@ -338,6 +337,26 @@ def test_a_separated_coefficient_has_one_finite_profile_limit():
     assert_allclose(limits.iloc[0], [-np.inf, np.log(stats.chi2(1).ppf(0.95) / 4)], rtol=1e-6)
     assert np.isfinite(limits.iloc[1]).all()
     assert fit.predict_interval({"g": ["a", "b"]}).upper.isna().tolist() == [True, False]
+
+
+def test_a_profile_is_followed_along_the_edge_of_the_valid_means():
+    table = {"x": [0, 1, 2], "y": [3, 6, 9], "n": [10, 10, 10]}
+    fit = cm.glm("y ~ x", table, "binomial", link="log", trials="n")
+    upper = fit.confint(0.999, "profile").loc["x", "upper"]
+    best = optimize.minimize_scalar(
+        lambda a: -stats.binom(10, np.exp(a + upper * np.arange(3))).logpmf(table["y"]).sum(),
+        bounds=(-9, -2 * upper),
+    )
+    assert 2 * (fit.loglik + best.fun) == pytest.approx(stats.chi2(1).ppf(0.999), rel=1e-5)
+    with pytest.warns(cm.BoundaryWarning):
+        fit = cm.glm(
+            "y ~ x", {"x": [0, 1], "y": [5, 10], "n": [10, 10]}, "binomial", link="log", trials="n"
+        )
+    lower, upper = fit.confint(method="profile").loc["Intercept"]
+    ratios = 2 * (
+        stats.binom.logpmf(5, 10, 0.5) - stats.binom.logpmf(5, 10, np.exp([lower, upper]))
+    )
+    assert_allclose(ratios, stats.chi2(1).ppf(0.95), rtol=1e-5)
 
 
 def test_exponentiated_tables(data):

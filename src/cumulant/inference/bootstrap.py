@@ -18,7 +18,7 @@ from cumulant.inference.covariance import Explicit, Robust
 from cumulant.inference.jeffreys import firth_estimate
 from cumulant.inference.sandwich import described
 from cumulant.memory import require
-from cumulant.model.base import Training
+from cumulant.model.base import Model, Training
 from cumulant.progress import advance
 from cumulant.solvers.auto import Auto
 from cumulant.solvers.driver import require_count
@@ -43,7 +43,7 @@ def bootstrap(fit: Fit, n: int, seed: int, cluster: Any) -> Robust:
     what = f"A bootstrap of {counted(size, 'coefficient')}"
     require(3 * size * (size + n), what, "Use robust(), which needs no such matrix.")
     where, rng, draws = clusters.Numbering(training), np.random.default_rng(seed), []
-    multipliers, units = _resampler(training, cluster)
+    multipliers, units = _resampler(fit._model, training, cluster)
     with computing():
         for done in range(n):
             advance(f"Bootstrap: resample {done + 1:,} of {n:,}")
@@ -67,14 +67,14 @@ def bootstrap(fit: Fit, n: int, seed: int, cluster: Any) -> Robust:
 
 
 def _resampler(
-    training: Training, cluster: Any
+    model: Model, training: Training, cluster: Any
 ) -> tuple[Callable[[np.random.Generator], Array], str]:
     """What draws a multiplier for each row's weight, and what it draws."""
     counts = np.concatenate(training.rows.gather(lambda block: block.count(np.ones(len(block)))))
     if cluster is None:
         total = round(counts.sum())
         return lambda rng: rng.multinomial(total, counts / total) / np.maximum(counts, 1), "rows"
-    codes = clusters.cluster_codes(training, cluster)
+    codes = clusters.cluster_codes(model, training, cluster)
     present = np.bincount(codes, counts) > 0
     count = int(present.sum())
     clusters.require_clusters(count)

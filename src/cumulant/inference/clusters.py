@@ -15,12 +15,16 @@ from cumulant.design.coded import Coded
 from cumulant.design.dense import Dense
 from cumulant.design.rebased import Rebased
 from cumulant.design.sparse import Sparse
+from cumulant.engine import threads
 from cumulant.engine.rows import Block
 from cumulant.errors import DataError, counted
 from cumulant.memory import require
-from cumulant.model.base import Training
+from cumulant.model.base import Model, Training
+from cumulant.model.by_arrays import ArrayModel
+from cumulant.parts import add
 from cumulant.types import Array
 
+_CACHED_CLUSTERS = 8192
 _MERGED_FROM = 500_000  # partial sums that may wait to be added up
 
 
@@ -38,16 +42,20 @@ class Numbering:
         return slice(start, start + len(block))
 
 
-def cluster_codes(training: Training, cluster: Any) -> Array:
+def cluster_codes(model: Model, training: Training, cluster: Any) -> Array:
     """Each kept row's cluster, numbered in the order of appearance."""
     import pandas as pd
 
     source, named = training.source, isinstance(cluster, str)
+    if named and isinstance(model, ArrayModel):
+        raise DataError("A fit to arrays has no column names. Give `cluster` a value for each row.")
+    # A column of the fit is read too, which holds the clusters to its length.
+    used = training.tables.fold(lambda table: list(table.columns)[:1], max)
+    tables = source.read(list(dict.fromkeys([*used, cluster] if named else used)))
     if named:
-        columns = source.read([cluster]).gather(lambda table: table.columns[cluster])
+        columns = tables.gather(lambda table: table.columns[cluster])
     else:
-        n_rows = source.read(source.names[:1]).fold(len)
-        if np.shape(cluster) != (n_rows,):
+        if np.shape(cluster) != (n_rows := tables.fold(len),):
             raise DataError(
                 f"`cluster` must name one column, or have a value for each of the {n_rows:,} rows. "
                 "To cluster by several columns, combine them into one."
@@ -132,13 +140,16 @@ class Sums(NamedTuple):
             f"The clustered covariance of {counted(len(self.places), 'coefficient')}",
             "Use fewer levels, or robust errors without clusters.",
         )
-        if 100 * pairs > len(dense) * size**2:  # so full that dense products are quicker
-            starts = range(0, len(dense), 4096)
-            corner = sum((rows := coded[i : i + 4096].toarray()).T @ rows for i in starts)
-        else:
-            corner = coded.T.tocsr() @ coded
-        cross = coded.T @ dense
-        blocks = [[dense.T @ dense, cross.T], [cross, corner]]
+        is_full = 100 * pairs > len(dense) * size**2  # so that dense products are quicker
+        step = _CACHED_CLUSTERS if is_full else max(_CACHED_CLUSTERS, 4 * size)
+
+        def of_some(start: int) -> tuple[Any, ...]:
+            D, C = dense[start : start + step], coded[start : start + step]
+            C = C.toarray() if is_full else C
+            return D.T @ D, C.T @ D, C.T @ C if is_full else C.T.tocsr() @ C
+
+        plain, cross, corner = threads.fold(of_some, range(0, len(dense), step), add)
+        blocks = [[plain, cross.T], [cross, corner]]
         whole = sparse.block_array([list(map(sparse.coo_array, row)) for row in blocks]).tocsr()
         return whole[self.places][:, self.places]
 

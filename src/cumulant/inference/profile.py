@@ -13,7 +13,8 @@ from cumulant.design.cholesky import Cholesky
 from cumulant.engine.basis import units
 from cumulant.engine.objective import Objective
 from cumulant.engine.threads import computing
-from cumulant.errors import ConvergenceWarning, listing, unknown, warn
+from cumulant.errors import ConvergenceWarning, DataError, listing, unknown, warn
+from cumulant.estimation.estimate import estimate
 from cumulant.estimation.start import find_start
 from cumulant.families.negative_binomial import NegativeBinomial
 from cumulant.inference import wald
@@ -21,6 +22,7 @@ from cumulant.inference.bootstrap import percentiles
 from cumulant.inference.jeffreys import Jeffreys
 from cumulant.inference.measures import FromRows
 from cumulant.progress import advance
+from cumulant.solvers.auto import Auto
 from cumulant.solvers.driver import Solver, Step, minimise
 from cumulant.solvers.line_search import backtrack
 from cumulant.solvers.newton import is_spent, newton_step, positive_factor
@@ -32,7 +34,8 @@ if TYPE_CHECKING:
     from cumulant.fit import Fit
 
 _METHODS = ("wald", "profile", "percentile")
-_MOST_DOUBLINGS, _MOST_HALVINGS = 12, 12
+_MOST_STRIDES, _MOST_HALVINGS = 40, 8
+_NEVER = 4096  # Wald half-widths, beyond which a level profile has an infinite limit
 
 
 class Stuck(Exception):
@@ -43,8 +46,6 @@ def confint(fit: Fit, level: float, method: str, names: str | Sequence[str] | No
     if method not in _METHODS:
         raise ValueError(unknown("method", method, _METHODS))
     table, own = fit.table(level), fit._parameters.coefficients
-    if "lower" not in table:
-        fit._require_likelihood("intervals")
     wanted = table.index if names is None else [names] if isinstance(names, str) else list(names)
     rows = np.arange(len(table)) if names is None else table.index.get_indexer(wanted)
     for missing in np.flatnonzero(rows < 0):
@@ -124,9 +125,34 @@ class Profile:
         )
         self.factor = positive_factor(objective, objective.evaluate(x, "expected"), "expected")[0]
         self.start, self._visited = self.A.T @ x + self.fixed, [x]
+        self._basis, self._places = found.basis, places
+        self._may_meet_edge = not (
+            objective.is_unbounded or fit._firth or len(found.basis.replaced)
+        )
 
     def deviance(self, values: Array | float) -> float:
         """Twice the rise over the fit's own objective."""
+        value = self._refitted(values) if self._may_meet_edge else self._followed(values)
+        return max(2 * (value - self.least), 0.0)
+
+    def _refitted(self, values: Array | float) -> float:
+        """Newton's method stalls at the edge of the valid means, so this is a whole new fit."""
+        parameters, held = self.objective.anchor.copy(), np.zeros_like(self.objective.free)
+        parameters[self._places], held[self._places] = values, True
+        objective = self.objective.holding(held, parameters)
+        if not objective.size:
+            value = objective.evaluate(np.empty(0)).value
+        else:
+            try:
+                found = estimate(objective, self._basis, Auto())
+            except DataError:
+                raise Stuck from None
+            value = found.value if found.converged else math.inf
+        if value == math.inf:
+            raise Stuck
+        return value
+
+    def _followed(self, values: Array | float) -> float:
         target = values - self.fixed
         x = min(self._visited, key=lambda x: float(np.abs(self.A.T @ x - target).sum()))
         share = 1.0
@@ -134,11 +160,11 @@ class Profile:
             moved = x + _shift(self.factor, self.A, share * (target - self.A.T @ x))
             solution = None
             if self.objective.evaluate(moved).value < math.inf:
-                solution = minimise(_Constrained(A=self.A, max_iter=100), self.objective, moved)
+                solution = minimise(_Constrained(A=self.A, tol=1e-4), self.objective, moved)
             if solution and solution.converged:
                 self._visited.append(x := solution.x)
                 if share == 1:
-                    return max(2 * (solution.value - self.least), 0.0)
+                    return solution.value
                 share = 1.0
             elif (share := share / 2) < 2**-_MOST_HALVINGS:
                 break
@@ -175,32 +201,34 @@ def _limits(fit: Fit, level: float, places: Array) -> Array:
     return result
 
 
-def _limit(profile: Profile, estimate: float, side: int, height: float) -> float:
+def _limit(profile: Profile, centre: float, side: int, height: float) -> float:
     """Where the root of the deviance, which is nearly straight, reaches this height."""
     from scipy import optimize
 
-    if estimate == side * math.inf or not height:
-        return estimate
-    known: dict[float, float] = {} if math.isinf(estimate) else {estimate: -height}
+    if centre == side * math.inf or not height:
+        return centre
+    known: dict[float, float] = {} if math.isinf(centre) else {centre: -height}
 
     def excess(value: float) -> float:
         if value not in known:
             known[value] = math.sqrt(profile.deviance(value)) - height
         return known[value]
 
-    step = height * math.sqrt((profile.A.T @ profile.factor.solve(profile.A)).item())
-    near = profile.start.item() if math.isinf(estimate) else estimate
-    outside, tolerance = excess(near) > 0, 1e-7 * step
-    for _ in range(_MOST_DOUBLINGS):
+    step = wald_step = height * math.sqrt((profile.A.T @ profile.factor.solve(profile.A)).item())
+    near = profile.start.item() if math.isinf(centre) else centre
+    outside, setbacks = excess(near) > 0, 0
+    for _ in range(_MOST_STRIDES):
         far = near + (-side if outside else side) * step
         try:
             crossed = (excess(far) > 0) != outside
         except Stuck:  # the limit may yet lie short of what stopped it
-            step /= 2
+            step, setbacks = step / 2, setbacks + 1
+            if setbacks > _MOST_HALVINGS:
+                raise
             continue
         if crossed:
-            return float(optimize.brentq(excess, near, far, xtol=tolerance))
+            return float(optimize.brentq(excess, near, far, xtol=1e-7 * step))
+        if step > _NEVER * wald_step and not outside and excess(far) - excess(near) < 1e-3 * height:
+            return side * math.inf
         near, step = far, 2 * step
-    if outside or abs(step) < 1e7 * tolerance * 2**_MOST_DOUBLINGS / 2:
-        raise Stuck
-    return side * math.inf
+    raise Stuck

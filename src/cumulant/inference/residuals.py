@@ -66,9 +66,11 @@ def _deviance(family: Family, y: Array, eta: Array) -> Array:
 
 def _working(family: Family, y: Array, eta: Array) -> Array:
     """The step that the row alone would have its predictors take."""
-    if isinstance(family, ScalarFamily):
+    if isinstance(family, ScalarFamily) and not family.has_deviance:  # a beta's slope is in log y
         return np.asarray((y - family.mean(eta)) / family.link.mean_jet(eta[0]).first)
     _, slope, entries = family.derivatives(y, eta, "expected")
+    if len(eta) == 1:
+        return np.asarray(-slope[:1] / entries[0, 0])
     inverse = np.linalg.pinv(np.nan_to_num(square(entries, len(eta)).T), hermitian=True)
     return np.asarray(-np.einsum("nij,jn->in", inverse, slope[: len(eta)]))
 

@@ -44,7 +44,8 @@ def sandwich(fit: Fit, kind: str | None, cluster: Any) -> Robust:
             meat = _by_row(measures, kind).select(free)
             diagonal, scale, name = meat.diag(), n / fit.df_resid if kind == "HC1" else 1.0, kind
         else:
-            meat, count = _by_cluster(measures, clusters.cluster_codes(measures.training, cluster))
+            codes = clusters.cluster_codes(fit._model, measures.training, cluster)
+            meat, count = _by_cluster(measures, codes)
             scale = count / (count - 1) * ((n - 1) / fit.df_resid if kind == "HC1" else 1.0)
             diagonal, name = meat.diagonal(), f"{kind}, {described(cluster, count)}"
         covariance = Sandwich(measures.information, free, scale, meat, diagonal)
