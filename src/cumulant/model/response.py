@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
-from cumulant.data.table import Table
+from cumulant.data.table import Factor, Table
 from cumulant.errors import DataError, FormulaError, listing, unknown
 from cumulant.families.base import Family
 from cumulant.formula.evaluate import Evaluator
@@ -69,11 +70,25 @@ class Response:
             )
         return levels
 
+    def _numbers(self, family: Family, table: Table) -> Array:
+        try:
+            return self.evaluator.finite(self.atoms[0].node, table)
+        except DataError:
+            value = self.evaluator.value(self.atoms[0].node, table)
+            levels = value.levels if isinstance(value, Factor) else []
+            if family.response != "number" or len(levels) < 2 or re.search(r"\d", str(levels)):
+                raise
+        raise DataError(
+            f"The response {self.name!r} is text ({listing(map(repr, levels))}), but must be "
+            f"numeric for the {family.name} family. For classes, choose the binomial, multinomial "
+            "or ordinal family."
+        )
+
     def values(self, family: Family, table: Table) -> Array:
         if family.response == "columns":
             return np.stack([self.evaluator.finite(atom.node, table) for atom in self.atoms])
         if not family.labels:
-            return self.evaluator.finite(self.atoms[0].node, table)
+            return self._numbers(family, table)
         variable = Variable(self.atoms[0], family.labels)
         factor, places = variable.codes(self.evaluator, table)
         codes = places.astype(float if family.response == "binary" else np.intp)[factor.codes]
