@@ -224,6 +224,23 @@ def test_an_observation_s_interval_is_that_of_least_squares(run, cars):
     assert_allclose(limits[["lower", "upper"]], expected, rtol=1e-6)
 
 
+def test_an_interval_for_each_class(run):
+    run("fit", "voters.csv", "party ~ age", "--family", "multinomial", "--save", "m.json")
+    table = run("predict", "m.json", "voters.csv", "--interval", "mean").table()
+    expected = cm.load("m.json").predict_interval("voters.csv")
+    assert_allclose(table["lower:Democrat"], expected["lower"]["Democrat"])
+    refused = run("predict", "m.json", "voters.csv", "--interval", "observation")
+    assert "Use --interval mean" in refused.err
+
+
+def test_an_observation_s_interval_narrows_with_its_weight(run, cars):
+    run("fit", "cars.csv", "years ~ age", "--weights", "agent", "--save", "m.json")
+    limits = run("predict", "m.json", "cars.csv", "--interval=observation", "--weights=4").table()
+    peer = smf.wls("years ~ age", cars, weights=cars["agent"]).fit()
+    expected = peer.get_prediction(cars, weights=4).conf_int(obs=True)
+    assert_allclose(limits[["lower", "upper"]], expected, rtol=1e-6)
+
+
 def test_rows_without_a_prediction_keep_their_place(run):
     run("fit", *VOTE, "--save", "m.json")
     Path("new.csv").write_text("age,party\n,Democrat\n30,Republican\n40,Green\n")
@@ -310,6 +327,7 @@ def test_scheduler(run):
         ("fit voters.csv age~party --link power:x", "power:0.5"),
         ("fit voters.csv age~(party", "("),
         ("fit voters.csv age~party --family binomial", "'age'"),
+        ("fit voters.csv vote~party", "choose the binomial"),
         ("fit voters.csv age~party --trials age", "--trials is for the binomial"),
         ("fit voters.csv age~party --robust HC9", "HC0, HC1, HC2, HC3"),
         ("fit voters.csv age~party --cluster respondant", "Did you mean 'respondent'?"),
@@ -331,6 +349,7 @@ def test_scheduler(run):
         ("predict absent.json voters.csv", "absent.json: No such file"),
         ("predict m.json cars.csv", "no column 'party'"),
         ("predict m.json voters.csv --keep id", "no column 'id'"),
+        ("predict m.json voters.csv --trials 9", "for --interval observation"),
         ("predict m.json voters.csv --level 0.9", "Add --interval"),
         ("predict m.json voters.csv --interval mean --kind link", "Leave out --kind link"),
     ],
@@ -350,6 +369,7 @@ def test_bad_usage(run):
     result = run("fit", *VOTE, "--wieghts", "age")
     assert (result.status, result.out) == (2, "")
     assert "--weights" in result.err
+    assert "in quotes" in run("fit", "voters.csv", "vote", "~", "age").err
 
 
 @pytest.mark.parametrize(
@@ -427,6 +447,22 @@ def test_a_closed_pipe_is_quiet():
     done = subprocess.run([*COMMAND, "example"], stdout=writer, stderr=subprocess.PIPE)
     os.close(writer)
     assert (done.returncode, done.stderr) == (141, b"")
+
+
+def test_a_narrow_encoding_of_standard_output(monkeypatch):
+    Path("odd.csv").write_text("y,g\n1,東\n3,西\n4,西\n", encoding="utf-8")
+    monkeypatch.setattr(sys, "stdout", io.TextIOWrapper(written := io.BytesIO(), "cp1252"))
+    assert main(["fit", "odd.csv", "y ~ g", "--save", "m.json"]) == 0
+    assert rb"g[T.\u897f]" in written.getvalue()
+    assert main(["predict", "m.json", "odd.csv", "--keep", "g"]) == 0
+    assert "西,3.".encode() in written.getvalue()
+
+
+def test_streams_that_the_caller_closed(monkeypatch):
+    monkeypatch.setattr(sys, "stdout", None)
+    monkeypatch.setattr(sys, "stderr", None)
+    assert main(["fit", *VOTE, "--save", "m.json"]) == 0
+    assert cm.load("m.json").nobs == 944
 
 
 STALLED = """

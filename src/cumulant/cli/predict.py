@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import io
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -42,6 +43,12 @@ def predict(
     offset: Annotated[
         str | None, option(_WHAT, "COLUMN|NUMBER", "In place of the fit's own.")
     ] = None,
+    trials: Annotated[
+        str | None, option(_WHAT, "COLUMN|NUMBER", "The same, for an observation's interval.")
+    ] = None,
+    weights: Annotated[
+        str | None, option(_WHAT, "COLUMN|NUMBER", "The same, for an observation's interval.")
+    ] = None,
     unseen: Annotated[
         str, option(_WHAT, "raise|nan", "What to do with a level that the fit never saw.")
     ] = "raise",
@@ -66,6 +73,8 @@ def predict(
         raise ValueError("--level is the level of an interval. Add --interval mean.")
     if interval is not None and kind != "mean":
         raise ValueError(f"--interval is on the scale of the mean. Leave out --kind {kind}.")
+    if interval != "observation" and (trials is not None or weights is not None):
+        raise ValueError("--trials and --weights are for --interval observation.")
     level = 0.95 if level is None else level
     options.check_level(level)
     if output is not None and output.lower().endswith((".parquet", ".xlsx", ".json", ".gz")):
@@ -74,11 +83,11 @@ def predict(
     options.check_outputs([output], [model, data])
     with options.opened(data, decimal, thousands, na, encoding, date_format) as source:
         kept = list(dict.fromkeys(map(source.resolve, keep or [])))
+        roles = {"offset": offset, "exposure": exposure, "trials": trials, "weights": weights}
         given = {
-            "offset": _column_or_number(offset, source),
-            "exposure": _column_or_number(exposure, source),
-            "unseen": unseen,
+            r: _column_or_number(text, source) for r, text in roles.items() if text is not None
         }
+        given["unseen"] = unseen
         if interval is None:
             results = fit.predict(Uncollected(source), kind, **given)
         else:
@@ -90,9 +99,9 @@ def predict(
         terminal.tell(f"No prediction (NA) for {counted(blank, 'row')}.")
 
 
-def _column_or_number(text: str | None, source: Source) -> Any:
+def _column_or_number(text: str, source: Source) -> Any:
     try:
-        return text if text is None or text in source.names else float(text)
+        return text if text in source.names else float(text)
     except ValueError:
         return text
 
@@ -103,6 +112,8 @@ def _writing(output: str | None) -> Iterator[TextIO]:
 
     if output is None:
         terminal.hide_progress()
+        if isinstance(sys.stdout, io.TextIOWrapper) and not sys.stdout.isatty():
+            sys.stdout.reconfigure(encoding="utf-8")  # as in a file
         yield sys.stdout
         sys.stdout.flush()
         return

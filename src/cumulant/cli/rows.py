@@ -58,7 +58,7 @@ def write_csv(
     file: TextIO, results: Results, source: Source, kept: Sequence[str], separator: str
 ) -> int:
     """Write the kept columns of the source and the results. Gives the rows that have no result."""
-    names = [str(name) for name in next(results.frames()).columns]
+    names = [_header(name) for name in next(results.frames()).columns]
     while set(names) & set(kept):
         names = [f"predicted_{name}" for name in names]
     copied = _rows(source.read(kept, text=kept)) if kept else None
@@ -73,6 +73,11 @@ def write_csv(
         done, blank = done + len(frame), blank + int(frame.isna().all(axis=1).sum())
         advance("Writing the predictions", done / max(total, 1))
     return blank
+
+
+def _header(name: object) -> str:
+    """The interval of a class or of one response is such as 'lower:Democrat'."""
+    return ":".join(map(str, name)) if isinstance(name, tuple) else str(name)
 
 
 def _each(parts: Parts[T]) -> Iterable[T]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import io
 import os
 import re
 import signal
@@ -19,10 +20,11 @@ _CLOSED_PIPE = 141  # as a shell reports a death by SIGPIPE
 _KEYWORDS = (
     "weights|frequencies|trials|offset|exposure|dispersion|missing|solver|prior|firth|cluster"
     "|exponentiate|level|kind|unseen|folds|groups|seed|decimal|thousands|na|encoding|date_format"
-    "|l1_ratio"
+    "|l1_ratio|link"
 )
 _AS_FLAGS: dict[str, str | Callable[[re.Match[str]], str]] = {
     rf"`?\b({_KEYWORDS})(`|=\S*) \((--[^)]+)\)": r"\3",
+    r"(for an observation: .* Use) kind='mean'": r"\1 --interval mean",
     r"\ba `prior`": "--prior",
     rf"`({_KEYWORDS})=?`": lambda match: "--" + match[1].replace("_", "-"),
     r"`?\b(firth|exponentiate)=True`?": r"--\1",
@@ -51,6 +53,7 @@ def hide_progress() -> None:
 
 def run(command: Callable[[], int | None]) -> int:
     """The command's exit status. Whatever goes wrong is one message, and no traceback."""
+    _prepare_streams()
     with _stopping() as signals:
         try:
             with _plain_warnings(), _bar.showing(), listening(_bar.update):
@@ -62,6 +65,15 @@ def run(command: Callable[[], int | None]) -> int:
             tell("Interrupted.")
             return 128 + signals[0]
     return status
+
+
+def _prepare_streams() -> None:
+    """A stream may have been closed by the caller, or be unable to spell a column's name."""
+    for name in ("stdout", "stderr"):
+        if getattr(sys, name) is None:
+            setattr(sys, name, open(os.devnull, "w"))  # noqa: SIM115
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
 
 
 def _failure(error: BaseException) -> int:
@@ -80,9 +92,13 @@ def _failure(error: BaseException) -> int:
 
 
 def _message(error: BaseException) -> str:
+    if isinstance(error.__cause__, EOFError) and not str(error):  # Typer takes it for Ctrl-D
+        error = error.__cause__
     if hasattr(error, "format_message"):  # of usage; the class depends on Typer's version
         path = getattr(getattr(error, "ctx", None), "command_path", "cumulant")
-        return f"{error.format_message()}\nSee '{path} --help'."
+        problem = error.format_message()
+        hint = "Put a formula, a glob or a name with spaces in quotes. " * ("extra arg" in problem)
+        return f"{problem}\n{hint}See '{path} --help'."
     if isinstance(error, OSError) and error.strerror:
         return f"{error.filename}: {error.strerror}." if error.filename else f"{error.strerror}."
     if isinstance(error, MemoryError):
