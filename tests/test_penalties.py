@@ -356,3 +356,26 @@ def test_a_very_weak_penalty_under_separation_is_followed_to_its_optimum(alpha):
     data = {"x": [-1, 1], "y": [0, 1]}
     fit = cm.glm("y ~ x", data, "binomial", penalty=cm.Lasso(alpha))
     assert fit.coef["x"] == pytest.approx(np.log(1 / alpha - 1))
+
+
+@pytest.mark.parametrize("l1_ratio", [0, 1])
+def test_no_intercept_where_zero_is_no_valid_predictor(l1_ratio):
+    rng = np.random.default_rng(0)
+    X = rng.uniform(0.5, 2, (60, 3))
+    y = rng.gamma(4, 1 / (4 * X.sum(axis=1)))
+    penalty = cm.ElasticNet(0.01, l1_ratio, standardize=False)
+    b = cm.glm_arrays(X, y, "gamma", link="inverse", intercept=False, penalty=penalty).coef
+    pull = 0.01 * (np.sign(b) if l1_ratio else b)
+    np.testing.assert_allclose(X.T @ (1 / (X @ b) - y) / 60, pull, atol=1e-8)
+
+
+def test_a_path_keeps_no_term_where_the_intercept_predicts_every_row():
+    with pytest.warns(cm.SeparationWarning):
+        fit = cm.glm("y ~ x", {"x": [1, 2, 4], "y": [0] * 3}, "poisson", penalty=cm.Lasso("path"))
+    assert not fit.path.coef["x"].any()
+
+
+def test_cross_validation_warns_of_a_class_that_one_fold_alone_has():
+    data = {"x": np.sin(np.arange(21)), "y": [0, 1] * 10 + [2]}
+    with pytest.warns(cm.DataWarning, match="In 1 of the 5 folds"):
+        cm.glm("y ~ x", data, "multinomial", penalty=cm.Lasso("cv", alphas=[1, 0.1]))

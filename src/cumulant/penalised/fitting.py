@@ -8,7 +8,7 @@ from dataclasses import replace
 import numpy as np
 
 from cumulant.engine.rows import Rows
-from cumulant.errors import ConvergenceWarning, counted
+from cumulant.errors import ConvergenceWarning, DataWarning, counted
 from cumulant.estimation.estimate import Estimate
 from cumulant.families.multinomial import Multinomial
 from cumulant.inference.findings import findings
@@ -42,6 +42,7 @@ def fit_penalised(
     alphas = sorted(set(asked), reverse=True)
     total = len(alphas) * (1 + penalty.folds * (penalty.alpha == "cv"))
     converged: list[bool] = []
+    separated: list[bool] = []  # for each fold
 
     def followed(fits: Iterator[Estimate]) -> Iterator[Estimate]:
         for _ in alphas:
@@ -53,6 +54,7 @@ def fit_penalised(
 
     def in_fold(rows: Rows) -> Iterator[Estimate]:
         fold = Walk.over(rows, family, model.intercept, penalty, weights)
+        separated.append(fold.null.direction is not None)
         return followed(fold.fits(alphas, solver))
 
     cv, alpha = None, asked[-1]
@@ -69,6 +71,14 @@ def fit_penalised(
             ConvergenceWarning(
                 f"This fit converged, but {counted(converged.count(False), 'other')} on its path "
                 "or in its folds did not. Leave out the smallest alphas, or raise `max_iter`."
+            )
+        )
+    if any(separated) and found.direction is None:
+        warnings.append(
+            DataWarning(
+                f"In {sum(separated)} of the {len(separated)} folds, the other rows lack a class "
+                "or are separated by an unpenalised term. The held-out deviances and their "
+                "standard errors are then too large: merge rare classes or levels."
             )
         )
     measures = Shrunk.of(walk.problem, alpha, found, training, dispersion)

@@ -9,6 +9,7 @@ import numpy as np
 
 from cumulant.engine.basis import Basis
 from cumulant.engine.rows import Rows
+from cumulant.errors import DataError
 from cumulant.estimation.estimate import Estimate, estimate
 from cumulant.estimation.setup import build
 from cumulant.families.base import Family
@@ -36,7 +37,12 @@ class Walk:
         cls, rows: Rows, family: Family, intercept: bool, penalty: ElasticNet, weights: Array
     ) -> Walk:
         problem = strengths(rows, family, intercept, penalty, weights)
-        null = _null(problem)
+        try:
+            null = _null(problem)
+        except DataError:
+            if intercept or problem.objective.is_wide:
+                raise
+            null = _shrunk(problem)
         held = null.held & ~problem.penalised & np.isfinite(null.parameters)
         objective = problem.objective.holding(held, np.where(held, null.parameters, 0.0))
         return cls(replace(problem, objective=objective), null)
@@ -45,7 +51,9 @@ class Walk:
         """From where the penalty leaves next to nothing, to where it has little effect."""
         problem, objective = self.problem, self.problem.objective
         ends, live = [], problem.penalised & objective.free
-        if problem.absolute.any():
+        if self.null.separated_rows >= objective.survey.nobs:  # no row is left to set a scale
+            live[:] = False
+        elif problem.absolute.any():
             ends.append(urges(problem, [self.null.parameters]).max() * (1 + 1e-6) or 1.0)
         if problem.squared.any() and live.any():
             curvatures = objective.diagonal(self.null.parameters[objective.free])[0]
@@ -82,6 +90,12 @@ class Walk:
             level = ~self.problem.penalised[: objective.layout.p]
             coefficients[:, level] -= coefficients[:, level].mean(axis=0)
         return parameters
+
+
+def _shrunk(problem: Strengths) -> Estimate:
+    """Stands for the null where coefficients of zero give no valid mean, as under 1 / eta."""
+    objective = problem.at(1.0)
+    return estimate(replace(objective, gram=objective.rows.gram()), problem.basis, Auto())
 
 
 def _null(problem: Strengths) -> Estimate:
