@@ -429,6 +429,14 @@ def test_anova_knows_nesting_by_the_columns_and_not_their_names(data):
             cm.anova(line, other)
 
 
+def test_a_joint_test_does_not_depend_on_the_origin_of_a_polynomial(data):
+    fits = (
+        fitted("poisson", data.assign(t=5 * data.x + origin), "t + I(t ** 2) + I(t ** 3)")
+        for origin in (0, 2000)
+    )
+    assert_allclose(*(fit.test("t", "I(t ** 2)", "I(t ** 3)") for fit in fits), rtol=1e-6)
+
+
 def test_hypotheses_may_name_any_coefficient(data):
     fit = fitted("multinomial", data, "x + I(x ** 2)")
     result = fit.test("2:I(x**2) / 2 = -`1:x` + 1e-1")
@@ -574,6 +582,13 @@ def test_firth_maximises_the_penalised_likelihood_of_separated_data(model):
 def test_what_has_no_meaning_is_refused_with_the_reason(data, family, action, message):
     with pytest.raises(ValueError, match=message):
         action(fitted(family, data))
+
+
+def test_clusters_must_match_the_rows():
+    with pytest.raises(cm.DataError, match="of one length"):
+        cm.glm("y ~ 1", {"y": [1, 2, 4], "c": [1, 2, 1, 2]}).robust(cluster="c")
+    with pytest.raises(cm.DataError, match="no column names"):
+        cm.glm_arrays([[0], [1], [2]], [1, 2, 4]).robust(cluster="c")
 
 
 @pytest.mark.parametrize("family", ["gaussian", "gamma", "negative_binomial"])

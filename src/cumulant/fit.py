@@ -330,6 +330,11 @@ class Fit:
 
         `offset` and `exposure` replace the fit's own: each is a column's name, a number or an
         array. A level that the fit never saw is a DataError, or NaN with `unseen="nan"`.
+
+        >>> import cumulant as cm
+        >>> fit = cm.glm("y ~ x", {"x": [0, 0, 1, 1], "y": [1, 3, 5, 7]}, "poisson")
+        >>> fit.predict({"x": [0, 1, None]}).round(4).tolist()
+        [2.0, 6.0, nan]
         """
         new = self._new_rows(data, unseen, offset=offset, exposure=exposure)
         function, width, wrap = self._prediction(kind)
@@ -371,7 +376,14 @@ class Fit:
         trials: Any = None,
         weights: Any = None,
     ) -> Any:
-        """A response drawn for each row, at the estimate. Keywords replace the fit's columns."""
+        """A response drawn for each row, at the estimate. Keywords replace the fit's columns.
+
+        >>> import cumulant as cm
+        >>> fit = cm.glm("y ~ x", {"x": [0, 0, 1, 1], "y": [1, 3, 5, 7]}, "poisson")
+        >>> draws = fit.simulate({"x": [1] * 10_000}, seed=1)
+        >>> round(draws.mean())
+        6
+        """
         given = {"offset": offset, "exposure": exposure, "trials": trials}
         if self._family.estimates_dispersion or weights is not None:
             given["weights"] = weights
@@ -465,7 +477,13 @@ class Fit:
         write(self, path)
 
     def save(self, path: str | os.PathLike[str]) -> None:
-        """Write the model as JSON, with no rows and no code. `cm.load` opens it."""
+        """Write the model as JSON, with no rows and no code. `cm.load` opens it.
+
+        >>> import cumulant as cm
+        >>> cm.glm("y ~ 1", {"y": [1, 3]}).save("model.json")
+        >>> cm.load("model.json").coef.round(4).tolist()
+        [2.0]
+        """
         from cumulant.storage import save
 
         save(self, path)

@@ -9,11 +9,13 @@ from itertools import pairwise
 from typing import TYPE_CHECKING
 
 import numpy as np
+from scipy.linalg import solve_triangular
 
 from cumulant.engine.basis import units
 from cumulant.engine.threads import computing
 from cumulant.errors import listing, unknown
 from cumulant.inference import wald
+from cumulant.inference.covariance import Covariance
 from cumulant.memory import require
 from cumulant.types import Array
 
@@ -43,18 +45,30 @@ def wald_test(fit: Fit, hypotheses: Sequence[str]) -> pd.Series:
         )
     with computing():
         away, A = np.where(np.isfinite(values), values, 0) @ A + constants, parameters.contrasts(A)
-        covariance = A.T @ (fit._covariance @ A)
-        se = np.sqrt(covariance.diagonal())
-        sizes, axes = np.linalg.eigh(np.nan_to_num(covariance / np.outer(se, se)))
-    if not sizes[0] > 1e-12:
-        raise ValueError(
-            "These hypotheses cannot be tested together: one follows from the others, or there are "
-            "too few clusters, resamples or rows to tell them apart. Test fewer."
-        )
-    statistic, pvalue = wald.joint(((away / se @ axes) ** 2 / sizes).sum(), len(se), fit._df)
-    result = {"estimate": away[0], "se": se[0]} if len(se) == 1 else {}
-    result |= {"df": len(se), "statistic": statistic, "pvalue": pvalue}
+        statistic, pvalue = wald.joint(_chi_square(away, A, fit._covariance), len(away), fit._df)
+        result = {"df": len(away), "statistic": statistic, "pvalue": pvalue}
+        if len(away) == 1:
+            result = {
+                "estimate": away[0],
+                "se": np.sqrt(A.T @ (fit._covariance @ A)).item(),
+                **result,
+            }
     return pd.Series(result, name=", ".join(hypotheses))
+
+
+def _chi_square(away: Array, A: Array, covariance: Covariance) -> float:
+    """away' (A'VA)^-1 away. A is made orthonormal first, or collinear terms would lose digits."""
+    scaled = np.nan_to_num(np.sqrt(covariance.diagonal()))[:, None] * A
+    R = np.asarray(np.linalg.qr(scaled, mode="r"))
+    if len(R) == len(away) and (abs(R.diagonal()) > 1e-12 * np.linalg.norm(scaled, axis=0)).all():
+        away, A = solve_triangular(R, away, "T"), solve_triangular(R, A.T, "T").T
+        variances, axes = np.linalg.eigh(np.nan_to_num(A.T @ (covariance @ A)))
+        if variances[0] > 1e-11:
+            return float(((away @ axes) ** 2 / variances).sum())
+    raise ValueError(
+        "These hypotheses cannot be tested together: one follows from the others, or there are too "
+        "few clusters, resamples or residuals to tell them apart. Test fewer."
+    )
 
 
 def _equations(fit: Fit, text: str) -> Array:
