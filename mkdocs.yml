@@ -7,7 +7,7 @@ theme:
   highlightjs: false
 
 extra_css: [manual.css]
-hooks: [scripts/mathml.py]
+hooks: [scripts/api_page.py, scripts/mathml.py]
 
 markdown_extensions:
   - admonition

@@ -1,5 +1,6 @@
 """Ordinary fits equal statsmodels', and do not depend on how the same data is given."""
 
+import tracemalloc
 import warnings
 from concurrent.futures import ThreadPoolExecutor
 
@@ -253,6 +254,16 @@ def test_changed_rows_are_noticed():
     matrix[:, 0] *= 2
     with pytest.raises(cm.DataError, match="has changed"):
         _ = fit.se
+
+
+def test_a_matrix_is_not_copied():
+    many = np.random.default_rng(0).normal(size=(100_000, 40))
+    y = np.arange(100_000) % 3
+    tracemalloc.start()
+    cm.glm_arrays(many, y, "poisson")
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 0.8 * many.nbytes
 
 
 def test_fits_from_several_threads_agree_and_leave_blas_as_it_was():

@@ -78,7 +78,7 @@ def test_random_sets_of_interactions_are_formulaics():
 
 
 def test_a_dot_leaves_out_the_response_and_the_columns_with_a_role():
-    fit = cm.glm("log(x) ~ . - h", DATA[["x", "z", "k", "h", "y"]], weights="k")
+    fit = cm.glm("log(x) ~ . - H - k", DATA[["x", "z", "k", "h", "y"]], weights="k")
     assert list(fit.coef.index) == ["Intercept", "z", "y"]
 
 
@@ -150,6 +150,11 @@ def test_a_date_is_a_number_of_days():
         ("y / x ~ z", r"inside I\(\)"),
         ("y ~ y + x", "also on the right"),
         ("y + x ~ z", "takes one response"),
+        ("y ~ x - offset(z)", "sign inside"),
+        ("y ~ factor(k)", r"Write C\(x\)"),
+        ("y ~ x + (1 | g)", "no random effects"),
+        ("y ~ Intercept", "Rename it"),
+        (DATA, "A formula is text"),
         ("y ~ 0", "nothing to estimate"),
         ("y ~ x:offset(z)", "interaction"),
         ("y ~ poly(k, 4)", "distinct values"),
@@ -168,6 +173,7 @@ def test_a_bad_formula_is_explained(formula, message):
     [
         ("y ~ odd_name", "Did you mean 'odd name'"),
         ("y ~ log(k - 1)", r"log\(k - 1\) is not a finite number in data row"),
+        ("y ~ . - gg", "Did you mean 'g'"),
         ("y ~ log(g)", "'g' must be numeric"),
         ("y ~ cut(k, [2, 3, 4])", "no place for the value 1"),
         ("y ~ C(g, levels=['a', 'b'])", "no place for the value 'c'"),

@@ -106,7 +106,7 @@ def test_a_whole_curve_is_as_exact_as_one_point(link):
     curve = fit.effect("x")
     assert (curve.index[0], curve.index[-1], len(curve)) == (DATA.x.min(), DATA.x.max(), 50)
     for x in curve.index[::12]:
-        assert_allclose(curve.loc[x], fit.effect("x", at=x).iloc[0], rtol=1e-10)
+        assert_allclose(curve.loc[x], fit.effect("x", at=x).iloc[0], rtol=1e-8)
 
 
 def test_margins_agree_with_statsmodels():

@@ -11,31 +11,78 @@ from types import FrameType
 
 
 class DataError(ValueError):
-    """The data, or a saved model, cannot be used as it stands."""
+    """The data, or a saved model, cannot be used as it stands.
+
+    >>> import cumulant as cm
+    >>> cm.glm("y ~ 1", {"y": [1, -2]}, "poisson")
+    Traceback (most recent call last):
+    cumulant.errors.DataError: ...
+    """
 
 
 class FormulaError(ValueError):
-    """A formula, or an expression that defines a family, cannot be understood."""
+    """A formula, or an expression that defines a family, cannot be understood.
+
+    >>> import cumulant as cm
+    >>> cm.glm("y ~ x ** 2", {"x": [0, 1, 2], "y": [1, 3, 2]})
+    Traceback (most recent call last):
+    cumulant.errors.FormulaError: ...
+    """
 
 
 class SeparationWarning(UserWarning):
-    """Some responses are predicted perfectly, so some coefficients are infinite."""
+    """Some responses are predicted perfectly, so some coefficients are infinite.
+
+    >>> import warnings, cumulant as cm
+    >>> with warnings.catch_warnings(action="error"):
+    ...     cm.glm("y ~ x", {"x": [1, 2, 3, 4], "y": [0, 0, 1, 1]}, "binomial")
+    Traceback (most recent call last):
+    cumulant.errors.SeparationWarning: ...
+    """
 
 
 class RankWarning(UserWarning):
-    """Some columns are combinations of earlier ones, and have no coefficient."""
+    """Some columns are combinations of earlier ones, and have no coefficient.
+
+    >>> import warnings, cumulant as cm
+    >>> with warnings.catch_warnings(action="error"):
+    ...     cm.glm("y ~ x + I(2 * x)", {"x": [0, 1, 2], "y": [1, 3, 2]})
+    Traceback (most recent call last):
+    cumulant.errors.RankWarning: ...
+    """
 
 
 class BoundaryWarning(UserWarning):
-    """The maximum lies on the edge of what the model allows."""
+    """The maximum lies on the edge of what the model allows.
+
+    >>> import warnings, cumulant as cm
+    >>> with warnings.catch_warnings(action="error"):
+    ...     cm.glm("y ~ 1", {"y": [4, 5, 6]}, "negative_binomial")
+    Traceback (most recent call last):
+    cumulant.errors.BoundaryWarning: ...
+    """
 
 
 class ConvergenceWarning(UserWarning):
-    """The solver stopped short of the maximum."""
+    """The solver stopped short of the maximum.
+
+    >>> import warnings, cumulant as cm
+    >>> with warnings.catch_warnings(action="error"):
+    ...     cm.newton_root(lambda x: x**2 + 1, 1)
+    Traceback (most recent call last):
+    cumulant.errors.ConvergenceWarning: ...
+    """
 
 
 class DataWarning(UserWarning):
-    """The data can be used, but may not be what was meant."""
+    """The data can be used, but may not be what was meant.
+
+    >>> import warnings, cumulant as cm
+    >>> with warnings.catch_warnings(action="error"):
+    ...     cm.glm("y ~ g", {"g": ["a", "a", "A", "A"], "y": [1, 3, 5, 7]})
+    Traceback (most recent call last):
+    cumulant.errors.DataWarning: ...
+    """
 
 
 WARNINGS = {

@@ -127,14 +127,22 @@ class GLMRegressor(RegressorMixin, _GLM):  # type: ignore[misc]
         super().__init__(family, link, formula, alpha, l1_ratio, standardize, fit_intercept, solver)
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
-        """`sample_weight` gives variance weights."""
+        """`sample_weight` gives variance weights.
+
+        >>> round(GLMRegressor().fit([[0], [0], [1]], [1, 5, 9], [3, 1, 1]).intercept_, 6)
+        2.0
+        """
         if registry.resolve(self.family, self.link).response not in ("number", "binary"):
             raise ValueError("GLMRegressor predicts one number. For classes, use GLMClassifier.")
         X, y = self._checked(X, y, reset=True, y_numeric=True)
         return self._fit(X, y, sample_weight, self.family)
 
     def predict(self, X: Any) -> Array:
-        """The mean of each row."""
+        """The mean of each row.
+
+        >>> GLMRegressor().fit([[0], [1], [2]], [1, 3, 2]).predict([[3]]).round(6).tolist()
+        [3.0]
+        """
         return self._predicted(X)
 
     @property
@@ -173,7 +181,11 @@ class GLMClassifier(ClassifierMixin, _GLM):  # type: ignore[misc]
         super().__init__(family, link, formula, alpha, l1_ratio, standardize, fit_intercept, solver)
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
-        """`sample_weight` gives each row's weight."""
+        """`sample_weight` gives each row's weight.
+
+        >>> GLMClassifier().fit([[0], [1], [2], [3]], list("abab")).classes_.tolist()
+        ['a', 'b']
+        """
         X, y = self._checked(X, y, reset=True)
         check_classification_targets(y)
         self.classes_, codes = np.unique(y, return_inverse=True)
@@ -186,12 +198,21 @@ class GLMClassifier(ClassifierMixin, _GLM):  # type: ignore[misc]
         return self._fit(X, codes, sample_weight, self.family.replace("auto", choices[0]))
 
     def predict_proba(self, X: Any) -> Array:
-        """A column of probabilities for each of `classes_`."""
+        """A column of probabilities for each of `classes_`.
+
+        >>> model = GLMClassifier().fit([[0], [1], [2], [3]], list("abab"))
+        >>> model.predict_proba([[1.5]]).round(3).tolist()
+        [[0.5, 0.5]]
+        """
         chances = self._predicted(X)
         return chances if chances.ndim == 2 else np.column_stack([1 - chances, chances])
 
     def predict(self, X: Any) -> Array:
-        """The likeliest class of each row."""
+        """The likeliest class of each row.
+
+        >>> GLMClassifier().fit([[0], [1], [2], [3]], list("abab")).predict([[9]]).tolist()
+        ['b']
+        """
         chances = self.predict_proba(X)
         if np.isnan(chances).any():
             raise ValueError(

@@ -41,6 +41,10 @@ class BayesianPlots(Plots):
         """Each coefficient's density, shaded over its credible interval.
 
         It draws those named, or else the first twelve that are not intercepts.
+
+        >>> import cumulant as cm
+        >>> fit = cm.glm("y ~ x", {"x": [0, 1, 2], "y": [1, 2, 6]}, "poisson", prior="weak")
+        >>> ax = fit.plot.posterior(["x"], level=0.9)
         """
         fit, reach = self._fit, critical_value(level, math.inf)
         table, left_out = fit.table(level), 0
@@ -82,6 +86,10 @@ class BayesianPlots(Plots):
 
         `at` lists its values. Other variables are as `given`, or else typical. A loaded or updated
         model has no rows to say what is typical, so it needs both.
+
+        >>> import cumulant as cm
+        >>> fit = cm.glm("y ~ x", {"x": [0, 1, 2], "y": [1, 2, 6]}, "poisson", prior="weak")
+        >>> ax = fit.plot.predictive("x")
         """
         fit, given = self._fit, given or {}
         predict = partial(fit.predict_interval, kind=kind, level=level)

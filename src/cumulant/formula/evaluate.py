@@ -70,6 +70,13 @@ _ELEMENTWISE: dict[str, Callable[..., Any]] = {
 }
 _OF_ONE_COLUMN = ("C", "cut", *TRANSFORMS)  # their other arguments are settings
 _SPECIAL = ("I", "Q", "offset", *_OF_ONE_COLUMN)
+_FROM_R = {
+    "factor": "Write C(x)",
+    "relevel": "Write C(x, reference='level')",
+    "ns": "For a natural spline, write cr(x, df=4, constraints='center')",
+    "ifelse": "Write where(condition, a, b)",
+    "cbind": "Make the successes the response, and name the column of totals in `trials`",
+}
 
 
 @dataclass(frozen=True)
@@ -113,6 +120,8 @@ class Evaluator:
     def _data_arguments(self, call: ast.Call) -> list[ast.expr]:
         name = self.builtin(call)
         if name is not None and name not in _ELEMENTWISE and name not in _SPECIAL:
+            if name in _FROM_R:
+                raise FormulaError(f"There is no function {name!r}. {_FROM_R[name]}.")
             choices = [*self.functions, *_SPECIAL, "log", "exp", "sqrt", "abs", *_ELEMENTWISE]
             raise FormulaError(
                 f"{unknown('function', name, choices)} Pass a function of your own in `functions`."

@@ -28,6 +28,9 @@ class Formula:
     responses: tuple[Atom, ...]
     terms: tuple[Term, ...]  # by degree; the intercept is the empty term
     offsets: tuple[Atom, ...]
+    absent: tuple[
+        str, ...
+    ]  # columns that a minus sign removes, though they were not among the terms
 
 
 class _Token(NamedTuple):
@@ -38,8 +41,6 @@ class _Token(NamedTuple):
 
 def parse(text: str, others: Callable[[Sequence[Atom]], Iterable[str]]) -> Formula:
     """`others` gives the columns that `.` stands for, from the responses."""
-    if not isinstance(text, str):
-        raise FormulaError(f"A formula is text such as 'y ~ x', not {type(text).__name__}.")
     if len(text) > MOST_CHARACTERS:
         raise FormulaError(
             f"The formula has {len(text):,} characters, and the limit is {MOST_CHARACTERS:,}. Use "
@@ -70,7 +71,10 @@ def parse(text: str, others: Callable[[Sequence[Atom]], Iterable[str]]) -> Formu
         if frozenset([atom]) in right:
             raise FormulaError(f"The response {atom.name!r} is also on the right of ~. Remove it.")
     terms = sorted((term for term in right.values() if term not in offsets), key=len)
-    return Formula(responses, tuple(terms), tuple(term[0] for term in offsets))
+    if any(atom.function == "offset" for atom in parser.absent):
+        raise FormulaError("To subtract an offset, put the sign inside it, as in + offset(-x).")
+    absent = tuple(atom.name for atom in parser.absent if atom.is_column)
+    return Formula(responses, tuple(terms), tuple(term[0] for term in offsets), absent)
 
 
 def _tokens(text: str) -> Iterator[_Token]:
@@ -113,6 +117,7 @@ class _Parser:
     def __init__(self, text: str) -> None:
         self.text, self.tokens, self.at = text, list(_tokens(text)), 0
         self.everything: Callable[[], Iterable[str]] | None = None
+        self.absent: list[Atom] = []
         self.depth, self.products, self.interacts = 0, 0, False
 
     def fail(self, wanted: str) -> FormulaError:
@@ -120,6 +125,8 @@ class _Parser:
         found = f"has {token.text!r} at character {token.position + 1}" if token.text else "ends"
         near = self.text[max(token.position - 30, 0) : token.position + 30]
         hint = " A column with an odd name goes between backticks." if token.text else ""
+        if token.text == "|":
+            hint = " There are no random effects: add the group as a factor, with a penalty or a prior."
         return FormulaError(f"The formula {found}, where {wanted} should come: {near!r}.{hint}")
 
     def expect(self, text: str) -> None:
@@ -169,8 +176,8 @@ class _Parser:
             for key, term in right.items():
                 if operator == "+":
                     left.setdefault(key, term)
-                else:
-                    left.pop(key, None)
+                elif left.pop(key, None) is None and len(term) == 1:
+                    self.absent += term
             return left
         if operator == ":":
             return self.cross(left, right)

@@ -225,6 +225,8 @@ def prepare(
     missing: str,
     functions: Functions,
 ) -> Problem:
+    if not isinstance(text, str):
+        raise FormulaError(f"A formula is text such as 'y ~ x', not {type(text).__name__}.")
     source, evaluator = open_source(data), Evaluator(dict(functions))
 
     def others(responses: Sequence[Atom]) -> list[str]:
@@ -232,9 +234,18 @@ def prepare(
         return [name for name in source.names if name not in taken]
 
     formula = parse(text, others)
-    terms = formula.terms
+    # A column to leave out must exist, and may be spelt in another letter case, as any other may.
+    respelt = {
+        (Atom.column(own),) for name in formula.absent if (own := source.resolve(name)) != name
+    }
+    terms = tuple(term for term in formula.terms if term not in respelt)
     if family.absorbs_intercept and () not in terms:
         terms = ((), *terms)
+    if () in terms and (Atom.column("Intercept"),) in terms:
+        raise FormulaError(
+            "The column 'Intercept' has the name of the model's own intercept. Rename it, or leave "
+            "one of them out, with - Intercept or - 1."
+        )
     if formula.offsets and not family.takes_offset:
         raise FormulaError(f"The {family.name} family takes no offset. Remove it from the formula.")
     atoms = list(dict.fromkeys(atom for term in terms for atom in term))

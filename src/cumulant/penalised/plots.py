@@ -30,7 +30,11 @@ class PenalisedPlots(Plots):
     _fit: PenalisedFit
 
     def path(self, *, ax: Axes | None = None) -> Axes:
-        """Each coefficient but the intercepts against alpha. The largest are named."""
+        """Each coefficient but the intercepts against alpha. The largest are named.
+
+        >>> import cumulant as cm
+        >>> ax = cm.glm("y ~ x", {"x": [0, 1], "y": [1, 3]}, penalty=cm.Ridge("path")).plot.path()
+        """
         fit, parameters = self._fit, self._fit._parameters
         if len(fit._alphas) < 2:
             raise ValueError("A path needs several alphas. Give the penalty 'path' or a sequence.")
@@ -49,7 +53,12 @@ class PenalisedPlots(Plots):
         return titled(ax, "alpha", "Coefficient", named)
 
     def cv(self, *, ax: Axes | None = None) -> Axes:
-        """The held-out deviance against alpha, with one standard error on either side."""
+        """The held-out deviance against alpha, with one standard error on either side.
+
+        >>> import cumulant as cm
+        >>> data = {"x": [0, 1, 2, 3, 4, 5], "y": [1, 3, 2, 5, 4, 7]}
+        >>> ax = cm.glm("y ~ x", data, penalty=cm.Lasso("cv", folds=3)).plot.cv()
+        """
         if (cv := self._fit._cv) is None:
             raise ValueError("This fit was not cross-validated. Give its penalty alpha='cv'.")
         ax, table = axes(ax), cv.table.dropna()

@@ -51,7 +51,12 @@ class Plots:
         level: float = 0.95,
         ax: Axes | None = None,
     ) -> Axes:
-        """Coefficients with their intervals: those named, or up to 40 that are not intercepts."""
+        """Coefficients with their intervals: those named, or up to 40 that are not intercepts.
+
+        >>> import cumulant as cm
+        >>> fit = cm.glm("y ~ x", {"x": [0, 0, 1, 1], "y": [1, 3, 5, 7]}, "poisson")
+        >>> ax = fit.plot.coefficients(exponentiate=True)
+        """
         fit, every = self._fit, self._fit._parameters.names
         label = ratio_name(fit) if exponentiate else "Coefficient"
         table = pd.DataFrame({"estimate": fit._values[fit._parameters.coefficients]}, every)
@@ -103,7 +108,12 @@ class Plots:
         level: float = 0.95,
         ax: Axes | None = None,
     ) -> Axes:
-        """`fit.effect` with its band. `by` draws it for each level, or quartile, of another."""
+        """`fit.effect` with its band. `by` draws it for each level, or quartile, of another.
+
+        >>> import cumulant as cm
+        >>> fit = cm.glm("y ~ x", {"x": [0, 0, 1, 1], "y": [1, 3, 5, 7]}, "poisson")
+        >>> ax = fit.plot.effect("x", at=[0, 0.5, 1])
+        """
         fit, known = self._fit, variables(self._fit)
         moved, settings = find(fit, known, variable), {"": dict(given or {})}
         if by is not None:
@@ -128,7 +138,12 @@ class Plots:
         return titled(ax, moved.name, self._mean_name(), legend)
 
     def relativities(self, factor: str, *, level: float = 0.95, ax: Axes | None = None) -> Axes:
-        """`fit.relativities`, above bars for each level's exposure."""
+        """`fit.relativities`, above bars for each level's exposure.
+
+        >>> import cumulant as cm
+        >>> fit = cm.glm("y ~ g", {"g": list("aabb"), "y": [1, 3, 5, 7]}, "poisson")
+        >>> ax = fit.plot.relativities("g")
+        """
         table, names = self._fit.relativities(factor, level=level), self._fit._family.predictors
         tables = [table] if names is None else [table.loc[name] for name in names]
         tables = [t.assign(relativity=t["relativity"].replace([0, np.inf], np.nan)) for t in tables]
@@ -143,7 +158,12 @@ class Plots:
         return titled(ax, tables[0].index.name, ratio_name(self._fit), legend)
 
     def residuals(self, kind: str | None = None, *, ax: Axes | None = None) -> Axes:
-        """Residuals against fitted values, with their running mean, which should stay near 0."""
+        """Residuals against fitted values, with their running mean, which should stay near 0.
+
+        >>> import cumulant as cm
+        >>> fit = cm.glm("y ~ x", {"x": [0, 0, 1, 1], "y": [1, 3, 5, 7]}, "poisson")
+        >>> ax = fit.plot.residuals("pearson")
+        """
         fit, family = self._fit, self._fit._family
         if kind is None:
             has_quantiles = family.has_density and family.has_deviance
@@ -170,7 +190,12 @@ class Plots:
         return titled(ax, "Fitted value", f"{kind.capitalize()} residual", legend)
 
     def quantiles(self, *, ax: Axes | None = None) -> Axes:
-        """Quantile residuals against the normal's. If the family is right they follow the line."""
+        """Quantile residuals against the normal's. If the family is right they follow the line.
+
+        >>> import cumulant as cm
+        >>> fit = cm.glm("y ~ x", {"x": [0, 0, 1, 1], "y": [1, 3, 5, 7]}, "poisson")
+        >>> ax = fit.plot.quantiles()
+        """
         residuals = np.asarray(self._fit.residuals("quantile")).ravel()
         found = np.sort(residuals[np.isfinite(residuals)])
         n, ranks = len(found), np.arange(len(found))
@@ -189,7 +214,12 @@ class Plots:
         return titled(ax, "Normal quantile", "Quantile residual")
 
     def influence(self, *, ax: Axes | None = None) -> Axes:
-        """Cook's distance against leverage. The three most influential rows are named."""
+        """Cook's distance against leverage. The three most influential rows are named.
+
+        >>> import cumulant as cm
+        >>> fit = cm.glm("y ~ x", {"x": [0, 0, 1, 1], "y": [1, 3, 5, 7]}, "poisson")
+        >>> ax = fit.plot.influence()
+        """
         table = self._fit.influence()[["leverage", "cooks"]]
         shown = np.isfinite(table.to_numpy()).all(axis=1)
         table, ax = table[shown], axes(ax)
@@ -204,7 +234,12 @@ class Plots:
         return titled(ax, "Leverage", "Cook's distance")
 
     def calibration(self, data: Any = None, *, bins: int = 10, ax: Axes | None = None) -> Axes:
-        """Actual against predicted, in groups from the lowest prediction to the highest."""
+        """Actual against predicted, in groups from the lowest prediction to the highest.
+
+        >>> import cumulant as cm
+        >>> fit = cm.glm("y ~ x", {"x": [0, 0, 1, 1], "y": [1, 3, 5, 7]}, "poisson")
+        >>> ax = fit.plot.calibration(bins=2)
+        """
         _check_bins(bins)
         found, names = scores.outcomes(self._fit, data), self._fit._family.outcomes
         ax, lines = axes(ax), []
@@ -220,7 +255,12 @@ class Plots:
     def actual_expected(
         self, variable: str, data: Any = None, *, bins: int = 10, ax: Axes | None = None
     ) -> Axes:
-        """Actual and expected means by level, or by band, of any column, in the model or not."""
+        """Actual and expected means by level, or by band, of any column, in the model or not.
+
+        >>> import cumulant as cm
+        >>> fit = cm.glm("y ~ g", {"g": list("aabb"), "y": [1, 3, 5, 7]}, "poisson")
+        >>> ax = fit.plot.actual_expected("g")
+        """
         _check_bins(bins)
         found, names = scores.outcomes(self._fit, data), self._fit._family.outcomes
         values = observed.column(self._fit._model, found.training, variable)
@@ -252,6 +292,10 @@ class Plots:
         """The likeliest class over two numeric variables, under up to 2,000 of the rows.
 
         Other variables are as `given`, or else at their median or commonest level.
+
+        >>> import cumulant as cm
+        >>> data = {"a": [0, 1, 2, 3, 1], "b": [0, 3, 0, 3, 1], "y": [0, 1, 1, 0, 1]}
+        >>> ax = cm.glm("y ~ a + b", data, "binomial").plot.boundary("a", "b")
         """
         fit, family, known = self._fit, self._fit._family, variables(self._fit)
         if family.response not in ("binary", "classes", "ordered"):

@@ -121,7 +121,7 @@ class Averages:
     def _nodes(self, shifts: Array) -> tuple[Array, Array | None]:
         """A few shifts of the predictor, and how their averages blend into those of all shifts.
 
-        A row's mean is a smooth function of the shift, so this is exact but for rounding, and
+        A row's mean is a smooth function of the shift, so this is right to about ten digits, and
         spares a pass for each level of a large factor.
         """
         family, low, high = self.mean.family, shifts.min(), shifts.max()
@@ -131,7 +131,7 @@ class Averages:
             return np.array([[high]]), np.exp(shifts.T - high)
         count: float = 2 if family.link_name == "identity" else math.inf
         if family.link_name in _STRIP:
-            count = math.ceil(32 / math.asinh(2 * _STRIP[family.link_name] / (high - low))) + 2
+            count = math.ceil(22 / math.asinh(2 * _STRIP[family.link_name] / (high - low))) + 2
         if count >= shifts.size:
             return shifts, None
         chebyshev, degree = np.polynomial.chebyshev, int(count) - 1

@@ -62,6 +62,10 @@ class Mean:
 
     def tangent(self, eta: Array) -> Tangent:
         family, k = self.family, len(eta)
+        if isinstance(family, ScalarFamily) and family.link_name == "logit":
+            against = np.exp(-eta)  # one exponential, where the link's own derivatives take four
+            mean = 1 / (1 + against)
+            return Tangent(mean, (mean / (1 + 1 / against))[None])
         if isinstance(family, ScalarFamily):
             mean = family.mean(eta)
             first = mean[0] if family.link_name == "log" else family.link.mean_jet(eta[0]).first
@@ -101,7 +105,8 @@ class Mean:
     def by_columns(self, X: Design, slopes: Array) -> Array:
         """The rows' (m, j, n) slopes, summed into (m, k, p) slopes by X's coefficients."""
         m, k = len(slopes), self.layout.k
-        return X.transposed_times(slopes[:, :k].reshape(m * k, -1)).reshape(m, k, -1)
+        rows = np.require(slopes[:, :k].reshape(m * k, -1), requirements="W")  # for numba
+        return X.transposed_times(rows).reshape(m, k, -1)
 
     def gradient(self, X: Design, slopes: Array) -> Array:
         """The rows' (m, j, n) slopes, summed into (m, size) slopes by all the parameters."""

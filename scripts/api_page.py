@@ -1,0 +1,84 @@
+"""A MkDocs hook that writes the API page from the docstrings.
+
+A line `::: cumulant.glm` stands for that name's signature and docstring, and `::: cumulant.Fit.*`
+for a class and the members that it defines. A strict build fails if a public name is left out.
+"""
+
+import inspect
+import logging
+import pkgutil
+import re
+from typing import Any
+
+import cumulant
+import cumulant.sklearn
+
+ENTRY = re.compile(r"^::: ([\w.]+\w)(\.\*)?$", re.MULTILINE)
+EXAMPLE = re.compile(r"^>>> .*(?:\n.+)*", re.MULTILINE)
+PUBLIC = {
+    f"{module.__name__}.{name}"
+    for module in (cumulant, cumulant.sklearn)
+    for name in module.__all__
+}
+WIDTH = 88
+
+log = logging.getLogger("mkdocs.hooks.api_page")
+
+
+def on_page_markdown(markdown: str, **context: object) -> str:
+    if listed := {path for path, _ in ENTRY.findall(markdown)}:
+        for path in sorted(PUBLIC - listed):
+            log.warning("The API page leaves out %s.", path)
+    return ENTRY.sub(lambda match: entry(match[1], bool(match[2])), markdown)
+
+
+def entry(path: str, with_members: bool) -> str:
+    thing = pkgutil.resolve_name(path)
+    name = thing.__name__
+    parts = [f"### {name}"]
+    if path in PUBLIC and not (inspect.isclass(thing) and issubclass(thing, Exception)):
+        parts.append(call(re.sub(r"^cumulant\.(?!sklearn)", "cm.", path), thing))
+    parts.append(described(thing))
+    if with_members:
+        parts += members(thing)
+    return "\n\n".join(filter(None, parts))
+
+
+def members(kind: type) -> list[str]:
+    """A table of the properties, then a section for each method."""
+    own = {name: member for name, member in vars(kind).items() if not name.startswith("_")}
+    rows = [
+        f"| `{name}` | {' '.join(EXAMPLE.sub('', inspect.getdoc(member) or '').split())} |"
+        for name, member in own.items()
+        if isinstance(member, property)
+    ]
+    parts = ["\n".join(["| Attribute | Holds |", "| --- | --- |", *rows])] if rows else []
+    for name, member in own.items():
+        if inspect.isfunction(member):
+            parts += [f"#### {kind.__name__}.{name}", call(name, member), described(member)]
+    return parts
+
+
+def call(name: str, function: Any) -> str:
+    """The signature without its annotations. A result's class, which users never call, has none."""
+    parameters = [
+        parameter.replace(annotation=parameter.empty)
+        for parameter in inspect.signature(function).parameters.values()
+        if parameter.name != "self" and parameter.kind is not parameter.VAR_KEYWORD
+    ]
+    if any(parameter.name.startswith("_") for parameter in parameters):
+        return ""
+    first, *rest = f"{name}{inspect.Signature(parameters)}".split(", ")
+    lines = [first]
+    for part in rest:
+        fits = len(lines[-1]) + len(part) + 2 <= WIDTH
+        lines[-1] += f", {part}" if fits else ","
+        lines += [] if fits else [f"    {part}"]
+    return "\n".join(["```python", *lines, "```"])
+
+
+def described(thing: Any) -> str:
+    if not thing.__doc__:
+        log.warning("%s has no docstring.", thing.__qualname__)
+    text = inspect.cleandoc(thing.__doc__ or "").replace(">>> import cumulant as cm\n", "")
+    return EXAMPLE.sub(lambda match: f"```pycon\n{match[0]}\n```", text)

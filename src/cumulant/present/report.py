@@ -1,0 +1,232 @@
+"""One HTML page about a fit. It has no scripts, and asks for no other file."""
+
+from __future__ import annotations
+
+import base64
+import io
+import os
+import warnings
+from collections.abc import Callable, Iterable, Sequence
+from functools import partial
+from html import escape
+from importlib.resources import files
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+
+from cumulant import __version__
+from cumulant.engine.threads import computing
+from cumulant.errors import WARNINGS, DataError, listing
+from cumulant.inference.measures import FromRows
+from cumulant.model.by_formula import FormulaModel
+from cumulant.output import replacing
+from cumulant.present.canvas import require_matplotlib
+from cumulant.present.marks import MOST_LABELS
+from cumulant.present.page import Grid, number, probability
+from cumulant.study.effects import variables
+from cumulant.study.inputs import Input, Reach, inputs
+from cumulant.study.relativities import RATIOS, ratio_name
+from cumulant.study.scores import MEANINGS
+
+if TYPE_CHECKING:
+    from cumulant.fit import Fit
+
+_MOST_VARIABLES, _MOST_ROWS = 12, 200
+_POLICY = "default-src 'none'; img-src data:; style-src 'unsafe-inline'"
+_HEADERS = {"se": "std. error", "pvalue": "p-value", "lower": "2.5%", "upper": "97.5%"}
+# The browser sets the text, in any script; and the same fit gives the same bytes.
+_STYLE = {"svg.fonttype": "none", "svg.hashsalt": "cumulant", "font.size": 10}
+_STYLE |= {"axes.spines.top": False, "axes.spines.right": False}
+
+
+def write(fit: Fit, path: str | os.PathLike[str]) -> None:
+    require_matplotlib()
+    from matplotlib import style
+
+    with replacing(path) as scratch, style.context(["default", _STYLE]):
+        scratch.write_text(_Report(fit).html(), encoding="utf-8", errors="backslashreplace")
+
+
+class _Report:
+    def __init__(self, fit: Fit) -> None:
+        self.fit, self.plot, self.has_rows = fit, fit.plot, isinstance(fit._measures, FromRows)
+        self.absent: dict[str, list[str]] = {}  # what is left out, by the reason
+        with computing():
+            self.page, self.variables = fit._page(), self._variables()
+
+    def _variables(self) -> list[Input]:
+        model = self.fit._model
+        if self.has_rows:
+            found = list(variables(self.fit).values())
+        else:
+            found = list(inputs(model, None).values()) if isinstance(model, FormulaModel) else []
+            self.absent["A saved model holds no rows of data."] = ["Effects", "scores", "checks"]
+        if rest := [one.name for one in found[_MOST_VARIABLES:]]:
+            reason = f"The report draws the first {_MOST_VARIABLES} variables."
+            self.absent[reason] = [f"Effects of {listing(rest)}"]
+        return found[:_MOST_VARIABLES]
+
+    def html(self) -> str:
+        page = self.page
+        with warnings.catch_warnings(record=True) as caught:
+            warnings.simplefilter("always")
+            sections = {"Coefficients": self._coefficients(), "Effects": self._effects()}
+            sections |= (
+                {"Scores": self._scores(), "Checks": self._checks()} if self.has_rows else {}
+            )
+        own = [w.message for w in caught if w.category in WARNINGS.values()]
+        alerts = dict.fromkeys(f"{type(w).__name__}: {w}" for w in [*self.fit._warnings, *own])
+        notes = [note for note in page.notes if note not in alerts]
+        sections = {
+            "Warnings": "".join(_tag("p", alert, "warning") for alert in alerts),
+            "Model": _facts([*page.above, *page.below]) + "".join(_tag("p", n) for n in notes),
+            **sections,
+            "Left out": _facts((", ".join(what), why) for why, what in self.absent.items()),
+        }
+        body = "\n".join(
+            f"<section><h2>{name}</h2>\n{text}</section>" for name, text in sections.items() if text
+        )
+        sheet = files("cumulant.present").joinpath("report.css").read_text(encoding="utf-8")
+        return (
+            '<!DOCTYPE html>\n<html lang="en"><head><meta charset="utf-8">\n'
+            f'<meta http-equiv="Content-Security-Policy" content="{_POLICY}">\n'
+            '<meta name="viewport" content="width=device-width, initial-scale=1">\n'
+            f"{_tag('title', page.title)}\n<style>\n{sheet}</style></head>\n"
+            f"<body>{_tag('h1', page.title)}\n{body}\n"
+            f"<footer>Made by cumulant {__version__}</footer></body></html>\n"
+        )
+
+    def _coefficients(self) -> str:
+        fit, has_ratios = self.fit, self.fit._family.link_name in RATIOS
+        tables = "".join(_scrolling(grid) for grid in self.page.grids)
+        if has_ratios:
+            values = fit._values[fit._parameters.coefficients]
+            logs = pd.DataFrame({ratio_name(fit).lower(): values}, fit._parameters.names)
+            if fit._has_errors:
+                logs[["lower", "upper"]] = fit.confint().to_numpy()
+            tables += _tag("h3", "As ratios")
+            tables += _tag("p", "The exponential of each coefficient. 1 means no effect.")
+            tables += _table(np.exp(logs).drop(index=self._intercepts()))
+        shown = min(len(fit._parameters.names) - len(self._intercepts()), MOST_LABELS)
+        draw = partial(self.plot.coefficients, exponentiate=has_ratios)
+        figures = [self._figure("Coefficients", draw, max(2.4, 1 + 0.22 * shown))]
+        figures += [self._figure(*own) for own in self.plot._for_report().items()]
+        return tables + _gallery(figures)
+
+    def _intercepts(self) -> list[str]:
+        fit = self.fit
+        is_shown = fit._model.intercept and not fit._family.absorbs_intercept
+        return fit._parameters.names[:: fit._estimate.layout.p] if is_shown else []
+
+    def _effects(self) -> str:
+        text = ""
+        few = [one.name for one in self.variables if len(one.levels or ()) <= MOST_LABELS]
+        if self.has_rows and few:
+            text = self._attempt("Marginal effects", lambda: _table(self.fit.margins(few)))
+            text = _tag("p", (
+                "The change in the mean, averaged over the rows: for each unit of a number, or "
+                "from a factor's reference level to another."
+            )) * bool(text) + text  # fmt: skip
+        return text + "".join(self._variable(one, one.name in few) for one in self.variables)
+
+    def _variable(self, one: Input, has_few_levels: bool) -> str:
+        fit, name, table, plots = self.fit, one.name, "", {}
+        if (
+            one.levels
+            and fit._family.link_name in RATIOS
+            and isinstance(fit._model, FormulaModel)
+            and Reach(fit._model, [one]).is_additive
+        ):
+            if has_few_levels:
+                table = self._attempt(name, lambda: _table(fit.relativities(name)))
+            plots[f"Relativities of {name}"] = partial(self.plot.relativities, name)
+        elif self.has_rows and has_few_levels:
+            caption = f"The mean if every row had each value of {name}"
+            plots[caption] = partial(self.plot.effect, name)
+        if self.has_rows:
+            plots[f"Actual and expected by {name}"] = partial(self.plot.actual_expected, name)
+        if self.has_rows and not has_few_levels:
+            reason = f"There are more than {MOST_LABELS} levels."
+            self.absent.setdefault(reason, []).append(f"Tables of effects of {name}")
+        figures = _gallery(self._figure(*plot) for plot in plots.items())
+        return _tag("h3", name) + table + figures if figures else ""
+
+    def _scores(self) -> str:
+        def table() -> str:
+            rows = [
+                (name, f"{number(value) or 'undefined'}: {MEANINGS[name.rpartition(':')[2]]}")
+                for name, value in self.fit.score().drop("rows").items()
+            ]
+            caveat = "On the rows that the model was fitted to. New rows usually score worse."
+            return _tag("p", caveat) + _facts(rows)
+
+        return self._attempt("Scores", table)
+
+    def _checks(self) -> str:
+        plots: dict[str, Callable[..., Any]] = {
+            "Calibration: the points should follow the diagonal": self.plot.calibration,
+            "Residuals: their running mean should stay near 0": self.plot.residuals,
+            "Quantiles: if the family is right, the points follow the line": self.plot.quantiles,
+            "Influence: the rows that move the estimates most": self.plot.influence,
+        }
+        numbers = [one.name for one in self.variables if not one.levels and not one.is_date]
+        is_classifier = self.fit._family.response in ("binary", "classes", "ordered")
+        if is_classifier and len(numbers) == len(self.variables) == 2:
+            plots["Boundary: the likeliest class"] = partial(self.plot.boundary, *numbers)
+        return _gallery(self._figure(*plot) for plot in plots.items())
+
+    def _attempt(self, what: str, make: Callable[[], str]) -> str:
+        """What has no meaning for this fit is left out, and the page says why."""
+        try:
+            return make()
+        except DataError:
+            raise
+        except ValueError as error:
+            self.absent.setdefault(str(error), []).append(what)
+            return ""
+
+    def _figure(self, caption: str, draw: Callable[..., Any], height: float = 3.7) -> str:
+        from matplotlib.figure import Figure
+
+        def make() -> str:
+            figure, image = Figure((5.4, height), layout="constrained"), io.BytesIO()
+            draw(ax=figure.subplots())
+            figure.savefig(image, format="svg", dpi=150, metadata={"Date": None, "Creator": None})
+            source = "data:image/svg+xml;base64," + base64.b64encode(image.getvalue()).decode()
+            picture = f'<img alt="{escape(caption)}" src="{source}">'
+            return f"<figure>{picture}{_tag('figcaption', caption)}</figure>\n"
+
+        return self._attempt(caption.partition(": ")[0], make)
+
+
+def _tag(name: str, text: str, kind: str = "") -> str:
+    opening = f'{name} class="{kind}"' if kind else name
+    return f"<{opening}>{escape(text)}</{name}>"
+
+
+def _gallery(figures: Iterable[str]) -> str:
+    text = "".join(figures)
+    return f'<div class="gallery">\n{text}</div>\n' if text else ""
+
+
+def _facts(pairs: Iterable[Sequence[str]]) -> str:
+    text = "".join(_tag("dt", label) + _tag("dd", value) for label, value in pairs)
+    return f"<dl>{text}</dl>\n" if text else ""
+
+
+def _scrolling(grid: Grid) -> str:
+    return f'<div class="table">{grid.html()}</div>\n'
+
+
+def _table(table: pd.DataFrame) -> str:
+    table = table.drop(columns="statistic", errors="ignore")
+    formats: dict[str, Callable[[float], str]] = {"pvalue": probability, "rows": "{:,}".format}
+    formats["exposure"] = lambda value: f"{value:,.0f}" if value % 1 == 0 else number(value)
+    shown = table.head(_MOST_ROWS)
+    names = [":".join(map(str, key)) if isinstance(key, tuple) else str(key) for key in shown.index]
+    columns = [map(formats.get(key, number), shown[key]) for key in table]
+    rows: list[Sequence[str]] = list(zip(names, *columns, strict=True))
+    if len(table) > _MOST_ROWS:
+        rows.append([f"... and {len(table) - _MOST_ROWS:,} more", *[""] * table.shape[1]])
+    return _scrolling(Grid(["", *(_HEADERS.get(key, key) for key in table)], rows)) if rows else ""
