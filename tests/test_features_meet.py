@@ -237,7 +237,8 @@ def test_pair(a, b, run):
     found = run(base | first.settings | second.settings)
     one, two = (each.settings if each.route is None else each.route for each in (first, second))
     expected, tol = run(base | one | two), max(first.tol, second.tol)
-    for name in ["coef", "mean"] if "errors_differ" in one else found:
+    # Variance weights add no degrees of freedom to an estimated dispersion, as repeated rows do.
+    for name in ["coef", "mean"] if "errors_differ" in one | two else found:
         assert np.isfinite(found[name]).all()
         np.testing.assert_allclose(found[name], expected[name], rtol=tol, atol=tol, err_msg=name)
     for feature, other in (first, two), (second, one):

@@ -319,21 +319,13 @@ def test_few_of_the_rows_leave_the_workers(many, monkeypatch):
     assert max(passes) < 2000
 
 
-@pytest.mark.parametrize(
-    ("terms", "is_shared"), [("b + c + d", True), ("a + c + d", False), ("a + b + I(c**2)", False)]
-)
-def test_neighbouring_columns_of_a_partition_are_not_copied(terms, is_shared, many, monkeypatch):
-    stacked, shared = Table.stacked, set()
-
-    def watched(table, *given):
-        matrix = stacked(table, *given)
-        shared.add(np.shares_memory(matrix, table.columns["c"]))
-        return matrix
-
-    expected = cm.glm(f"y ~ {terms}", many[:500], "poisson")
-    monkeypatch.setattr(Table, "stacked", watched)
-    assert_same_fit(cm.glm(f"y ~ {terms}", dd.from_pandas(many[:500], 2), "poisson"), expected)
-    assert shared == {is_shared}
+@pytest.mark.parametrize("is_fixed", [True, False])
+@pytest.mark.parametrize("chosen", [[1, 2, 3], [0, 2, 3], [2, 1]])
+def test_only_neighbouring_columns_out_of_the_users_reach_are_shared(chosen, is_fixed):
+    values = np.random.default_rng(0).normal(size=(4, 10))
+    matrix = Table({}, range(10), is_fixed).stacked([values[j] for j in chosen], len(chosen))
+    np.testing.assert_array_equal(matrix, values[chosen])
+    assert np.shares_memory(matrix, values) == (is_fixed and chosen == [1, 2, 3])
 
 
 def test_fitted_values_are_the_in_memory_ones(large, rows):

@@ -1,6 +1,9 @@
 """The public names. Everything else in the package is private, and may change."""
 
 from cumulant.api import glm, glm_arrays
+from cumulant.bayes.comparison import compare
+from cumulant.bayes.fit import BayesianFit
+from cumulant.bayes.priors import Normal
 from cumulant.data.files import read
 from cumulant.data.scan import scan
 from cumulant.errors import (
@@ -18,38 +21,57 @@ from cumulant.families.negative_binomial import NegativeBinomial
 from cumulant.families.power import Tweedie
 from cumulant.families.wishart import Wishart
 from cumulant.fit import Fit
-from cumulant.solvers import public as _solvers
-from cumulant.solvers.public import *
-from cumulant.bayes import public as _bayes
-from cumulant.bayes.public import *
-from cumulant.inference import public as _inference
-from cumulant.inference.public import *
+from cumulant.inference.ratios import anova
 from cumulant.penalised.penalties import ElasticNet, Lasso, Ridge
+from cumulant.solvers.auto import Auto
+from cumulant.solvers.evolution import Evolution
+from cumulant.solvers.gd import GD
+from cumulant.solvers.grid import Grid
+from cumulant.solvers.lbfgs import LBFGS
+from cumulant.solvers.nelder_mead import NelderMead
+from cumulant.solvers.newton import IRLS, ClosedForm, Newton
+from cumulant.solvers.sgd import SGD
 from cumulant.storage import load
-from cumulant.teaching import public as _teaching
-from cumulant.teaching.public import *
+from cumulant.teaching.comparison import compare_solvers
+from cumulant.teaching.roots import maximize, newton_root
 
 __all__ = [
+    "GD",
+    "IRLS",
+    "LBFGS",
+    "SGD",
+    "Auto",
+    "BayesianFit",
     "BoundaryWarning",
+    "ClosedForm",
     "ConvergenceWarning",
     "DataError",
     "DataWarning",
     "ElasticNet",
-    "Lasso",
-    "Ridge",
+    "Evolution",
     "ExponentialFamily",
     "Fit",
     "FormulaError",
+    "Grid",
+    "Lasso",
     "NegativeBinomial",
+    "NelderMead",
+    "Newton",
+    "Normal",
     "Power",
     "RankWarning",
+    "Ridge",
     "SeparationWarning",
     "Tweedie",
     "Wishart",
+    "anova",
+    "compare",
+    "compare_solvers",
     "glm",
     "glm_arrays",
     "load",
+    "maximize",
+    "newton_root",
     "read",
     "scan",
 ]
-__all__ += _solvers.__all__ + _teaching.__all__ + _bayes.__all__ + _inference.__all__

@@ -42,8 +42,8 @@ def glm(
     """Fit a generalised linear model to a frame, a dict of columns or a file.
 
     `weights` (variance weights), `frequencies` (counts of identical rows), `trials`, `offset` and
-    `exposure` each name a column. `dispersion` fixes what would be estimated. `missing` is "drop" or
-    "raise". `functions` adds your own row-wise functions to the formula, by name.
+    `exposure` each name a column. `dispersion` fixes what would be estimated. `missing` is "drop"
+    or "raise". `functions` adds your own row-wise functions to the formula, by name.
 
     >>> import cumulant as cm
     >>> data = {"dose": [0, 1, 2], "dead": [2, 5, 8], "n": [10, 10, 10]}

@@ -126,7 +126,8 @@ class _Parser:
         near = self.text[max(token.position - 30, 0) : token.position + 30]
         hint = " A column with an odd name goes between backticks." if token.text else ""
         if token.text == "|":
-            hint = " There are no random effects: add the group as a factor, with a penalty or a prior."
+            hint = " There are no random effects: "
+            hint += "add the group as a factor, with a penalty or a prior."
         return FormulaError(f"The formula {found}, where {wanted} should come: {near!r}.{hint}")
 
     def expect(self, text: str) -> None:

@@ -42,13 +42,15 @@ class Numbering:
         return slice(start, start + len(block))
 
 
-def cluster_codes(model: Model, training: Training, cluster: Any) -> Array:
-    """Each kept row's cluster, numbered in the order of appearance."""
+def cluster_codes(model: Model, training: Training, cluster: Any, option: str = "cluster") -> Array:
+    """Each kept row's cluster, numbered in the order of appearance. Errors name the `option`."""
     import pandas as pd
 
     source, named = training.source, isinstance(cluster, str)
     if named and isinstance(model, ArrayModel):
-        raise DataError("A fit to arrays has no column names. Give `cluster` a value for each row.")
+        raise DataError(
+            f"A fit to arrays has no column names. Give `{option}` a value for each row."
+        )
     # A column of the fit is read too, which holds the clusters to its length.
     used = training.tables.fold(lambda table: list(table.columns)[:1], max)
     tables = source.read(list(dict.fromkeys([*used, cluster] if named else used)))
@@ -57,10 +59,10 @@ def cluster_codes(model: Model, training: Training, cluster: Any) -> Array:
     else:
         if np.shape(cluster) != (n_rows := tables.fold(len),):
             raise DataError(
-                f"`cluster` must name one column, or have a value for each of the {n_rows:,} rows. "
-                "To cluster by several columns, combine them into one."
+                f"`{option}` must name one column, or have a value for each of the {n_rows:,} "
+                "rows. To use several columns, combine them into one."
             )
-        columns = [to_column("cluster", cluster)]
+        columns = [to_column(option, cluster)]
     codes = _codes(columns)
     positions: Any = range(len(codes))
     if training.tables.fold(len) < len(codes):
@@ -70,7 +72,7 @@ def cluster_codes(model: Model, training: Training, cluster: Any) -> Array:
         codes = codes[positions]
     if (missing := codes < 0).any():
         raise DataError(
-            f"The cluster{f' {cluster!r}' * named} is missing in "
+            f"The {option.rstrip('s')}{f' {cluster!r}' * named} is missing in "
             f"{row_name(int(positions[missing.argmax()]))}. Fill it in, or fit without such rows."
         )
     return np.asarray(pd.factorize(codes)[0], dtype=np.int32)

@@ -59,7 +59,7 @@ def fit_penalised(
 
     cv, alpha = None, asked[-1]
     if penalty.alpha == "cv":
-        cv, asked = cross_validate(training, family, penalty, alphas, in_fold), alphas
+        cv, asked = cross_validate(problem, penalty, alphas, in_fold), alphas
         alpha = getattr(cv, penalty.rule)
     start = given_start(problem, walk.problem.objective, walk.problem.basis, solver)
     fits = walk.fits(alphas, solver, start)

@@ -13,7 +13,7 @@ from cumulant.errors import DataError, counted
 from cumulant.estimation.estimate import Estimate
 from cumulant.families.base import Family
 from cumulant.inference.clusters import Numbering, cluster_codes
-from cumulant.model.base import Training
+from cumulant.model.base import Problem, Training
 from cumulant.penalised.penalties import ElasticNet
 from cumulant.types import Array
 
@@ -53,8 +53,7 @@ class CrossValidation:
 
 
 def cross_validate(
-    training: Training,
-    family: Family,
+    problem: Problem,
     penalty: ElasticNet,
     alphas: Sequence[float],
     fits: Callable[[Rows], Iterable[Estimate]],
@@ -62,8 +61,8 @@ def cross_validate(
     """`fits` gives the estimate at each alpha, from some rows."""
     totals = np.array(
         [
-            _held_out(tested, family, list(fits(kept)))
-            for kept, tested in _splits(training, _folds(training, family, penalty))
+            _held_out(tested, problem.family, list(fits(kept)))
+            for kept, tested in _splits(problem.training, _folds(problem, penalty))
         ]
     )
     shares, scores = totals[:, 0] / totals[:, 0].sum(), totals[:, 1:] / totals[:, :1]
@@ -105,17 +104,18 @@ def _splits(training: Training, folds: Array) -> Iterator[tuple[Rows, Rows]]:
         yield only(folds != fold), only(folds == fold)
 
 
-def _folds(training: Training, family: Family, penalty: ElasticNet) -> Array:
+def _folds(problem: Problem, penalty: ElasticNet) -> Array:
     """Each row's fold, whatever parts the rows lie in. Rows of no weight are in none."""
-    rng, rows = np.random.default_rng(penalty.seed), training.rows
+    rng, rows = np.random.default_rng(penalty.seed), problem.training.rows
     live = np.concatenate(rows.gather(lambda block: block.sizes > 0))
     if penalty.groups is not None:
-        units = np.unique(cluster_codes(training, penalty.groups)[live], return_inverse=True)[1]
+        groups = cluster_codes(problem.model, problem.training, penalty.groups, "groups")
+        units = np.unique(groups[live], return_inverse=True)[1]
         order = rng.permutation(units.max() + 1)
     else:
         units = np.arange(live.sum())
         order = rng.permutation(len(units))
-        if family.response in ("binary", "classes", "ordered"):
+        if problem.family.response in ("binary", "classes", "ordered"):
             classes = np.concatenate(rows.gather(lambda block: np.rint(block.y)))[live]
             order = order[np.argsort(classes[order], kind="stable")]
     if len(order) < penalty.folds:
