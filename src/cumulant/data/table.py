@@ -124,6 +124,11 @@ def as_factor(column: Column) -> Factor:
         return column
     if column.dtype == bool:
         return Factor(column.view(np.int8), (False, True))
+    if column.dtype.kind in "iu" and 0 <= column.min(initial=0) <= column.max(initial=0) < len(
+        column
+    ):
+        used = np.bincount(column := column.astype(np.intp, copy=False)) > 0  # quicker than sorting
+        return Factor(np.cumsum(used, dtype=np.int32)[column] - 1, np.flatnonzero(used).tolist())
     present = ~np.isnan(column)
     values, inverse = np.unique(column[present], return_inverse=True)
     codes = np.full(len(column), -1, dtype=np.int32)

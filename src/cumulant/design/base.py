@@ -59,4 +59,4 @@ class Design(ABC):
     @property
     def block_rows(self) -> int:
         """Enough rows to hide the cost of a call, and few enough to stay in the cache."""
-        return max(16384, int(16 * self.n_columns / max(self.row_size, 1)))
+        return max(32768, int(16 * self.n_columns / max(self.row_size, 1)))

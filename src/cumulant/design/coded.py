@@ -66,17 +66,17 @@ class Coded(Design):
         dense = place[self.dense_columns]
         # `half` has each pair of different columns once, with the inner column as its row.
         half, squares = np.zeros((p + 1, len(outer))), np.zeros(p + 1)
-        cross, corner = np.zeros((p + 1, len(dense))), np.zeros((len(dense), len(dense)))
-        for start in range(0, self.n_rows, self.dense.block_rows):
-            rows = slice(start, start + self.dense.block_rows)
+        cross = np.zeros((len(dense), p))
+        for start in range(0, self.n_rows, size := self.dense.block_rows):
+            rows = slice(start, start + size)
             block, w = self.take(rows), np.ascontiguousarray(weights[rows])
-            weighted = block.dense.scaled(w, order="C")
-            corner += block.dense.transposed_times(weighted.T)
-            self._kernels.pairs(block.codes, block.values, w, weighted, place, half, squares, cross)
-        half[:, dense] = cross
+            cross += block.transposed_times(block.dense.scaled(w).T)
+            self._kernels.scatter(block.codes, block.values**2, w, squares)
+            self._kernels.pairs(block.codes, block.values, w, place, half)
+        half[:p, dense] = cross.T
         core = half[outer[:-1], :-1]
         core = core + core.T + np.diag(squares[outer[:-1]])
-        core[np.ix_(dense, dense)] = corner
+        core[np.ix_(dense, dense)] = cross[:, self.dense_columns]
         return Symmetric(core, squares[inner], half[inner, :-1], inner.start)
 
     def quadratic(self, matrix: Symmetric) -> Array:

@@ -9,6 +9,7 @@ from cumulant.design.symmetric import Symmetric
 from cumulant.types import Array
 
 _CACHED_FLOATS = 2**19
+_LEAST_UNLOCKED = 501  # `@` holds the interpreter's lock if its result has fewer numbers
 
 
 class Dense(Design):
@@ -26,7 +27,7 @@ class Dense(Design):
 
     def transposed_times(self, values: Array) -> Array:
         product = np.empty((len(values), self.n_columns))
-        product[:, self.first :] = values @ self.values
+        product[:, self.first :] = _sum_products(values, self.values)
         if self.first:
             product[:, 0] = values.sum(axis=1)
         return product
@@ -45,10 +46,10 @@ class Dense(Design):
             return Symmetric.of(self.transposed_times(self.scaled(weights).T))
         size = low + high or 1.0  # dividing by it keeps single precision in range, and the sign out
         root = self.scaled(np.sqrt(weights / size), np.float32 if rough else np.float64)
-        return Symmetric.of(np.multiply(root.T @ root, size, dtype=float))
+        return Symmetric.of(np.multiply(np.dot(root.T, root), size, dtype=float))
 
     def squares(self, weights: Array) -> Array:
-        squares = weights @ np.square(self.values, dtype=float)
+        squares = np.dot(weights, np.square(self.values, dtype=float))
         return np.concatenate([[weights.sum()] * self.first, squares])
 
     def quadratic(self, matrix: Symmetric) -> Array:
@@ -72,3 +73,15 @@ class Dense(Design):
     @property
     def block_rows(self) -> int:
         return min(max(_CACHED_FLOATS // max(self.n_columns, 1), 512), 16384)
+
+
+def _sum_products(left: Array, right: Array) -> Array:
+    """left @ right, computed so that other threads can run meanwhile."""
+    if right.flags.forc or not right.size:
+        return np.asarray(np.dot(left, right))
+    # np.dot would copy a slice of a matrix that lies by column, so make the result large instead.
+    (k, n), p = left.shape, right.shape[1]
+    count = -(-_LEAST_UNLOCKED // (k * p))
+    end = n - n % count
+    parts = left[:, :end].reshape(k, count, -1).swapaxes(0, 1) @ right[:end].reshape(count, -1, p)
+    return np.asarray(parts.sum(axis=0) + left[:, end:] @ right[end:])

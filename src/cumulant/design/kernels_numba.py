@@ -48,33 +48,22 @@ def scatter(codes: Array, values: Array, residuals: Array, out: Array) -> None:
             out[codes[plain + slot, i]] += residual * values[slot, i]
 
 
-@kernel("void(u4[:, :], f8[:, :], f8[::1], f8[:, ::1], u4[::1], f8[:, ::1], f8[::1], f8[:, ::1])")
-def pairs(
-    codes: Array,
-    values: Array,
-    weights: Array,
-    weighted: Array,
-    place: Array,
-    half: Array,
-    squares: Array,
-    cross: Array,
-) -> None:
-    slots = len(codes)
-    plain = slots - len(values)
-    filled, placed = np.ones(slots), np.empty(slots, np.uint32)
-    for i in range(len(weights)):
-        for slot in range(slots):
-            placed[slot] = place[codes[slot, i]]
-        for slot in range(len(values)):
-            filled[plain + slot] = values[slot, i]
-        for slot in range(slots):
-            column, value = codes[slot, i], filled[slot]
-            product = weights[i] * value
-            squares[column] += product * value
-            for later in range(slot + 1, slots):
-                half[column, placed[later]] += product * filled[later]
-            for j in range(weighted.shape[1]):
-                cross[column, j] += weighted[i, j] * value
+@kernel("void(u4[:, :], f8[:, :], f8[::1], u4[::1], f8[:, ::1])")
+def pairs(codes: Array, values: Array, weights: Array, place: Array, half: Array) -> None:
+    # Short loops of one kind let the processor wait for many cells of a large table at once.
+    plain = len(codes) - len(values)
+    placed, products = np.empty(len(weights), np.uint32), weights.copy()
+    for later in range(1, len(codes)):
+        for i in range(len(weights)):
+            placed[i] = place[codes[later, i]]
+        if later >= plain:
+            products = weights * values[later - plain]
+        for slot in range(min(later, plain)):
+            for i in range(len(weights)):
+                half[codes[slot, i], placed[i]] += products[i]
+        for slot in range(plain, later):
+            for i in range(len(weights)):
+                half[codes[slot, i], placed[i]] += products[i] * values[slot - plain, i]
 
 
 @kernel("void(u4[:, :], f8[:, :], f8[:, ::1], u4[::1], f8[:, ::1], f8[::1], f8[:, ::1], f8[::1])")

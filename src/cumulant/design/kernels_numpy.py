@@ -22,21 +22,9 @@ def scatter(codes: Array, values: Array, residuals: Array, out: Array) -> None:
     out += np.bincount(codes.ravel(), (_filled(codes, values) * residuals).ravel(), len(out))
 
 
-def pairs(
-    codes: Array,
-    values: Array,
-    weights: Array,
-    weighted: Array,
-    place: Array,
-    half: Array,
-    squares: Array,
-    cross: Array,
-) -> None:
-    """The slots' parts of X'WX: with later slots, with themselves, and with the dense columns."""
+def pairs(codes: Array, values: Array, weights: Array, place: Array, half: Array) -> None:
+    """Each slot's part of X'WX with the later slots."""
     filled = _filled(codes, values)
-    scatter(codes, values**2, weights, squares)
-    for column, out in zip(weighted.T, cross.T, strict=True):
-        scatter(codes, values, column, out)
     for slot in range(len(codes) - 1):
         cells = codes[slot].astype(np.intp) * half.shape[1] + place[codes[slot + 1 :]]
         products = weights * filled[slot] * filled[slot + 1 :]
@@ -53,7 +41,7 @@ def quadratic(
     cross: Array,
     out: Array,
 ) -> None:
-    """The slots' parts of x'Mx, from the same entries of M that `pairs` fills in X'WX."""
+    """The slots' parts of x'Mx, from just those entries of M that X'WX stores."""
     filled = _filled(codes, values)
     for slot, (column, value) in enumerate(zip(codes, filled, strict=True)):
         later = (table[column, place[codes[slot + 1 :]]] * filled[slot + 1 :]).sum(axis=0)

@@ -18,7 +18,7 @@ class Survey(NamedTuple):
     least_weight: float  # of the rows that have any
     means: Array  # of the family's statistic
     typical_offset: float
-    has_offset: bool
+    largest_offset: float  # in size
 
 
 def survey(rows: Rows, family: Family) -> Survey:
@@ -29,16 +29,16 @@ def survey(rows: Rows, family: Family) -> Survey:
         if block.weights is not None:
             weight, nobs = block.weights.sum(), block.count(np.ones(len(block))).sum()
             least = block.weights.min(initial=np.inf, where=block.weights > 0)
-        offset = None
+        offset = largest = 0.0
         if block.offset is not None:
+            largest = max(block.offset.max(), -block.offset.min())
             offset = block.weigh(np.exp(block.offset) if multiplies else block.offset).sum()
-        return nobs, weight, [least], block.weigh(family.statistic(block.y)).sum(axis=1), offset
+        sums = block.weigh(family.statistic(block.y)).sum(axis=1)
+        return nobs, weight, [least], sums, offset, [largest]
 
-    nobs, weight, least, sums, offset = rows.sum(totals)
+    nobs, weight, least, sums, offset, largest = rows.sum(totals)
     if not weight > 0:
         raise DataError("Every row has a weight of zero, so there is nothing to fit.")
-    typical = 0.0 if offset is None else np.log(offset / weight) if multiplies else offset / weight
+    typical = np.log(offset / weight) if multiplies and offset else offset / weight
     typical = typical if np.isfinite(typical) else 0.0
-    return Survey(
-        float(nobs), float(weight), min(least), sums / weight, typical, offset is not None
-    )
+    return Survey(float(nobs), float(weight), min(least), sums / weight, typical, max(largest))

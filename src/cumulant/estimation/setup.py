@@ -19,7 +19,7 @@ from cumulant.families.base import Family
 from cumulant.memory import require
 from cumulant.solvers.steered import ROUGH_PIVOT
 
-_LEAST_SAMPLE, _ROWS_PER_COLUMN, _MOST_SAMPLED_VALUES = 16_000, 50, 20_000_000
+_LEAST_SAMPLE, _ROWS_PER_COLUMN, _MOST_SAMPLED_VALUES = 16_000, 40, 20_000_000
 
 
 def build(

@@ -15,6 +15,8 @@ from cumulant.solvers.driver import minimise
 from cumulant.solvers.newton import Newton
 from cumulant.types import Array
 
+_SAFE_OFFSET = 30  # too small to overflow an exponential
+
 
 def find_start(objective: Objective) -> Array:
     """The intercept-only guess if it is valid, else the nearest valid point to it."""
@@ -25,7 +27,10 @@ def find_start(objective: Objective) -> Array:
     if layout.intercept:
         coefficients[:, 0] = target - survey.typical_offset
     parameters = np.where(objective.free, parameters, objective.anchor)
-    if layout.intercept and not survey.has_offset and not objective.anchor.any():
+    is_safe = survey.largest_offset <= _SAFE_OFFSET * (
+        objective.is_unbounded and family.link_name in ("log", "logit")
+    )
+    if layout.intercept and is_safe and not objective.anchor.any():
         return parameters[objective.free]
     if layout.intercept and _is_valid(objective, parameters):
         return parameters[objective.free]

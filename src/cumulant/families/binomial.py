@@ -86,8 +86,10 @@ class QuasiBinomial(Binomial):
 def _logistic(y: Array, eta: Array, curvature: Curvature) -> Derivatives:
     """The logit link with a single exponential, taken on the side where it is small."""
     odds = np.exp(-np.abs(eta))
-    tail = odds / (1 + odds)
+    total = 1 + odds
+    tail = odds / total
     rounded_error = ~np.signbit(eta) - y
-    loss = np.log1p(odds) + rounded_error * eta
+    # The first two terms are log1p(odds), which most processors compute at half the speed.
+    loss = np.log(total) + (odds - (total - 1)) + rounded_error * eta
     slope = rounded_error - np.copysign(tail, eta)
     return Derivatives(loss, slope[None], {(0, 0): tail * (1 - tail)} if curvature else {})

@@ -111,8 +111,10 @@ def minimise(
         if path is not None:
             path.append(point.x)
         advance(f"Fitting: iteration {len(trace)}")
-        if away <= solver.tol or len(trace) > solver.max_iter or is_stuck(step):
-            converged = away <= solver.tol
+        converged = (
+            away * (_left_by_finish(objective, trace) if solver.finishes else 1) <= solver.tol
+        )
+        if converged or len(trace) > solver.max_iter or is_stuck(step):
             break
     else:  # nothing improves on this point, which may be as near as rounding allows
         converged = distance(objective, step, leeway=1e4) <= solver.tol
@@ -134,6 +136,20 @@ def distance(objective: Objective, step: Step, leeway: float = 1.0) -> float:
         if decrement <= 0
         else math.sqrt(decrement / (objective.unit(point.value) or noise or 1))
     )
+
+
+def _left_by_finish(objective: Objective, trace: list[TraceRow]) -> float:
+    """A cautious guess at the share of the distance that the last correction will leave.
+
+    It is the share that the step before left, times a margin. The margin is wider for few
+    parameters, where one of them may bear all of the error.
+    """
+    if len(trace) < 2 or trace[-1].step != 1 or not objective.is_unbounded:
+        return 1.0
+    before, now = trace[-2].distance, trace[-1].distance
+    if not now < before < math.inf:
+        return 1.0
+    return min(max(2, 30 / math.sqrt(objective.size)) * now / before, 1.0)
 
 
 def _finish(objective: Objective, step: Step) -> tuple[Array, float]:
