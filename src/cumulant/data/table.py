@@ -111,6 +111,8 @@ def is_missing(column: Column) -> Array:
 
 def as_level(value: object) -> Level:
     """A plain Python value, so that 1.0 and 1 are one level whichever source they came from."""
+    if type(value) is str:
+        return value
     if isinstance(value, (np.number, np.bool_, np.str_)):
         value = value.item()
     if isinstance(value, float) and value.is_integer():

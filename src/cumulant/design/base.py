@@ -5,6 +5,8 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from typing import Self
 
+import numpy as np
+
 from cumulant.design.symmetric import Symmetric
 from cumulant.types import Array
 
@@ -28,6 +30,10 @@ class Design(ABC):
     @abstractmethod
     def squares(self, weights: Array) -> Array:
         """The diagonal of X'WX."""
+
+    def inner_squares(self, weights: Array) -> Array:
+        """As `squares` at the inner columns that `gram` gives, and far cheaper. Zero elsewhere."""
+        return np.zeros(self.n_columns)
 
     @abstractmethod
     def quadratic(self, matrix: Symmetric) -> Array:

@@ -23,8 +23,10 @@ class Cholesky:
             self._reciprocal = np.divide(
                 1, matrix.diagonal, out=np.zeros(len(matrix.diagonal)), where=matrix.diagonal > 0
             )
-            self._loadings = matrix.border * self._reciprocal[:, None]
-            schur = schur - matrix.border.T @ self._loadings
+            roots = np.sqrt(self._reciprocal)[:, None]
+            self._loadings = matrix.border * roots
+            schur = schur - self._loadings.T @ self._loadings
+            self._loadings *= roots
         self._lower, self._kept, self.least_pivot = _factor(
             schur, matrix.core.diagonal(), tolerance
         )
@@ -38,6 +40,10 @@ class Cholesky:
     @property
     def is_definite(self) -> bool:
         return not self.dependent.any()
+
+    def reweigh(self, diagonal: Array) -> None:
+        """Take this inner diagonal, and keep the Schur complement."""
+        np.divide(1, diagonal, out=self._reciprocal, where=diagonal > 0)
 
     def _solve_outer(self, values: Array) -> Array:
         if self._kept is None:

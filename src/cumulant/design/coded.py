@@ -58,6 +58,11 @@ class Coded(Design):
         self._kernels.scatter(self.codes, self.values**2, np.ascontiguousarray(weights), squares)
         return squares[:-1]
 
+    def inner_squares(self, weights: Array) -> Array:
+        squares, weights = np.zeros(self.n_columns + 1), np.ascontiguousarray(weights)
+        self._kernels.scatter(self.codes[:1], self.values[:0], weights, squares)
+        return squares[:-1]
+
     def gram(self, weights: Array, rough: bool = False) -> Symmetric:
         p, inner = self.n_columns, slice(self.inner.start, self.inner.stop)
         outer = np.delete(np.arange(p + 1), inner)
@@ -67,7 +72,7 @@ class Coded(Design):
         # `half` has each pair of different columns once, with the inner column as its row.
         half, squares = np.zeros((p + 1, len(outer))), np.zeros(p + 1)
         cross = np.zeros((len(dense), p))
-        for start in range(0, self.n_rows, size := self.dense.block_rows):
+        for start in range(0, self.n_rows, size := 2 * self.dense.block_rows):
             rows = slice(start, start + size)
             block, w = self.take(rows), np.ascontiguousarray(weights[rows])
             cross += block.transposed_times(block.dense.scaled(w).T)
@@ -115,3 +120,8 @@ class Coded(Design):
     @property
     def gram_size(self) -> int:
         return self.n_columns * (self.n_columns - len(self.inner) + 1)
+
+    @property
+    def gram_cost(self) -> float:
+        slots, dense = len(self.codes), self.dense.n_columns
+        return (slots * (slots / 2 + dense) + dense**2 / 4) / (2 * self.row_size + 10) + 1

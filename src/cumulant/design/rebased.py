@@ -40,6 +40,9 @@ class Rebased(Design):
         squares[self.replaced] = self.columns**2 @ weights
         return squares
 
+    def inner_squares(self, weights: Array) -> Array:
+        return self.base.inner_squares(weights)
+
     def quadratic(self, matrix: Symmetric) -> Array:
         rows = (matrix @ np.equal.outer(np.arange(self.n_columns), self.replaced).astype(float)).T
         others = matrix.with_rows(self.replaced, np.zeros_like(rows))

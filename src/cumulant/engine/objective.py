@@ -38,6 +38,7 @@ class Point(NamedTuple):
     value: float
     gradient: Array
     hessian: Symmetric | None = None
+    inner: Array | None = None  # the curvature's diagonal, at a large factor's columns alone
 
 
 @dataclass(frozen=True)
@@ -109,6 +110,7 @@ class Objective:
     loss: RowLoss | None = None  # in place of the family's own
     sample: Sample | None = None
     stride: int = 1  # how many rows each of these stands for, if they are a sample
+    follows_inner: bool = False  # whether a pass with no curvature still gives `Point.inner`
     tally: Tally = field(default_factory=Tally)
 
     @cached_property
@@ -133,9 +135,10 @@ class Objective:
         coefficients, auxiliary = layout.split(parameters)
         loss = (self.loss or self.family).at(auxiliary)
         pooled = bool(curvature) and form == "pooled" and self.gram is not None
+        kind = curvature or ("expected" if self.follows_inner else None)
 
         def sums(block: Block) -> tuple[Any, ...]:
-            row = loss.derivatives(block.y, block.predictor(coefficients), curvature)
+            row = loss.derivatives(block.y, block.predictor(coefficients), kind)
             entries = {place: block.weigh(entry) for place, entry in row.curvature.items()}
             second: Any = None
             if pooled:
@@ -144,6 +147,8 @@ class Objective:
                 )
             elif curvature:
                 second = layout.hessian(block.X, entries, form == "rough")
+            elif kind:
+                second = block.X.inner_squares(entries[0, 0])
             gradient = layout.gradient(block.X, block.weigh(row.slope))
             return block.weigh(row.loss).sum(), gradient, second
 
@@ -152,8 +157,12 @@ class Objective:
         if self.stride > 1:
             value, gradient = value * self.stride, gradient * self.stride
             hessian = None if hessian is None else hessian * self.stride
+        inner = None
         if isinstance(hessian, _Entries):
             hessian = self._pooled(hessian)
+        elif isinstance(hessian, np.ndarray):
+            inner = np.pad(hessian, (0, layout.n_auxiliary)) + self._penalty_diagonal
+            inner, hessian = inner[self.free], None
         if self.penalty is not None:
             extra, pull = self.penalty.value_and_gradient(parameters)
             value, gradient = value + extra, gradient + pull
@@ -161,12 +170,15 @@ class Objective:
         if self.size < len(parameters):
             gradient = gradient[self.free]
             hessian = None if hessian is None else hessian.select(self.free)
-        return Point(
-            x,
-            float(value) if math.isfinite(value + gradient.sum()) else math.inf,
-            gradient,
-            hessian,
-        )
+        value = float(value) if math.isfinite(value + gradient.sum()) else math.inf
+        return Point(x, value, gradient, hessian, inner)
+
+    @property
+    def _penalty_diagonal(self) -> Array | float:
+        if self.penalty is None:
+            return 0.0
+        precision = self.penalty.precision
+        return precision if precision.ndim == 1 else precision.diagonal()
 
     def _pooled(self, entries: _Entries) -> Symmetric:
         gram = self.gram
@@ -189,10 +201,7 @@ class Objective:
 
         squares, totals = self.rows.sum(sums)
         self.tally.passes += 1
-        if self.penalty is not None:
-            precision = self.penalty.precision
-            squares += precision if precision.ndim == 1 else precision.diagonal()
-        return squares, totals
+        return squares + self._penalty_diagonal, totals
 
     @cached_property
     def kinks(self) -> Array | None:

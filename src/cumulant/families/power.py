@@ -187,8 +187,8 @@ def _compound_series(claims: Array, shape: float) -> Array:
 
 
 def _log_linear(y: Array, eta: Array, curvature: Curvature) -> Derivatives:
-    """The Poisson family's own link, with one exponential and one logarithm."""
+    """The Poisson family's own link, with one exponential."""
     mu = np.exp(eta)
     error = mu - y
-    loss = error - y * (eta - np.log(np.maximum(y, _TINY)))
+    loss = error - y * (eta - tabulated(lambda y: np.log(np.maximum(y, _TINY)), y))
     return Derivatives(loss, error[None], {(0, 0): mu} if curvature else {})

@@ -42,5 +42,5 @@ def tabulated(function: Callable[[Array], Array], y: Array) -> Array:
     """function(y), computed once for each value where y holds small counts."""
     top = y.max(initial=0)
     if top < len(y) and np.array_equal(counts := y.astype(np.intp), y):
-        return function(np.arange(top + 1.0))[..., counts]
+        return function(np.arange(top + 1.0)).take(counts, axis=-1)
     return function(y)

@@ -107,6 +107,8 @@ class Factored:
         self.learn = self._secants.learn
 
     def step(self, point: Point, size: float) -> Step:
+        if point.inner is not None and not self.matrix.is_dense:
+            self.factor.reweigh(point.inner[self.matrix.inner])
         correction = self._secants.solve(point.gradient, self.factor.solve)
         magnitude = float(np.abs(self.matrix.diag()) @ point.x**2)
         return Step(point, size, correction, magnitude, self.least_pivot)

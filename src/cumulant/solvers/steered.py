@@ -72,6 +72,8 @@ def _descend(
     objective: Objective, point: Point, guide: Guide, tol: float
 ) -> Iterator[tuple[Step, Point, Guide]]:
     cost = objective.rows.shape.gram_cost * objective.layout.k
+    # Rare levels' curvatures change the most, and theirs are the cheapest to keep up with.
+    objective = replace(objective, follows_inner=not guide.matrix.is_dense)
     size, age, before = 0.0, 1, math.inf
     form: Form = "rough"
     while True:
@@ -79,7 +81,7 @@ def _descend(
         yield step, point, guide
         decrement = float(step.point.gradient @ step.correction)
         goal = tol**2 * objective.unit(point.value)
-        slow = _steps_left(before, decrement, goal) > 2 * cost + 4 or 0 < size < 1
+        slow = _steps_left(before, decrement, goal) > cost + 4 or 0 < size < 1
         renew = guide.least_pivot < ROUGH_PIVOT**2 or (slow and age >= cost / 2)
         if not age and is_spent(step):
             return
@@ -123,7 +125,8 @@ def _pilot(objective: Objective, x: Array) -> tuple[Point, Guide] | None:
     factor = Cholesky(point.hessian, ROUGH_PIVOT)
     if not factor.is_definite:
         return None
-    point = objective.evaluate(point.x - factor.solve(point.gradient))
+    whole = replace(objective, follows_inner=not factor.matrix.is_dense)
+    point = whole.evaluate(point.x - factor.solve(point.gradient))
     if point.value > first.value and point.value > objective.evaluate(x).value:
         return None
     return point, Factored(factor, factor.least_pivot)
