@@ -147,12 +147,10 @@ class Rows:
         view = self._view
 
         def over(part: Block) -> R | None:
-            size = part.X.block_rows
-            if bulky:
-                size = max(size, int(4 * part.X.gram_size / max(part.X.row_size, 1)))
             if not len(part):
                 return None
-            return threads.fold(lambda block: task(view(block)), part.pieces(size), combine)
+            blocks = part.pieces(_block_rows(part.X, bulky))
+            return threads.fold(lambda block: task(view(block)), blocks, combine)
 
         def either(left: R | None, right: R | None) -> R | None:
             return add(left, right) if left is None or right is None else combine(left, right)
@@ -173,7 +171,7 @@ class Rows:
         def draw(part: Block) -> list[Block]:
             starts = np.arange(0, len(part) - stride + 1, stride)
             rows = starts + np.random.default_rng(0).integers(stride, size=len(starts))
-            count = max(math.ceil(len(rows) / part.X.block_rows), 1)
+            count = max(math.ceil(len(rows) / _block_rows(part.X, bulky=True)), 1)
             chunks = np.array_split(rows, count + count % 2)
             return threads.fold(lambda chunk: [part.take(chunk)], chunks, operator.add)
 
@@ -182,7 +180,7 @@ class Rows:
 
 
 class _Sample(Rows):
-    """Blocks that are already of the right size, shared among the threads as they are."""
+    """Small parts in memory, whose blocks the threads share as if they were of one part."""
 
     def __init__(self, blocks: list[Block], view: Callable[[Block], Block]) -> None:
         self.blocks = [view(block) for block in blocks]
@@ -194,7 +192,12 @@ class _Sample(Rows):
     def sum(
         self, task: Callable[[Block], R], combine: Callable[[R, R], R] = add, bulky: bool = False
     ) -> R:
-        return threads.fold(task, self.blocks, combine)
+        blocks = [piece for b in self.blocks for piece in b.pieces(_block_rows(b.X, bulky))]
+        return threads.fold(task, blocks, combine)
+
+
+def _block_rows(X: Design, bulky: bool) -> int:
+    return max(X.block_rows, int(bulky * 8 * X.gram_size / max(X.row_size, 1)))
 
 
 def _shape(part: Block) -> Shape:

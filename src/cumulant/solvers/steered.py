@@ -10,7 +10,7 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
-from itertools import islice
+from itertools import islice, pairwise
 
 from cumulant.design.cholesky import Cholesky
 from cumulant.engine.objective import Form, Objective, Point, Quadratic
@@ -71,7 +71,7 @@ def _cold(objective: Objective, x: Array) -> tuple[Point, Guide]:
 def _descend(
     objective: Objective, point: Point, guide: Guide, tol: float
 ) -> Iterator[tuple[Step, Point, Guide]]:
-    cost = objective.rows.shape.gram_cost * objective.layout.k
+    cost = _curvature_cost(objective)
     # Rare levels' curvatures change the most, and theirs are the cheapest to keep up with.
     objective = replace(objective, follows_inner=not guide.matrix.is_dense)
     size, age, before = 0.0, 1, math.inf
@@ -100,6 +100,11 @@ def _descend(
             age, before = 0, math.inf
 
 
+def _curvature_cost(objective: Objective) -> float:
+    """In passes."""
+    return objective.rows.shape.gram_cost * objective.layout.k
+
+
 def _steps_left(before: float, now: float, goal: float) -> float:
     """How many more steps would reach the goal, at the rate of the last one."""
     if not 0 < now < before or goal <= 0:
@@ -116,17 +121,24 @@ def _pilot(objective: Objective, x: Array) -> tuple[Point, Guide] | None:
     first, guide = _cold(pilot, x)
     # The sample's optimum is about stride * size from ours, so it need not be found closely.
     close = 0.02 * sample.stride * objective.size * objective.unit(first.value)
-    steps = islice(_descend(pilot, first, guide, 1.0), _PILOT_STEPS)
-    near = (s.point for s, _, _ in steps if s.point.gradient @ s.correction <= close)
-    if (point := next(near, None)) is None:
+    route = []
+    for step, point, _ in islice(_descend(pilot, first, guide, 1.0), _PILOT_STEPS):
+        route.append(point)
+        if step.point.gradient @ step.correction <= close:
+            break
+    else:
         return None
-    point = pilot.evaluate(point.x, "observed", "rough")
+    is_cheap = _curvature_cost(objective) < sample.stride
+    point = pilot.evaluate(point.x, "observed", "rough" if is_cheap else "pooled")
     assert point.hessian is not None
     factor = Cholesky(point.hessian, ROUGH_PIVOT)
     if not factor.is_definite:
         return None
+    guide = Factored(factor, factor.least_pivot)
+    for before, after in pairwise([] if is_cheap else route):
+        guide.learn(before, after)  # pooling errs most along the route
     whole = replace(objective, follows_inner=not factor.matrix.is_dense)
-    point = whole.evaluate(point.x - factor.solve(point.gradient))
+    point = whole.evaluate(point.x - guide.step(point, 0.0).correction)
     if point.value > first.value and point.value > objective.evaluate(x).value:
         return None
-    return point, Factored(factor, factor.least_pivot)
+    return point, guide
