@@ -18,9 +18,18 @@ class Dense(Design):
     def __init__(self, values: Array, intercept: bool) -> None:
         self.values, self.first = values, int(intercept)
         self.n_rows, self.n_columns = len(values), values.shape[1] + self.first
+        self._is_by_row = values.strides[0] > values.strides[1]
 
     def times(self, coefficients: Array) -> Array:
-        product: Array = coefficients[:, self.first :] @ self.values.T
+        slopes, values = coefficients[:, self.first :], self.values
+        if (
+            values.shape[1] > 64
+            and 3 * np.count_nonzero(slopes) < slopes.size
+            and not self._is_by_row
+        ):
+            used = slopes.any(axis=0)
+            slopes, values = slopes[:, used], values[:, used]
+        product: Array = slopes @ values.T
         if self.first:
             product += coefficients[:, :1]
         return product
@@ -34,7 +43,7 @@ class Dense(Design):
 
     def scaled(self, factors: Array, dtype: type = np.float64, order: str | None = None) -> Array:
         """The whole block, each row times its factor."""
-        by_row = order == "C" or self.values.strides[0] > self.values.strides[1]
+        by_row = order == "C" or self._is_by_row
         result: Array = np.empty((self.n_rows, self.n_columns), dtype, "C" if by_row else "F")
         result[:, : self.first] = factors[:, None]
         np.multiply(self.values, factors[:, None], out=result[:, self.first :], casting="same_kind")

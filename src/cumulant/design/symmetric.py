@@ -73,7 +73,8 @@ class Symmetric:
         return self.core if self.is_dense else self @ np.eye(len(self))
 
     def plus_diagonal(self, values: Array) -> Symmetric:
-        core = self.core + np.diag(values[self.outer])
+        core = self.core.copy()
+        core.flat[:: len(core) + 1] += values[self.outer]
         return replace(self, core=core, diagonal=self.diagonal + values[self.inner])
 
     def select(self, keep: Array) -> Symmetric:
@@ -81,7 +82,7 @@ class Symmetric:
         if keep.all():
             return self
         inner, outer = keep[self.inner], keep[self.outer]
-        core, border = self.core[np.ix_(outer, outer)], self.border[np.ix_(inner, outer)]
+        core, border = self.core[outer].compress(outer, 1), self.border[inner].compress(outer, 1)
         return Symmetric(core, self.diagonal[inner], border, int(keep[: self.start].sum()))
 
     def with_rows(self, columns: Array, rows: Array) -> Symmetric:

@@ -129,7 +129,8 @@ def _estimate(
     objective: Objective, basis: Basis, solution: Solution, boundary: Literal["mean"] | None
 ) -> Estimate:
     value, magnitude = abs(solution.value), solution.last.magnitude
-    unchecked = min(100 * solution.trace[-1].distance ** 2, 1e-4)  # the last step's fall is a guess
+    fall = solution.trace[-1].distance ** 2 if solution.converged else 1e-6
+    unchecked = max(min(100 * fall, 1e-4), fall)  # the last step's fall is a guess
     if objective.family.is_quadratic:
         magnitude = math.sqrt(magnitude * (value + EPSILON**2 * magnitude))
     return Estimate(

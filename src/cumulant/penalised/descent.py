@@ -19,7 +19,8 @@ from cumulant.solvers.driver import Solver
 from cumulant.solvers.steered import Steered
 from cumulant.types import Array
 
-_STRETCH = 0.6  # the least alpha that one working set serves, over the alpha before them
+_STRETCH = 0.5  # the least alpha that one working set serves, over the alpha before them
+_NEAR = 0.9  # a column joins the set if it is expected to come this near to leaving zero
 _MOST_IN_STRETCH, _FEW_COLUMNS = 16, 64
 _LARGE_TOLERANCE = 1e-3
 
@@ -35,29 +36,31 @@ def descend(
         yield from _in_turn(problem, alphas, solver, start)
         return
     urge, waiting = urges(problem, [start])[0], list(alphas)
-    previous = float(urge.max())
+    previous, trend = float(urge.max()), np.zeros(len(urge))
+    needed = problem.absolute == 0
     while waiting:
         # An alpha far below the last is reached by stages, each with a working set of its size.
+        is_stage = waiting[0] < _STRETCH**2 * previous
         stretch = [alpha for alpha in waiting[:_MOST_IN_STRETCH] if alpha >= _STRETCH * previous]
-        is_stage = waiting[0] < _STRETCH**3 * previous
-        stretch = stretch or [max(waiting[0], _STRETCH**3 * previous)]
-        wanted = (start != 0) | (urge > 0.8 * stretch[-1]) | (problem.absolute == 0)
-        found: list[Estimate] = []
-        while rest := stretch[len(found) :]:
-            keep = problem.columns(wanted)
-            inside = objective.layout.spread(keep, True)
-            narrow = _in_turn(problem.narrowed(keep), rest, solver, start[inside])
-            fits = [problem.widened(keep, fit) for fit in narrow]
-            table = urges(problem, [fit.parameters for fit in fits])
-            missed = (table > (1 + 1e-7) * np.array(rest)[:, None]) & ~inside
-            good = int(np.append(missed.any(axis=1), True).argmax())
-            found += fits[:good]
-            start, urge = fits[min(good, len(fits) - 1)].parameters, table[-1]
-            wanted = inside | missed.any(axis=0)
-        previous = min(previous, stretch[-1])
+        stretch = stretch or [max(waiting[0], _STRETCH**2 * previous)]
+        expected = urge + trend * (stretch[-1] - previous)
+        keep = problem.columns(needed | (start != 0) | (expected > _NEAR * stretch[-1]))
+        inside = objective.layout.spread(keep, True)
+        narrow = _in_turn(problem.narrowed(keep), stretch, solver, start[inside])
+        fits = [problem.widened(keep, fit) for fit in narrow]
+        table = urges(problem, [fit.parameters for fit in fits])
+        missed = (table > (1 + 1e-7) * np.array(stretch)[:, None]) & ~inside
+        good = int(np.append(missed.any(axis=1), True).argmax())
+        needed = missed.any(axis=0) | (inside if not good else problem.absolute == 0)
+        last = max(good - 1, 0)
+        start = fits[last].parameters
+        if good:
+            if stretch[last] < previous:
+                trend = np.clip((urge - table[last]) / (previous - stretch[last]), -1, 1)
+            urge, previous = table[last], min(previous, stretch[last])
         if not is_stage:
-            del waiting[: len(stretch)]
-            yield from found
+            del waiting[:good]
+            yield from fits[:good]
 
 
 def _in_turn(

@@ -111,16 +111,15 @@ def minimise(
         if path is not None:
             path.append(point.x)
         advance(f"Fitting: iteration {len(trace)}")
-        converged = (
-            away * (_left_by_finish(objective, trace) if solver.finishes else 1) <= solver.tol
-        )
+        share = _left_by_finish(objective, trace) if solver.finishes else 1.0
+        converged = share * away <= solver.tol
         if converged or len(trace) > solver.max_iter or is_stuck(step):
             break
     else:  # nothing improves on this point, which may be as near as rounding allows
         converged = distance(objective, step, leeway=1e4) <= solver.tol
     x, value = point.x, point.value
     if converged and solver.finishes:
-        x, value = _finish(objective, step)
+        x, value = _finish(objective, step, is_swift=share < 0.1)
     return Solution(x, value, converged, solver.name, solver.tol, step, trace)
 
 
@@ -152,10 +151,10 @@ def _left_by_finish(objective: Objective, trace: list[TraceRow]) -> float:
     return min(max(2, 30 / math.sqrt(objective.size)) * now / before, 1.0)
 
 
-def _finish(objective: Objective, step: Step) -> tuple[Array, float]:
+def _finish(objective: Objective, step: Step, is_swift: bool) -> tuple[Array, float]:
     point, x = step.point, step.point.x - step.correction
     fall = float(point.gradient @ step.correction) / 2
-    if objective.is_unbounded and fall <= 1e-6 * objective.unit(point.value):
+    if is_swift or (objective.is_unbounded and fall <= 1e-6 * objective.unit(point.value)):
         return x, point.value - fall
     value = objective.evaluate(x).value
     return (
