@@ -45,7 +45,7 @@ class _Expansion:
     prior_at: Callable[[float], Prior]
 
     def __call__(self, logs: Array) -> float:
-        (dispersion, scale), (x, loss, gradient, hessian) = np.exp(logs), self.point
+        (dispersion, scale), (x, loss, gradient, hessian, _) = np.exp(logs), self.point
         assert hessian is not None
         prior = self.prior_at(scale)
         penalty = prior.times(dispersion)

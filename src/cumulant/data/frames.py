@@ -19,13 +19,15 @@ from cumulant.types import Array
 
 class Frame(Source):
     def __init__(self, data: Any, index: Any = None) -> None:
-        self._index = index
+        self._index, self._is_fixed = index, False
         if isinstance(data, Mapping):
             self._columns = {str(name): values for name, values in data.items()}
             self._names = list(self._columns)
             return
         if is_pandas(data):
             self._index, pairs = data.index, list(data.items())
+            # Since version 3, pandas copies a column that is held here before it changes it.
+            self._is_fixed = int(sys.modules["pandas"].__version__.split(".")[0]) >= 3
         else:
             pairs = _other_columns(data)
         self._columns = {str(name): values for name, values in pairs}
@@ -49,7 +51,7 @@ class Frame(Source):
             if lengths
             else len(next(iter(self._columns.values()), () if self._index is None else self._index))
         )
-        return Table(columns, range(first_position, first_position + n))
+        return Table(columns, range(first_position, first_position + n), self._is_fixed)
 
     def index(self, positions: Array | None) -> Any:
         if self._index is None:

@@ -81,7 +81,7 @@ class Dense(Design):
 
     @property
     def block_rows(self) -> int:
-        return min(max(_CACHED_FLOATS // max(self.n_columns, 1), 512), 16384)
+        return min(max(_CACHED_FLOATS // max(self.n_columns, 1), 1024), 16384)
 
 
 def _sum_products(left: Array, right: Array) -> Array:

@@ -50,7 +50,7 @@ class Block:
         if len(self) <= size:
             return [self]
         if size not in self._pieces:
-            step = math.ceil(len(self) / math.ceil(len(self) / size))
+            step = math.ceil(len(self) / _even(len(self) / size))
             starts = range(0, len(self), step)
             self._pieces[size] = [self.take(slice(start, start + step)) for start in starts]
         return self._pieces[size]
@@ -171,8 +171,7 @@ class Rows:
         def draw(part: Block) -> list[Block]:
             starts = np.arange(0, len(part) - stride + 1, stride)
             rows = starts + np.random.default_rng(0).integers(stride, size=len(starts))
-            count = max(math.ceil(len(rows) / _block_rows(part.X, bulky=True)), 1)
-            chunks = np.array_split(rows, count + count % 2)
+            chunks = np.array_split(rows, _even(len(rows) / _block_rows(part.X, bulky=True)))
             return threads.fold(lambda chunk: [part.take(chunk)], chunks, operator.add)
 
         blocks = [block for block in self.parts.fold(draw, operator.add) if len(block)]
@@ -194,6 +193,11 @@ class _Sample(Rows):
     ) -> R:
         blocks = [piece for b in self.blocks for piece in b.pieces(_block_rows(b.X, bulky))]
         return threads.fold(task, blocks, combine)
+
+
+def _even(count: float) -> int:
+    """Threads come in pairs, and an odd block would keep one waiting."""
+    return 2 * max(math.ceil(count / 2), 1)
 
 
 def _block_rows(X: Design, bulky: bool) -> int:

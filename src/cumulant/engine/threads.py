@@ -6,8 +6,9 @@ import os
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import cache
+from pathlib import Path
 from typing import Any, TypeVar
 
 import numpy as np
@@ -22,7 +23,29 @@ def thread_count() -> int:
     for name in ("CUMULANT_NUM_THREADS", "OMP_NUM_THREADS"):
         if (setting := os.environ.get(name, "")).isdecimal() and int(setting):
             return int(setting)
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    return len(_cores()) or os.cpu_count() or 1
+
+
+def _cores() -> set[int]:
+    """Those that the process may use, or none where the system does not say.
+
+    Under OMP_PROC_BIND, which some libraries set as they load, OpenMP ties the caller's thread to
+    one core. The process's other threads then show what it was given.
+    """
+    if not hasattr(os, "sched_getaffinity"):
+        return set()
+    cores = os.sched_getaffinity(0)
+    for thread in Path("/proc/self/task").glob("*") if "OMP_PROC_BIND" in os.environ else ():
+        with suppress(OSError):  # it has just ended
+            cores |= os.sched_getaffinity(int(thread.name))
+    return cores
+
+
+def _untie() -> None:
+    """A new thread inherits its maker's tie to one core."""
+    if cores := _cores():
+        with suppress(OSError):
+            os.sched_setaffinity(0, cores)
 
 
 @cache
@@ -40,7 +63,7 @@ class _Shared:
     def reset(self) -> None:
         self.restore_blas()
         self.lock = threading.Lock()
-        self.pool = ThreadPoolExecutor(1024, "cumulant")  # threads start only as they are needed
+        self.pool = ThreadPoolExecutor(1024, "cumulant", _untie)  # they start as they are needed
         self.users = 0
 
     def restore_blas(self) -> None:

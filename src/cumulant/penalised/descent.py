@@ -19,8 +19,8 @@ from cumulant.solvers.driver import Solver
 from cumulant.solvers.steered import Steered
 from cumulant.types import Array
 
-_STRETCH = 0.5  # the least alpha that one working set serves, over the alpha before them
-_NEAR = 0.9  # a column joins the set if it is expected to come this near to leaving zero
+_STRETCH = 0.6  # the least alpha that one working set serves, over the alpha before them
+_NEAR = 0.85  # a column joins the set if it is expected to come this near to leaving zero
 _MOST_IN_STRETCH, _FEW_COLUMNS = 16, 64
 _LARGE_TOLERANCE = 1e-3
 
@@ -40,9 +40,9 @@ def descend(
     needed = problem.absolute == 0
     while waiting:
         # An alpha far below the last is reached by stages, each with a working set of its size.
-        is_stage = waiting[0] < _STRETCH**2 * previous
+        is_stage = waiting[0] < _STRETCH**3 * previous
         stretch = [alpha for alpha in waiting[:_MOST_IN_STRETCH] if alpha >= _STRETCH * previous]
-        stretch = stretch or [max(waiting[0], _STRETCH**2 * previous)]
+        stretch = stretch or [max(waiting[0], _STRETCH**3 * previous)]
         expected = urge + trend * (stretch[-1] - previous)
         keep = problem.columns(needed | (start != 0) | (expected > _NEAR * stretch[-1]))
         inside = objective.layout.spread(keep, True)
