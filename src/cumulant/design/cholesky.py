@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from functools import cached_property
+
 import numpy as np
 from scipy.linalg import lapack
 
@@ -30,16 +32,12 @@ class Cholesky:
         self._lower, self._kept, self.least_pivot = _factor(
             schur, matrix.core.diagonal(), tolerance
         )
-        dependent = np.zeros(len(schur), dtype=bool)
-        if self._kept is not None:
-            dependent = ~self._kept
-        self.dependent = (
-            dependent if matrix.is_dense else matrix.join(matrix.diagonal <= 0, dependent)
-        )
+        self.is_definite = (self._kept is None and matrix.is_dense) or not self.dependent.any()
 
-    @property
-    def is_definite(self) -> bool:
-        return not self.dependent.any()
+    @cached_property
+    def dependent(self) -> Array:
+        outer = np.zeros(len(self.matrix.core), dtype=bool) if self._kept is None else ~self._kept
+        return self.matrix.join(self.matrix.diagonal <= 0, outer)
 
     def reweigh(self, diagonal: Array) -> None:
         """Take this inner diagonal, and keep the Schur complement."""

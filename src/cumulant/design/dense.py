@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
+from functools import cached_property
+
 import numpy as np
 
 from cumulant.design.base import Design
 from cumulant.design.symmetric import Symmetric
 from cumulant.types import Array
 
-_CACHED_FLOATS = 2**19
+_SMALL, _CACHED_FLOATS = 2**14, 2**19
 _LEAST_UNLOCKED = 501  # `@` holds the interpreter's lock if its result has fewer numbers
 
 
@@ -19,14 +21,19 @@ class Dense(Design):
         self.values, self.first = values, int(intercept)
         self.n_rows, self.n_columns = len(values), values.shape[1] + self.first
         self._is_by_row = values.strides[0] > values.strides[1]
+        self._skips_zeros = self.n_columns > 64 and not self._is_by_row
+        self._is_small = self.n_rows * self.n_columns <= _SMALL
+
+    @cached_property
+    def _columns(self) -> Array:
+        """A (p, n) copy with the intercept. It saves calls, on which a small block's time goes."""
+        columns = np.ones((self.n_columns, self.n_rows))
+        columns[self.first :] = self.values.T
+        return columns
 
     def times(self, coefficients: Array) -> Array:
         slopes, values = coefficients[:, self.first :], self.values
-        if (
-            values.shape[1] > 64
-            and 3 * np.count_nonzero(slopes) < slopes.size
-            and not self._is_by_row
-        ):
+        if self._skips_zeros and 3 * np.count_nonzero(slopes) < slopes.size:
             used = slopes.any(axis=0)
             slopes, values = slopes[:, used], values[:, used]
         product: Array = slopes @ values.T
@@ -35,6 +42,8 @@ class Dense(Design):
         return product
 
     def transposed_times(self, values: Array) -> Array:
+        if self._is_small:
+            return values @ self._columns.T
         product = np.empty((len(values), self.n_columns))
         product[:, self.first :] = _sum_products(values, self.values)
         if self.first:
@@ -50,6 +59,8 @@ class Dense(Design):
         return result
 
     def gram(self, weights: Array, rough: bool = False) -> Symmetric:
+        if self._is_small:
+            return Symmetric.of((self._columns * weights) @ self._columns.T)
         low, high = weights.min(initial=0), weights.max(initial=0)
         if low < 0 < high:
             return Symmetric.of(self.transposed_times(self.scaled(weights).T))

@@ -229,7 +229,7 @@ class Objective:
         events = min(1.0, 1e4 * abs(survey.means[0]) or 1.0)
         return float(min(1.0, events * survey.total_weight / survey.nobs))
 
-    @property
+    @cached_property
     def is_unbounded(self) -> bool:
         """Whether every predictor is valid."""
         return self.family.domain == (-math.inf, math.inf)

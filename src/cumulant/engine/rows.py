@@ -201,7 +201,7 @@ def _even(count: float) -> int:
 
 
 def _block_rows(X: Design, bulky: bool) -> int:
-    return max(X.block_rows, int(bulky * 8 * X.gram_size / max(X.row_size, 1)))
+    return max(X.block_rows, int(8 * X.gram_size / max(X.row_size, 1))) if bulky else X.block_rows
 
 
 def _shape(part: Block) -> Shape:

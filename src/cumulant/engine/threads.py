@@ -7,6 +7,7 @@ import threading
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
+from contextvars import ContextVar
 from functools import cache
 from pathlib import Path
 from typing import Any, TypeVar
@@ -74,6 +75,7 @@ class _Shared:
 
 
 _shared = _Shared()
+_is_computing = ContextVar("is_computing", default=False)
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_shared.reset)
 
@@ -87,10 +89,12 @@ def computing() -> Iterator[None]:
             for library in _blas_libraries():
                 library.set_num_threads(1)
         _shared.users += 1
+    token = _is_computing.set(True)
     try:
         with np.errstate(all="ignore"):
             yield
     finally:
+        _is_computing.reset(token)
         with _shared.lock:
             _shared.users -= 1
             if not _shared.users:
@@ -99,9 +103,8 @@ def computing() -> Iterator[None]:
 
 def fold(task: Callable[[T], R], items: Sequence[T], combine: Callable[[R, R], R]) -> R:
     """The task's results for the items (one or more), combined in the items' order."""
-    if len(items) == 1 and _shared.users:
-        with np.errstate(all="ignore"):
-            return task(items[0])
+    if len(items) == 1 and _is_computing.get():
+        return task(items[0])
     waiting = list(enumerate(items))[::-1]
     ready: dict[int, R] = {}
     total: list[R] = []

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from abc import abstractmethod
+from functools import lru_cache
 from typing import Any, Self
 
 import numpy as np
@@ -46,11 +47,7 @@ class ScalarFamily(Family):
     @property
     def _ends(self) -> tuple[float, float]:
         """The predictors at the lowest and the highest mean."""
-        if self._reach == (-math.inf, math.inf):
-            return self._reach
-        with np.errstate(all="ignore"):
-            low, high = self.link.predictor(np.array(self._reach)).tolist()
-        return low, high
+        return _predictors(self.link, self._reach)
 
     @property
     def domain(self) -> tuple[float, float]:
@@ -99,6 +96,15 @@ class ScalarFamily(Family):
                 "the log-likelihood here is the quasi-likelihood that they imply."
             )
         return Recipe(("y",), log_partition, log_base, (link,), natural, note)
+
+
+@lru_cache(256)
+def _predictors(link: Link, means: tuple[float, float]) -> tuple[float, float]:
+    if means == (-math.inf, math.inf):
+        return means
+    with np.errstate(all="ignore"):
+        low, high = link.predictor(np.array(means)).tolist()
+    return low, high
 
 
 def through(

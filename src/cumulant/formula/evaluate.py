@@ -210,8 +210,9 @@ class Evaluator:
 
     def finite(self, node: ast.expr, table: Table) -> Array:
         """One column of finite numbers."""
-        values: Array = np.broadcast_to(self.number(node, table), len(table))
+        values: Array = self.number(node, table)
         if self._column(node) is None:  # the columns themselves were checked as they were read
+            values = np.broadcast_to(values, len(table))
             require_finite(values, node, table)
         return values
 

@@ -61,7 +61,7 @@ class Solver(ABC):
     start: Sequence[float] | Mapping[str, float] | None = field(default=None, compare=False)
 
     def __post_init__(self) -> None:
-        if not isinstance(self.tol, Real) or not 0 <= self.tol < math.inf:
+        if not isinstance(self.tol, (float, Real)) or not 0 <= self.tol < math.inf:
             raise ValueError(f"`tol` must be a number, zero or more, not {self.tol!r}.")
         require_count("max_iter", self.max_iter)
 

@@ -29,7 +29,7 @@ def backtrack(
     point, direction = step.point, -step.correction
     slope, size = float(point.gradient @ direction), 1.0
     noise = 1e-13 * (abs(point.value) + step.magnitude)
-    while slope < 0 and not np.array_equal(x := point.x + size * direction, point.x):
+    while slope < 0 and np.count_nonzero((x := point.x + size * direction) != point.x):
         trial = objective.evaluate(x, curvature if size == 1 else None, form)
         rise = trial.value - point.value
         # Near the optimum the fall is lost in rounding, but the slope still shows it.

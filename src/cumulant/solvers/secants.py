@@ -29,6 +29,8 @@ class Secants:
         return within
 
     def solve(self, gradient: Array, inverse: Callable[[Array], Array]) -> Array:
+        if not self.pairs:
+            return inverse(gradient)
         q, alphas = gradient.copy(), []
         for s, y, rho in reversed(self.pairs):
             alphas.append(rho * (s @ q))
