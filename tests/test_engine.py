@@ -1,4 +1,5 @@
 import multiprocessing
+import os
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
@@ -17,6 +18,7 @@ from cumulant.design.coded import Coded
 from cumulant.design.dense import Dense
 from cumulant.design.rebased import Rebased
 from cumulant.design.sparse import Sparse
+from cumulant.engine import threads
 
 
 def designs(rng, n=40):
@@ -151,3 +153,39 @@ def test_large_nested_factors_get_newtons_answer():
         cm.glm("y ~ C(area) + C(region) * x", data, "poisson", solver=s) for s in ("auto", "newton")
     )
     assert ((auto.coef - newton.coef) / newton.se).abs().max() < 1e-4
+
+
+@pytest.mark.parametrize(("family", "link"), [("poisson", None), ("binomial", "probit")])
+@pytest.mark.parametrize(("n", "levels"), [(300, 3), (120_000, 3), (120_000, 600)])
+def test_stopping_early_still_meets_the_tolerance(family, link, n, levels):
+    rng = np.random.default_rng(5)
+    x, g = rng.standard_t(8, n), rng.integers(levels, size=n)
+    y = rng.poisson(np.exp(x / 4 + rng.normal(0, 0.3, levels)[g]))
+    data = {"x": x, "g": g, "y": y if family == "poisson" else y > 0}
+    fit, exact = (
+        cm.glm("y ~ x + C(g)", data, family, link=link, solver=solver)
+        for solver in ("auto", cm.Newton(tol=1e-10))
+    )
+    assert (abs(fit.coef - exact.coef) <= 1e-5 * exact.se).all()
+
+
+@pytest.mark.skipif(not hasattr(os, "sched_getaffinity"), reason="only Linux ties threads")
+def test_a_caller_that_openmp_tied_to_one_core_still_gets_them_all(monkeypatch):
+    for name in ("CUMULANT_NUM_THREADS", "OMP_NUM_THREADS"):
+        monkeypatch.delenv(name, raising=False)
+    monkeypatch.setenv("OMP_PROC_BIND", "TRUE")
+    cores = os.sched_getaffinity(0)
+
+    def count_when_tied():
+        os.sched_setaffinity(0, {min(cores)})
+        return threads.thread_count()
+
+    with ThreadPoolExecutor(1) as pool:
+        assert pool.submit(count_when_tied).result() == len(cores)
+
+
+def test_changing_a_frame_after_the_fit_changes_nothing():
+    frame = pd.DataFrame(np.random.default_rng(0).random((50, 3)), columns=["a", "b", "y"])
+    expected, fit = cm.glm("y ~ a + b", frame.copy()).se, cm.glm("y ~ a + b", frame)
+    frame.loc[:, "a"] = 1.0
+    np.testing.assert_allclose(fit.se, expected)

@@ -28,6 +28,7 @@ class Auto(Solver):
     """
 
     name = "auto"
+    anticipates = True
 
     tol: float | None = None  # type: ignore[assignment]
     max_iter: int | None = None  # type: ignore[assignment]

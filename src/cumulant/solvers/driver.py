@@ -55,6 +55,7 @@ class Solver(ABC):
 
     name: ClassVar[str]
     finishes: ClassVar[bool] = False  # takes its last Newton correction, which costs no pass
+    anticipates: ClassVar[bool] = False  # stops once that correction should meet the tolerance
 
     tol: float = 1e-5
     max_iter: int = 200
@@ -93,6 +94,10 @@ def minimise(
     is_stuck: Callable[[Step], bool] = lambda step: False,
 ) -> Solution:
     """Each iterate is added to `path`, if one is given. A step that `is_stuck` is the last."""
+    # Of least squares, users expect every digit.
+    anticipates = (
+        solver.anticipates and objective.is_unbounded and not objective.family.is_quadratic
+    )
     solver = solver.choose(objective)
     if objective.kinks is not None and not solver.finishes:
         raise ValueError(
@@ -111,7 +116,7 @@ def minimise(
         if path is not None:
             path.append(point.x)
         advance(f"Fitting: iteration {len(trace)}")
-        share = _left_by_finish(objective, trace) if solver.finishes else 1.0
+        share = _left_by_finish(objective, trace) if anticipates else 1.0
         converged = share * away <= solver.tol
         if converged or len(trace) > solver.max_iter or is_stuck(step):
             break
@@ -143,7 +148,7 @@ def _left_by_finish(objective: Objective, trace: list[TraceRow]) -> float:
     It is the share that the step before left, times a margin. The margin is wider for few
     parameters, where one of them may bear all of the error.
     """
-    if len(trace) < 2 or trace[-1].step != 1 or not objective.is_unbounded:
+    if len(trace) < 2 or trace[-1].step != 1:
         return 1.0
     before, now = trace[-2].distance, trace[-1].distance
     if not now < before < math.inf:

@@ -52,7 +52,7 @@ class Trail:
 @dataclass(frozen=True, kw_only=True)
 class Steered(Solver):
     name = "quasi_newton"
-    finishes = True
+    finishes = anticipates = True
 
     trail: Trail = field(default_factory=Trail, compare=False)
 
