@@ -78,8 +78,8 @@ def coefficients(X, y):
 
 def test_the_number_of_threads_changes_no_digit(tall, monkeypatch):
     found = []
-    for threads in "1", "2", "5":
-        monkeypatch.setenv("CUMULANT_NUM_THREADS", threads)
+    for count in "1", "2", "5":
+        monkeypatch.setenv("CUMULANT_NUM_THREADS", count)
         found.append(cm.glm_arrays(*tall, "binomial").table().to_numpy())
     np.testing.assert_array_equal(found[:2], found[1:])
 

@@ -10,6 +10,7 @@ import numpy as np
 
 from cumulant.errors import FormulaError
 from cumulant.families.base import Curvature, Derivatives, Family, Recipe
+from cumulant.families.special import tabulated
 from cumulant.types import Array, Json, Level
 
 if TYPE_CHECKING:
@@ -98,6 +99,9 @@ class ExponentialFamily(Family):
         return self._derived.interval
 
     def supports(self, y: Array) -> Array:
+        return tabulated(self._supports, y) if y.min(initial=0) == 0 else self._supports(y)
+
+    def _supports(self, y: Array) -> Array:
         derived = self._derived
         stated = derived.support(y[None])
         parts = [*derived.statistic(y[None], stated), *derived.log_base(y[None], stated)]
