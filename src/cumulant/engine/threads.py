@@ -101,6 +101,15 @@ def computing() -> Iterator[None]:
                 _shared.restore_blas()
 
 
+def _fence_heap() -> object:
+    """While this is held, the free memory below it stays with the process.
+
+    Dask tells malloc to give memory back at once, and then the arrays of every block are paged in
+    afresh, which doubles the time of a pass.
+    """
+    return [np.empty(15_000) for _ in range(48)][-1]
+
+
 def fold(task: Callable[[T], R], items: Sequence[T], combine: Callable[[R, R], R]) -> R:
     """The task's results for the items (one or more), combined in the items' order."""
     if len(items) == 1 and _is_computing.get():
@@ -112,6 +121,7 @@ def fold(task: Callable[[T], R], items: Sequence[T], combine: Callable[[R, R], R
 
     def work() -> None:
         nonlocal combined
+        _fence = _fence_heap()
         try:
             with np.errstate(all="ignore"):
                 while True:

@@ -19,7 +19,8 @@ from cumulant.families.base import Family
 from cumulant.memory import require
 from cumulant.solvers.steered import ROUGH_PIVOT
 
-_LEAST_SAMPLE, _ROWS_PER_COLUMN, _MOST_SAMPLED_VALUES = 16_000, 40, 20_000_000
+_LEAST_SAMPLE, _ROWS_PER_COLUMN = 16_000, 40
+_AMPLE_VALUES, _MOST_VALUES = 3_200_000, 20_000_000  # in a sample
 
 
 def build(
@@ -67,8 +68,9 @@ def recondition(rows: Rows, objective: Objective, found: Estimate) -> tuple[Obje
 def _sample(rows: Rows, basis: Basis | None = None) -> tuple[Sample, Symmetric] | None:
     """A sample and its estimate of X'WX, if the rows are many and it resolves every column."""
     shape = rows.shape
-    wanted = max(_LEAST_SAMPLE, _ROWS_PER_COLUMN * shape.n_columns, shape.n_rows / 16)
-    stride = int(shape.n_rows / min(wanted, _MOST_SAMPLED_VALUES / max(shape.row_size, 1)))
+    ample, most = (values / max(shape.row_size, 1) for values in (_AMPLE_VALUES, _MOST_VALUES))
+    wanted = max(_LEAST_SAMPLE, _ROWS_PER_COLUMN * shape.n_columns, min(shape.n_rows / 16, ample))
+    stride = int(shape.n_rows / min(wanted, most))
     if stride < 4 or shape.n_rows < stride * 10 * shape.n_columns:
         return None
     sample = rows.sample(stride)
