@@ -391,3 +391,13 @@ def test_fit_survives_the_loss_of_a_worker(client, rows, monkeypatch):
     fit = cm.glm(formula, frame, "poisson")
     assert len(workers) == 1
     assert_same_fit(fit, expected)
+
+
+def test_compiled_kernels_read_streamed_rows(rows, tmp_path, monkeypatch):
+    formula = "claims ~ age + x * town"
+    expected = cm.glm(formula, rows, "poisson")
+    rows.to_parquet(tmp_path / "rows.parquet")
+    monkeypatch.setattr("cumulant.formula.encoder._COMPILED_FROM", 0)
+    fit = cm.glm(formula, cm.scan(tmp_path / "rows.parquet"), "poisson")
+    assert_same_fit(fit, expected)
+    np.testing.assert_allclose(fit.robust("HC3").se, expected.robust("HC3").se, rtol=1e-6)

@@ -3,18 +3,24 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import TypeVar, cast
+from typing import Any, TypeVar, cast
 
 import numba
 import numpy as np
+from numba import f8, u4
 
 from cumulant.types import Array
 
 F = TypeVar("F", bound=Callable[..., object])
 
 
-def kernel(signature: str) -> Callable[[F], F]:
-    """One signature for every block, so that each kernel is compiled once."""
+def kernel(*inputs: Any, out: Any) -> Callable[[F], F]:
+    """One signature for every block, so that each kernel is compiled once.
+
+    The codes and values come first. Inputs may be read-only, as streamed rows are.
+    """
+    inputs = u4[:, :], f8[:, :], *inputs
+    signature = numba.void(*(kind.copy(readonly=True) for kind in inputs), out)
 
     def compiled(function: F) -> F:
         options = {"nogil": True, "fastmath": {"contract"}}
@@ -26,7 +32,7 @@ def kernel(signature: str) -> Callable[[F], F]:
     return compiled
 
 
-@kernel("void(u4[:, :], f8[:, :], f8[::1], f8[::1])")
+@kernel(f8[::1], out=f8[::1])
 def gather(codes: Array, values: Array, coefficients: Array, out: Array) -> None:
     plain = len(codes) - len(values)
     for slot in range(plain):
@@ -37,7 +43,7 @@ def gather(codes: Array, values: Array, coefficients: Array, out: Array) -> None
             out[i] += coefficients[codes[plain + slot, i]] * values[slot, i]
 
 
-@kernel("void(u4[:, :], f8[:, :], f8[::1], f8[::1])")
+@kernel(f8[::1], out=f8[::1])
 def scatter(codes: Array, values: Array, residuals: Array, out: Array) -> None:
     plain = len(codes) - len(values)
     for i in range(len(residuals)):
@@ -48,7 +54,7 @@ def scatter(codes: Array, values: Array, residuals: Array, out: Array) -> None:
             out[codes[plain + slot, i]] += residual * values[slot, i]
 
 
-@kernel("void(u4[:, :], f8[:, :], f8[::1], u4[::1], f8[:, ::1])")
+@kernel(f8[::1], u4[::1], out=f8[:, ::1])
 def pairs(codes: Array, values: Array, weights: Array, place: Array, half: Array) -> None:
     # Short loops of one kind let the processor wait for many cells of a large table at once.
     plain = len(codes) - len(values)
@@ -66,7 +72,7 @@ def pairs(codes: Array, values: Array, weights: Array, place: Array, half: Array
                 half[codes[slot, i], placed[i]] += products[i] * values[slot - plain, i]
 
 
-@kernel("void(u4[:, :], f8[:, :], f8[:, ::1], u4[::1], f8[:, ::1], f8[::1], f8[:, ::1], f8[::1])")
+@kernel(f8[:, ::1], u4[::1], f8[:, ::1], f8[::1], f8[:, ::1], out=f8[::1])
 def quadratic(
     codes: Array,
     values: Array,
