@@ -42,6 +42,7 @@ CALLS = {
 
 @pytest.fixture
 def ax():
+    plt.close("all")  # the docstrings' examples leave theirs open
     yield Figure().subplots()
     plt.close("all")
 
@@ -80,6 +81,33 @@ def test_coefficients_as_ratios(ax):
     assert_allclose(dots(ax)[0][:, 0], np.exp(COUNTS.coef[1:]))
     ends = np.array(ax.collections[0].get_segments())[..., 0]
     assert_allclose(ends, np.exp(COUNTS.confint(0.8)[1:]))
+
+
+@pytest.mark.parametrize(
+    ("response", "family", "link", "name"),
+    [
+        ("hit", "binomial", "logit", "odds ratio"),
+        ("count", "poisson", "log", "rate ratio"),
+        ("years", "gamma", "log", "ratio of means"),
+        ("log(years)", "gaussian", "identity", "ratio of geometric means"),
+        ("hit", "binomial", "cloglog", "hazard ratio"),
+        ("grade", "ordinal", "cloglog", "inverse hazard ratio"),
+    ],
+)
+def test_the_summary_and_the_plots_give_a_ratio_one_name(response, family, link, name, ax):
+    fit = cm.glm(f"{response} ~ g", DATA, family, link=link)
+    assert name in str(fit.summary(exponentiate=True))
+    assert fit.plot.relativities("g", ax=ax).get_ylabel().lower() == name
+
+
+def test_a_long_name_loses_its_options_and_keeps_its_level(ax):
+    fit = cm.glm("hit ~ C(unused, levels=['v', 'u'], reference='v')", DATA, "binomial")
+    assert texts(fit.plot.coefficients(ax=ax).get_yticklabels()) == ["C(unused)[T.u]"]
+
+
+def test_a_legend_stands_clear_of_a_full_plot(ax):
+    COUNTS.plot.actual_expected("g", ax=ax).figure.draw_without_rendering()
+    assert ax.get_legend().get_window_extent().y0 >= ax.get_window_extent().y1 - 1
 
 
 def test_coefficients_say_what_they_leave_out(ax):
@@ -163,6 +191,7 @@ def test_names_are_not_taken_for_mathematics():
     assert texts(boundary.get_legend().texts) == [r"\$\bad{\$", "_no"]
 
 
+@pytest.mark.usefixtures("ax")
 @pytest.mark.parametrize(
     ("call", "message"),
     [

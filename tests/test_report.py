@@ -68,6 +68,22 @@ def test_a_loaded_fit_says_what_is_left_out_and_ignores_the_users_style(fit, tmp
         assert matplotlib.rcParams["text.usetex"]
 
 
+def test_rates_are_shown_as_rates_and_checked_for_overdispersion(tmp_path):
+    fit = cm.glm("y ~ x + g", DATA.assign(years=2.0), "poisson", exposure="years")
+    page = text_of(fit, tmp_path)
+    curve = pictures(page)["The mean if every row had each value of x, and years = 1"]
+    assert "Rate of y" in curve
+    assert "exposure</th>" in page
+    assert f"variance is {fit.overdispersion()['ratio']:#.3g} times" in page
+
+
+def test_a_study_of_odds_speaks_of_no_exposure(tmp_path):
+    page = text_of(cm.glm("I(y > 0) ~ g", DATA, "binomial"), tmp_path)
+    assert page.count("odds ratio</th>") == 2
+    assert "exposure</th>" not in page
+    assert "Overdispersion" not in page
+
+
 def test_a_bayesian_fit_has_no_tests(tmp_path):
     page = text_of(cm.glm("y ~ x", DATA, "poisson", prior="weak"), tmp_path)
     assert "97.5%</th>" in page
@@ -76,7 +92,8 @@ def test_a_bayesian_fit_has_no_tests(tmp_path):
 
 
 def test_a_penalised_fit_has_no_intervals(tmp_path):
-    page = text_of(cm.glm("y ~ x", DATA, "poisson", penalty=cm.Lasso(0.01)), tmp_path)
+    page = text_of(cm.glm("y ~ x", DATA, "poisson", penalty=cm.Ridge(0.1)), tmp_path)
+    assert re.search(r" on 198\.\d degrees of freedom", page)
     assert "97.5%</th>" not in page
     assert "effect</th>" in page
     assert "Actual and expected by x" in pictures(page)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -17,21 +18,34 @@ MOST_POINTS = 2000
 MOST_LABELS = 40
 GUIDE: dict[str, Any] = {"color": "0.55", "linewidth": 0.8, "linestyle": "--", "zorder": 1}
 _CELLS = 120
+_FACTOR_OPTIONS = re.compile(r"\bC\(([^,()]+),.*?\)\[")  # as in C(g, reference='b')[T.a]
 
 
 def short(name: object, most: int = 36) -> str:
     """A name that leaves room for the plot. Both ends stay, since either may tell it apart."""
     text = str(name)
+    if len(text) > most:
+        text = _FACTOR_OPTIONS.sub(r"C(\1)[", text)
     return literal(text if len(text) <= most else f"{text[: most // 2]}…{text[1 - most // 2 :]}")
 
 
-def titled(ax: Axes, x: str, y: str, legend: Sequence[tuple[Any, object]] = ()) -> Axes:
-    """`legend` pairs marks with names, since matplotlib skips labels that start with "_"."""
+def titled(
+    ax: Axes, x: str, y: str, legend: Sequence[tuple[Any, object]] = (), above: bool = False
+) -> Axes:
+    """`legend` pairs marks with names, since matplotlib skips labels that start with "_".
+
+    It goes above the plot if it is long, or if `above` says that no corner is empty.
+    """
     ax.set_xlabel(short(x, 70))
     ax.set_ylabel(short(y, 48))
     if legend:
-        handles, names = zip(*legend, strict=True)
-        ax.legend(handles, map(short, names), fontsize="small", ncols=1 + len(names) // 8)
+        handles, names = [mark for mark, _ in legend], [short(name) for _, name in legend]
+        place: dict[str, Any] = {}
+        if above or len(names) > 4:
+            place = {"loc": "lower left", "frameon": False, "borderaxespad": 0}
+            place["bbox_to_anchor"] = 0, 1.07 if ax.get_title("right") else 1
+            place["ncols"] = max(1, 66 // (8 + max(map(len, names))))
+        ax.legend(handles, names, fontsize="small", **place)
     return ax
 
 
@@ -131,7 +145,7 @@ def log_scale(ax: Axes, which: str) -> None:
     class Round(ticker.Locator):
         def __call__(self) -> Sequence[float]:
             low, high = sorted(axis.get_view_interval())
-            if high < 5 * low:
+            if high < 8 * low:
                 return ticker.MaxNLocator(7, steps=[1, 2, 5, 10]).tick_values(low, high)
             steps = (1.0, 2.0, 5.0) if high < 500 * low else (1.0,)
             return ticker.LogLocator(subs=steps, numticks=9).tick_values(low, high)

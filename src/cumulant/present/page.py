@@ -37,6 +37,13 @@ class Grid:
 
 @dataclass(frozen=True, repr=False)
 class Page:
+    """A summary. It prints as text, and a notebook shows it as HTML.
+
+    >>> import cumulant as cm
+    >>> cm.glm("y ~ 1", {"y": [1, 3]}).summary().title
+    'y ~ 1'
+    """
+
     title: str
     above: Sequence[tuple[str, str]]
     grids: Sequence[Grid]
@@ -50,6 +57,12 @@ class Page:
         return self.html()
 
     def text(self) -> str:
+        """The summary as it is printed.
+
+        >>> import cumulant as cm
+        >>> cm.glm("y ~ 1", {"y": [1, 3]}).summary().text().splitlines()[1]
+        'Family      gaussian, identity link'
+        """
         width = max(len(label) for label, _ in [*self.above, *self.below]) + 2
 
         def facts(pairs: Sequence[tuple[str, str]]) -> str:
@@ -64,6 +77,13 @@ class Page:
         )
 
     def html(self) -> str:
+        """The summary as a fragment of HTML, in which names from the data stay text.
+
+        >>> import cumulant as cm
+        >>> "<strong>y ~ 1</strong>" in cm.glm("y ~ 1", {"y": [1, 3]}).summary().html()
+        True
+        """
+
         def facts(pairs: Sequence[tuple[str, str]]) -> str:
             left = 'style="text-align:left"'
             rows = (

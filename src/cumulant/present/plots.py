@@ -14,9 +14,9 @@ from cumulant.inference.prediction import likeliest
 from cumulant.present import marks
 from cumulant.present.canvas import axes
 from cumulant.present.marks import GUIDE, MOST_LABELS, MOST_POINTS, footnote, short, titled
+from cumulant.present.summary import ratio_name
 from cumulant.study import observed, scores
 from cumulant.study.effects import find, variables
-from cumulant.study.relativities import ratio_name
 from cumulant.types import Array
 
 if TYPE_CHECKING:
@@ -58,7 +58,7 @@ class Plots:
         >>> ax = fit.plot.coefficients(exponentiate=True)
         """
         fit, every = self._fit, self._fit._parameters.names
-        label = ratio_name(fit) if exponentiate else "Coefficient"
+        label = ratio_name(fit).capitalize() if exponentiate else "Coefficient"
         table = pd.DataFrame({"estimate": fit._values[fit._parameters.coefficients]}, every)
         if fit._has_errors:
             table[["lower", "upper"]] = fit.confint(level).to_numpy()
@@ -135,7 +135,8 @@ class Plots:
                 lines[key] = table if outcome is None else table.loc[outcome]
         ax, handles = self._lines(ax, list(lines.values()), "mean", bool(moved.levels))
         legend = list(zip(handles, lines, strict=True)) if len(lines) > 1 else []
-        return titled(ax, moved.name, self._mean_name(), legend)
+        is_rate = (given or {}).get(fit._model.roles.get("exposure", "")) == 1
+        return titled(ax, moved.name, self._mean_name(is_rate), legend)
 
     def relativities(self, factor: str, *, level: float = 0.95, ax: Axes | None = None) -> Axes:
         """`fit.relativities`, above bars for each level's exposure.
@@ -155,7 +156,9 @@ class Plots:
             places = marks.level_axis(ax, tables[0].index, tables[0]["relativity"].to_numpy())
             bars = marks.volume(ax, places, tables[0]["exposure"].to_numpy())
             legend.append((bars, self._volume_name()))
-        return titled(ax, tables[0].index.name, ratio_name(self._fit), legend)
+        return titled(
+            ax, tables[0].index.name, ratio_name(self._fit).capitalize(), legend, above=True
+        )
 
     def residuals(self, kind: str | None = None, *, ax: Axes | None = None) -> Axes:
         """Residuals against fitted values, with their running mean, which should stay near 0.
@@ -284,7 +287,7 @@ class Plots:
             legend += [(dots, names[j])] if names else [(dots, "Actual"), (line, "Expected")]
         legend += [(line, "Lines: expected")] if names else []
         legend.append((marks.volume(ax, places, sizes[seen]), self._volume_name()))
-        return titled(ax, variable, self._mean_name(found.has_exposure), legend)
+        return titled(ax, variable, self._mean_name(found.has_exposure), legend, above=True)
 
     def boundary(
         self, x: str, y: str, *, given: Mapping[str, Any] | None = None, ax: Axes | None = None
@@ -321,7 +324,7 @@ class Plots:
         ax.use_sticky_edges = False
         ax.margins(0.02)
         footnote(ax, f"{len(rows):,} of {points.shape[1]:,} rows" * (len(rows) < points.shape[1]))
-        return titled(ax, x, y, legend)
+        return titled(ax, x, y, legend, above=True)
 
     def _for_report(self) -> dict[str, Callable[..., Axes]]:
         """The plots that only this kind of fit has, by caption. Each is called with `ax=`."""
@@ -366,13 +369,9 @@ class Plots:
         has_offset = "offset" in model.roles or bool(getattr(model, "offsets", None))
         if "exposure" in model.roles or (has_offset and self._fit._family.link_name == "log"):
             return "Exposure"
-        return (
-            "Trials"
-            if "trials" in model.roles
-            else "Weight"
-            if "weights" in model.roles
-            else "Rows"
-        )
+        if "trials" in model.roles:
+            return "Trials"
+        return "Weight" if "weights" in model.roles else "Rows"
 
 
 def _check_bins(bins: int) -> None:

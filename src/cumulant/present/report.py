@@ -24,9 +24,9 @@ from cumulant.output import replacing
 from cumulant.present.canvas import require_matplotlib
 from cumulant.present.marks import MOST_LABELS
 from cumulant.present.page import Grid, number, probability
+from cumulant.present.summary import has_ratios, ratio_name
 from cumulant.study.effects import variables
 from cumulant.study.inputs import Input, Reach, inputs
-from cumulant.study.relativities import RATIOS, ratio_name
 from cumulant.study.scores import MEANINGS
 
 if TYPE_CHECKING:
@@ -98,18 +98,18 @@ class _Report:
         )
 
     def _coefficients(self) -> str:
-        fit, has_ratios = self.fit, self.fit._family.link_name in RATIOS
+        fit = self.fit
         tables = "".join(_scrolling(grid) for grid in self.page.grids)
-        if has_ratios:
+        if has_ratios(fit):
             values = fit._values[fit._parameters.coefficients]
-            logs = pd.DataFrame({ratio_name(fit).lower(): values}, fit._parameters.names)
+            logs = pd.DataFrame({ratio_name(fit): values}, fit._parameters.names)
             if fit._has_errors:
                 logs[["lower", "upper"]] = fit.confint().to_numpy()
             tables += _tag("h3", "As ratios")
             tables += _tag("p", "The exponential of each coefficient. 1 means no effect.")
             tables += _table(np.exp(logs).drop(index=self._intercepts()))
         shown = min(len(fit._parameters.names) - len(self._intercepts()), MOST_LABELS)
-        draw = partial(self.plot.coefficients, exponentiate=has_ratios)
+        draw = partial(self.plot.coefficients, exponentiate=has_ratios(fit))
         figures = [self._figure("Coefficients", draw, max(2.4, 1 + 0.22 * shown))]
         figures += [self._figure(*own) for own in self.plot._for_report().items()]
         return tables + _gallery(figures)
@@ -134,16 +134,18 @@ class _Report:
         fit, name, table, plots = self.fit, one.name, "", {}
         if (
             one.levels
-            and fit._family.link_name in RATIOS
+            and has_ratios(fit)
             and isinstance(fit._model, FormulaModel)
             and Reach(fit._model, [one]).is_additive
         ):
             if has_few_levels:
-                table = self._attempt(name, lambda: _table(fit.relativities(name)))
+                table = self._attempt(name, partial(self._relativities, name))
             plots[f"Relativities of {name}"] = partial(self.plot.relativities, name)
         elif self.has_rows and has_few_levels:
             caption = f"The mean if every row had each value of {name}"
-            plots[caption] = partial(self.plot.effect, name)
+            if given := self._unit_exposure():
+                caption += f", and {next(iter(given))} = 1"
+            plots[caption] = partial(self.plot.effect, name, given=given)
         if self.has_rows:
             plots[f"Actual and expected by {name}"] = partial(self.plot.actual_expected, name)
         if self.has_rows and not has_few_levels:
@@ -151,6 +153,19 @@ class _Report:
             self.absent.setdefault(reason, []).append(f"Tables of effects of {name}")
         figures = _gallery(self._figure(*plot) for plot in plots.items())
         return _tag("h3", name) + table + figures if figures else ""
+
+    def _unit_exposure(self) -> dict[str, int]:
+        """What makes an effect a rate, like the actual and expected values beside it."""
+        model, name = self.fit._model, self.fit._model.roles.get("exposure")
+        if not name or not isinstance(model, FormulaModel) or self.fit._family.link_name != "log":
+            return {}
+        return {} if name in variables(self.fit) else {name: 1}
+
+    def _relativities(self, name: str) -> str:
+        table, volume = self.fit.relativities(name), self.plot._volume_name().lower()
+        if volume == "rows":
+            table = table.drop(columns="exposure", errors="ignore")
+        return _table(table, relativity=ratio_name(self.fit), exposure=volume)
 
     def _scores(self) -> str:
         def table() -> str:
@@ -174,7 +189,17 @@ class _Report:
         is_classifier = self.fit._family.response in ("binary", "classes", "ordered")
         if is_classifier and len(numbers) == len(self.variables) == 2:
             plots["Boundary: the likeliest class"] = partial(self.plot.boundary, *numbers)
-        return _gallery(self._figure(*plot) for plot in plots.items())
+        return self._overdispersion() + _gallery(self._figure(*plot) for plot in plots.items())
+
+    def _overdispersion(self) -> str:
+        try:
+            check = self.fit.overdispersion()
+        except ValueError:  # most fits have no such check, and a reader does not miss it
+            return ""
+        return _tag("p", (
+            f"Overdispersion: the variance is {number(check['ratio'], 3)} times what the family "
+            f"assumes (p-value {probability(check['pvalue'])})."
+        ))  # fmt: skip
 
     def _attempt(self, what: str, make: Callable[[], str]) -> str:
         """What has no meaning for this fit is left out, and the page says why."""
@@ -219,14 +244,15 @@ def _scrolling(grid: Grid) -> str:
     return f'<div class="table">{grid.html()}</div>\n'
 
 
-def _table(table: pd.DataFrame) -> str:
+def _table(table: pd.DataFrame, **headers: str) -> str:
     table = table.drop(columns="statistic", errors="ignore")
     formats: dict[str, Callable[[float], str]] = {"pvalue": probability, "rows": "{:,}".format}
-    formats["exposure"] = lambda value: f"{value:,.0f}" if value % 1 == 0 else number(value)
+    formats["exposure"] = lambda v: f"{v:,.0f}" if v % 1 == 0 or v >= 1000 else number(v, 4)
     shown = table.head(_MOST_ROWS)
     names = [":".join(map(str, key)) if isinstance(key, tuple) else str(key) for key in shown.index]
     columns = [map(formats.get(key, number), shown[key]) for key in table]
     rows: list[Sequence[str]] = list(zip(names, *columns, strict=True))
     if len(table) > _MOST_ROWS:
         rows.append([f"... and {len(table) - _MOST_ROWS:,} more", *[""] * table.shape[1]])
-    return _scrolling(Grid(["", *(_HEADERS.get(key, key) for key in table)], rows)) if rows else ""
+    headers |= _HEADERS
+    return _scrolling(Grid(["", *(headers.get(key, key) for key in table)], rows)) if rows else ""

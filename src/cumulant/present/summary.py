@@ -16,12 +16,6 @@ if TYPE_CHECKING:
     from cumulant.fit import Fit
 
 _MOST_ROWS = 200
-_RATIOS = {
-    "log": "ratio",
-    "logit": "odds ratio",
-    "softmax": "odds ratio",
-    "cloglog": "hazard ratio",
-}
 Facts = list[tuple[str, str]]
 
 
@@ -51,21 +45,31 @@ def limit_headers(level: float) -> dict[str, str]:
     return {"lower": f"{50 * (1 - level):.4g}%", "upper": f"{50 * (1 + level):.6g}%"}
 
 
+def has_ratios(fit: Fit) -> bool:
+    link = fit._family.link_name
+    is_logged = link == "identity" and fit._model.response_name.startswith(("log(", "np.log("))
+    return is_logged or link in ("log", "logit", "softmax", "cloglog")
+
+
 def ratio_name(fit: Fit) -> str:
     """What the exponential of a coefficient is. If it is nothing, that is an error."""
     family, link = fit._family, fit._family.link_name
-    if link == "log" and family.response == "binary":
-        return "risk ratio"
-    if link == "log" and family.name.endswith(("poisson", "negative_binomial")):
-        return "rate ratio"
-    if link == "identity" and fit._model.response_name.startswith(("log(", "np.log(")):
-        return "ratio"
-    if link not in _RATIOS:
+    if not has_ratios(fit):
         raise ValueError(
             f"With the {link} link the exponential of a coefficient is not a ratio of anything. "
-            "Leave out `exponentiate`, or use a log or logit link."
+            "Use the coefficients as they are, or `margins`, or fit with a log or logit link."
         )
-    return _RATIOS[link]
+    if link == "identity":
+        return "ratio of geometric means"
+    if link == "cloglog":
+        return "inverse hazard ratio" if family.response == "ordered" else "hazard ratio"
+    if link != "log":
+        return "odds ratio"
+    if family.response == "binary":
+        return "risk ratio"
+    if family.name.endswith(("poisson", "negative_binomial")) or "exposure" in fit._model.roles:
+        return "rate ratio"
+    return "ratio of concentrations" if family.name == "dirichlet" else "ratio of means"
 
 
 def grid(names: Sequence[str], columns: Mapping[str, Array]) -> Grid:
@@ -102,7 +106,7 @@ def goodness(fit: Fit) -> Facts:
     facts = []
     if not math.isnan(fit.deviance):
         null = f"; null {number(fit.null_deviance, 6)}" * math.isfinite(fit.null_deviance)
-        df = f" on {fit.df_resid:,.10g} degrees of freedom"
+        df = f" on {round(fit.df_resid, 1):,.15g} degrees of freedom"
         facts.append(("Deviance", f"{number(fit.deviance, 6)}{df}{null}"))
     if fit._family.estimates_dispersion and not math.isnan(fit.dispersion):
         facts.append(("Dispersion", f"{number(fit.dispersion)} ({fit._dispersion_source})"))

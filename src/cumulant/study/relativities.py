@@ -15,6 +15,7 @@ from cumulant.inference import wald
 from cumulant.inference.measures import FromRows
 from cumulant.model import screening
 from cumulant.model.by_formula import FormulaModel
+from cumulant.present.summary import ratio_name
 from cumulant.study.averages import Estimates, infinite_blend, standard_errors
 from cumulant.study.effects import stacked, trimmed
 from cumulant.study.inputs import Input, Reach, changed, choose, inputs, pin
@@ -23,31 +24,6 @@ from cumulant.types import Array
 
 if TYPE_CHECKING:
     from cumulant.fit import Fit
-
-RATIOS = {
-    "log": "Ratio of means",
-    "logit": "Odds ratio",
-    "cloglog": "Hazard ratio",
-    "softmax": "Odds ratio",
-}
-
-
-def ratio_name(fit: Fit) -> str:
-    """What the exponential of a coefficient is."""
-    family = fit._family
-    if family.link_name not in RATIOS:
-        raise ValueError(
-            f"With the {family.link_name} link, coefficients do not multiply anything, so there "
-            "are no ratios. Use `margins` or `effect`, or fit with a log or logit link."
-        )
-    if family.name == "dirichlet":
-        return "Ratio of concentrations"
-    if family.link_name == "log" and family.response == "binary":
-        return "Risk ratio"
-    if family.link_name == "cloglog" and family.response == "ordered":
-        return "Ratio of hazards, inverted"
-    is_rate = family.link_name == "log" and "exposure" in fit._model.roles
-    return "Rate ratio" if is_rate else RATIOS[family.link_name]
 
 
 def relativities(fit: Fit, name: str, level: float) -> pd.DataFrame:
