@@ -323,6 +323,10 @@ def test_scheduler(run):
         ("fit voter.csv vote~age", "did you mean 'voters.csv'?"),
         ("fit voters.csv age~parti", "Did you mean 'party'?"),
         ("fit voters.csv age~party --family poison", "Did you mean 'poisson'?"),
+        ("fit voters.csv vote~age --family logistic", "choose binomial"),
+        ("fit voters.csv vote~age --family probit", "give it as --link"),
+        ("fit voters.csv news_days~age --family gamma", "use --family tweedie:1.5"),
+        ("fit - age~party", "Save its data to a file"),
         ("fit voters.csv age~party --link lgo", "Did you mean 'log'?"),
         ("fit voters.csv age~party --link power:x", "power:0.5"),
         ("fit voters.csv age~(party", "("),
@@ -345,7 +349,7 @@ def test_scheduler(run):
         ("fit voters.csv age~party --exponentiate", "Leave out --exponentiate"),
         ("fit voters.csv age~party --level 95", "between 0 and 1"),
         ("fit voters.csv age~party --report kept", "already an input or an output"),
-        ("predict voters.csv voters.csv", "not a cumulant model"),
+        ("predict voters.csv m.json", "not a cumulant model. MODEL comes first"),
         ("predict absent.json voters.csv", "absent.json: No such file"),
         ("predict m.json cars.csv", "no column 'party'"),
         ("predict m.json voters.csv --keep id", "no column 'id'"),
@@ -370,6 +374,25 @@ def test_bad_usage(run):
     assert (result.status, result.out) == (2, "")
     assert "--weights" in result.err
     assert "in quotes" in run("fit", "voters.csv", "vote", "~", "age").err
+    assert "DATA comes first" in run("fit", "vote ~ age", "voters.csv").err
+    assert "--save writes a model" in run("fit", *VOTE, "-o", "m.json").err
+    assert "cumulant show" in run("summary", "m.json").err
+
+
+def test_compare_takes_a_link_as_fit_does(run):
+    flags = ("--family", "poisson", "--link", "power:0.5", "--solvers", "Newton", "--json")
+    assert run("compare", *CLAIMS[:2], *flags).json()["solvers"]["newton"]["converged"]
+
+
+def test_names_may_have_capitals_and_hyphens(run):
+    found = run("fit", *VOTE, "--link", "Probit", "--solver", "Nelder-Mead", "--json").json()
+    assert (found["link"], found["solver"]) == ("probit", "nelder_mead")
+
+
+def test_kept_columns_may_be_listed_with_commas(run):
+    run("fit", *VOTE, "--save", "m.json")
+    table = run("predict", "m.json", "voters.csv", "--keep", "respondent,vote").table()
+    assert list(table) == ["respondent", "vote", "mean"]
 
 
 @pytest.mark.parametrize(

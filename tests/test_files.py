@@ -163,6 +163,7 @@ def test_broken_file_is_refused(content, message, opener, saved):
         (["1 234", "1\u202f000"], {"thousands": " "}, [1234, 1000]),
         (["1'234"], {"thousands": "'"}, [1234]),
         (["1", "#N/A", "-99", "-99.0"], {"na": ["#N/A", "-99"]}, [1, None, None, None]),
+        (["1", "-99"], {"na": -99}, [1, None]),
         (["a", "n/a"], {"na": "n/a"}, ["a", None]),
     ],
 )
@@ -434,7 +435,28 @@ def test_odd_number_gets_advice_that_fits(row, advice, saved):
         cm.glm("y ~ x", saved(f"y,x\n{row}\n1,1\n2,3\n4,4\n"))
 
 
+def test_points_that_may_group_thousands_are_pointed_out(opener, saved):
+    path = saved("km;share\n12.340;0.125\n980;1.250\n")
+    with pytest.warns(DataWarning, match=r"'km', such as '12\.340'.*may group thousands"):
+        contents(opener(path))
+    assert contents(opener(path), ["share"]) == {"share": [0.125, 1.25]}
+    assert contents(opener(path, thousands=","), ["km"]) == {"km": [12.34, 980]}
+    assert contents(opener(path, decimal=",", thousands="."), ["km"]) == {"km": [12340, 980]}
+
+
+def test_serial_numbers_are_not_taken_for_the_fits_dates(opener, saved):
+    fit = cm.glm("y ~ day", saved("y,day\n1,2024-01-01\n3,2024-01-02\n4,2024-01-04\n"))
+    with pytest.raises(DataError, match=r"'day' held date values.*like 2024-01-31"):
+        fit.predict(opener(saved("day\n45292\n", "new.csv")))
+
+
+def test_an_opened_file_shows_its_columns(opener, saved):
+    assert "its columns are y, x, town" in repr(opener(saved(CLEAN)))
+
+
 def test_accents_stored_as_separate_characters(saved):
     path = saved("y,re\u0301gion\n1,Z\u00fcrich\n2,Zu\u0308rich\n4,Bern\n3,Bern\n")
     with pytest.warns(DataWarning, match="how an accent is stored"):
         cm.glm("y ~ r\u00e9gion", path)
+    fit = cm.glm("y ~ g", {"y": [1, 2, 4], "g": ["Bern", "Z\u00fcrich", "Bern"]})
+    assert fit.predict({"g": ["Zu\u0308rich"]}).tolist() == pytest.approx([2])

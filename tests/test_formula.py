@@ -88,6 +88,57 @@ def test_comparisons_and_booleans_are_zeros_and_ones():
     assert_allclose(found.iloc[:, 1:].T, [DATA.x > 3, DATA.g != "c", DATA.z > 0])
 
 
+@pytest.mark.parametrize("term", ["(k == 1) | (k == 2)", "k == 1 or k == 2", "~(k > 2) & (k > 0)"])
+def test_comparisons_are_joined(term):
+    assert_allclose(matrix(f"y ~ I({term})").iloc[:, 1], DATA.k <= 2)
+
+
+@pytest.mark.parametrize("term", ["I(g in ['a', 'B'])", "where('B' != g, x, 0)"])
+def test_a_comparison_with_a_level_that_no_row_has_is_pointed_out(term):
+    with pytest.warns(cm.DataWarning, match="'g' is never 'B'.*Did you mean 'b'"):
+        cm.glm(f"y ~ {term}", DATA)
+
+
+def test_a_date_is_compared_with_a_date():
+    dated = DATA.assign(day=pd.to_datetime("2020-01-01") + pd.to_timedelta(DATA.k, unit="D"))
+    assert_allclose(matrix("y ~ I(day > '2020-01-03')", dated).iloc[:, 1], DATA.k > 2)
+    for other in "2020", "'03/01/2020'", "2020-01-03":
+        with pytest.raises(cm.FormulaError, match="'2024-01-31'"):
+            matrix(f"y ~ I(day > {other})", dated)
+
+
+def test_a_single_value_stands_for_every_row():
+    fit = cm.glm("y ~ x + g", DATA)
+    expected = fit.predict({"x": [1, 2], "g": ["b", "b"]})
+    assert_allclose(fit.predict({"g": "b", "x": [1, 2]}), expected)
+    assert_allclose(fit.predict({"g": "b", "x": 1}), expected[:1])
+
+
+def test_arrays_whose_labels_are_in_other_orders_are_pointed_out():
+    with pytest.warns(cm.DataWarning, match="paired by position"):
+        cm.glm_arrays(DATA[["x"]].sort_values("x"), DATA.y)
+    assert cm.glm_arrays(DATA[["x"]], DATA.y.set_axis(DATA.index + 5)).converged
+
+
+@pytest.mark.parametrize(
+    ("mistake", "advice"),
+    [
+        (lambda: cm.glm("y ~ x", DATA, "normal"), "choose gaussian"),
+        (lambda: cm.glm("y ~ x", DATA, freq_weights="k"), "give `frequencies`"),
+        (lambda: cm.glm("y ~ x", DATA, offset="log(k)"), r"add \+ offset\(log\(k\)\)"),
+        (lambda: cm.glm("y ~ x", DATA, dispersion=[1]), "a number above zero"),
+        (lambda: cm.glm("g ~ x", DATA, "binomial"), r"I\(g == 'c'\)"),
+        (lambda: cm.glm("y ~ x", DATA).predict(DATA.iloc[0]), r"iloc\[\[0\]\]"),
+        (lambda: cm.glm_arrays("y ~ x", DATA), "use cm.glm"),
+        (lambda: cm.glm_arrays(DATA[["x"]], DATA.y, weights="k"), "the values themselves"),
+        (lambda: cm.glm_arrays(DATA[["x"]], DATA.y, intercept="no"), "True or False"),
+    ],
+)
+def test_a_mistaken_call_gets_advice(mistake, advice):
+    with pytest.raises((ValueError, TypeError), match=advice):
+        mistake()
+
+
 @pytest.mark.parametrize("right", [True, False])
 def test_bands_are_those_of_pandas(right):
     bands = pd.get_dummies(pd.cut(DATA.k, [0, 2, 3, 9], right=right))
@@ -152,6 +203,20 @@ def test_a_date_is_a_number_of_days():
         ("y + x ~ z", "takes one response"),
         ("y ~ x - offset(z)", "sign inside"),
         ("y ~ factor(k)", r"Write C\(x\)"),
+        ("y ~ as.factor(k)", r"write C\(x\)"),
+        ("y ~ pmax(x, 2)", r"maximum\(a, b\)"),
+        ("y ~ poly(x, 2, raw=TRUE)", "Write True"),
+        ("y ~ cut(x, c(0, 2, 9))", r"list as \[1, 2\]"),
+        ("y ~ I(g %in% c('a'))", r"write x in \["),
+        ("y ~ splines::bs(x)", "package's name"),
+        ("d$y ~ d$x", "name alone"),
+        ("y ~ log(x, 2)", r"log2\(x\)"),
+        ("y ~ C(g, ref='b')", "Did you mean 'reference'"),
+        ("y ~ x > 3", r"comparison goes inside I\(\)"),
+        ("y ~ x / 10", r"Arithmetic goes inside I\(\)"),
+        ("y ~ x, z", r"joined by \+"),
+        ("y ~ I(k == 1 | k == 2)", "each comparison in brackets"),
+        ("y ~ I((x > 2) & z > 0)", "each comparison in brackets"),
         ("y ~ x + (1 | g)", "no random effects"),
         ("y ~ Intercept", "Rename it"),
         (DATA, "A formula is text"),
@@ -174,7 +239,7 @@ def test_a_bad_formula_is_explained(formula, message):
         ("y ~ odd_name", "Did you mean 'odd name'"),
         ("y ~ log(k - 1)", r"log\(k - 1\) is not a finite number in data row"),
         ("y ~ . - gg", "Did you mean 'g'"),
-        ("y ~ log(g)", "'g' must be numeric"),
+        ("y ~ log(g)", "'g' must be numeric here, but is text: its levels are"),
         ("y ~ cut(k, [2, 3, 4])", "no place for the value 1"),
         ("y ~ C(g, levels=['a', 'b'])", "no place for the value 'c'"),
     ],

@@ -55,7 +55,7 @@ def glm(
     options = check(family, link, roles, dispersion, penalty, prior, firth, solver, missing)
     with computing():
         problem = formula_problem(formula, data, options, roles, functions)
-        return _announced(fit_problem(problem, options))
+        return _announced(_fitted(problem, options))
 
 
 def glm_arrays(
@@ -89,15 +89,15 @@ def glm_arrays(
     _refuse(unknown_keywords, glm_arrays)
     given = _given(weights, frequencies, trials, offset, exposure)
     options = check(family, link, given, dispersion, penalty, prior, firth, solver, missing)
-    if options.family.absorbs_intercept:
-        intercept = True
-    design = by_arrays.as_design(X, bool(intercept))
+    if intercept not in (True, False):
+        raise ValueError(f"`intercept` must be True or False, not {intercept!r}.")
+    intercept = bool(intercept) or options.family.absorbs_intercept
+    design = by_arrays.as_design(X, intercept)
+    by_arrays.doubt_order(X, {"y": y, **given})
 
     def attempt(screen: bool) -> Fit:
-        problem = by_arrays.prepare(
-            design, y, options.family, bool(intercept), given, missing, screen
-        )
-        return fit_problem(problem, options)
+        problem = by_arrays.prepare(design, y, options.family, intercept, given, missing, screen)
+        return _fitted(problem, options)
 
     with computing():
         try:  # X is searched for missing values only if they show, which spares a pass
@@ -125,7 +125,7 @@ def formula_problem(
     )
 
 
-def fit_problem(problem: Problem, options: Options) -> Fit:
+def _fitted(problem: Problem, options: Options) -> Fit:
     if options.penalty is not None:
         from cumulant.penalised.fitting import fit_penalised
 

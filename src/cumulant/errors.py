@@ -9,6 +9,8 @@ import warnings
 from collections.abc import Iterable
 from types import FrameType
 
+from cumulant.habits import advice_on_name
+
 
 class DataError(ValueError):
     """The data, or a saved model, cannot be used as it stands.
@@ -107,12 +109,19 @@ def listing(items: Iterable[object], most: int = 12) -> str:
     return ", ".join(names[:most]) + rest
 
 
-def unknown(kind: str, name: object, choices: Iterable[str]) -> str:
-    """The message for a name that is not among the choices, with the nearest one."""
+def unknown(kind: str, name: object, choices: Iterable[str], most: int = 30) -> str:
+    """The message for a name that is not among the choices, with what may have been meant."""
+    choices = list(dict.fromkeys(choices))
+    hint = advice_on_name(kind, name) or _nearest(str(name), choices)
+    parts = f"There is no {kind} {name!r}.", hint, f"The choices are: {listing(choices, most)}."
+    return " ".join(filter(None, parts))
+
+
+def _nearest(name: str, choices: list[str]) -> str | None:
     by_lower = {choice.lower(): choice for choice in choices}
-    nearest = difflib.get_close_matches(str(name).lower(), by_lower, n=1, cutoff=0.5)
-    hint = f" Did you mean {by_lower[nearest[0]]!r}?" if nearest else ""
-    return f"There is no {kind} {name!r}.{hint} The choices are: {listing(by_lower.values(), 30)}."
+    longer = [choice for choice in by_lower if len(name) > 2 and choice.startswith(name.lower())]
+    close = difflib.get_close_matches(name.lower(), by_lower, n=1) or longer
+    return f"Did you mean {by_lower[close[0]]!r}?" if close else None
 
 
 def counted(count: float, noun: str) -> str:

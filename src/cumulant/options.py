@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import numbers
 from collections.abc import Collection
 from dataclasses import dataclass
 from typing import Any
@@ -55,20 +56,13 @@ def check(
         if not family.estimates_dispersion or family.predictors:
             hint = f" Use quasi{family.name}." * (family.name in ("binomial", "poisson"))
             raise ValueError(f"The {family.name} family has no dispersion to fix.{hint}")
-        if isinstance(dispersion, str) or not 0 < dispersion < math.inf:
+        if not isinstance(dispersion, numbers.Real) or not 0 < dispersion < math.inf:
             raise ValueError(f"`dispersion` must be a number above zero, not {dispersion!r}.")
         dispersion = float(dispersion)
     if firth not in (True, False):
         raise ValueError(f"`firth` must be True or False, not {firth!r}.")
-    chosen = [
-        name
-        for name, on in [
-            ("penalty", penalty is not None),
-            ("prior", prior is not None),
-            ("firth", firth),
-        ]
-        if on
-    ]
+    shrinking = {"penalty": penalty, "prior": prior, "firth": firth or None}
+    chosen = [name for name, value in shrinking.items() if value is not None]
     if len(chosen) > 1:
         raise ValueError(f"`{chosen[0]}` and `{chosen[1]}` both shrink the estimates. Choose one.")
     return Options(

@@ -52,7 +52,7 @@ def compare(
         if Path(plot).suffix.lower() not in _PICTURES:
             raise ValueError(f"--plot needs a name that ends in .png, .svg or .pdf, not {plot!r}.")
         require_matplotlib()
-    names = None if solvers is None else solvers.replace(",", " ").replace("-", "_").split()
+    names = None if solvers is None else options.as_name(solvers).replace(",", " ").split()
     distribution = family_from_option(family)
     options.check_outputs([plot], [data])
     with options.opened(data, decimal, thousands, na, encoding, date_format, scheduler) as source:
@@ -61,7 +61,7 @@ def compare(
             source,
             distribution,
             names,
-            link=link,
+            link=options.link_from_option(link),
             weights=weights,
             frequencies=frequencies,
             trials=trials,

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from cumulant.cli.options import as_name
 from cumulant.errors import DataError, unknown
 
 if TYPE_CHECKING:
@@ -46,8 +47,8 @@ def family_from_option(text: str) -> Family | str:
 
     if text.lower().endswith(".toml"):
         return _read(Path(text).expanduser())
-    name, colon, number = text.lower().partition(":")
-    name = name.strip().replace("-", "_")
+    name, colon, number = text.partition(":")
+    name = as_name(name)
     if name not in _names():
         raise ValueError(f"{unknown('family', text, _names())} Or give a .toml file of your own.")
     if not colon and name not in _EXAMPLES:

@@ -115,7 +115,7 @@ def fit(
             penalty=penalty,
             prior=belief,
             firth=firth,
-            solver=solver,
+            solver=options.as_name(solver),
             missing=missing,
         )
         if robust is not None or cluster is not None:

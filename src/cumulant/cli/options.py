@@ -17,6 +17,7 @@ import typer
 
 if TYPE_CHECKING:
     from cumulant.data.source import Source
+    from cumulant.fit import Fit
 
 
 def option(panel: str, metavar: str | None, text: str, *names: str) -> Any:
@@ -29,6 +30,17 @@ def examples(*commands: str) -> str:
     return "\n\n".join(["**Examples**", *(f"`{command}`" for command in commands)])
 
 
+def as_name(text: str) -> str:
+    """The name of a family, link or solver, however a shell's user spells it."""
+    return text.strip().lower().replace("-", "_")
+
+
+def _formula(text: str) -> str:
+    if "~" not in text and os.path.exists(text):
+        raise typer.BadParameter(f"{text} is a file. DATA comes first, then the formula.")
+    return text
+
+
 Data = Annotated[
     str,
     typer.Argument(
@@ -39,7 +51,10 @@ Model = Annotated[
     str, typer.Argument(metavar="MODEL", help="A model that `cumulant fit --save` wrote.")
 ]
 Formula = Annotated[
-    str, typer.Argument(metavar="FORMULA", help='The model, in quotes: "y ~ log(x) + group".')
+    str,
+    typer.Argument(
+        metavar="FORMULA", callback=_formula, help='The model, in quotes: "y ~ log(x) + group".'
+    ),
 ]
 
 _MODEL, _READING, _OUTPUT = "Model", "Reading the data", "Output"
@@ -85,14 +100,29 @@ Exponentiate = Annotated[bool, option(_OUTPUT, None, "Show odds or rate ratios."
 Level = Annotated[float, option(_OUTPUT, "NUMBER", "The level of the intervals.")]
 
 
+def loaded(model: str) -> Fit:
+    from cumulant.errors import DataError
+    from cumulant.storage import load
+
+    try:
+        return load(model)
+    except DataError:
+        if model.lower().endswith((".csv", ".tsv", ".parquet")):
+            raise DataError(
+                f"{model} is not a cumulant model. MODEL comes first, and is a file that "
+                "`cumulant fit --save` wrote."
+            ) from None
+        raise
+
+
 @contextmanager
 def opened(
     data: str,
-    decimal: str = ".",
-    thousands: str | None = None,
-    na: list[str] | None = None,
-    encoding: str = "utf-8",
-    date_format: str | None = None,
+    decimal: str,
+    thousands: str | None,
+    na: list[str] | None,
+    encoding: str,
+    date_format: str | None,
     scheduler: str | None = None,
 ) -> Iterator[Source]:
     """DATA in memory, streamed if it is large, or on a cluster. A fit's rows last as long."""
@@ -104,7 +134,7 @@ def opened(
     spelling: dict[str, Any] = {
         "decimal": decimal,
         "thousands": thousands,
-        "na": na or (),
+        "na": na,
         "encoding": encoding,
         "date_format": date_format,
     }
@@ -157,7 +187,7 @@ def check_level(level: float) -> None:
 def link_from_option(text: str | None) -> Any:
     """A link's name, or a power such as 'power:0.5'."""
     if text is None or not text.lower().startswith("power"):
-        return text
+        return text and as_name(text)
     from cumulant.families.links import Power
 
     try:

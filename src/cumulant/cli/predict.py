@@ -57,7 +57,7 @@ def predict(
     ] = None,
     keep: Annotated[
         list[str] | None,
-        option("Output", "COLUMN", "Copy a column of DATA, such as an id. May be repeated."),
+        option("Output", "COLUMN", "Copy a column of DATA, or several: id,name."),
     ] = None,
     decimal: options.Decimal = ".",
     thousands: options.Thousands = None,
@@ -67,7 +67,6 @@ def predict(
 ) -> None:
     """Predict from a saved model, as CSV with a row for each row of DATA."""
     from cumulant.cli.rows import Uncollected, write_csv
-    from cumulant.storage import load
 
     if interval is None and level is not None:
         raise ValueError("--level is the level of an interval. Add --interval mean.")
@@ -79,10 +78,11 @@ def predict(
     options.check_level(level)
     if output is not None and output.lower().endswith((".parquet", ".xlsx", ".json", ".gz")):
         raise ValueError(f"Predictions are CSV, not {Path(output).suffix}. Name a .csv file.")
-    fit = load(model)
+    fit = options.loaded(model)
     options.check_outputs([output], [model, data])
     with options.opened(data, decimal, thousands, na, encoding, date_format) as source:
-        kept = list(dict.fromkeys(map(source.resolve, keep or [])))
+        asked = (part for k in keep or () for part in ([k] if k in source.names else k.split(",")))
+        kept = list(dict.fromkeys(map(source.resolve, asked)))
         roles = {"offset": offset, "exposure": exposure, "trials": trials, "weights": weights}
         given = {
             r: _column_or_number(text, source) for r, text in roles.items() if text is not None

@@ -13,7 +13,7 @@ from typing import Any, TextIO
 import numpy as np
 
 from cumulant.data.source import Source
-from cumulant.data.table import Column, Factor, Table, as_factor, as_level
+from cumulant.data.table import Column, Table, as_factor, as_level
 from cumulant.parts import Parts, T
 from cumulant.progress import advance
 from cumulant.types import Array
@@ -91,7 +91,7 @@ def _rows(tables: Parts[Table]) -> Iterator[Row]:
 
 
 def _copied(column: Column) -> list[Any]:
-    factor = column if isinstance(column, Factor) else as_factor(column)
+    factor = as_factor(column)
     return _cells(factor.codes, factor.levels)
 
 

@@ -29,15 +29,11 @@ def show(
     level: options.Level = 0.95,
 ) -> None:
     """Print the summary of a saved model."""
-    from cumulant.storage import load
-
     options.check_level(level)
-    terminal.say(described(load(model), as_json, exponentiate, level))
+    terminal.say(described(options.loaded(model), as_json, exponentiate, level))
 
 
-def described(
-    fit: Fit, as_json: bool = False, exponentiate: bool = False, level: float = 0.95
-) -> str:
+def described(fit: Fit, as_json: bool, exponentiate: bool, level: float) -> str:
     if not as_json:
         return str(fit.summary(exponentiate=exponentiate, level=level))
     family, cv = fit.family, getattr(fit, "cv", None)

@@ -26,9 +26,18 @@ _AS_FLAGS: dict[str, str | Callable[[re.Match[str]], str]] = {
     rf"`?\b({_KEYWORDS})(`|=\S*) \((--[^)]+)\)": r"\3",
     r"(for an observation: .* Use) kind='mean'": r"\1 --interval mean",
     r"\ba `prior`": "--prior",
+    "Use the coefficients as they are, or `margins`": "Leave out --exponentiate",
+    r"cm\.Tweedie\(([\d.]+)\)": r"--family tweedie:\1",
+    r" \(in Python, cm\.read\(path, \w+=\[?'[^']*'\]?\)\)": "",
     rf"`({_KEYWORDS})=?`": lambda match: "--" + match[1].replace("_", "-"),
     r"`?\b(firth|exponentiate)=True`?": r"--\1",
     rf"""`?\b({_KEYWORDS})=['"](\w+)['"]`?""": r"--\1 \2",
+}
+_USAGE_HINTS = {
+    "extra arg": "Put a formula or a glob in quotes, and a family after --family.",
+    r"option:? '?(-o|--out(put)?)\b": "--save writes a model, and > FILE what is printed.",
+    r"option:? '?--(sep|separator|delim|delimiter)\b": "The separator is found from the file.",
+    "command 'summary'": "`cumulant show` prints a saved model's summary.",
 }
 _bar = Bar()
 
@@ -97,7 +106,7 @@ def _message(error: BaseException) -> str:
     if hasattr(error, "format_message"):  # of usage; the class depends on Typer's version
         path = getattr(getattr(error, "ctx", None), "command_path", "cumulant")
         problem = error.format_message()
-        hint = "Put a formula, a glob or a name with spaces in quotes. " * ("extra arg" in problem)
+        hint = "".join(f"{text} " for cue, text in _USAGE_HINTS.items() if re.search(cue, problem))
         return f"{problem}\n{hint}See '{path} --help'."
     if isinstance(error, OSError) and error.strerror:
         return f"{error.filename}: {error.strerror}." if error.filename else f"{error.strerror}."

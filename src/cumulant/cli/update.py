@@ -38,7 +38,7 @@ def update(
 
     options.check_level(level)
     target, as_read = model if save is None else save, _stamp(model)
-    before = load(model)
+    before = options.loaded(model)
     if not isinstance(before, BayesianFit):
         raise ValueError(
             f"{model} was fitted without a prior, so it has no posterior to update. Fit it again "

@@ -62,7 +62,7 @@ class Spelling:
     date_format: str | None = None
 
     def __post_init__(self) -> None:
-        extra = [self.na] if isinstance(self.na, str) else self.na
+        extra = [self.na] if isinstance(self.na, (str, int, float)) else self.na or ()
         object.__setattr__(self, "na", tuple(str(cell).strip(SPACES) for cell in extra))
         if self.decimal not in (".", ","):
             raise ValueError(f"`decimal` (--decimal) must be '.' or ',', not {self.decimal!r}.")

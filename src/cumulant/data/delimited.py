@@ -9,7 +9,7 @@ import re
 import tempfile
 import zlib
 from collections import Counter
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -41,6 +41,7 @@ class Delimited:
     header: Sequence[str]
     lines_before_rows: int
     is_plain: bool  # whether DuckDB can be pointed at its rows as they are
+    grouped: Mapping[str, str]  # columns whose points may group thousands, each with such a cell
 
     @classmethod
     def open(cls, path: Path, spelling: Spelling) -> Delimited:
@@ -60,11 +61,24 @@ class Delimited:
         _doubt_total(path, spelling, separator)
         above = "".join(head[: line - 1])
         is_plain = spelling.is_utf8 and separator != " " and '"' not in above
-        return cls(path, spelling, separator, header, line, is_plain)
+        # Semicolons are how spreadsheets save where 1.234 is over a thousand.
+        in_doubt = separator == ";" and spelling.decimal == "." and not spelling.thousands
+        grouped = _grouped(header, [row for end, row in rows if end > line]) if in_doubt else {}
+        return cls(path, spelling, separator, header, line, is_plain, grouped)
 
     @property
     def names(self) -> list[str]:
         return [name for name in self.header if name]
+
+    def doubt_points(self, names: Collection[str]) -> None:
+        for name in filter(self.grouped.__contains__, names):
+            warn(
+                DataWarning(
+                    f"In {name!r}, such as {self.grouped[name]!r}, the point is read as a decimal "
+                    "mark, but it may group thousands. If it does, give decimal=',' (--decimal ,) "
+                    "and thousands='.' (--thousands .); if not, thousands=',' (--thousands ,)."
+                )
+            )
 
     def rows(self, names: Sequence[str]) -> str:
         """SQL for the rows that are not empty, with the named columns as c0, c1, ..."""
@@ -189,6 +203,15 @@ def _doubt_dates(db: Database, cell: str, name: str) -> None:
                 "missing with na= (--na), or give date_format= (--date-format)."
             )
         )
+
+
+def _grouped(header: Sequence[str], rows: Sequence[list[str]]) -> dict[str, str]:
+    found = {}
+    for name, cells in zip(header, itertools.zip_longest(*rows, fillvalue=""), strict=False):
+        pointed = [cell for cell in cells if "." in cell]
+        if pointed and all(re.fullmatch(r"-?[1-9]\d{0,2}\.\d{3}", cell) for cell in pointed):
+            found[name] = pointed[0]
+    return found
 
 
 def _doubt_total(path: Path, spelling: Spelling, separator: str) -> None:

@@ -87,6 +87,9 @@ class Files(Source):
             )
         self._names = _common_names(self._texts or self._parquets)
 
+    def __repr__(self) -> str:
+        return f"<{self._path}, to give as `data`; its columns are {listing(self.names, 30)}>"
+
     @property
     def names(self) -> Sequence[str]:
         return self._names
@@ -113,6 +116,7 @@ class Files(Source):
                 return self._parts(db, files, Selection(own, readings))
             return typed(files, sure=True)
 
+        self._texts[0].doubt_points([name for name in own.values() if name not in text])
         with ExitStack() as copies, naming(self._path):
             if all(file.is_plain for file in self._texts):
                 with suppress(duckdb.InvalidInputException):  # the copy mends it or names the line

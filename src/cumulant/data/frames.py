@@ -5,7 +5,7 @@ from __future__ import annotations
 import datetime
 import numbers
 import sys
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence, Sized
 from typing import Any
 
 import numpy as np
@@ -16,15 +16,21 @@ from cumulant.errors import DataError, listing
 from cumulant.parts import InMemory
 from cumulant.types import Array
 
+_SINGLE = (str, numbers.Number, datetime.date, np.generic, type(None))
+_INSTEAD = {
+    "LazyFrame": "Collect it first.",
+    "Series": "For one row of a frame, give data.iloc[[0]].",
+    "list": "For a list of dicts, give pd.DataFrame(data). For a matrix, use cm.glm_arrays.",
+    "ndarray": "For a matrix, use cm.glm_arrays.",
+}
+
 
 class Frame(Source):
     def __init__(self, data: Any, index: Any = None) -> None:
         self._index, self._is_fixed = index, False
         if isinstance(data, Mapping):
-            self._columns = {str(name): values for name, values in data.items()}
-            self._names = list(self._columns)
-            return
-        if is_pandas(data):
+            pairs = _filled_out(data)
+        elif is_pandas(data) and data.ndim == 2:
             self._index, pairs = data.index, list(data.items())
             # Since version 3, pandas copies a column that is held here before it changes it.
             self._is_fixed = int(sys.modules["pandas"].__version__.split(".")[0]) >= 3
@@ -46,11 +52,8 @@ class Frame(Source):
         if len(lengths) > 1:
             found = listing(f"{name} has {len(column):,}" for name, column in columns.items())
             raise DataError(f"The columns must be of one length, but {found}.")
-        n = (
-            lengths.pop()
-            if lengths
-            else len(next(iter(self._columns.values()), () if self._index is None else self._index))
-        )
+        any_column = next(iter(self._columns.values()), () if self._index is None else self._index)
+        n = lengths.pop() if lengths else len(any_column)
         return Table(columns, range(first_position, first_position + n), self._is_fixed)
 
     def index(self, positions: Array | None) -> Any:
@@ -61,7 +64,15 @@ class Frame(Source):
 
 def is_pandas(value: object) -> bool:
     pandas = sys.modules.get("pandas")
-    return pandas is not None and isinstance(value, (pandas.DataFrame, pandas.Series, pandas.Index))
+    return pandas is not None and isinstance(value, (pandas.DataFrame, pandas.Series))
+
+
+def _filled_out(data: Mapping[Any, Any]) -> list[tuple[str, Any]]:
+    """A single value stands for every row, as in pandas. If all are single, there is one row."""
+    single = {name for name, values in data.items() if isinstance(values, _SINGLE)}
+    sized = (v for name, v in data.items() if name not in single and isinstance(v, Sized))
+    n = len(next(sized, [None])) if single else 0
+    return [(name, [values] * n if name in single else values) for name, values in data.items()]
 
 
 def _other_columns(data: Any) -> list[tuple[str, Any]]:
@@ -69,10 +80,10 @@ def _other_columns(data: Any) -> list[tuple[str, Any]]:
 
     frame = nw.from_native(data, eager_only=True, pass_through=True)
     if not isinstance(frame, nw.DataFrame):
+        kind = type(data).__name__
         raise TypeError(
             "`data` must be a pandas or Polars frame, an Arrow table, a dict of columns, a path, "
-            f"cm.scan(path) or a Dask frame, not {type(data).__name__}. Collect a lazy frame "
-            "first, and give arrays to cm.glm_arrays."
+            f"cm.scan(path) or a Dask frame, not {kind}. {_INSTEAD.get(kind, '')}".rstrip()
         )
     return [(name, frame[name]) for name in frame.columns]
 

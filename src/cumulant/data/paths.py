@@ -40,7 +40,7 @@ def list_files(path: str | os.PathLike[str]) -> list[Path]:
             and not any(part.startswith((".", "_")) for part in file.relative_to(whole).parts)
         ]
         absent = "No CSV, TSV or Parquet file in the folder"
-    elif whole.exists():
+    elif whole.exists() or given == "-":
         raise DataError(f"{given} is a pipe or a device. Save its data to a file first.")
     else:
         found = [Path(match) for match in glob.glob(str(whole), recursive=True)]

@@ -51,7 +51,10 @@ def refuse_numbers(name: str, levels: dict[Level, Use]) -> None:
 
 def not_numbers(shown: str, factor: Factor, table: Table) -> DataError:
     levels = uses(factor, table) or {factor.levels[0]: Use(0, 0)}
-    return DataError(f"{shown} must be numeric here, but is text: {_cause(levels)}")
+    cause = _cause(levels)
+    if len(levels) > 1 and not any(re.search(r"\d", str(level)) for level in levels):
+        cause = f"its levels are {listing(map(repr, levels), 5)}."
+    return DataError(f"{shown} must be numeric here, but is text: {cause}")
 
 
 def _cause(levels: dict[Level, Use]) -> str:

@@ -5,21 +5,23 @@ from __future__ import annotations
 import ast
 import re
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from functools import reduce
 from itertools import pairwise
 from typing import Any, TypeAlias
+from unicodedata import normalize
 
 import numpy as np
 
 from cumulant.data.frames import to_column
 from cumulant.data.table import Factor, Table, as_factor, as_level, days
 from cumulant.data.text import not_numbers
-from cumulant.errors import DataError, DataWarning, FormulaError, listing, unknown, warn
+from cumulant.errors import DataError, DataWarning, FormulaError, counted, listing, unknown, warn
 from cumulant.formula import contrasts
 from cumulant.formula.syntax import (
     ARITHMETIC,
+    OWN_FUNCTION,
     arguments,
     dotted,
     function_name,
@@ -28,6 +30,7 @@ from cumulant.formula.syntax import (
     walk,
 )
 from cumulant.formula.transforms import TRANSFORMS, Columns, numbered
+from cumulant.habits import advice_on_name
 from cumulant.types import Array, Json
 
 Functions: TypeAlias = Mapping[str, Callable[..., Any]]
@@ -48,9 +51,10 @@ _COMPARISONS: dict[type, Any] = {
 
 
 def _ufunc(function: Any) -> Callable[..., Any]:
-    def call(*args: Any) -> Any:
-        if len(args) != function.nin:  # one more would be taken as the place for the result
-            raise ValueError(f"it takes {function.nin} argument(s)")
+    def call(*args: Any, **keywords: Any) -> Any:
+        if keywords or len(args) != function.nin:  # more would be taken as the result's place
+            hint = ". For another base, write log2(x) or log10(x)" * (function is np.log)
+            raise ValueError(f"it takes {counted(function.nin, 'argument')} and no settings{hint}")
         return function(*args)
 
     return call
@@ -70,13 +74,6 @@ _ELEMENTWISE: dict[str, Callable[..., Any]] = {
 }
 _OF_ONE_COLUMN = ("C", "cut", *TRANSFORMS)  # their other arguments are settings
 _SPECIAL = ("I", "Q", "offset", *_OF_ONE_COLUMN)
-_FROM_R = {
-    "factor": "Write C(x)",
-    "relevel": "Write C(x, reference='level')",
-    "ns": "For a natural spline, write cr(x, df=4, constraints='center')",
-    "ifelse": "Write where(condition, a, b)",
-    "cbind": "Make the successes the response, and name the column of totals in `trials`",
-}
 
 
 @dataclass(frozen=True)
@@ -120,14 +117,14 @@ class Evaluator:
     def _data_arguments(self, call: ast.Call) -> list[ast.expr]:
         name = self.builtin(call)
         if name is not None and name not in _ELEMENTWISE and name not in _SPECIAL:
-            if name in _FROM_R:
-                raise FormulaError(f"There is no function {name!r}. {_FROM_R[name]}.")
-            choices = [*self.functions, *_SPECIAL, "log", "exp", "sqrt", "abs", *_ELEMENTWISE]
-            raise FormulaError(
-                f"{unknown('function', name, choices)} Pass a function of your own in `functions`."
-            )
+            if advice := advice_on_name("function in a formula", name):
+                raise FormulaError(f"There is no function {name!r}. {advice}")
+            usual = [*self.functions, *_SPECIAL, "log", "exp", "sqrt", "abs"]
+            problem = unknown("function", name, [*usual, *_ELEMENTWISE], most=len(usual))
+            raise FormulaError(f"{problem} {OWN_FUNCTION}")
         if name in _SPECIAL and not call.args:
-            raise FormulaError(f"{ast.unparse(call)} needs a column as its first argument.")
+            hint = " To compare, write ==." * (name == "I")
+            raise FormulaError(f"{ast.unparse(call)} needs a column as its first argument.{hint}")
         if name in _OF_ONE_COLUMN:
             return call.args[:1]
         return [*call.args, *(item.value for item in call.keywords)]
@@ -278,7 +275,12 @@ def recode(factor: Factor, labels: list[str]) -> Array:
 def places(factor: Factor, labels: list[str]) -> Array:
     """Each level's place among the labels, or -1."""
     known = {label: place for place, label in enumerate(labels)}
-    return np.array([known.get(str(level), -1) for level in factor.levels], dtype=np.int32)
+    found = np.array([known.get(str(level), -1) for level in factor.levels], dtype=np.int32)
+    # An accent may be stored with its letter or after it.
+    if odd := [j for j in np.flatnonzero(found < 0) if not str(factor.levels[j]).isascii()]:
+        known = {normalize("NFC", label): place for label, place in known.items()} | known
+        found[odd] = [known.get(normalize("NFC", str(factor.levels[j])), -1) for j in odd]
+    return found
 
 
 def _all_placed(
@@ -323,7 +325,7 @@ def _compare(op: ast.cmpop, left: Any, right: Any) -> Any:
     if any(isinstance(side, (list, dict, Columns)) or side is None for side in sides):
         raise ValueError("each side must be one column or one value; for a list, use `in`")
     if any(isinstance(side, np.ndarray) and side.dtype.kind == "M" for side in sides):
-        sides = [np.datetime64(side) if isinstance(side, str) else side for side in sides]
+        sides = list(map(_as_date, sides))
     elif any(isinstance(side, (Factor, str)) for side in sides):
         texts = [
             isinstance(s, str) or any(isinstance(x, str) for x in getattr(s, "levels", ()))
@@ -335,6 +337,15 @@ def _compare(op: ast.cmpop, left: Any, right: Any) -> Any:
             raise ValueError("text is compared only with ==, != and in")
         sides = [np.array(s.levels)[s.codes] if isinstance(s, Factor) else s for s in sides]
     return _COMPARISONS[type(op)](*sides)
+
+
+def _as_date(side: Any) -> Any:
+    with suppress(ValueError):
+        if isinstance(side, str):
+            return np.datetime64(side)
+    if isinstance(side, np.ndarray) and side.dtype.kind == "M":
+        return side
+    raise ValueError("a date is compared with another, or with one written like '2024-01-31'")
 
 
 def _from_user(result: Any, n: int) -> Any:

@@ -9,7 +9,8 @@ from itertools import product
 from typing import NamedTuple, TypeAlias
 
 from cumulant.errors import FormulaError
-from cumulant.formula.syntax import MOST_NESTING, QUOTED, Atom
+from cumulant.formula.syntax import MOST_NESTING, ODD_NAME, QUOTED, Atom
+from cumulant.habits import advice_on_spelling
 
 MOST_CHARACTERS = 100_000
 MOST_TERMS = 20_000
@@ -21,6 +22,12 @@ _Terms: TypeAlias = dict[frozenset[Atom], Term]  # in order, and x:z is z:x
 _PRECEDENCE = {"+": 1, "-": 1, "*": 2, "/": 2, "%in%": 2, ":": 3, "**": 4, "^": 4}
 _TOKEN = re.compile(r"\s*(?:(`[^`]+`)|([\w.]+)|(\*\*|%in%|[-+*/:^~()])|(\S))")
 _BRACKET = re.compile(rf"{QUOTED}|[][(){{}}]")
+_STRAY_TOKENS = {
+    r"\|": "There are no random effects: add the group as a factor, with a penalty or a prior.",
+    "[=<>!]": "A comparison goes inside I(), as in I(x > 3) or I(g == 'a').",
+    r"[\d.]+": f"Arithmetic goes inside I(), as in I(x / 10). {ODD_NAME}",
+    "[,;&]": f"Terms are joined by +. {ODD_NAME}",
+}
 
 
 @dataclass(frozen=True)
@@ -28,9 +35,7 @@ class Formula:
     responses: tuple[Atom, ...]
     terms: tuple[Term, ...]  # by degree; the intercept is the empty term
     offsets: tuple[Atom, ...]
-    absent: tuple[
-        str, ...
-    ]  # columns that a minus sign removes, though they were not among the terms
+    absent: tuple[str, ...]  # columns that a minus sign removes, but were not among the terms
 
 
 class _Token(NamedTuple):
@@ -124,11 +129,12 @@ class _Parser:
         token = self.tokens[self.at]
         found = f"has {token.text!r} at character {token.position + 1}" if token.text else "ends"
         near = self.text[max(token.position - 30, 0) : token.position + 30]
-        hint = " A column with an odd name goes between backticks." if token.text else ""
-        if token.text == "|":
-            hint = " There are no random effects: "
-            hint += "add the group as a factor, with a penalty or a prior."
-        return FormulaError(f"The formula {found}, where {wanted} should come: {near!r}.{hint}")
+        stray = (say for shape, say in _STRAY_TOKENS.items() if re.fullmatch(shape, token.text))
+        around = self.text[max(token.position - 2, 0) : token.position + 2]
+        advice = next(stray, None) or advice_on_spelling(around) or ODD_NAME * bool(token.text)
+        return FormulaError(
+            f"The formula {found}, where {wanted} should come: {near!r}. {advice}".rstrip()
+        )
 
     def expect(self, text: str) -> None:
         if self.tokens[self.at].text != text:

@@ -7,15 +7,18 @@ import keyword
 import math
 import re
 import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 
 from cumulant.errors import FormulaError
+from cumulant.habits import advice_on_spelling
 
 MOST_NESTING = 100
+ODD_NAME = "A column with an odd name goes between backticks."
+OWN_FUNCTION = "In Python, `functions` adds a function of your own."
 QUOTED = r"""`[^`]*`|"(?:[^"\\]|\\.)*"|'(?:[^'\\]|\\.)*'"""
 ARITHMETIC: dict[type, Any] = {
     ast.Add: np.add,
@@ -57,6 +60,11 @@ class Atom:
         return cls(ast.unparse(node), False, node)
 
     @property
+    def written(self) -> str:
+        """As it would stand in a formula."""
+        return f"`{self.name}`" if self.is_column and not self.name.isidentifier() else self.name
+
+    @property
     def function(self) -> str | None:
         return function_name(self.node) if isinstance(self.node, ast.Call) else None
 
@@ -78,10 +86,8 @@ def _tree(text: str) -> ast.expr:
             tree = ast.parse(f"({re.sub(QUOTED, stand_in, text)})", mode="eval").body
     except (SyntaxError, ValueError, RecursionError, MemoryError) as error:
         reason = error.msg if isinstance(error, SyntaxError) else "it is too complex"
-        raise FormulaError(
-            f"Cannot read {text[:80]!r} in the formula: {reason}. A column with an odd name goes "
-            "between backticks."
-        ) from None
+        advice = advice_on_spelling(text) or f"{reason.capitalize()}. {ODD_NAME}"
+        raise FormulaError(f"Cannot read {text[:80]!r} in the formula. {advice}") from None
     level: list[ast.AST] = [tree]
     for _ in range(MOST_NESTING):
         for node in level:
@@ -99,6 +105,14 @@ def _check(node: ast.AST, text: str) -> None:
         raise FormulaError(
             f"Write powers with ** inside a function, as in I(x ** 2), not {text!r}."
         )
+    if isinstance(node, ast.Compare) and any(
+        isinstance(side, ast.BinOp) and isinstance(side.op, (ast.BitAnd, ast.BitOr))
+        for side in (node.left, *node.comparators)
+    ):
+        raise FormulaError(
+            f"In {text[:80]!r}, & or | would be worked out before the comparisons. Write `and` or "
+            "`or`, or put each comparison in brackets, as in I((x > 1) & (z < 2))."
+        )
     allowed = isinstance(node, _ALLOWED)
     if isinstance(node, ast.Attribute):
         allowed = isinstance(node.value, (ast.Name, ast.Attribute))
@@ -114,10 +128,10 @@ def _check(node: ast.AST, text: str) -> None:
             isinstance(value, int) and value < 1e300
         )
     if not allowed:
+        advice = advice_on_spelling(text) or f"Compute it first. {OWN_FUNCTION}"
         raise FormulaError(
             f"{text[:80]!r} is not allowed in a formula, which holds only columns, numbers, "
-            "arithmetic, comparisons and the listed functions. Compute it first, or pass a "
-            "function of your own in `functions`."
+            f"arithmetic, comparisons and the listed functions. {advice}"
         )
 
 
@@ -159,7 +173,9 @@ def literal(node: ast.expr) -> Any:
             return float(ARITHMETIC[type(op)](float(literal(left)), float(literal(right))))
         case ast.Name() | ast.Attribute() if dotted(node).rpartition(".")[2] in CONSTANTS:
             return CONSTANTS[dotted(node).rpartition(".")[2]]
-    raise ValueError(f"write {ast.unparse(node)} out as a number, a list or text in quotes")
+    text = ast.unparse(node)
+    advice = advice_on_spelling(text) or "Text goes in quotes"
+    raise ValueError(f"{text} is not a number, a list or text. {advice.rstrip('.')}")
 
 
 def arguments(call: ast.Call, skip: int = 0) -> tuple[list[Any], dict[str, Any]]:
@@ -168,7 +184,9 @@ def arguments(call: ast.Call, skip: int = 0) -> tuple[list[Any], dict[str, Any]]
     return [literal(item) for item in call.args[skip:]], named
 
 
-def walk(node: ast.expr, data_arguments: Any) -> Iterator[ast.expr]:
+def walk(
+    node: ast.expr, data_arguments: Callable[[ast.Call], list[ast.expr]]
+) -> Iterator[ast.expr]:
     """The nodes that stand for data, inner ones first. `data_arguments(call)` picks a call's."""
     children: list[ast.expr] = []
     if isinstance(node, ast.Call):

@@ -3,21 +3,21 @@
 from __future__ import annotations
 
 import ast
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import compress
+from itertools import compress, pairwise
 from typing import NamedTuple
 
 import numpy as np
 
 from cumulant.data.table import Factor, Table, as_factor
 from cumulant.data.text import Use, doubts, refuse_numbers, uses
-from cumulant.errors import DataError
+from cumulant.errors import DataError, DataWarning, unknown
 from cumulant.formula.column import Values, WholeColumn
 from cumulant.formula.contrasts import Coding, coding
-from cumulant.formula.evaluate import Evaluator, as_number, blaming, places, require_finite
-from cumulant.formula.syntax import Atom, arguments
+from cumulant.formula.evaluate import Evaluator, as_number, blaming, places, require_finite, shown
+from cumulant.formula.syntax import Atom, arguments, literal
 from cumulant.formula.transforms import TRANSFORMS, Columns
 from cumulant.parts import Parts
 from cumulant.types import Array, Level
@@ -153,3 +153,23 @@ def vetted(atom: Atom, seen: Seen, warnings: list[Warning]) -> Variable:
             refuse_numbers(atom.name, counted)
         warnings += doubts(atom.name, counted)
     return Variable(atom, seen.sorted_levels())
+
+
+def unmatched(
+    evaluator: Evaluator, atoms: Iterable[Atom], tables: Parts[Table]
+) -> Iterator[DataWarning]:
+    """A warning for each text that a factor is compared with and never holds, as if misspelt."""
+    nodes = (node for atom in atoms for node in evaluator.nodes(atom.node))
+    for node in (node for node in nodes if isinstance(node, ast.Compare)):
+        for pair in pairwise([node.left, *node.comparators]):
+            for column, other in pair, pair[::-1]:
+                items = other.elts if isinstance(other, (ast.List, ast.Tuple)) else [other]
+                values = [literal(item) for item in items if isinstance(item, ast.Constant)]
+                if texts := [value for value in values if isinstance(value, str)]:
+                    (seen,) = look(evaluator, [Atom(shown(column), False, column)], tables)
+                    levels = list(map(str, seen.sorted_levels()))
+                    for text in (text for text in texts if levels and text not in levels):
+                        yield DataWarning(
+                            f"In {shown(node)}, {shown(column)} is never {text!r} in the rows "
+                            f"kept. {unknown('level', text, levels)}"
+                        )

@@ -15,7 +15,7 @@ from cumulant.data.table import Table
 from cumulant.design.base import Design
 from cumulant.design.dense import Dense
 from cumulant.engine.rows import Block, Rows
-from cumulant.errors import DataError
+from cumulant.errors import DataError, DataWarning, warn
 from cumulant.families.base import Family
 from cumulant.formula.evaluate import Evaluator
 from cumulant.formula.syntax import Atom
@@ -103,6 +103,8 @@ class ArrayModel(Model):
 def as_design(X: Any, intercept: bool) -> Design:
     sparse = sys.modules.get("scipy.sparse")
     is_sparse = sparse is not None and sparse.issparse(X)
+    if isinstance(X, str):
+        raise TypeError(f"X must be a matrix, not {X[:80]!r}. For a formula, use cm.glm.")
     if np.ma.isMA(X):
         X = np.ma.filled(X.astype(float), np.nan)
     values: Any = X if is_sparse else np.asarray(X)
@@ -127,6 +129,20 @@ def as_design(X: Any, intercept: bool) -> Design:
         values = values.copy()
         values.sum_duplicates()
     return Sparse(values, intercept)
+
+
+def doubt_order(X: Any, given: Mapping[str, Any]) -> None:
+    """Warn where pandas would pair the rows by their labels, and otherwise than by position."""
+    for name, values in given.items():
+        if is_pandas(X) and is_pandas(values):
+            ours, theirs = X.index, values.index
+            if not ours.equals(theirs) and len(ours) == len(theirs) and ours.isin(theirs).all():
+                warn(
+                    DataWarning(
+                        f"X and {name} have the same index in different orders, but their rows "
+                        f"are paired by position. To pair them by label, give {name}.loc[X.index]."
+                    )
+                )
 
 
 def missing_cells(X: Design) -> dict[str, Any]:
@@ -159,7 +175,7 @@ def prepare(
         )
     responses = _responses(y, family)
     screening.require_lengths({**responses, **given}, X.n_rows)
-    source = Frame(responses, y.index if is_pandas(y) and hasattr(y, "index") else None)
+    source = Frame(responses, y.index if is_pandas(y) else None)
     table = screening.with_given(source.table(list(responses)), given)
     if screen or screening.gaps(table):
         table = Table(table.columns | missing_cells(X), table.positions)

@@ -17,10 +17,11 @@ from cumulant.formula.encoder import Encoder
 from cumulant.formula.evaluate import Evaluator, Functions
 from cumulant.formula.parser import parse
 from cumulant.formula.syntax import Atom
-from cumulant.formula.variables import Variable, learn_states, look, vetted
+from cumulant.formula.variables import Variable, learn_states, look, unmatched, vetted
 from cumulant.model import screening
 from cumulant.model.base import Model, NewRows, Problem, Training, saved_roles
 from cumulant.model.response import Response
+from cumulant.parts import Parts
 from cumulant.progress import advance
 from cumulant.types import Array, Json
 
@@ -57,7 +58,7 @@ class FormulaModel(Model):
     def columns(self, atoms: Iterable[Atom]) -> list[str]:
         return _columns(self.encoder.evaluator, atoms)
 
-    def _read(self, source: Source, names: Iterable[str]) -> Any:
+    def _read(self, source: Source, names: Iterable[str]) -> Parts[Table]:
         text = [name for name, kind in self.kinds.items() if kind == "text"]
         return source.read(list(dict.fromkeys(names)), text)
 
@@ -65,7 +66,11 @@ class FormulaModel(Model):
         for name, column in table.columns.items():
             if len(table) and (_kind(column) == "date") != (self.kinds.get(name) == "date"):
                 was = self.kinds.get(name, "number")
-                raise DataError(f"{name!r} held {was} values in the fit, and must here too.")
+                hint = " In a file, write them like 2024-01-31, or give `date_format`."
+                raise DataError(
+                    f"{name!r} held {was} values in the fit, and must here too."
+                    + hint * (was == "date")
+                )
 
     def _offsets(self, atoms: Iterable[Atom], table: Table) -> list[Array]:
         return [self.encoder.evaluator.finite(atom.node, table) for atom in atoms]
@@ -79,7 +84,6 @@ class FormulaModel(Model):
         )
 
     def observe(self, data: Any, family: Family) -> Problem:
-        """New rows with a response, encoded as the fit's own were."""
         source = open_source(data)
         atoms = [*self.response.atoms, *self.encoder.variables, *self.offsets]
         tables = self._read(source, [*self.columns(atoms), *self.roles.values()])
@@ -99,12 +103,8 @@ class FormulaModel(Model):
         offsets = self.offsets if given.get("offset") is None else ()
         for role in set(roles) & set(self.roles):
             if given[role] is None:
-                try:
-                    source.resolve(roles[role])
-                except DataError as error:
-                    raise DataError(
-                        f"{error} It is the fit's {role}: add it, or give `{role}=`."
-                    ) from None
+                advice = f"It is the fit's {role}: add it, or give `{role}=`."
+                _require_column(source, roles[role], advice)
         names = [
             *self.columns([*self.encoder.variables, *offsets]),
             *set(roles.values()) - set(values),
@@ -207,6 +207,13 @@ def _variable(saved: Json) -> Variable:
     return Variable(_atom(saved), saved["levels"], saved["labels"])
 
 
+def _require_column(source: Source, name: str, advice: str) -> None:
+    try:
+        source.resolve(name)
+    except DataError as error:
+        raise DataError(f"{error} {advice}") from None
+
+
 def _columns(evaluator: Evaluator, atoms: Iterable[Atom]) -> list[str]:
     return list(dict.fromkeys(name for atom in atoms for name in evaluator.columns(atom.node)))
 
@@ -226,8 +233,14 @@ def prepare(
     functions: Functions,
 ) -> Problem:
     if not isinstance(text, str):
-        raise FormulaError(f"A formula is text such as 'y ~ x', not {type(text).__name__}.")
+        raise FormulaError(
+            f"A formula is text such as 'y ~ x', not {type(text).__name__}. It comes before the "
+            "data. For X and y, use cm.glm_arrays."
+        )
     source, evaluator = open_source(data), Evaluator(dict(functions))
+    for role, name in roles.items():
+        term = f" For an expression, add + offset({name}) to the formula." * (role == "offset")
+        _require_column(source, name, f"`{role}` names a column.{term * ('(' in name)}")
 
     def others(responses: Sequence[Atom]) -> list[str]:
         taken = set(map(source.resolve, [*_columns(evaluator, responses), *roles.values()]))
@@ -260,6 +273,7 @@ def prepare(
     family = response.bind(family, tables, "trials" in roles, warnings)
     seen = look(evaluator, atoms, tables)
     variables = [vetted(atom, found, warnings) for atom, found in zip(atoms, seen, strict=True)]
+    warnings += unmatched(evaluator, everything, tables)
     for variable in variables:
         if len(variable.level_names) == 1:
             warnings.append(

@@ -51,7 +51,7 @@ class Response:
         ):
             raise DataError(
                 f"The response {self.name!r} is text, whose order is unknown. Give it from lowest "
-                f"to highest, as in C({self.name}, levels={levels[:12]!r})."
+                f"to highest, as in C({self.atoms[0].written}, levels={levels[:12]!r})."
             )
         return family.for_response(levels)
 
@@ -61,9 +61,10 @@ class Response:
         if len(levels) == 1 and len(seen.declared) == 2:
             return list(seen.declared)
         if len(levels) != 2:
-            remedy = "Use the multinomial family, or compare it with one level, as in I(y == 'a')."
+            name, last = self.atoms[0].written, levels[-1]
+            remedy = f"Use the multinomial family, or pick one level, as in I({name} == {last!r})."
             if len(levels) == 1:
-                remedy = "To fit it all the same, name both, as in C(y, levels=['no', 'yes'])."
+                remedy = f"To fit it all the same, name both: C({name}, levels=[..., {last!r}])."
             raise DataError(
                 f"A binary response needs two levels, and {self.name!r} has {len(levels):,}: "
                 f"{listing(map(repr, levels))}. {remedy}"

@@ -34,14 +34,8 @@ def gaps(table: Table) -> dict[str, Array]:
         if clean:
             continue
         if not isinstance(column, Factor):
-            refuse(
-                np.isinf(column),
-                repr(name),
-                "finite",
-                column,
-                table,
-                "Correct it, or make it missing.",
-            )
+            remedy = "Correct it, or make it missing."
+            refuse(np.isinf(column), repr(name), "finite", column, table, remedy)
         if (missing := is_missing(column)).any():
             found[name] = missing
     return found
@@ -91,14 +85,8 @@ def _kept(table: Table, frequencies: str | None) -> Table:
         counts = numbers(table, frequencies)
         wrong = (counts < 0) | (counts % 1 != 0)
         remedy = "For weights that are not counts, use `weights`."
-        refuse(
-            wrong,
-            f"The frequencies {frequencies!r}",
-            "whole numbers, zero or more",
-            counts,
-            table,
-            remedy,
-        )
+        what = f"The frequencies {frequencies!r}"
+        refuse(wrong, what, "whole numbers, zero or more", counts, table, remedy)
         if not counts.all():
             table = table.take(counts > 0)
     return table
@@ -153,12 +141,14 @@ def training_block(
     roles: Mapping[str, str],
     offsets: list[Array],
 ) -> Block:
-    weights, shown = _row_facts(table, roles), y
-    if (trials := weights["trials"]) is not None:
+    facts, shown = _row_facts(table, roles), y
+    if (trials := facts["trials"]) is not None:
         y = np.where((trials == 0) & (y == 0), 0.0, y / trials)
-    what, remedy = f"For the {family.name} family the response {response!r}", _remedy(family, roles)
-    refuse(~family.supports(y), what, family.support, shown, table, remedy)
-    return Block(X, y, offset=_total_offset(table, roles, offsets, fitting=True), **weights)
+    what = f"For the {family.name} family the response {response!r}"
+    refuse(
+        ~family.supports(y), what, family.support, shown, table, _remedy(response, family, roles)
+    )
+    return Block(X, y, offset=_total_offset(table, roles, offsets, fitting=True), **facts)
 
 
 def new_block(X: Design, table: Table, roles: Mapping[str, str], offsets: list[Array]) -> Block:
@@ -167,9 +157,12 @@ def new_block(X: Design, table: Table, roles: Mapping[str, str], offsets: list[A
     return Block(X, np.empty((0, len(table))), offset=offset, **_row_facts(table, roles))
 
 
-def _remedy(family: Family, roles: Mapping[str, str]) -> str:
+def _remedy(response: str, family: Family, roles: Mapping[str, str]) -> str:
     if family.response == "binary" and "trials" not in roles:
-        return "For counts of successes give `trials`; for two codes such as 1 and 2, write C(y)."
+        return (
+            "For counts of successes give `trials`. Two codes such as 1 and 2 are a factor: in a "
+            f"formula, write C({response})."
+        )
     if family.support == "above zero":
         return "For amounts that can be zero, use cm.Tweedie(1.5); otherwise, try gaussian."
     return "Correct it, or choose another family."
@@ -188,5 +181,7 @@ def with_given(table: Table, given: Mapping[str, Any]) -> Table:
 
 def require_lengths(given: Mapping[str, Any], n_rows: int) -> None:
     for name, values in given.items():
+        if isinstance(values, str):
+            raise TypeError(f"With arrays, `{name}` takes the values themselves, not {values!r}.")
         if np.ndim(values) and len(values) != n_rows:
             raise DataError(f"`{name}` has {len(values):,} values, but there are {n_rows:,} rows.")
