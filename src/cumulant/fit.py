@@ -18,10 +18,10 @@ from cumulant.estimation.estimate import Estimate
 from cumulant.families.base import Family
 from cumulant.inference import prediction, wald
 from cumulant.inference.covariance import Covariance, Robust
-from cumulant.inference.measures import FromRows, Measures, Stored, residual_df
+from cumulant.inference.measures import FromRows, Stored, residual_df
+from cumulant.inference.numbering import kept_positions
 from cumulant.inference.parameters import Parameters
 from cumulant.inference.prediction import Predictor, RowFunction
-from cumulant.inference.simulation import simulator
 from cumulant.model.base import Dropped, Model, NewRows
 from cumulant.present import summary
 from cumulant.present.page import Page
@@ -52,7 +52,7 @@ class Fit:
     _model: Model
     _family: Family  # knows the response's classes, but not the estimate
     _estimate: Estimate
-    _measures: Measures
+    _measures: FromRows | Stored
     _known_dispersion: float | None
     _dropped: Dropped
     _warnings: tuple[Warning, ...]
@@ -384,14 +384,10 @@ class Fit:
         >>> round(draws.mean())
         6
         """
-        given = {"offset": offset, "exposure": exposure, "trials": trials}
-        if self._family.estimates_dispersion or weights is not None:
-            given["weights"] = weights
-        new = self._new_rows(data, "raise", **given)
-        function, width, wrap = simulator(
-            self._predictor, self._measures.dispersion, self._model.response_name, seed, given
-        )
-        return new.source.collect(prediction.for_rows(new, self._predictor, function, width), wrap)
+        from cumulant.inference.simulation import simulate
+
+        given = {"offset": offset, "exposure": exposure, "trials": trials, "weights": weights}
+        return simulate(self, data, seed, given)
 
     # A study
 
@@ -623,11 +619,8 @@ class Fit:
         self, function: Callable[[Block], Array], wrap: Callable[[Array, Any], Any]
     ) -> Any:
         rows = self._rows()
-        positions = np.concatenate(
-            rows.training.tables.gather(lambda table: np.asarray(table.positions, dtype=int))
-        )
         values = np.concatenate(rows.objective.rows.gather(function), axis=-1)
-        return wrap(values, rows.training.source.index(positions))
+        return wrap(values, rows.training.source.index(kept_positions(rows.training)))
 
     def _own_json(self) -> Json:
         """What a kind of fit saves beyond the fields above."""

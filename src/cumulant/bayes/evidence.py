@@ -9,13 +9,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from cumulant.bayes.posterior import LEAST_PIVOT, Likelihood
+from cumulant.bayes.posterior import LEAST_PIVOT, AtMode, Likelihood
 from cumulant.bayes.priors import Prior
 from cumulant.design.cholesky import Cholesky
 from cumulant.engine.objective import Point
 from cumulant.errors import DataError
 from cumulant.estimation.start import find_start
 from cumulant.solvers.auto import Auto
+from cumulant.solvers.driver import Solver
 from cumulant.solvers.newton import Newton
 from cumulant.types import Array
 
@@ -74,10 +75,16 @@ def choose(
     logs = np.log([first if 0 < first < math.inf else 1.0, 1.0])
     floor = logs[_DISPERSION] - 50
 
+    def refitted(logs: Array, solver: Solver) -> AtMode:
+        nonlocal x
+        prior = prior_at(math.exp(logs[_SCALE]))
+        found = likelihood.mode(prior, math.exp(logs[_DISPERSION]), solver, x)
+        x = found.estimate.parameters
+        return found
+
     # The evidence can have several peaks, so the expansion is first searched far and wide.
     for attempt in range(5):
-        found = likelihood.mode(prior_at(math.exp(logs[_SCALE])), math.exp(logs[0]), Auto(), x)
-        x = found.estimate.parameters
+        refitted(logs, Auto())
         point = objective.evaluate(x, "expected", "pooled" if is_exact else "exact")
         expansion = _Expansion(point, nobs, prior_at)
         if dispersion is None and not attempt and point.value > 0:
@@ -89,13 +96,7 @@ def choose(
         if np.abs(logs - before).max() <= 1 or logs[_DISPERSION] <= floor:
             break
 
-    def refitted(logs: Array) -> float:
-        nonlocal x
-        found = likelihood.mode(prior_at(math.exp(logs[_SCALE])), math.exp(logs[0]), Newton(), x)
-        x = found.estimate.parameters
-        return found.log_evidence
-
-    evidence: Function = expansion if is_exact else refitted
+    evidence: Function = expansion if is_exact else lambda at: refitted(at, Newton()).log_evidence
     is_level = dict.fromkeys(sought, False)
     for _ in range(200):
         before = logs

@@ -17,7 +17,7 @@ from cumulant.engine.basis import Basis
 from cumulant.engine.objective import Objective
 from cumulant.engine.threads import computing
 from cumulant.errors import DataError
-from cumulant.estimation.estimate import _maximum
+from cumulant.estimation.estimate import maximum
 from cumulant.estimation.start import find_start
 from cumulant.inference.measures import FromRows
 from cumulant.json_numbers import decode, encode
@@ -139,7 +139,7 @@ class Likelihood(NamedTuple):
     ) -> AtMode:
         objective = replace(self.objective, penalty=prior.times(dispersion))
         start = find_start(objective) if start is None else start
-        found = _maximum(objective, self.basis, solver, start)  # a prior keeps theta finite
+        found = maximum(objective, self.basis, solver, start)  # a prior keeps theta finite
         return AtMode(objective, found, self.training, dispersion, prior=prior)
 
 

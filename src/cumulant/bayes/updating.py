@@ -43,7 +43,8 @@ def update(fit: BayesianFit, data: Any, missing: str) -> BayesianFit:
     if missing == "raise" and problem.dropped.rows:
         where = listing(f"{name} in {n:,}" for name, n in problem.dropped.by_column.items())
         raise DataError(f"Values are missing: {where}. Fill them in, or give missing='drop'.")
-    prior = _as_prior(fit, Parameters(model.names, family, fit._estimate.layout, likelihood.basis))
+    parameters = replace(fit._parameters, basis=likelihood.basis)
+    prior = _as_prior(fit, parameters)
     start = prior.quadratic.centre
     usable = likelihood.objective.evaluate(start).value < math.inf
     dispersion = fit._known_dispersion or 1.0
@@ -53,9 +54,6 @@ def update(fit: BayesianFit, data: Any, missing: str) -> BayesianFit:
     warnings = [*problem.warnings, *findings(model, family, found.estimate)]
     if fit._history.chose_dispersion:
         warnings += _drift(found, fit._history)
-    variances = Parameters(model.names, family, found.estimate.layout, likelihood.basis).variances(
-        found.covariance
-    )
     by_column = Counter(fit._dropped.by_column) + Counter(problem.dropped.by_column)
     updated = replace(
         fit,
@@ -67,7 +65,7 @@ def update(fit: BayesianFit, data: Any, missing: str) -> BayesianFit:
             null_deviance=math.nan,
             loglik=math.nan,
             covariance=found.covariance,
-            variances=variances,
+            variances=parameters.variances(found.covariance),
         ),
         _dropped=Dropped(fit._dropped.rows + problem.dropped.rows, dict(by_column)),
         _warnings=tuple({str(each): each for each in (*fit._warnings, *warnings)}.values()),

@@ -8,7 +8,7 @@ import numpy as np
 
 from cumulant.bayes.priors import AUXILIARY_SD, Joint, Prior
 from cumulant.design.symmetric import Symmetric
-from cumulant.engine.basis import require_finite, units
+from cumulant.engine.moments import moments
 from cumulant.engine.objective import Objective
 from cumulant.engine.rows import Block, Rows
 from cumulant.inference.parameters import Parameters
@@ -27,7 +27,7 @@ def weak_prior(rows: Rows, objective: Objective, parameters: Parameters) -> Prio
     layout, family, survey = objective.layout, objective.family, objective.survey
     k, p = layout.k, layout.p
     guess = family.start(survey.means)[:k]
-    centres, spreads = _moments(rows, survey.total_weight, layout.intercept)
+    centres, spreads = _centres_and_spreads(rows, survey.total_weight, layout.intercept)
     sd, mean = SLOPE_SD / spreads, np.zeros(layout.size)
     intercepts = np.arange(0, k * p * layout.intercept, p)
     if layout.intercept:
@@ -62,23 +62,11 @@ def _structured(gram: Symmetric, centres: Array, sd: Array) -> Symmetric:
     return Symmetric(core, inner, np.zeros((len(inner), len(outer))), gram.start)
 
 
-def _moments(rows: Rows, total_weight: float, intercept: bool) -> tuple[Array, Array]:
+def _centres_and_spreads(rows: Rows, total_weight: float, intercept: bool) -> tuple[Array, Array]:
     """Each column's centre and spread: 0 and 1 for an indicator, else its mean and deviation."""
-
-    def sums(block: Block) -> Array:
-        weights = block.weigh(np.ones(len(block)))
-        return np.stack([block.X.transposed_times(weights[None])[0], block.X.squares(weights)])
-
-    means, squares = rows.sum(sums) / total_weight
-    require_finite(squares)
-    variances = squares - intercept * means**2
+    means, squares, variances, _ = moments(rows, total_weight, intercept)
     is_indicator = (np.abs(squares - means) <= 1e-12 * squares) & (means <= 1 + 1e-12)
-    if (cancelled := (variances < 1e-6 * squares) & ~is_indicator).any():
-        centred = units(cancelled).T
-        centred[:, 0] = -means[cancelled]
-        again = rows.sum(lambda block: block.weigh(block.X.times(centred) ** 2).sum(axis=1))
-        variances[cancelled] = again / total_weight
-    variances = np.where(variances > 1e-24 * squares, variances, squares)
+    variances = np.where(intercept & (variances > 0), variances, squares)
     return np.where(is_indicator, 0.0, means), np.where(is_indicator, 1.0, np.sqrt(variances))
 
 

@@ -56,13 +56,15 @@ def estimate(
     family = objective.family
     if isinstance(family, NegativeBinomial) and family.n_auxiliary and objective.free[-1]:
         return _negative_binomial(objective, basis, solver, family, start)
-    found = _maximum(objective, basis, solver, find_start(objective) if start is None else start)
+    found = maximum(objective, basis, solver, find_start(objective) if start is None else start)
     if isinstance(family, Beta) and objective.free[-1] and objective.penalty is None:
         return _exact_beta(objective, found) or found
     return found
 
 
-def _maximum(objective: Objective, basis: Basis, solver: Solver, start: Array) -> Estimate:
+def maximum(objective: Objective, basis: Basis, solver: Solver, start: Array) -> Estimate:
+    """As `estimate`, where the family's own parameters are known to be finite."""
+
     def is_stuck(step: Step) -> bool:  # the barrier is far quicker than creeping along the edge
         creeps = isinstance(solver, Auto) and 0 < step.size < 1e-2
         return creeps and is_near_edge(objective, step.point.x, start)
@@ -95,7 +97,7 @@ def _maximum(objective: Objective, basis: Basis, solver: Solver, start: Array) -
                 sound = probe.value <= solution.value + 1e-6 * objective.unit(solution.value)
                 settled = sound and not is_moving(objective, probe)
                 solution = replace(probe if goes_on and sound else solution, converged=settled)
-    return _estimate(objective, basis, solution, boundary)
+    return as_estimate(objective, basis, solution, boundary)
 
 
 def _is_sliding(solution: Solution) -> bool:
@@ -125,8 +127,8 @@ def _after(first: Solution, second: Solution) -> Solution:
     return replace(second, trace=trace, solver=solver, tolerance=first.tolerance)
 
 
-def _estimate(
-    objective: Objective, basis: Basis, solution: Solution, boundary: Literal["mean"] | None
+def as_estimate(
+    objective: Objective, basis: Basis, solution: Solution, boundary: Literal["mean"] | None = None
 ) -> Estimate:
     value, magnitude = abs(solution.value), solution.last.magnitude
     fall = solution.trace[-1].distance ** 2 if solution.converged else 1e-6
@@ -169,7 +171,7 @@ def _limit(
         )
     else:
         solution = _after(solution, minimise(Newton(), rest, parameters[rest.free]))
-    found = _estimate(rest, basis, solution, boundary)
+    found = as_estimate(rest, basis, solution, boundary)
     return replace(
         found, direction=direction, undetermined=undetermined, separated_rows=separation.n_rows
     )
@@ -222,7 +224,7 @@ def _negative_binomial(
         anchor=objective.anchor[:-1],
         penalty=objective.penalty and objective.penalty.leading(layout.size),
     )
-    poisson = _maximum(limit, basis, Auto(), find_start(limit))
+    poisson = maximum(limit, basis, Auto(), find_start(limit))
     coefficients = poisson.parameters[None]
 
     def moments(block: Block) -> Array:
@@ -248,4 +250,4 @@ def _negative_binomial(
         start = np.append(poisson.parameters, math.log(squares / excess))[objective.free]
         if poisson.direction is not None or poisson.boundary:
             start[:-1] = find_start(limit)
-    return _maximum(objective, basis, solver, start)
+    return maximum(objective, basis, solver, start)

@@ -33,6 +33,12 @@ class CompoundPoisson:
             total = total + stats.poisson.pmf(count, self.rate) * below
         return np.where(y < 0, 0.0, total)
 
+    def sf(self, y: Any) -> Array:
+        return np.asarray(np.maximum(1 - self.cdf(y), 0))
+
+    def isf(self, q: Any) -> Array:
+        return self.ppf(1 - q)
+
     def ppf(self, q: Any) -> Array:
         low, high = np.zeros_like(self.rate), self.mu / (1 - q)  # Markov's inequality
         for _ in range(50):

@@ -155,3 +155,10 @@ class NegativeBinomial(ScalarFamily):
                 "estimated along with the coefficients." if self.n_auxiliary else f"{self.theta:g}."
             ),
         )
+
+
+def at_own_theta(family: NegativeBinomial) -> ScalarFamily:
+    """The family that fixes theta at a fitted one's, for the smaller models compared with it."""
+    if family.theta == math.inf:
+        return family.poisson
+    return NegativeBinomial(family.theta).with_link(family.link)

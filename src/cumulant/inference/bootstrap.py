@@ -13,9 +13,9 @@ from cumulant.engine.threads import computing
 from cumulant.errors import DataError, DataWarning, counted, listing, warn
 from cumulant.estimation.estimate import estimate
 from cumulant.estimation.setup import build
-from cumulant.inference import clusters
 from cumulant.inference.covariance import Explicit, Robust
 from cumulant.inference.jeffreys import firth_estimate
+from cumulant.inference.numbering import Numbering, cluster_codes, require_clusters
 from cumulant.inference.sandwich import described
 from cumulant.memory import require
 from cumulant.model.base import Model, Training
@@ -42,7 +42,7 @@ def bootstrap(fit: Fit, n: int, seed: int, cluster: Any) -> Robust:
     training, size = fit._rows().training, fit._estimate.layout.size
     what = f"A bootstrap of {counted(size, 'coefficient')}"
     require(3 * size * (size + n), what, "Use robust(), which needs no such matrix.")
-    where, rng, draws = clusters.Numbering(training), np.random.default_rng(seed), []
+    where, rng, draws = Numbering(training), np.random.default_rng(seed), []
     multipliers, units = _resampler(fit._model, training, cluster)
     with computing():
         for done in range(n):
@@ -74,14 +74,14 @@ def _resampler(
     if cluster is None:
         total = round(counts.sum())
         return lambda rng: rng.multinomial(total, counts / total) / np.maximum(counts, 1), "rows"
-    codes = clusters.cluster_codes(model, training, cluster)
+    codes = cluster_codes(model, training, cluster)
     present = np.bincount(codes, counts) > 0
     count = int(present.sum())
-    clusters.require_clusters(count)
+    require_clusters(count)
     return lambda rng: rng.multinomial(count, present / count)[codes], described(cluster, count)
 
 
-def _reweighted(rows: Rows, where: clusters.Numbering, multipliers: Array) -> Rows:
+def _reweighted(rows: Rows, where: Numbering, multipliers: Array) -> Rows:
     def change(part: Block) -> Block:
         return (
             replace(part, weights=part.weigh(1.0 * multipliers[where(part)])) if len(part) else part

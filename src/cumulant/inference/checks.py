@@ -65,11 +65,8 @@ def overdispersion(fit: Fit) -> pd.Series:
             f"families {listing(_FIXED_VARIANCE)}, not {family.name}."
         )
     measures, (below, above) = fit._rows(), family.variance(np.array([-1.0, 1.0]))
-    linear, quadratic, coefficients = (
-        (above - below) / 2,
-        (above + below) / 2,
-        measures.coefficients,
-    )
+    linear, quadratic = (above - below) / 2, (above + below) / 2
+    coefficients = measures.coefficients
 
     def totals(block: Block) -> Array:
         eta = block.predictor(coefficients)

@@ -48,11 +48,8 @@ def wald_test(fit: Fit, hypotheses: Sequence[str]) -> pd.Series:
         statistic, pvalue = wald.joint(_chi_square(away, A, fit._covariance), len(away), fit._df)
         result = {"df": len(away), "statistic": statistic, "pvalue": pvalue}
         if len(away) == 1:
-            result = {
-                "estimate": away[0],
-                "se": np.sqrt(A.T @ (fit._covariance @ A)).item(),
-                **result,
-            }
+            se = np.sqrt(A.T @ (fit._covariance @ A)).item()
+            result = {"estimate": away[0], "se": se, **result}
     return pd.Series(result, name=", ".join(hypotheses))
 
 

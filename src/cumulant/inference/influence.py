@@ -41,18 +41,15 @@ class Leverage:
             Inverse(measures.information, ~found.held), found.layout
         )
         # As in R, theta is taken as known: the coefficients' information does not involve it.
-        self.n_auxiliary = found.layout.n_auxiliary * (
-            not isinstance(self.family, NegativeBinomial)
-        )
+        has_theta = isinstance(self.family, NegativeBinomial)
+        self.n_auxiliary = 0 if has_theta else found.layout.n_auxiliary
 
     def inflated(self, block: Block, power: float) -> Inflated:
         """(I - WQ)^-power s, for one observation of each row."""
         eta = block.predictor(self.coefficients)
         row, m = self.family.derivatives(block.y, eta, "expected"), len(eta) + self.n_auxiliary
-        score, W = (
-            per_observation(block, row.slope),
-            per_observation(block, square(row.curvature, m)),
-        )
+        score = per_observation(block, row.slope)
+        W = per_observation(block, square(row.curvature, m))
         Q = self.covariance(block.X)[:m, :m]
         leverage = np.einsum("ijn,ijn->n", W, Q)
         if m == 1:

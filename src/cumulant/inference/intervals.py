@@ -118,16 +118,13 @@ class _Limits:
         mu = family.link.mean_jet(eta[0])
         error, noise = mu.first * se, np.sqrt(self.dispersion * family.variance(mu.value) / sizes)
         angle = np.arctan2(error, noise)
-        shift, tail = (
-            se * self.critical * np.sin(angle),
-            special.ndtr(-self.critical * np.cos(angle)),
-        )
+        shift = se * self.critical * np.sin(angle)
+        tail = special.ndtr(-self.critical * np.cos(angle))
         low, high = (
             family.distribution(self._inside(eta + side * shift), sizes, self.dispersion)
             for side in (-1, 1)
         )
-        upper = high.isf(tail) if hasattr(high, "isf") else high.ppf(1 - tail)
-        limits: Array = np.stack([low.ppf(tail), upper])
+        limits: Array = np.stack([low.ppf(tail), high.isf(tail)])
         return limits / sizes if family.response == "binary" else limits
 
     def _several(self, block: Block, eta: Array, Q: Array) -> Array:
@@ -138,9 +135,7 @@ class _Limits:
         if self.dispersion is not None:
             variance += np.diag(self.dispersion)[:, None] / block.sizes
         margin = _SIDES[..., None] * self.critical * np.sqrt(np.maximum(variance, 0))
-        if (
-            family.response == "columns" and family.name != "dirichlet"
-        ) or family.response == "number":
+        if family.response not in ("classes", "ordered") and family.name != "dirichlet":
             return np.concatenate(mu + margin)
         rest = (1 - np.eye(len(mu))) @ mu  # 1 - mu, without the cancellation
         return np.concatenate(special.expit(np.log(mu / rest) + margin / (mu * rest)))

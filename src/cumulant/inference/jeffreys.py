@@ -12,7 +12,7 @@ from cumulant.design.cholesky import Cholesky
 from cumulant.engine.basis import Basis
 from cumulant.engine.objective import Form, Objective, Point
 from cumulant.engine.rows import Block
-from cumulant.estimation.estimate import Estimate
+from cumulant.estimation.estimate import Estimate, as_estimate
 from cumulant.estimation.start import find_start
 from cumulant.families.base import Curvature, Family
 from cumulant.inference.covariance import Inverse
@@ -105,16 +105,5 @@ def firth_estimate(
     start = find_start(objective) if start is None else start
     solution = minimise(solver, Jeffreys.of(objective, dispersion), start)
     value = objective.evaluate(solution.x).value
-    return Estimate(
-        parameters=objective.parameters(solution.x),
-        layout=objective.layout,
-        basis=basis,
-        held=~objective.free,
-        value=value,
-        value_error=1e-11 * abs(value) + 1e-8 * objective.unit(value),
-        least_pivot=solution.last.least_pivot,
-        converged=solution.converged,
-        solver=solution.solver,
-        tolerance=solution.tolerance,
-        trace=solution.trace,
-    )
+    error = 1e-11 * abs(value) + 1e-8 * objective.unit(value)
+    return replace(as_estimate(objective, basis, solution), value=value, value_error=error)

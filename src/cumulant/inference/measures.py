@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, Protocol
+from typing import Any
 
 import numpy as np
 
@@ -18,26 +18,11 @@ from cumulant.errors import DataError
 from cumulant.estimation.estimate import Estimate, estimate
 from cumulant.estimation.setup import build
 from cumulant.families.base import Curvature, Family
-from cumulant.families.negative_binomial import NegativeBinomial
+from cumulant.families.negative_binomial import NegativeBinomial, at_own_theta
 from cumulant.inference.covariance import Covariance, Explicit, Inverse
 from cumulant.model.base import Training
 from cumulant.solvers.auto import Auto
 from cumulant.types import Array
-
-
-class Measures(Protocol):
-    @property
-    def nobs(self) -> float: ...
-    @property
-    def dispersion(self) -> Any: ...
-    @property
-    def deviance(self) -> float: ...
-    @property
-    def null_deviance(self) -> float: ...
-    @property
-    def loglik(self) -> float: ...
-    @property
-    def covariance(self) -> Covariance | None: ...
 
 
 @dataclass(frozen=True)
@@ -141,18 +126,16 @@ class FromRows:
 
     @cached_property
     def loglik(self) -> float:
-        family, coefficients, dispersion = (
-            self.family,
-            self.coefficients,
-            self.known_dispersion or 1.0,
-        )
+        family, coefficients = self.family, self.coefficients
+        dispersion = self.known_dispersion or 1.0
         if not family.has_density:
             return math.nan
         if self.estimate.boundary == "precision":
             return math.inf
         self.checked()
         if family.estimates_dispersion and not self.known_dispersion:
-            dispersion = self._totals[not family.has_deviance] / self.nobs
+            deviance, scatter = self._totals
+            dispersion = (deviance if family.has_deviance else scatter) / self.nobs
             if np.all(dispersion == 0):
                 return math.inf
 
@@ -169,9 +152,8 @@ class FromRows:
         if not family.has_deviance:
             return math.nan
         self.checked()
-        if isinstance(family, NegativeBinomial):  # as in R, at the model's own theta
-            fixed = NegativeBinomial(family.theta) if family.theta < math.inf else family.poisson
-            family = fixed.with_link(family.link)
+        if isinstance(family, NegativeBinomial):  # as in R
+            family = at_own_theta(family)
         rows = self.training.rows.of(
             lambda b: replace(b, X=Dense(np.empty((len(b), 0)), intercept))
         )

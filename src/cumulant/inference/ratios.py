@@ -3,30 +3,25 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
 from itertools import pairwise
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from cumulant.design.cholesky import Cholesky
-from cumulant.engine.rows import Block
 from cumulant.engine.threads import computing
 from cumulant.errors import ConvergenceWarning, DataError, listing, warn
 from cumulant.estimation.estimate import estimate
 from cumulant.estimation.setup import build
-from cumulant.families import registry
-from cumulant.families.negative_binomial import NegativeBinomial
+from cumulant.families.negative_binomial import NegativeBinomial, at_own_theta
 from cumulant.fit import Fit
 from cumulant.formula.encoder import term_name
 from cumulant.inference import wald
-from cumulant.inference.clusters import Numbering
 from cumulant.inference.measures import FromRows, residual_df
+from cumulant.inference.nesting import require_comparable, require_nested
 from cumulant.inference.profile import Profile, Stuck, likelihood_rows
 from cumulant.model.by_formula import FormulaModel
 from cumulant.progress import advance
 from cumulant.solvers.auto import Auto
-from cumulant.types import Array
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -66,9 +61,8 @@ def _outermost(fit: Fit) -> dict[str, range]:
 def _without(fit: Fit, measures: FromRows, columns: range, dispersion: Any) -> Test:
     """Any columns that these had aliased come back, so the rank is found again."""
     keep, family = ~np.isin(np.arange(measures.estimate.layout.p), columns), fit._family
-    if isinstance(at := measures.family, NegativeBinomial):  # as in R, at the model's own theta
-        fixed = NegativeBinomial(at.theta) if at.theta < math.inf else at.poisson
-        family = fixed.with_link(at.link)
+    if isinstance(measures.family, NegativeBinomial):  # as in R
+        family = at_own_theta(measures.family)
     rank = int((~fit._estimate.basis.aliased).sum())
     if not keep.any():  # what is left is the null model
         df, scale = rank * family.n_predictors, np.mean(dispersion)
@@ -145,8 +139,8 @@ def anova(*fits: Fit) -> pd.DataFrame:
     largest, tests = ordered[-1], [(math.nan, math.nan, math.nan)]
     with computing():
         for (small, smaller), (large, larger) in pairwise(zip(ordered, rows, strict=True)):
-            _require_comparable(small, large)
-            _require_nested(smaller, larger, [fit._model.description for fit in (small, large)])
+            require_comparable(small, large)
+            require_nested(smaller, larger, [fit._model.description for fit in (small, large)])
             df = int(large._n_parameters - small._n_parameters)
             tests.append(_compare(smaller, larger, df, rows[-1].dispersion, largest._df))
     table = pd.DataFrame(
@@ -155,69 +149,3 @@ def anova(*fits: Fit) -> pd.DataFrame:
     table.insert(0, "df_resid", [fit.df_resid for fit in ordered])
     table.insert(1, "deviance", [fit.deviance for fit in ordered])
     return table
-
-
-def _require_comparable(small: Fit, large: Fit) -> None:
-    if small._firth or large._firth:
-        raise ValueError(
-            "Firth's penalty differs from model to model, so two fits cannot be compared. Use the "
-            "larger one's drop1(), which keeps one penalty."
-        )
-    if small.nobs != large.nobs:
-        raise DataError(
-            f"The fits are not of the same rows: one has {small.nobs:,} and another "
-            f"{large.nobs:,}. If values are missing, fit both to the rows that the larger keeps."
-        )
-    kinds = [(registry.to_json(fit._family), fit._known_dispersion) for fit in (small, large)]
-    if kinds[0] != kinds[1]:
-        raise ValueError(
-            f"The fits are not nested: they differ in family, link, classes or fixed dispersion "
-            f"({small._family!r}, {large._family!r}). Compare their `aic`."
-        )
-
-
-def _require_nested(smaller: FromRows, larger: FromRows, names: Sequence[str]) -> None:
-    """A random predictor of the smaller model must be one that the larger can fit exactly."""
-
-    def column(measures: FromRows, values: Any) -> Array:
-        return np.concatenate(measures.objective.rows.gather(values), axis=-1)
-
-    for what, values in (
-        ("responses", lambda b: b.y),
-        ("weights", lambda b: b.weigh(np.ones(len(b)))),
-    ):
-        if not np.array_equal(column(smaller, values), column(larger, values)):
-            raise DataError(
-                f"The fits are not of the same rows: their {what} differ. Fit both to the same "
-                "data, in the same order."
-            )
-    lengths = smaller.objective.rows.sum(lambda b: b.X.squares(b.weigh(np.ones(len(b)))))
-    lengths, live = (
-        np.sqrt(lengths / smaller.objective.survey.total_weight),
-        ~smaller.estimate.basis.aliased,
-    )
-    random = np.where(live, np.random.default_rng(0).uniform(1, 2, len(live)) / lengths, 0.0)
-    target = column(smaller, lambda block: block.predictor(random[None]))[0]
-    rows, where, live = (
-        larger.objective.rows,
-        Numbering(larger.training),
-        ~larger.estimate.basis.aliased,
-    )
-    factor, coefficients = Cholesky(rows.gram().select(live)), np.zeros((1, len(live)))
-
-    def misfit(block: Block) -> tuple[Array, float]:
-        error = target[where(block)] - block.predictor(coefficients)
-        return block.X.transposed_times(block.weigh(error))[0], block.weigh(error**2).sum()
-
-    for _ in range(3):  # least squares, refined once and then measured
-        gradient, squares = rows.sum(misfit)
-        coefficients[0, live] += factor.solve(gradient[live])
-    if not squares <= 1e-12 * larger.objective.survey.total_weight:
-        raise ValueError(
-            f"The fits are not nested: {names[1]!r} does not contain {names[0]!r} as a special "
-            "case on these rows. Compare their `aic`."
-        )
-    if live.sum() == (~smaller.estimate.basis.aliased).sum():
-        raise ValueError(
-            f"{names[0]!r} and {names[1]!r} are the same model, so there is nothing to test."
-        )

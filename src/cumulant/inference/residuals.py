@@ -122,6 +122,5 @@ def _shares(family: Family, block: Block, eta: Array, dispersion: float) -> Arra
             )
         return np.stack([distribution.cdf(y - 1), distribution.pmf(y), distribution.sf(y)])
     up_to = distribution.cdf(y)
-    above = distribution.sf(y) if hasattr(distribution, "sf") else np.maximum(1 - up_to, 0)
     at = np.where((y == 0) & (family.name == "tweedie"), up_to, 0.0)
-    return np.stack([up_to - at, at, above])
+    return np.stack([up_to - at, at, distribution.sf(y)])

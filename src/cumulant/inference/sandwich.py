@@ -14,6 +14,7 @@ from cumulant.inference import clusters
 from cumulant.inference.covariance import Robust, Sandwich
 from cumulant.inference.influence import Leverage, per_observation
 from cumulant.inference.measures import FromRows
+from cumulant.inference.numbering import Numbering, cluster_codes, require_clusters
 from cumulant.types import Array
 
 if TYPE_CHECKING:
@@ -44,7 +45,7 @@ def sandwich(fit: Fit, kind: str | None, cluster: Any) -> Robust:
             meat = _by_row(measures, kind).select(free)
             diagonal, scale, name = meat.diag(), n / fit.df_resid if kind == "HC1" else 1.0, kind
         else:
-            codes = clusters.cluster_codes(fit._model, measures.training, cluster)
+            codes = cluster_codes(fit._model, measures.training, cluster)
             meat, count = _by_cluster(measures, codes)
             scale = count / (count - 1) * ((n - 1) / fit.df_resid if kind == "HC1" else 1.0)
             diagonal, name = meat.diagonal(), f"{kind}, {described(cluster, count)}"
@@ -84,7 +85,7 @@ def _by_row(measures: FromRows, kind: str) -> Symmetric:
 def _by_cluster(measures: FromRows, codes: Array) -> tuple[Any, int]:
     """The meat of the free parameters, and the number of clusters that have any weight."""
     family, coefficients = measures.family, measures.coefficients
-    where = clusters.Numbering(measures.training)
+    where = Numbering(measures.training)
 
     def sums(block: Block) -> list[clusters.Sums]:
         own = codes[where(block)]
@@ -96,6 +97,6 @@ def _by_cluster(measures: FromRows, codes: Array) -> tuple[Any, int]:
         return [clusters.Sums.of_scores(block.X, slope, len(coefficients), own)]
 
     total = clusters.merged(measures.objective.rows.sum(sums, clusters.joined))
-    clusters.require_clusters(len(total.clusters))
+    require_clusters(len(total.clusters))
     free = total._replace(places=total.places[~measures.estimate.held])
     return free.products(), len(total.clusters)

@@ -2,30 +2,32 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from cumulant.engine.rows import Block
 from cumulant.errors import DataError
-from cumulant.inference.prediction import Predictor, RowFunction, as_classes, as_numbers
+from cumulant.inference.prediction import as_classes, as_numbers, for_rows
+from cumulant.solvers.driver import require_count
 from cumulant.types import Array
 
+if TYPE_CHECKING:
+    from cumulant.fit import Fit
 
-def simulator(
-    predictor: Predictor, dispersion: Any, name: str, seed: int, given: Mapping[str, Any]
-) -> tuple[RowFunction, int, Callable[[Array, Any], Any]]:
-    family = predictor.family
+
+def simulate(fit: Fit, data: Any, seed: int, given: dict[str, Any]) -> Any:
+    require_count("seed", seed)
+    predictor, family, name = fit._predictor, fit._predictor.family, fit._model.response_name
     if not family.has_density:
         raise ValueError(
             f"The {family.name} family gives a mean and a variance, but nothing to draw from."
         )
     if given["trials"] is not None and family.response != "binary":
         raise ValueError(f"The {family.name} family has no trials.")
-    if "weights" in given and not family.estimates_dispersion:
+    if not family.estimates_dispersion and given.pop("weights") is not None:
         raise ValueError(f"Weights do not change a draw from the {family.name} family.")
-    has_classes = family.response in ("classes", "ordered")
+    new, dispersion = fit._new_rows(data, "raise", **given), fit._measures.dispersion
 
     def draw(block: Block) -> Array:
         rng, eta = np.random.default_rng([seed, block.first_row]), predictor.eta(block)
@@ -35,7 +37,8 @@ def simulator(
             )
         return np.atleast_2d(family.sample(eta, block.sizes, dispersion, rng))
 
-    if has_classes or (family.response == "binary" and family.labels and given["trials"] is None):
-        return draw, 1, as_classes(name, family.labels)
     columns = family.labels if family.response == "columns" else None
-    return draw, len(columns or [name]), as_numbers(name, columns)
+    is_one_trial = family.response == "binary" and given["trials"] is None
+    has_classes = family.response in ("classes", "ordered") or (is_one_trial and family.labels)
+    wrap = as_classes(name, family.labels) if has_classes else as_numbers(name, columns)
+    return new.source.collect(for_rows(new, predictor, draw, len(columns or [name])), wrap)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from numbers import Real
 
 import numpy as np
 from scipy import special
@@ -11,16 +12,12 @@ from cumulant.types import Array
 
 
 def pvalues(statistics: Array, df: float) -> Array:
-    tail = (
-        special.ndtr(-np.abs(statistics))
-        if df == math.inf
-        else special.stdtr(df, -np.abs(statistics))
-    )
-    return np.asarray(2 * tail)
+    below = -np.abs(statistics)
+    return np.asarray(2 * (special.ndtr(below) if df == math.inf else special.stdtr(df, below)))
 
 
 def critical_value(level: float, df: float) -> float:
-    if not 0 < level < 1:
+    if not (isinstance(level, Real) and 0 < level < 1):
         raise ValueError(f"`level` must lie between 0 and 1, such as 0.95, not {level!r}.")
     tail = (1 - level) / 2
     return -float(special.ndtri(tail) if df == math.inf else special.stdtrit(df, tail))

@@ -16,7 +16,7 @@ from cumulant.estimation.estimate import Estimate
 from cumulant.inference.measures import FromRows
 from cumulant.model.base import Training
 from cumulant.penalised.strengths import Strengths
-from cumulant.solvers.wide import Centred
+from cumulant.solvers.scales import centred_at, inverse_curvature
 from cumulant.types import Array
 
 _PROBES = 6
@@ -86,20 +86,7 @@ def _effective_df(problem: Strengths, alpha: float, found: Estimate) -> tuple[fl
 
 
 def _shrinkage(objective: Objective, x: Array, precision: Array) -> float:
-    """The trace of (H + P)^-1 P by Hutchinson's probes, with differences of the gradient for H."""
-    from scipy.sparse.linalg import LinearOperator, cg
-
-    scales, point = Centred(objective, x), objective.evaluate(x)
-    reach = 1e-6 * np.sqrt(objective.unit(point.value) * objective.survey.nobs)
-
-    def curvature_times(v: Array) -> Array:
-        h = reach / (np.sqrt(scales.diagonal @ v**2) or 1.0)
-        return np.asarray((objective.evaluate(x + h * v).gradient - point.gradient) / h)
-
-    curvature, guide = (
-        LinearOperator((len(x), len(x)), f, dtype=float) for f in (curvature_times, scales.solve)
-    )
+    """The trace of (H + P)^-1 P, by Hutchinson's probes."""
+    inverse = inverse_curvature(objective, objective.evaluate(x), centred_at(objective, x), 300)
     probes = np.sqrt(precision) * np.random.default_rng(0).choice([-1, 1], (_PROBES, len(x)))
-    return float(
-        np.mean([z @ cg(curvature, z, rtol=1e-2, M=guide, maxiter=300)[0] for z in probes])
-    )
+    return float(np.mean([z @ inverse(z) for z in probes]))

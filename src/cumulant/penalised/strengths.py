@@ -7,20 +7,18 @@ from typing import Any
 
 import numpy as np
 
-from cumulant.engine.basis import ALIASED, Basis, require_finite, units
+from cumulant.engine.basis import Basis, units
 from cumulant.engine.layout import Layout
+from cumulant.engine.moments import moments
 from cumulant.engine.objective import Elastic, Objective, Quadratic
-from cumulant.engine.rows import Block, Rows
+from cumulant.engine.rows import Rows
 from cumulant.engine.survey import survey
-from cumulant.errors import DataError, counted, listing, unknown
+from cumulant.errors import DataError, listing, unknown
 from cumulant.estimation.estimate import Estimate
 from cumulant.families.base import Family
-from cumulant.memory import require
 from cumulant.model.base import Model
 from cumulant.penalised.penalties import ElasticNet
 from cumulant.types import Array
-
-_FAR_FROM_ZERO = 1e-6  # a variance over a mean square, below which a column is centred
 
 
 @dataclass(frozen=True)
@@ -83,7 +81,12 @@ def strengths(
     """`weights` has the user's multiple of the penalty for each column."""
     layout = Layout(family.n_predictors, rows.shape.n_columns, family.n_auxiliary, intercept)
     totals = survey(rows, family)
-    basis, deviations, lengths = _deviations(rows, totals.total_weight, intercept)
+    means, squares, variances, far = moments(rows, totals.total_weight, intercept)
+    basis, deviations, lengths = Basis.plain(layout.p), np.sqrt(variances), np.sqrt(squares)
+    if intercept and far.any():  # these are centred
+        vectors = units(far).T
+        vectors[:, 0] = -means[far]
+        basis = replace(basis, replaced=np.flatnonzero(far), vectors=vectors)
     # A column that adds nothing stays at zero. Without an intercept, a constant one stands for it.
     idle = (deviations if intercept else lengths) == 0
     idle[: int(intercept)] = False
@@ -101,35 +104,6 @@ def strengths(
         layout.spread(penalty.l1_ratio * weights * scales, 0.0),
         layout.spread((1 - penalty.l1_ratio) * weights * scales**2, 0.0),
     )
-
-
-def _deviations(rows: Rows, total: float, intercept: bool) -> tuple[Basis, Array, Array]:
-    """A basis that centres the columns that need it, their deviations and root mean squares."""
-
-    def moments(block: Block) -> tuple[Array, Array]:
-        weights = block.weigh(np.ones(len(block))) / total
-        return block.X.transposed_times(weights[None])[0], block.X.squares(weights)
-
-    means, squares = rows.sum(moments)
-    require_finite(squares)
-    variances, basis = squares - means**2, Basis.plain(len(means))
-    far = variances < _FAR_FROM_ZERO * squares
-    far[: int(intercept)] = False
-    if far.any():
-        what = f"Centring {counted(int(far.sum()), 'column')} that are nearly constant"
-        require(4 * far.sum() * len(far), what, "Subtract their means first.")
-        vectors = units(far).T
-
-        def spread(block: Block) -> Array:
-            return np.asarray(block.weigh((block.X.times(vectors) - means[far, None]) ** 2).sum(1))
-
-        variances[far] = rows.sum(spread) / total
-    variances[variances <= ALIASED**2 * squares] = 0
-    if intercept and (far := far & (variances > 0)).any():
-        vectors = units(far).T
-        vectors[:, 0] = -means[far]
-        basis = replace(basis, replaced=np.flatnonzero(far), vectors=vectors)
-    return basis, np.sqrt(variances), np.sqrt(squares)
 
 
 def column_weights(model: Model, penalty: ElasticNet) -> Array:

@@ -12,7 +12,7 @@ from cumulant.engine.rows import Block, Rows
 from cumulant.errors import DataError, counted
 from cumulant.estimation.estimate import Estimate
 from cumulant.families.base import Family
-from cumulant.inference.clusters import Numbering, cluster_codes
+from cumulant.inference.numbering import Numbering, cluster_codes
 from cumulant.model.base import Problem, Training
 from cumulant.penalised.penalties import ElasticNet
 from cumulant.types import Array

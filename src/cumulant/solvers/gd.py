@@ -10,7 +10,7 @@ from cumulant.engine.objective import Objective, Point
 from cumulant.solvers.driver import Step, require_positive
 from cumulant.solvers.judged import Judged, Moves
 from cumulant.solvers.line_search import backtrack
-from cumulant.solvers.scales import Standardised
+from cumulant.solvers.scales import standardised
 from cumulant.types import Array
 
 
@@ -41,7 +41,7 @@ class GD(Judged):
             raise ValueError(f"`standardize` must be True or False, not {self.standardize!r}.")
 
     def moves(self, objective: Objective, point: Point) -> Moves:
-        scales = Standardised(objective, point.x)
+        scales = standardised(objective, point.x)
 
         def steepest(gradient: Array) -> Array:
             if self.standardize:

@@ -12,12 +12,10 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import partial
 
-import numpy as np
-
 from cumulant.engine.objective import Objective, Point
 from cumulant.solvers.driver import Solver, Step, distance
 from cumulant.solvers.newton import newton_step, positive_factor
-from cumulant.solvers.scales import Standardised
+from cumulant.solvers.scales import Centred, inverse_curvature, standardised
 from cumulant.types import Array
 
 Moves = Iterator[tuple[Point, float]]  # each iterate, with the size of the step to it
@@ -39,7 +37,7 @@ class Judged(Solver):
             return
         renew, cost = _by_matrix, objective.rows.shape.gram_cost * objective.layout.k
         if objective.gram is None:
-            renew, cost = partial(_by_products, Standardised(objective, x)), 20
+            renew, cost = partial(_by_products, standardised(objective, x)), 20
         step, gauge = renew(objective, point, 0.0)
         renewed = tally.passes
         yield step
@@ -67,22 +65,11 @@ def _by_matrix(objective: Objective, point: Point, size: float) -> tuple[Step, G
 
 
 def _by_products(
-    scales: Standardised, objective: Objective, point: Point, size: float
+    scales: Centred, objective: Objective, point: Point, size: float
 ) -> tuple[Step, Gauge]:
-    """The same without a square matrix: conjugate gradients, on differences of the gradient."""
-    from scipy.sparse.linalg import LinearOperator, cg
-
-    shape, gradient = (objective.size, objective.size), point.gradient
-    reach = 1e-6 * math.sqrt(objective.unit(point.value) * objective.survey.nobs)
-
-    def curvature_times(v: Array) -> Array:
-        h = reach / (math.sqrt(scales.diagonal @ v**2) or 1.0)
-        return np.asarray((objective.evaluate(point.x + h * v).gradient - gradient) / h)
-
-    curvature, guide = (
-        LinearOperator(shape, f, dtype=float) for f in (curvature_times, scales.solve)
-    )
-    correction = cg(curvature, gradient, rtol=1e-2, maxiter=100, M=guide)[0]
+    """The same without a square matrix."""
+    gradient = point.gradient
+    correction = inverse_curvature(objective, point, scales, max_iter=100)(gradient)
     guess = float(gradient @ scales.solve(gradient))
     ratio = float(gradient @ correction) / guess if guess else 1.0
     if not ratio > 0:  # the curvature is not positive here

@@ -12,7 +12,7 @@ from cumulant.solvers.driver import Step, require_count
 from cumulant.solvers.gd import secant_rate
 from cumulant.solvers.judged import Judged, Moves
 from cumulant.solvers.line_search import backtrack
-from cumulant.solvers.scales import Standardised
+from cumulant.solvers.scales import standardised
 from cumulant.solvers.secants import Secants
 from cumulant.types import Array
 
@@ -37,7 +37,7 @@ class LBFGS(Judged):
         require_count("memory", self.memory, least=1)
 
     def moves(self, objective: Objective, point: Point) -> Moves:
-        scales, secants = Standardised(objective, point.x), Secants(int(self.memory))
+        scales, secants = standardised(objective, point.x), Secants(int(self.memory))
         rate = 1 / objective.size
 
         def inverse(gradient: Array) -> Array:

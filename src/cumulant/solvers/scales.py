@@ -1,64 +1,81 @@
-"""Coordinates that free a method of the units of the columns, the response and the weights.
-
-They come from the columns and the mean curvature of the model with no terms. They are fixed before
-the first step, so a method that works in them learns nothing of the curvature as it goes.
-"""
+"""Coordinates that free a method of the units of the columns, the response and the weights."""
 
 from __future__ import annotations
 
+import math
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 from cumulant.design.cholesky import Cholesky
-from cumulant.engine.objective import Objective
+from cumulant.engine.moments import column_means
+from cumulant.engine.objective import Objective, Point
 from cumulant.engine.rows import Block
 from cumulant.types import Array
 
 
-class Standardised:
-    """Columns that are centred and scaled. It needs no square matrix."""
+class Centred:
+    """The curvature that the columns would have if, once centred, they were uncorrelated.
 
-    def __init__(self, objective: Objective, x: Array) -> None:
-        layout, self._free = objective.layout, objective.free
-        self._layout, k = layout, layout.k
-        entries = _mean_curvature(objective, x)
-        own = np.array([entries.get((i, i), 0.0) for i in range(k + layout.n_auxiliary)])
-        sums, squares = objective.rows.sum(_moments)
-        diagonal = np.append(np.outer(own[:k], squares), own[k:] * objective.survey.total_weight)
-        if objective.penalty is not None:
-            precision = objective.penalty.precision
-            diagonal += precision if precision.ndim == 1 else precision.diagonal()
+    It needs no square matrix: only each parameter's curvature with itself and with its intercept.
+    """
+
+    def __init__(self, objective: Objective, diagonal: Array, totals: Array) -> None:
+        layout, free = self._layout, self._free = objective.layout, objective.free
         diagonal = np.where(diagonal > 0, diagonal, 1.0)
-        self.diagonal = diagonal[self._free]
-        self._centres = np.zeros((k, layout.p))
-        self._variances = diagonal.copy()
+        self.diagonal, self._centres = diagonal[free], np.zeros((layout.k, layout.p))
+        variances = diagonal.copy()
         if layout.intercept:
-            first, moves = layout.split(diagonal)[0][:, :1], layout.split(self._free)[0][:, :1]
-            self._centres[:, 1:] = moves * np.outer(own[:k], sums[1:]) / first
-            layout.split(self._variances)[0][:] -= first * self._centres**2
-        self._variances = np.maximum(self._variances, 1e-12 * diagonal)
+            first, moves = layout.split(diagonal)[0][:, :1], layout.split(free)[0][:, :1]
+            self._centres[:, 1:] = moves * layout.split(totals)[0][:, 1:] / first
+            layout.split(variances)[0][:] -= first * self._centres**2
+        self._reciprocals = free / np.maximum(variances, 1e-12 * diagonal)
 
-    def solve(self, gradient: Array) -> Array:
-        """The steepest direction in these coordinates, as a change in the parameters."""
-        change = np.zeros(len(self._free))
+    def solve(self, gradient: Array, moving: Array | None = None) -> Array:
+        """The inverse times the gradient, for the free parameters or for those `moving`."""
+        change, reciprocals = np.zeros(len(self._free)), self._reciprocals
         change[self._free] = gradient
+        if moving is not None:
+            reciprocals = reciprocals.copy()
+            reciprocals[self._free] *= moving
         coefficients = self._layout.split(change)[0]
         coefficients -= coefficients[:, :1] * self._centres
-        change *= self._free / self._variances
-        coefficients[:, :1] -= (coefficients * self._centres).sum(axis=1, keepdims=True)
+        change *= reciprocals
+        coefficients[:, 0] -= np.einsum("ij,ij->i", coefficients, self._centres)
         return np.asarray(change[self._free])
 
 
-def uncorrelated(objective: Objective, x: Array) -> Cholesky:
-    """Columns that are made uncorrelated too, by X'WX."""
+def centred_at(objective: Objective, x: Array) -> Centred:
+    """By the expected curvature at this point."""
+    return Centred(objective, *objective.diagonal(x))
+
+
+def standardised(objective: Objective, x: Array) -> Centred:
+    """By the mean curvature of the model with no terms, so that a method learns nothing from it."""
+    layout, weight = objective.layout, objective.survey.total_weight
+    k, entries = layout.k, _total_curvature(objective, x)
+    own = np.array([entries.get((i, i), 0.0) for i in range(k + layout.n_auxiliary)])
+    totals, diagonal = (
+        np.append(np.outer(own[:k], means), own[k:])
+        for means in column_means(objective.rows, weight)
+    )
+    if objective.penalty is not None:
+        precision = objective.penalty.precision
+        diagonal += precision if precision.ndim == 1 else precision.diagonal()
+    return Centred(objective, diagonal, totals)
+
+
+def uncorrelated(objective: Objective, x: Array) -> Cholesky | Centred:
+    """As `standardised`, with the columns made uncorrelated too if X'WX has been formed."""
     gram, weight = objective.gram, objective.survey.total_weight
-    assert gram is not None
-    sums = objective.rows.sum(_moments)[0] if objective.layout.n_auxiliary else np.empty(0)
+    if gram is None:
+        return standardised(objective, x)
+    means = column_means(objective.rows, weight)[0] if objective.layout.n_auxiliary else 0.0
     matrix = objective.layout.assemble(
-        {place: np.array([mean * weight]) for place, mean in _mean_curvature(objective, x).items()},
+        {place: np.array([total]) for place, total in _total_curvature(objective, x).items()},
         lambda total: gram * (total[0] / weight),
-        lambda total: sums * (total[0] / weight),
+        lambda total: means * total[0],
     )
     matrix = matrix.plus_diagonal(np.where(matrix.diag() > 0, 1e-9 * matrix.diag(), 1.0))
     if objective.penalty is not None:
@@ -66,13 +83,27 @@ def uncorrelated(objective: Objective, x: Array) -> Cholesky:
     return Cholesky(matrix.select(objective.free))
 
 
-def _moments(block: Block) -> tuple[Array, Array]:
-    weights = block.weigh(np.ones(len(block)))
-    return block.X.transposed_times(weights[None])[0], block.X.squares(weights)
+def inverse_curvature(
+    objective: Objective, point: Point, scales: Centred, max_iter: int
+) -> Callable[[Array], Array]:
+    """v -> H^-1 v to about two digits: conjugate gradients, on differences of the gradient."""
+    from scipy.sparse.linalg import LinearOperator, cg
+
+    reach = 1e-6 * math.sqrt(objective.unit(point.value) * objective.survey.nobs)
+
+    def curvature_times(v: Array) -> Array:
+        h = reach / (math.sqrt(scales.diagonal @ v**2) or 1.0)
+        return np.asarray((objective.evaluate(point.x + h * v).gradient - point.gradient) / h)
+
+    shape = objective.size, objective.size
+    curvature, guide = (
+        LinearOperator(shape, f, dtype=float) for f in (curvature_times, scales.solve)
+    )
+    return lambda v: np.asarray(cg(curvature, v, rtol=1e-2, maxiter=max_iter, M=guide)[0])
 
 
-def _mean_curvature(objective: Objective, x: Array) -> dict[tuple[int, int], float]:
-    """The rows' mean second derivatives, where every row has the same predictor."""
+def _total_curvature(objective: Objective, x: Array) -> dict[tuple[int, int], float]:
+    """The sums of the rows' second derivatives, where every row has the same predictor."""
     k = objective.layout.k
     family = objective.family.at(objective.layout.split(objective.parameters(x))[1])
     level = family.start(objective.survey.means)[:k]
@@ -84,5 +115,4 @@ def _mean_curvature(objective: Objective, x: Array) -> dict[tuple[int, int], flo
     blocks = objective.rows.sum(totals)
     objective.tally.passes += 1
     sums = {place: sum(block[place] for block in blocks) for place in blocks[0]}
-    weight = objective.survey.total_weight
-    return {(i, j): (abs(s) if i == j else s) / weight for (i, j), s in sums.items()}
+    return {(i, j): abs(s) if i == j else s for (i, j), s in sums.items()}

@@ -11,7 +11,7 @@ import numpy as np
 from cumulant.engine.objective import Objective, Point
 from cumulant.solvers.driver import Solver
 from cumulant.solvers.judged import Judged
-from cumulant.solvers.scales import Standardised, uncorrelated
+from cumulant.solvers.scales import uncorrelated
 from cumulant.types import Array
 
 MOST_PARAMETERS = 40
@@ -41,7 +41,7 @@ class Landscape:
     """
 
     def __init__(self, objective: Objective, start: Point, remembered: int = 256) -> None:
-        scales = (Standardised if objective.gram is None else uncorrelated)(objective, start.x)
+        scales = uncorrelated(objective, start.x)
         inverse = np.array([scales.solve(unit) for unit in np.eye(objective.size)])
         spread = np.sqrt(inverse.diagonal())
         spread[spread == 0] = 1.0

@@ -16,7 +16,7 @@ from cumulant.engine.objective import Objective, Point
 from cumulant.engine.rows import Block
 from cumulant.solvers.driver import require_count, require_positive
 from cumulant.solvers.judged import Judged, Moves
-from cumulant.solvers.scales import Standardised, uncorrelated
+from cumulant.solvers.scales import uncorrelated
 from cumulant.types import Array
 
 
@@ -50,7 +50,7 @@ class SGD(Judged):
             require_count("batch_size", self.batch_size, least=1)
 
     def moves(self, objective: Objective, point: Point) -> Moves:
-        scales = (Standardised if objective.gram is None else uncorrelated)(objective, point.x)
+        scales = uncorrelated(objective, point.x)
         n_rows = objective.rows.shape.n_rows
         batch_size = min(self.batch_size or math.isqrt(n_rows), n_rows)
         rate = self.rate or 0.5 * batch_size / (batch_size + objective.size)

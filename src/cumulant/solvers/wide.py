@@ -15,6 +15,7 @@ from cumulant.engine.objective import Objective, Point
 from cumulant.solvers.driver import Solver, Step
 from cumulant.solvers.line_search import backtrack
 from cumulant.solvers.proximal import least_slope, smooth_slope, towards
+from cumulant.solvers.scales import Centred, centred_at
 from cumulant.solvers.secants import Secants
 from cumulant.types import Array
 
@@ -30,7 +31,7 @@ class Wide(Solver):
 
     def steps(self, objective: Objective, x: Array) -> Iterator[Step]:
         point, size, kinks = objective.evaluate(x), 0.0, objective.kinks
-        scales, secants = Centred(objective, x), Secants(10)
+        scales, secants = centred_at(objective, x), Secants(10)
         for count in range(1, self.max_iter + 2):
             magnitude = float(scales.diagonal @ point.x**2)
             if kinks is None:
@@ -49,33 +50,7 @@ class Wide(Solver):
             else:
                 return
             if count in _RENEWALS:
-                scales = Centred(objective, point.x)
-
-
-class Centred:
-    """The curvature that the columns would have if, once centred, they were uncorrelated."""
-
-    def __init__(self, objective: Objective, x: Array) -> None:
-        layout, free = self._layout, self._free = objective.layout, objective.free
-        diagonal, totals = objective.diagonal(x)
-        diagonal = np.where(diagonal > 0, diagonal, 1.0)
-        self.diagonal, self._centres = diagonal[free], np.zeros((layout.k, layout.p))
-        variances = diagonal.copy()
-        if layout.intercept:
-            first, moves = layout.split(diagonal)[0][:, :1], layout.split(free)[0][:, :1]
-            self._centres[:, 1:] = moves * layout.split(totals)[0][:, 1:] / first
-            layout.split(variances)[0][:] -= first * self._centres**2
-        self._reciprocals = free / np.maximum(variances, 1e-12 * diagonal)
-
-    def solve(self, gradient: Array, moving: Array | bool = True) -> Array:
-        """The inverse times the gradient, for the free parameters that are `moving`."""
-        change, mask = np.zeros(len(self._free)), self._free.copy()
-        change[self._free], mask[self._free] = gradient, moving
-        coefficients = self._layout.split(change)[0]
-        coefficients -= coefficients[:, :1] * self._centres
-        change *= self._reciprocals * mask
-        coefficients[:, 0] -= np.einsum("ij,ij->i", coefficients, self._centres)
-        return np.asarray(change[self._free])
+                scales = centred_at(objective, point.x)
 
 
 def _scaled(inverse: Callable[[Array], Array], secants: Secants) -> Callable[[Array], Array]:
