@@ -17,10 +17,12 @@ markdown_extensions:
 
 validation:
   anchors: warn
+  omitted_files: warn
 
 nav:
   - Home: index.md
   - getting-started.md
+  - Coming from other tools: coming-from.md
   - Models:
       - formulas.md
       - families.md
@@ -31,11 +33,21 @@ nav:
       - solvers.md
   - A study:
       - inference.md
+      - effects.md
+      - scores.md
+      - plots.md
+      - odds-study.md
+      - claims-study.md
   - Data:
       - files.md
       - large-data.md
+      - speed.md
   - Reference:
       - command.md
+      - api.md
       - warnings.md
       - limits.md
       - model-file.md
+  - Inside:
+      - mathematics.md
+      - architecture.md

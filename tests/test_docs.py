@@ -37,14 +37,24 @@ def _beside_the_example_data(tmp_path, monkeypatch):
 
 
 @pytest.mark.parametrize("page", pages_with("python"))
-def test_python_examples_run(page, monkeypatch):
-    module = types.ModuleType("example")
+def test_python_examples_run_and_print_what_is_shown(page, monkeypatch, capsys):
+    """A text block straight after an example is its output."""
+    module, outputs = types.ModuleType("example"), dict(blocks(page, "text"))
     monkeypatch.setitem(sys.modules, "example", module)
     try:
         for above, code in blocks(page, "python"):
+            capsys.readouterr()
             exec(compile("\n" * above + code, str(page), "exec"), vars(module))
+            if shown := outputs.get(above + code.count("\n") + 3):
+                assert comparable(capsys.readouterr().out) == comparable(shown), code
     finally:
         plt.close("all")
+
+
+@pytest.mark.parametrize("contents", [ROOT / "README.md", ROOT / "docs" / "index.md"])
+def test_every_page_is_in_the_contents(contents):
+    listed = re.findall(r"(?m)^\| \[.*?\]\((?:docs/)?(.*?)\)", contents.read_text(encoding="utf-8"))
+    assert {*listed, "index.md", "README.md"} == {page.name for page in PAGES}
 
 
 def comparable(text):

@@ -255,7 +255,7 @@ def test_resamples_that_lose_a_level_are_left_out_with_a_warning(data):
 
 def test_intervals_cover_and_clustered_ones_do_so_where_plain_ones_fail():
     rng, firm, covered = np.random.default_rng(0), np.arange(800) // 5, []
-    for _ in range(400):
+    for _ in range(600):
         x = rng.uniform(-2, 2, (160, 1))[firm]
         shared = rng.gamma(2, 0.5, 160)[firm]
         alone, alike = (
@@ -263,8 +263,7 @@ def test_intervals_cover_and_clustered_ones_do_so_where_plain_ones_fail():
             for effect in (1, shared)
         )
         fits = alone, alone.robust(), alike.robust(cluster=firm), alike
-        limits = (fit.confint().loc["x0"] for fit in fits)
-        covered.append([lower < 0.2 < upper for lower, upper in limits])
+        covered.append([abs(fit.coef["x0"] - 0.2) < 1.96 * fit.se["x0"] for fit in fits])
     *right, plain = np.mean(covered, axis=0)
     assert_allclose(right, 0.95, atol=0.03)
     assert plain < 0.75
