@@ -1,0 +1,155 @@
+"""What later versions keep: saved models still answer, and public names stay as they are.
+
+To add a model, see scripts/saved_models.py. After adding a public name, parameter or flag, run
+`python tests/test_promises.py > tests/saved/public.txt`, and check that nothing there was lost.
+"""
+
+import dataclasses
+import doctest
+import inspect
+import json
+import pkgutil
+import re
+import subprocess
+import sys
+from operator import attrgetter
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+import typer
+from numpy.testing import assert_allclose
+
+import cumulant as cm
+import cumulant.sklearn
+from cumulant.cli import app
+from cumulant.families.links import LINKS
+from cumulant.families.registry import FAMILIES
+from cumulant.solvers.registry import SOLVERS
+
+SAVED = Path(__file__).parent / "saved"
+MODELS = sorted(path.name.split(".")[0] for path in SAVED.glob("*.expected.json"))
+FUNCTIONS = {"waves": lambda x: {"sin": np.sin(x), "cos": np.cos(x)}}
+
+
+@pytest.mark.filterwarnings("ignore::cumulant.DataWarning")  # a row lies beyond a spline's knots
+@pytest.mark.parametrize("name", MODELS)
+def test_a_saved_model_answers_as_it_did(name):
+    fit = cm.load(SAVED / f"{name}.json", FUNCTIONS)
+    expected = json.loads((SAVED / f"{name}.expected.json").read_text())
+    if isinstance(rows := expected["rows"], dict):
+        rows = pd.DataFrame(rows | {day: pd.to_datetime(rows[day]) for day in expected["dates"]})
+    else:
+        rows = np.array(rows)
+    assert list(fit.coef.index[: len(expected["names"])]) == expected["names"]
+    assert expected["names"][0] in str(fit)
+    for kind, values in expected["predictions"].items():
+        assert_allclose(fit.predict(rows, kind), np.array(values, float), rtol=1e-8, err_msg=kind)
+    for attribute, values in expected["attributes"].items():  # the first values of each
+        found = np.ravel(attrgetter(attribute)(fit))[: len(values)]
+        assert_allclose(found, np.array(values, float), rtol=1e-7, atol=1e-14, err_msg=attribute)
+
+
+def test_every_family_and_kind_of_fit_has_a_saved_model():
+    saved = [json.loads((SAVED / f"{name}.json").read_text()) for name in MODELS]
+    assert {each["family"]["name"] for each in saved} == FAMILIES.keys() - {"bernoulli"}
+    assert {each["kind"] for each in saved} == {"likelihood", "bayesian", "penalised"}
+
+
+def documented():
+    """What the API page lists, by name. Its `.*` stands for a class's own members."""
+    page = (SAVED.parents[1] / "docs" / "api.md").read_text(encoding="utf-8")
+    found = {}
+    for path, with_members in re.findall(r"(?m)^::: ([\w.]+\w)(\.\*)?$", page):
+        thing = pkgutil.resolve_name(path)
+        name = path if path in NAMES else thing.__qualname__  # a result's class may move
+        found[name] = thing
+        if with_members:
+            fields = dataclasses.fields(thing) if dataclasses.is_dataclass(thing) else ()
+            for member, value in (members(thing) | {each.name: None for each in fields}).items():
+                if not member.startswith("_"):
+                    found[f"{name}.{member}"] = value
+    return dict(sorted(found.items()))
+
+
+def members(kind):
+    """With those of its private bases, and without those that scikit-learn adds."""
+    return {
+        name: value
+        for base in reversed(kind.__mro__)
+        if base is kind or (base.__name__.startswith("_") and base.__module__ == kind.__module__)
+        for name, value in vars(base).items()
+        if isinstance(value, property) or (inspect.isfunction(value) and "_request" not in name)
+    }
+
+
+NAMES = {f"{each.__name__}.{name}" for each in (cm, cumulant.sklearn) for name in each.__all__}
+PUBLIC = documented()
+
+
+def signature(name, thing):
+    if inspect.isclass(thing) and issubclass(thing, Exception):
+        return f": {next(base for base in thing.__mro__ if base.__module__ == 'builtins').__name__}"
+    if not (inspect.isfunction(thing) or name in NAMES):
+        return ""
+    parameters = [
+        parameter.replace(annotation=parameter.empty)
+        for parameter in inspect.signature(thing).parameters.values()
+        if parameter.name != "self" and parameter.kind is not parameter.VAR_KEYWORD
+    ]
+    is_result = any(parameter.name.startswith("_") for parameter in parameters)
+    return "" if is_result else str(inspect.Signature(parameters))
+
+
+def flags(words, command):
+    for each in command.params:
+        if each.param_type_name == "argument":
+            name = each.name.upper() + "..." * (each.nargs < 0)
+            yield f"{words} {name if each.required else f'[{name}]'}"
+        elif not each.hidden:
+            value = "" if each.is_flag else " VALUE" + "..." * each.multiple
+            default = f" = {each.default}" if each.default and not each.is_flag else ""
+            yield f"{words} {' '.join(each.opts + each.secondary_opts)}{value}{default}"
+
+
+def surface():
+    yield from (name + signature(name, thing) for name, thing in PUBLIC.items())
+    yield from (f"family={name!r}" for name in FAMILIES)
+    yield from (f"link={name!r}" for name in LINKS)
+    yield from (f"solver={name!r}" for name in SOLVERS)
+    root = typer.main.get_command(app)
+    yield from flags("$ cumulant", root)
+    for name, command in sorted(root.commands.items()):
+        yield from flags(f"$ cumulant {name}", command)
+
+
+def test_the_public_names_signatures_and_flags_are_those_promised():
+    assert NAMES - PUBLIC.keys() == set()
+    assert list(surface()) == (SAVED / "public.txt").read_text(encoding="utf-8").splitlines()
+
+
+def test_everything_public_has_a_docstring():
+    fields = {name for name, thing in PUBLIC.items() if thing is None}  # their class describes them
+    assert [name for name in PUBLIC.keys() - fields if not PUBLIC[name].__doc__] == []
+
+
+def test_every_public_name_has_an_example():
+    """pytest runs them, as it runs every example in the source."""
+    examples = doctest.DocTestParser().get_examples
+    assert [name for name in sorted(NAMES) if not examples(PUBLIC[name].__doc__ or "")] == []
+
+
+@pytest.mark.parametrize(
+    "code", ["import cumulant", "import cumulant; cumulant.glm", "cli.main(['--help'])"]
+)
+def test_a_start_loads_no_heavy_library(code):
+    setup = "from cumulant import cli" if "cli" in code else ""
+    script = f"{setup}\n{code}\nimport sys; print(*sys.modules)"
+    loaded = subprocess.check_output([sys.executable, "-c", script], encoding="utf-8").split()
+    assert "cumulant" in loaded
+    assert not {"numba", "sympy", "duckdb", "matplotlib"} & set(loaded)
+
+
+if __name__ == "__main__":
+    print(*surface(), sep="\n")
