@@ -1,21 +1,27 @@
-"""Install the project and its tools in .venv, and run every check. Arguments go to pytest."""
+"""Install the project and its tools in .venv, and run every check. Arguments go to pytest.
+
+`--oldest` runs the tests alone, in .venv-oldest, with each dependency and extra at its lower bound.
+Run it with the oldest Python that the project supports.
+"""
 
 import os
 import subprocess
 import sys
+import tomllib
 import venv
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent.parent
-TOOLS = ROOT / ".venv" / ("Scripts" if os.name == "nt" else "bin")
+OLDEST = "--oldest" in sys.argv
+TOOLS = ROOT / (".venv-oldest" if OLDEST else ".venv") / ("Scripts" if os.name == "nt" else "bin")
 CHECKS = [
     ["ruff", "check", "--quiet"],
     ["ruff", "format", "--check", "--quiet"],
     ["mypy"],
     ["lint-imports", "--no-cache", "--no-logo"],
     ["mkdocs", "build", "--strict"],
-    ["pytest", "-q", "-n", "2", *sys.argv[1:]],
 ]
+TESTS = ["pytest", "-q", "-n", "2", *(word for word in sys.argv[1:] if word != "--oldest")]
 
 
 def passes(tool: str, *arguments: str) -> bool:
@@ -23,12 +29,19 @@ def passes(tool: str, *arguments: str) -> bool:
     return subprocess.run([TOOLS / tool, *arguments], cwd=ROOT).returncode == 0
 
 
+def lower_bounds() -> list[str]:
+    project = tomllib.loads((ROOT / "pyproject.toml").read_text(encoding="utf-8"))["project"]
+    groups = project["optional-dependencies"] | {"dev": [], "": project["dependencies"]}
+    return [requirement.replace(">=", "==") for group in groups.values() for requirement in group]
+
+
 def main() -> str | None:
     if not any(TOOLS.glob("pip*")):
         venv.create(TOOLS.parent, with_pip=True, symlinks=os.name != "nt")
-    if not passes("python", "-m", "pip", "install", "--quiet", "--editable", ".[dev]"):
+    pins, checks = (lower_bounds(), [TESTS]) if OLDEST else ([], [*CHECKS, TESTS])
+    if not passes("python", "-m", "pip", "install", "--quiet", "--editable", ".[dev]", *pins):
         return "The installation failed."
-    failed = [" ".join(check[:2]) for check in CHECKS if not passes(*check)]
+    failed = [" ".join(check[:2]) for check in checks if not passes(*check)]
     return f"Failed: {', '.join(failed)}." if failed else None
 
 
