@@ -445,3 +445,12 @@ def test_the_command_refuses_to_update_a_plain_fit(folder, capsys):
     assert main(["fit", "first.csv", "y ~ x", "--save", "plain.json"]) == 0
     assert main(["update", "plain.json", "later.csv"]) == 1
     assert "--prior" in capsys.readouterr().err
+
+
+def test_weights_and_frequencies_are_not_the_same_rows():
+    data = DATA.assign(two=2)
+    fits = (
+        cm.glm("y ~ x", data, prior="weak", **{role: "two"}) for role in ("weights", "frequencies")
+    )
+    with pytest.raises(cm.DataError, match="different rows"):
+        cm.compare(*fits)

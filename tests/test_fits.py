@@ -295,3 +295,36 @@ def test_fits_from_several_threads_agree_and_leave_blas_as_it_was():
 def test_what_makes_no_sense_is_refused(y, family, options, error, message):
     with pytest.raises(error, match=message):
         glm(y, family, **options)
+
+
+def test_a_fits_family_brings_nothing_of_that_fit_to_the_next():
+    ordinal = cm.glm("grade ~ x", DATA, "ordinal").family
+    assert_allclose(
+        cm.glm("binary ~ x", DATA, ordinal).fitted[1], cm.glm("binary ~ x", DATA, "binomial").fitted
+    )
+    softmax = cm.glm("grade ~ x", DATA, "multinomial", penalty=cm.Ridge(0.1)).family
+    expected = sm.MNLogit(DATA.grade, sm.add_constant(DATA.x)).fit(disp=0)
+    assert_allclose(cm.glm("grade ~ x", DATA, softmax).se, expected.bse, rtol=1e-6)
+
+
+def test_a_table_to_start_from_is_read_by_its_labels():
+    coef = cm.glm("grade ~ x", DATA, "multinomial").coef
+    solver = cm.Newton(start=coef.iloc[::-1, ::-1])
+    assert cm.glm("grade ~ x", DATA, "multinomial", solver=solver).n_iter == 0
+
+
+@pytest.mark.parametrize(
+    ("call", "message"),
+    [
+        (lambda: cm.glm("real ~ x", DATA).simulate(DATA, seed=None), "`seed` must be"),
+        (lambda: cm.glm("real ~ x", DATA[:2]).simulate(DATA), "no residual degrees"),
+        (lambda: cm.glm("real ~ x", DATA).confint("profile"), "`level` must lie"),
+        (lambda: cm.Tweedie("1.5"), "power must be"),
+        (lambda: cm.NegativeBinomial("2"), "theta must be"),
+        (lambda: cm.Wishart("6"), "df must be"),
+        (lambda: cm.Power("2"), "power of a link"),
+    ],
+)
+def test_a_bad_argument_is_named(call, message):
+    with pytest.raises(ValueError, match=message):
+        call()

@@ -379,3 +379,17 @@ def test_cross_validation_warns_of_a_class_that_one_fold_alone_has():
     data = {"x": np.sin(np.arange(21)), "y": [0, 1] * 10 + [2]}
     with pytest.warns(cm.DataWarning, match="In 1 of the 5 folds"):
         cm.glm("y ~ x", data, "multinomial", penalty=cm.Lasso("cv", alphas=[1, 0.1]))
+
+
+@pytest.mark.parametrize("weights", [{"h[T.b]": 0, "h": 2}, {"h": 2, "h[T.b]": 0}])
+def test_a_columns_own_weight_overrides_its_terms(table, weights):
+    fit = cm.glm("y ~ h", table, penalty=cm.Lasso(50, weights=weights))
+    difference = table.y[table.h == "b"].mean() - table.y[table.h != "b"].mean()
+    np.testing.assert_allclose(fit.coef[1:], [difference, 0])
+
+
+def test_a_vanishing_lasso_has_the_degrees_of_freedom_of_the_plain_softmax(table):
+    data = table.assign(y=np.minimum(table.y, 3))
+    fit = cm.glm("y ~ x + z", data, "multinomial", penalty=cm.Lasso(1e-7))
+    assert fit.effective_df == 3 * 3
+    assert fit.aic == pytest.approx(cm.glm("y ~ x + z", data, "multinomial").aic)

@@ -80,3 +80,11 @@ def test_mistakes_are_named(table):
         GLMRegressor("multinomial").fit(table[["x"]], table["count"])
     with pytest.raises(ValueError, match="For 3 classes"):
         GLMClassifier("binomial").fit(table[["x"]], table.kind)
+
+
+def test_the_regressor_refuses_a_family_with_several_predictors():
+    normal = cm.ExponentialFamily(
+        ["y", "y**2"], "-eta1**2/(4*eta2) - log(-2*eta2)/2", domain="eta2 < 0"
+    )
+    with pytest.raises(ValueError, match="one number"):
+        GLMRegressor(normal).fit([[0], [1], [2]], [1, 3, 2])

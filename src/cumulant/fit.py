@@ -354,7 +354,8 @@ class Fit:
     ) -> Any:
         """Each row's `mean`, with `lower` and `upper` limits for that "mean" or an "observation".
 
-        The keywords replace the fit's columns, as in `predict`.
+        The keywords replace the fit's columns, as in `predict`. A binomial observation is of one
+        trial, unless the fit or this call has `trials`.
 
         >>> import cumulant as cm
         >>> fit = cm.glm("y ~ x", {"x": [0, 0, 1, 1], "y": [1, 3, 5, 7]}, "poisson")
@@ -377,6 +378,8 @@ class Fit:
         weights: Any = None,
     ) -> Any:
         """A response drawn for each row, at the estimate. Keywords replace the fit's columns.
+
+        A binomial draw is of one trial, unless the fit or this call has `trials`.
 
         >>> import cumulant as cm
         >>> fit = cm.glm("y ~ x", {"x": [0, 0, 1, 1], "y": [1, 3, 5, 7]}, "poisson")

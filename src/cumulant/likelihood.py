@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
-
 import numpy as np
 
 from cumulant.engine.basis import Basis
@@ -15,7 +13,7 @@ from cumulant.estimation.start import find_start
 from cumulant.fit import Fit
 from cumulant.inference.findings import findings
 from cumulant.inference.measures import FromRows
-from cumulant.inference.parameters import Parameters
+from cumulant.inference.parameters import Parameters, by_name
 from cumulant.model.base import Problem
 from cumulant.solvers.auto import Auto
 from cumulant.solvers.driver import Solver
@@ -47,10 +45,8 @@ def given_start(
         return None
     parameters = Parameters(problem.model.names, problem.family, objective.layout, basis)
     names, start = parameters.names, solver.start
-    if hasattr(start, "columns"):
-        start = np.asarray(start).T.ravel().tolist()
     if hasattr(start, "keys"):
-        given: Mapping[str, float] = dict(start)  # type: ignore[arg-type]
+        given = by_name(start)
         for name in set(given) - set(names):
             raise ValueError(f"In `start`: {unknown('coefficient', name, names)}")
         start = [given.get(name, 0.0) for name in names]

@@ -132,8 +132,12 @@ class GLMRegressor(RegressorMixin, _GLM):  # type: ignore[misc]
         >>> round(GLMRegressor().fit([[0], [0], [1]], [1, 5, 9], [3, 1, 1]).intercept_, 6)
         2.0
         """
-        if registry.resolve(self.family, self.link).response not in ("number", "binary"):
-            raise ValueError("GLMRegressor predicts one number. For classes, use GLMClassifier.")
+        family = registry.resolve(self.family, self.link)
+        if family.response not in ("number", "binary") or family.predictors:
+            raise ValueError(
+                "GLMRegressor predicts one number. For classes, use GLMClassifier; for several "
+                "predictors, cumulant.glm."
+            )
         X, y = self._checked(X, y, reset=True, y_numeric=True)
         return self._fit(X, y, sample_weight, self.family)
 

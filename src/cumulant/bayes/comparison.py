@@ -52,7 +52,7 @@ def _check(fits: tuple[BayesianFit, ...]) -> None:
             raise ValueError(
                 f"Fit {place} has no evidence, since its {fit._family.name} family has no density."
             )
-        if fit._posterior.rows != fits[0]._posterior.rows:
+        if fit._posterior.rows != fits[0]._posterior.rows or fit.nobs != fits[0].nobs:
             counts = f" ({fits[0].nobs:,} and {fit.nobs:,})" * (fit.nobs != fits[0].nobs)
             raise DataError(
                 f"Fits 1 and {place} are of different rows{counts}, so their evidence cannot be "

@@ -29,7 +29,14 @@ _LEAST_DRAWS, _AT_ONCE = 1000, 32
 class LaplaceCheck:
     """`table` has the approximation's `mode`, and the corrected `mean`, `lower` and `upper`.
 
-    Its `shift` is the furthest that any of the three moved, in standard deviations.
+    Its `shift` is the furthest that any of the three moved, in standard deviations. `trusted`
+    and `verdict` give the conclusion. The corrections rest on `effective_draws`, and are reliable
+    where `pareto_k` is at most 0.7. `log_evidence` is corrected too.
+
+    >>> import cumulant as cm
+    >>> check = cm.glm("y ~ 1", {"y": [40, 60]}, "poisson", prior="weak").check_laplace()
+    >>> check.trusted, check.table["mean"].round(1).tolist()
+    (True, [3.9])
     """
 
     trusted: bool

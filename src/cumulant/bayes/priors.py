@@ -14,7 +14,7 @@ from cumulant.design.cholesky import Cholesky
 from cumulant.design.symmetric import Symmetric
 from cumulant.engine.objective import Quadratic
 from cumulant.errors import listing, unknown
-from cumulant.inference.parameters import Parameters
+from cumulant.inference.parameters import Parameters, by_name
 from cumulant.memory import require
 from cumulant.model.base import Model
 from cumulant.types import Array
@@ -78,10 +78,8 @@ def _checked(what: str, given: Any) -> Any:
             raise ValueError(f"The prior's `{what}` must be {should}, not {value!r}.")
         return float(value)
 
-    if hasattr(given, "columns"):  # as `coef` is, where there are several classes
-        given = {f"{c}:{name}": v for c in given.columns for name, v in given[c].items()}
     if hasattr(given, "items"):
-        return {str(name): one(value) for name, value in given.items()}
+        return {name: one(value) for name, value in by_name(given).items()}
     return one(given)
 
 
@@ -154,14 +152,14 @@ def resolve(normal: Normal, model: Model, parameters: Parameters) -> Callable[[f
     own, size = parameters.coefficients, parameters.layout.size
     keys = _keys(model, parameters)
     mean = np.zeros(size)
-    mean[own] = _by_name("mean", normal.mean, keys, 0.0)[own]
+    mean[own] = _for_each("mean", normal.mean, keys, 0.0)[own]
     if normal.cov is not None:
         lower = np.linalg.cholesky(_in_order(normal.cov, parameters.names))
         root = np.eye(size) / AUXILIARY_SD
         root[own, own] = np.linalg.inv(lower)
         prior = Prior.of(parameters, mean, root, np.log(np.abs(root.diagonal())).sum())
         return lambda _: prior
-    stated = _by_name("sd", normal.sd, keys, None)
+    stated = _for_each("sd", normal.sd, keys, None)
 
     def at(scale: float) -> Prior:
         sd = np.where(np.isnan(stated), scale, stated)
@@ -182,7 +180,7 @@ def _keys(model: Model, parameters: Parameters) -> list[list[str]]:
     return by_column + [by_column[0] if family.absorbs_intercept else []] * family.n_auxiliary
 
 
-def _by_name(what: str, given: Any, keys: list[list[str]], default: float | None) -> Array:
+def _for_each(what: str, given: Any, keys: list[list[str]], default: float | None) -> Array:
     """A value for each reported parameter, with NaN for "evidence"."""
     table: Mapping[str, Any] = given if isinstance(given, dict) else {REST: given}
     known = dict.fromkeys(name for names in keys for name in names)

@@ -52,7 +52,14 @@ class Recipe(NamedTuple):
 
 
 class Family(ABC):
-    """A distribution for the response. Instances are never changed: methods return new ones."""
+    """A distribution for the response. Instances are never changed: methods return new ones.
+
+    Users need `name`, `explain` and the fitted parameters. The rest is the engine's side.
+
+    >>> import cumulant as cm
+    >>> cm.glm("y ~ 1", {"y": [1, 3]}, "gamma").family
+    <gamma family: link=log>
+    """
 
     name: str
     link: Link | None = None
@@ -80,8 +87,8 @@ class Family(ABC):
         return self
 
     def for_response(self, labels: Sequence[Level]) -> Self:
-        """The family for a response with these classes or columns."""
-        return self._with(labels=tuple(labels))
+        """The family for a response with these classes or columns. It forgets an earlier fit."""
+        return self._with(labels=tuple(labels), auxiliary=())
 
     def at(self, auxiliary: Sequence[float] | Array) -> Self:
         """The family with these auxiliary parameters."""
@@ -98,6 +105,7 @@ class Family(ABC):
 
     @property
     def link_name(self) -> str:
+        """The link, as the summary names it."""
         return self.link.name if self.link else "canonical"
 
     @property
@@ -107,6 +115,7 @@ class Family(ABC):
 
     @property
     def n_predictors(self) -> int:
+        """The number of columns of coefficients."""
         return len(self.predictors or [None])
 
     @property
@@ -190,6 +199,7 @@ class Family(ABC):
 
     @property
     def auxiliary_names(self) -> list[str]:
+        """A name for each value that `report` gives."""
         return []
 
     def report(self, auxiliary: Array) -> tuple[Array, Array]:

@@ -40,7 +40,12 @@ class Line(NamedTuple):
 
 
 class Explanation:
-    """Prints as text, and is typeset in a notebook. `parts` holds the SymPy expressions."""
+    """Prints as text, and is typeset in a notebook. `parts` holds the SymPy expressions.
+
+    >>> import cumulant as cm
+    >>> cm.Tweedie(2).explain().parts["log_partition"][0]
+    -log(-eta)
+    """
 
     def __init__(self, family: Family) -> None:
         recipe = family.recipe()

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
+from numbers import Real
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -47,6 +48,7 @@ class Link(ABC):
         """log(mu)."""
 
     def mean_jet(self, eta: Array) -> Jet:
+        """mu, with its derivatives."""
         return self.log_mean(eta).exp()
 
     def log_complement(self, eta: Array) -> Jet:
@@ -115,7 +117,7 @@ class Power(_Monomial):
     """
 
     def __init__(self, p: float) -> None:
-        if not math.isfinite(p):
+        if not (isinstance(p, (float, Real)) and math.isfinite(p)):
             raise ValueError(f"The power of a link must be a finite number, not {p!r}.")
         super().__init__(f"power({p:g})", float(p))
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 from scipy import special
@@ -28,6 +28,10 @@ class Multinomial(ClassFamily):
 
     def without_reference(self) -> Self:
         return self._with(symmetric=True)
+
+    def fitted(self, reported: Array, dispersion: Any) -> Self:
+        """With its reference again, or another fit that was given it would have no maximum."""
+        return self._with(symmetric=False)
 
     @property
     def link_name(self) -> str:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from numbers import Real
 from typing import Any, Self
 
 import numpy as np
@@ -30,7 +31,7 @@ class NegativeBinomial(ScalarFamily):
     support = "zero or more"
 
     def __init__(self, theta: float | None = None) -> None:
-        if theta is not None and not 0 < theta < math.inf:
+        if theta is not None and not (isinstance(theta, (float, Real)) and 0 < theta < math.inf):
             raise ValueError(f"theta must be a finite number above zero, not {theta!r}.")
         self.theta = math.nan if theta is None else float(theta)
         self.n_auxiliary = int(theta is None)

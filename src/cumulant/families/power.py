@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import itertools
 import math
+from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -143,7 +144,7 @@ class Tweedie(PowerVariance):
     name = "tweedie"
 
     def __init__(self, power: float) -> None:
-        if not 1 <= power < math.inf:
+        if not (isinstance(power, (float, Real)) and 1 <= power < math.inf):
             raise ValueError(
                 f"A Tweedie power must be 1 or more, not {power!r}. For a power of 0, use the "
                 "gaussian family."

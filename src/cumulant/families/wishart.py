@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from numbers import Real
 from typing import Any, Self
 
 import numpy as np
@@ -33,7 +34,7 @@ class Wishart(Family):
     takes_offset = False
 
     def __init__(self, df: float) -> None:
-        if not 0 < df < math.inf:
+        if not (isinstance(df, (float, Real)) and 0 < df < math.inf):
             raise ValueError(f"df must be a finite number above zero, not {df!r}.")
         self.df = float(df)
 

@@ -128,3 +128,10 @@ class Parameters:
             return pd.Series(values, self.names, name=name, copy=True)
         table = values.reshape(self.layout.k, self.layout.p).T
         return pd.DataFrame(table, list(self.columns), list(self.family.predictors), copy=True)
+
+
+def by_name(values: Any) -> dict[str, Any]:
+    """The inverse of `Parameters.labelled`. It also takes a dict."""
+    if hasattr(values, "columns"):
+        return {f"{c}:{name}": value for c in values.columns for name, value in values[c].items()}
+    return {str(name): value for name, value in values.items()}

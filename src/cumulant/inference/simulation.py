@@ -28,6 +28,11 @@ def simulate(fit: Fit, data: Any, seed: int, given: dict[str, Any]) -> Any:
     if not family.estimates_dispersion and given.pop("weights") is not None:
         raise ValueError(f"Weights do not change a draw from the {family.name} family.")
     new, dispersion = fit._new_rows(data, "raise", **given), fit._measures.dispersion
+    if np.isnan(dispersion).any():
+        raise ValueError(
+            "This fit has no residual degrees of freedom, and so no dispersion to draw with. Fit "
+            "it to more rows, or give `dispersion`."
+        )
 
     def draw(block: Block) -> Array:
         rng, eta = np.random.default_rng([seed, block.first_row]), predictor.eta(block)

@@ -17,7 +17,7 @@ def pvalues(statistics: Array, df: float) -> Array:
 
 
 def critical_value(level: float, df: float) -> float:
-    if not (isinstance(level, Real) and 0 < level < 1):
+    if not (isinstance(level, (float, Real)) and 0 < level < 1):
         raise ValueError(f"`level` must lie between 0 and 1, such as 0.95, not {level!r}.")
     tail = (1 - level) / 2
     return -float(special.ndtri(tail) if df == math.inf else special.stdtrit(df, tail))

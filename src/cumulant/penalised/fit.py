@@ -31,7 +31,15 @@ _WHY_NO_TESTS = (
 
 @dataclass(frozen=True)
 class Path:
-    """The fits along a sequence of alphas."""
+    """The fits along a sequence of alphas.
+
+    >>> import cumulant as cm
+    >>> cm.glm("y ~ x", {"x": [-1, 1], "y": [0, 4]}, penalty=cm.Ridge([3, 1])).path.coef.round(6)
+           Intercept    x
+    alpha
+    3.0          2.0  0.5
+    1.0          2.0  1.0
+    """
 
     _fit: PenalisedFit
 
@@ -105,7 +113,13 @@ class PenalisedFit(Fit):
         self._require_likelihood("p-values")
 
     def confint(self, *options: Any, **keywords: Any) -> NoReturn:
-        """Refused, with the reason."""
+        """Refused, with the reason.
+
+        >>> import cumulant as cm
+        >>> cm.glm("y ~ x", {"x": [-1, 1], "y": [0, 4]}, penalty=cm.Ridge(1)).confint()
+        Traceback (most recent call last):
+        ValueError: A penalised fit has no intervals. ...
+        """
         self._require_likelihood("intervals")
 
     @property

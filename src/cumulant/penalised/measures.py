@@ -70,7 +70,10 @@ def _effective_df(problem: Strengths, alpha: float, found: Estimate) -> tuple[fl
     coefficients[:] = problem.basis.to_working(coefficients)
     active = ~found.held & ((working != 0) | (problem.absolute == 0))
     if not problem.squared[active].any():
-        return float(active.sum()), True
+        # Adding one number to a column's coefficient in every class changes no probability.
+        is_symmetric = getattr(problem.objective.family, "symmetric", False)
+        redundant = is_symmetric * found.layout.split(active)[0].all(axis=0).sum()
+        return float(active.sum() - redundant), True
     keep = problem.columns(active | (working != 0))
     narrow, inside = problem.narrowed(keep), found.layout.spread(keep, True)
     precision = alpha * narrow.squared

@@ -115,8 +115,8 @@ def column_weights(model: Model, penalty: ElasticNet) -> Array:
         if hasattr(given, "keys"):
             places = {name: range(j, j + 1) for j, name in enumerate(names) if j >= first}
             places = model.terms | places
-            for name, weight in dict(given).items():
-                weights[places[name]] = weight
+            for name in sorted(dict(given), key=lambda name: -len(places[name])):
+                weights[places[name]] = given[name]  # a column's own comes after its term's
         elif given is not None:
             weights[first:] = np.asarray(given, dtype=float).reshape(len(names) - first)
     except KeyError as error:

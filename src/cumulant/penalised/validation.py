@@ -23,7 +23,13 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class CrossValidation:
-    """The deviance of held-out rows, per unit of weight: its mean and standard error by alpha."""
+    """The deviance of held-out rows, per unit of weight: its mean and standard error by alpha.
+
+    >>> import cumulant as cm
+    >>> data = {"x": [0, 1, 2, 3, 4, 5], "y": [1, 3, 2, 5, 4, 7]}
+    >>> cm.glm("y ~ x", data, penalty=cm.Lasso("cv", alphas=[10, 0.1], folds=3)).cv.best
+    0.1
+    """
 
     _alphas: Array
     _means: Array
