@@ -44,9 +44,21 @@ def entry(path: str, with_members: bool) -> str:
     return "\n\n".join(filter(None, parts))
 
 
+def own_members(kind: type) -> dict[str, Any]:
+    """The public methods and properties that a class, or a private base beside it, defines."""
+    return {
+        name: member
+        for base in reversed(kind.__mro__)
+        if base is kind or (base.__name__.startswith("_") and base.__module__ == kind.__module__)
+        for name, member in vars(base).items()
+        if not name.startswith("_") and (isinstance(member, property) or inspect.isfunction(member))
+        if not name.endswith("_request")  # scikit-learn adds these
+    }
+
+
 def members(kind: type) -> list[str]:
     """A table of the properties, then a section for each method."""
-    own = {name: member for name, member in vars(kind).items() if not name.startswith("_")}
+    own = own_members(kind)
     rows = [
         f"| `{name}` | {' '.join(EXAMPLE.sub('', inspect.getdoc(member) or '').split())} |"
         for name, member in own.items()

@@ -9,11 +9,12 @@ import doctest
 import inspect
 import json
 import pkgutil
-import re
+import runpy
 import subprocess
 import sys
 from operator import attrgetter
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pandas as pd
@@ -22,13 +23,13 @@ import typer
 from numpy.testing import assert_allclose
 
 import cumulant as cm
-import cumulant.sklearn
 from cumulant.cli import app
 from cumulant.families.links import LINKS
 from cumulant.families.registry import FAMILIES
 from cumulant.solvers.registry import SOLVERS
 
-SAVED = Path(__file__).parent / "saved"
+ROOT = Path(__file__).parent.parent
+SAVED = ROOT / "tests" / "saved"
 MODELS = sorted(path.name.split(".")[0] for path in SAVED.glob("*.expected.json"))
 FUNCTIONS = {"waves": lambda x: {"sin": np.sin(x), "cos": np.cos(x)}}
 
@@ -58,33 +59,22 @@ def test_every_family_and_kind_of_fit_has_a_saved_model():
 
 
 def documented():
-    """What the API page lists, by name. Its `.*` stands for a class's own members."""
-    page = (SAVED.parents[1] / "docs" / "api.md").read_text(encoding="utf-8")
+    """What the API page lists, by name. A result's field has the value None."""
     found = {}
-    for path, with_members in re.findall(r"(?m)^::: ([\w.]+\w)(\.\*)?$", page):
+    for path, with_members in PAGE.ENTRY.findall((ROOT / "docs/api.md").read_text("utf-8")):
         thing = pkgutil.resolve_name(path)
         name = path if path in NAMES else thing.__qualname__  # a result's class may move
         found[name] = thing
         if with_members:
             fields = dataclasses.fields(thing) if dataclasses.is_dataclass(thing) else ()
-            for member, value in (members(thing) | {each.name: None for each in fields}).items():
-                if not member.startswith("_"):
-                    found[f"{name}.{member}"] = value
+            members = {each.name: None for each in fields if not each.name.startswith("_")}
+            members |= PAGE.own_members(thing)
+            found |= {f"{name}.{member}": value for member, value in members.items()}
     return dict(sorted(found.items()))
 
 
-def members(kind):
-    """With those of its private bases, and without those that scikit-learn adds."""
-    return {
-        name: value
-        for base in reversed(kind.__mro__)
-        if base is kind or (base.__name__.startswith("_") and base.__module__ == kind.__module__)
-        for name, value in vars(base).items()
-        if isinstance(value, property) or (inspect.isfunction(value) and "_request" not in name)
-    }
-
-
-NAMES = {f"{each.__name__}.{name}" for each in (cm, cumulant.sklearn) for name in each.__all__}
+PAGE = SimpleNamespace(**runpy.run_path(str(ROOT / "scripts" / "api_page.py")))
+NAMES = PAGE.PUBLIC
 PUBLIC = documented()
 
 
@@ -134,10 +124,11 @@ def test_everything_public_has_a_docstring():
     assert [name for name in PUBLIC.keys() - fields if not PUBLIC[name].__doc__] == []
 
 
-def test_every_public_name_has_an_example():
+def test_every_public_name_and_method_has_an_example():
     """pytest runs them, as it runs every example in the source."""
     examples = doctest.DocTestParser().get_examples
-    assert [name for name in sorted(NAMES) if not examples(PUBLIC[name].__doc__ or "")] == []
+    names = NAMES | {name for name, thing in PUBLIC.items() if inspect.isfunction(thing)}
+    assert [name for name in names if not examples(PUBLIC[name].__doc__ or "")] == []
 
 
 @pytest.mark.parametrize(
