@@ -435,6 +435,11 @@ def test_odd_number_gets_advice_that_fits(row, advice, saved):
         cm.glm("y ~ x", saved(f"y,x\n{row}\n1,1\n2,3\n4,4\n"))
 
 
+def test_points_under_a_decimal_comma_are_named_as_a_cause(saved):
+    with pytest.raises(DataError, match="a point though `decimal` is a comma"):
+        cm.glm("y ~ x", read(saved(CLEAN), decimal=","))
+
+
 def test_points_that_may_group_thousands_are_pointed_out(opener, saved):
     path = saved("km;share\n12.340;0.125\n980;1.250\n")
     with pytest.warns(DataWarning, match=r"'km', such as '12\.340'.*may group thousands"):

@@ -239,6 +239,7 @@ def test_a_bad_formula_is_explained(formula, message):
         ("y ~ odd_name", "Did you mean 'odd name'"),
         ("y ~ log(k - 1)", r"log\(k - 1\) is not a finite number in data row"),
         ("y ~ . - gg", "Did you mean 'g'"),
+        ("y ~ odd-name", "between backticks"),
         ("y ~ log(g)", "'g' must be numeric here, but is text: its levels are"),
         ("y ~ cut(k, [2, 3, 4])", "no place for the value 1"),
         ("y ~ C(g, levels=['a', 'b'])", "no place for the value 'c'"),

@@ -41,9 +41,23 @@ def glm(
 ) -> Fit:
     """Fit a generalised linear model to a frame, a dict of columns or a file.
 
-    `weights` (variance weights), `frequencies` (counts of identical rows), `trials`, `offset` and
-    `exposure` each name a column. `dispersion` fixes what would be estimated. `missing` is "drop"
-    or "raise". `functions` adds your own row-wise functions to the formula, by name.
+    Args:
+        formula: Such as "y ~ log(x) + group".
+        family: A name, such as "binomial" for logistic regression, "poisson" or "gamma", or an
+            object such as `Tweedie(1.5)`.
+        link: Such as "log" or "probit", if not the family's own.
+        weights: The column of variance weights.
+        frequencies: The column that counts identical rows.
+        trials: The column of binomial trials; the response then counts successes.
+        offset: The column to add to the linear predictor.
+        exposure: The column of time or size at risk, whose log is an offset.
+        dispersion: A known value for what would be estimated, such as a Gaussian's variance.
+        penalty: A `Ridge`, `Lasso` or `ElasticNet`.
+        prior: "weak" or a `Normal`, for a Bayesian fit.
+        firth: Whether to make Firth's correction.
+        solver: A name, such as "newton", or an object such as `Newton(tol=1e-8)`.
+        missing: "drop" leaves out rows with a missing value, and "raise" refuses them.
+        functions: Your own row-wise functions for the formula, by name.
 
     >>> import cumulant as cm
     >>> data = {"dose": [0, 1, 2], "dead": [2, 5, 8], "n": [10, 10, 10]}

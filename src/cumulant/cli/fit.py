@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 from contextlib import ExitStack, suppress
-from importlib.util import find_spec
 from typing import Annotated, Any
 
 from cumulant.cli import options, terminal
@@ -83,6 +82,7 @@ def fit(
     """Fit a model, and print its summary."""
     from cumulant.api import glm
     from cumulant.output import replacing
+    from cumulant.present.canvas import require_matplotlib
 
     _at_most_one(firth=firth or None, prior=prior, ridge=ridge, lasso=lasso)
     _at_most_one(robust=robust, prior=prior, ridge=ridge, lasso=lasso)
@@ -92,8 +92,8 @@ def fit(
     options.check_level(level)
     if level != 0.95 and (ridge or lasso):
         raise ValueError("A penalised fit has no intervals. Leave out --level, or give --prior.")
-    if report is not None and find_spec("matplotlib") is None:
-        raise ValueError("--report needs the plot extra. Install it with: pip install matplotlib")
+    if report is not None:
+        require_matplotlib()
     cv = {"folds": folds, "groups": groups, "seed": seed, "rule": "one_se" if one_se else None}
     penalty = _penalty(ridge, lasso, l1_ratio, not unscaled, cv)
     distribution, belief = family_from_option(family), _prior(prior)

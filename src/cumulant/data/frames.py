@@ -21,7 +21,7 @@ _INSTEAD = {
     "LazyFrame": "Collect it first.",
     "Series": "For one row of a frame, give data.iloc[[0]].",
     "list": "For a list of dicts, give pd.DataFrame(data). For a matrix, use cm.glm_arrays.",
-    "ndarray": "For a matrix, use cm.glm_arrays.",
+    **dict.fromkeys(["ndarray", "csr_matrix", "csr_array"], "For a matrix, use cm.glm_arrays."),
 }
 
 

@@ -63,7 +63,8 @@ def _cause(levels: dict[Level, Use]) -> str:
     text, where = str(level).strip(), f"{row_name(levels[level].first)} holds {level!r}."
     if not odd:
         return (
-            f"{where} Convert the column to numbers. In a file, look for a leading zero, or for "
+            f"{where} Convert the column to numbers. In a file, look for a leading zero, for a "
+            "point though `decimal` is a comma (if it groups digits, give `thousands`), or for "
             "text in a row that has a missing value, such as a row of units."
         )
     if not _DECORATED.fullmatch(text) or not re.search("[0-9]", text):

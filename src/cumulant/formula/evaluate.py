@@ -276,8 +276,9 @@ def places(factor: Factor, labels: list[str]) -> Array:
     """Each level's place among the labels, or -1."""
     known = {label: place for place, label in enumerate(labels)}
     found = np.array([known.get(str(level), -1) for level in factor.levels], dtype=np.int32)
+    unknown_levels = np.flatnonzero(found < 0).tolist()
     # An accent may be stored with its letter or after it.
-    if odd := [j for j in np.flatnonzero(found < 0) if not str(factor.levels[j]).isascii()]:
+    if odd := [j for j in unknown_levels if not str(factor.levels[j]).isascii()]:
         known = {normalize("NFC", label): place for label, place in known.items()} | known
         found[odd] = [known.get(normalize("NFC", str(factor.levels[j])), -1) for j in odd]
     return found

@@ -85,9 +85,15 @@ def _tree(text: str) -> ast.expr:
         with warnings.catch_warnings(action="ignore", category=SyntaxWarning):
             tree = ast.parse(f"({re.sub(QUOTED, stand_in, text)})", mode="eval").body
     except (SyntaxError, ValueError, RecursionError, MemoryError) as error:
-        reason = error.msg if isinstance(error, SyntaxError) else "it is too complex"
-        advice = advice_on_spelling(text) or f"{reason.capitalize()}. {ODD_NAME}"
-        raise FormulaError(f"Cannot read {text[:80]!r} in the formula. {advice}") from None
+        reason = (
+            re.split("[.;]", error.msg)[0]
+            if isinstance(error, SyntaxError)
+            else "it is too complex"
+        )
+        advice = advice_on_spelling(text) or ODD_NAME
+        raise FormulaError(
+            f"Cannot read {text[:80]!r} in the formula: {reason}. {advice}"
+        ) from None
     level: list[ast.AST] = [tree]
     for _ in range(MOST_NESTING):
         for node in level:

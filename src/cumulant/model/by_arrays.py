@@ -111,7 +111,7 @@ def as_design(X: Any, intercept: bool) -> Design:
     if values.ndim != 2:
         raise DataError(
             f"X must have two dimensions, rows by columns, not the shape {values.shape}. For one "
-            "column, give X.reshape(-1, 1)."
+            "column, give X.reshape(-1, 1); for one row, X.reshape(1, -1)."
         )
     if values.dtype.kind not in "biuf":
         try:

@@ -16,7 +16,7 @@ from cumulant.families.base import Family
 from cumulant.formula.encoder import Encoder
 from cumulant.formula.evaluate import Evaluator, Functions
 from cumulant.formula.parser import parse
-from cumulant.formula.syntax import Atom
+from cumulant.formula.syntax import ODD_NAME, Atom
 from cumulant.formula.variables import Variable, learn_states, look, unmatched, vetted
 from cumulant.model import screening
 from cumulant.model.base import Model, NewRows, Problem, Training, saved_roles
@@ -247,7 +247,9 @@ def prepare(
         return [name for name in source.names if name not in taken]
 
     formula = parse(text, others)
-    # A column to leave out must exist, and may be spelt in another letter case, as any other may.
+    for name in formula.absent:  # as where a name with a hyphen is read as a difference
+        _require_column(source, name, ODD_NAME)
+    # A column to leave out may be spelt in another letter case, as any other may.
     respelt = {
         (Atom.column(own),) for name in formula.absent if (own := source.resolve(name)) != name
     }
