@@ -319,6 +319,7 @@ def test_a_table_to_start_from_is_read_by_its_labels():
         (lambda: cm.glm("real ~ x", DATA).simulate(DATA, seed=None), "`seed` must be"),
         (lambda: cm.glm("real ~ x", DATA[:2]).simulate(DATA), "no residual degrees"),
         (lambda: cm.glm("real ~ x", DATA).confint("profile"), "`level` must lie"),
+        (lambda: cm.glm("binary ~ x", DATA, "binomial").simulate(DATA, trials=2.5), "not 2.5"),
         (lambda: cm.Tweedie("1.5"), "power must be"),
         (lambda: cm.NegativeBinomial("2"), "theta must be"),
         (lambda: cm.Wishart("6"), "df must be"),

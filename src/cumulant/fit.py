@@ -225,7 +225,7 @@ class Fit:
         >>> cm.glm("y ~ a + b", data).vif()["vif"].round(3).tolist()
         [2.778, 2.778]
         """
-        from cumulant.inference.checks import vif
+        from cumulant.inference.collinearity import vif
 
         return vif(self)
 
@@ -237,7 +237,7 @@ class Fit:
         >>> fit.overdispersion()[["ratio", "pvalue"]].round(4).tolist()
         [7.5, 0.0001]
         """
-        from cumulant.inference.checks import overdispersion
+        from cumulant.inference.overdispersion import overdispersion
 
         return overdispersion(self)
 

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from scipy import special
 
+from cumulant.errors import DataError
 from cumulant.families.base import Curvature, Derivatives, Recipe
 from cumulant.families.links import LINKS, Link
 from cumulant.families.scalar import ScalarFamily
@@ -70,7 +71,11 @@ class Binomial(ScalarFamily):
 
         if not self.has_density:
             return super().distribution(eta, size, dispersion)
-        return stats.binom(np.rint(size).astype(np.int64), self.mean(eta)[0])
+        if (fractional := np.abs(size - (trials := np.rint(size))) > 1e-6).any():
+            raise DataError(
+                f"The binomial distribution needs whole `trials`, not {size[fractional][0]:g}."
+            )
+        return stats.binom(trials.astype(np.int64), self.mean(eta)[0])
 
     def recipe(self) -> Recipe:
         note = "Shown for one trial. With several, y is their mean and w their number."

@@ -110,8 +110,7 @@ def _quantile(fit: Fit, seed: int) -> Any:
 
 def _shares(family: Family, block: Block, eta: Array, dispersion: float) -> Array:
     y, sizes = block.y, block.sizes if block.trials is None else block.trials
-    distribution = family.distribution(eta, sizes, dispersion)
-    if family.name in _COUNTS:
+    if is_count := family.name in _COUNTS:
         counts = np.stack([y * sizes, sizes]) if family.response == "binary" else y[None]
         y = np.rint(counts[0])
         if block.count(np.abs(counts - np.rint(counts)) > 1e-6).any():
@@ -120,6 +119,8 @@ def _shares(family: Family, block: Block, eta: Array, dispersion: float) -> Arra
                 "has rates or proportions. Fit the counts, with `exposure` or `trials`, or use "
                 "residuals('deviance')."
             )
+    distribution = family.distribution(eta, sizes, dispersion)
+    if is_count:
         return np.stack([distribution.cdf(y - 1), distribution.pmf(y), distribution.sf(y)])
     up_to = distribution.cdf(y)
     at = np.where((y == 0) & (family.name == "tweedie"), up_to, 0.0)
