@@ -355,3 +355,18 @@ def test_any_text_gives_a_fit_or_our_own_error(seed):
             except Exception as error:
                 pytest.fail(f"{formula!r} raised {error!r}")
     assert fitted > 20
+
+
+def test_an_exposure_given_twice_is_doubted():
+    data = {"y": [1, 3, 2], "t": [1, 2, 4]}
+    with pytest.warns(cm.DataWarning, match="'t' is given twice"):
+        cm.glm("y ~ offset(log(t))", data, "poisson", exposure="t")
+
+
+def test_a_frame_of_arrays_keeps_its_order(tmp_path):
+    X = pd.DataFrame({"a": [0, 1, 2, 4], "b": [1, 0, 3, 1]})
+    cm.glm_arrays(X, [1, 3, 2, 5]).save(tmp_path / "model.json")
+    fit = cm.load(tmp_path / "model.json")
+    assert_allclose(fit.predict(X), fit.predict(X.to_numpy()))
+    with pytest.raises(cm.DataError, match="another order"):
+        fit.predict(X[["b", "a"]])

@@ -110,7 +110,16 @@ def glm_arrays(
     by_arrays.doubt_order(X, {"y": y, **given})
 
     def attempt(screen: bool) -> Fit:
-        problem = by_arrays.prepare(design, y, options.family, intercept, given, missing, screen)
+        problem = by_arrays.prepare(
+            design,
+            y,
+            options.family,
+            intercept,
+            given,
+            missing,
+            screen,
+            labels=by_arrays.labels_of(X),
+        )
         return _fitted(problem, options)
 
     with computing():

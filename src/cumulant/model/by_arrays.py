@@ -15,7 +15,7 @@ from cumulant.data.table import Table
 from cumulant.design.base import Design
 from cumulant.design.dense import Dense
 from cumulant.engine.rows import Block, Rows
-from cumulant.errors import DataError, DataWarning, warn
+from cumulant.errors import DataError, DataWarning, listing, warn
 from cumulant.families.base import Family
 from cumulant.formula.evaluate import Evaluator
 from cumulant.formula.syntax import Atom
@@ -31,6 +31,7 @@ class ArrayModel(Model):
     n_features: int
     intercept: bool
     roles: Mapping[str, str]
+    labels: tuple[str, ...] = ()  # the columns' own names, if X was a frame
     response_name = "y"
 
     @property
@@ -53,6 +54,11 @@ class ArrayModel(Model):
         if (found := design.n_columns - self.intercept) != self.n_features:
             raise DataError(
                 f"X must have the fit's {self.n_features:,} columns, and has {found:,}."
+            )
+        if sorted(labels := labels_of(X)) == sorted(self.labels) and labels != self.labels:
+            raise DataError(
+                "X has the fit's columns in another order, and they are taken by position. Give "
+                f"them in this order: {listing(self.labels)}."
             )
         return design
 
@@ -93,11 +99,19 @@ class ArrayModel(Model):
             "features": self.n_features,
             "intercept": self.intercept,
             "roles": dict(self.roles),
+            **({"labels": list(self.labels)} if self.labels else {}),
         }
 
     @classmethod
     def from_json(cls, saved: Json) -> ArrayModel:
-        return cls(int(saved["features"]), bool(saved["intercept"]), saved_roles(saved))
+        labels = tuple(map(str, saved.get("labels", ())))
+        return cls(int(saved["features"]), bool(saved["intercept"]), saved_roles(saved), labels)
+
+
+def labels_of(X: Any) -> tuple[str, ...]:
+    return tuple(
+        map(str, getattr(X, "column_names" if hasattr(type(X), "column_names") else "columns", ()))
+    )
 
 
 def as_design(X: Any, intercept: bool) -> Design:
@@ -167,6 +181,7 @@ def prepare(
     missing: str,
     screen: bool,
     fitted: ArrayModel | None = None,
+    labels: tuple[str, ...] = (),
 ) -> Problem:
     """Unless asked to `screen` X, trust that it is finite: the first pass shows if it is not."""
     if not X.n_columns:
@@ -191,7 +206,7 @@ def prepare(
     block = screening.training_block(
         X, response.values(family, table), response.name, family, table, roles, []
     )
-    model = fitted or ArrayModel(X.n_columns - intercept, intercept, roles)
+    model = fitted or ArrayModel(X.n_columns - intercept, intercept, roles, labels)
     return Problem(
         model, family, Training(Rows(InMemory([block])), tables, source), dropped, warnings
     )

@@ -271,6 +271,11 @@ def prepare(
     advance("Building the model matrix")
     learn_states(evaluator, everything, tables, roles.get("frequencies"))
     warnings: list[Warning] = []
+    shifts = [roles[role] for role in ("offset", "exposure") if role in roles]
+    for name in dict.fromkeys(shifts):
+        if [*shifts, *set(_columns(evaluator, formula.offsets))].count(name) > 1:
+            twice = f"{name!r} is given twice as an offset or exposure, so it counts twice."
+            warnings.append(DataWarning(f"{twice} Leave one out."))
     response = Response(formula.responses, evaluator)
     family = response.bind(family, tables, "trials" in roles, warnings)
     seen = look(evaluator, atoms, tables)

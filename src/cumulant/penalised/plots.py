@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -69,3 +70,7 @@ class PenalisedPlots(Plots):
         ]
         ax.set_xscale("log")
         return titled(ax, "alpha", "Mean held-out deviance", lines)
+
+    def _for_report(self) -> dict[str, Callable[..., Axes]]:
+        plots = {"The path": self.path} if len(self._fit._alphas) > 1 else {}
+        return {**plots, **({} if self._fit._cv is None else {"Cross-validation": self.cv})}
