@@ -207,7 +207,7 @@ def test_every_source_gives_the_same_fit(tmp_path):
     data.to_csv(tmp_path / "rows.tsv", index=False, sep="\t")
     data.to_parquet(tmp_path / "rows.parquet")
     before, fit = data.copy(), glm("count", "poisson", data)
-    frame = pl.from_pandas(data, nan_to_null=False)
+    frame = pl.from_pandas(data.astype({"g": "string"}), nan_to_null=False)
     others = [frame, pa.table(data), frame.to_dict(as_series=False), data.convert_dtypes()]
     for source in *others, *tmp_path.iterdir():
         other = glm("count", "poisson", source)

@@ -293,9 +293,10 @@ def many():
     return frame.assign(y=random.poisson(np.exp(frame.a / 4)).astype(float))
 
 
-def test_streamed_fit_holds_few_of_the_rows(many, tmp_path):
+def test_streamed_fit_holds_few_of_the_rows(many, tmp_path, monkeypatch):
+    monkeypatch.delenv("MALLOC_TRIM_THRESHOLD_", raising=False)  # left by a cluster
     many.to_parquet(path := tmp_path / "many.parquet")
-    expected = cm.glm("y ~ .", many, "poisson")  # and what a fit imports is loaded by now
+    expected = cm.glm("y ~ .", path, "poisson")  # and what a fit imports is loaded by now
     tracemalloc.start()
     fit = cm.glm("y ~ .", scan(path, chunk_rows=8192), "poisson")
     assert_same_fit(fit, expected)

@@ -142,7 +142,7 @@ def _reading(db: Database, files: Sequence[Parquet], names: Sequence[str], j: in
         return booleans(cell)
     if kind == "dates":
         not_a_time = np.iinfo(np.int64).min
-        select = f"coalesce(epoch_us({cell}), {not_a_time})::BIGINT"
+        select = f"coalesce(epoch_us({cell}::TIMESTAMPTZ), {not_a_time})::BIGINT"
         return Reading([select], lambda values: values.view("datetime64[us]"))
     if kind == "text":
         reading = texts(db, f"{cell}::VARCHAR", first.rows(names), str)

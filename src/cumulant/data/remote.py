@@ -31,7 +31,9 @@ def read_on_cluster(path: str | os.PathLike[str], address: str, **options: Any) 
     """
     source = _Remote(path, Spelling(**options))
     if importlib.util.find_spec("distributed") is None:
-        raise ValueError("--scheduler needs Dask. Install it with: pip install 'cumulant[dask]'")
+        raise ValueError(
+            "--scheduler needs Dask. Install it: pip install 'dask[dataframe,distributed]'"
+        )
     from distributed import Client, KilledWorker
 
     try:

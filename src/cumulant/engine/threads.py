@@ -107,7 +107,7 @@ def _fence_heap() -> object:
     Dask tells malloc to give memory back at once, and then the arrays of every block are paged in
     afresh, which doubles the time of a pass.
     """
-    return [np.empty(15_000) for _ in range(48)][-1]
+    return "MALLOC_TRIM_THRESHOLD_" in os.environ and [np.empty(15_000) for _ in range(48)][-1]
 
 
 def fold(task: Callable[[T], R], items: Sequence[T], combine: Callable[[R, R], R]) -> R:
