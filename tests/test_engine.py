@@ -18,7 +18,7 @@ from cumulant.design.coded import Coded
 from cumulant.design.dense import Dense
 from cumulant.design.rebased import Rebased
 from cumulant.design.sparse import Sparse
-from cumulant.engine import threads
+from cumulant.threads import thread_count
 
 
 def designs(rng, n=40):
@@ -178,7 +178,7 @@ def test_a_caller_that_openmp_tied_to_one_core_still_gets_them_all(monkeypatch):
 
     def count_when_tied():
         os.sched_setaffinity(0, {min(cores)})
-        return threads.thread_count()
+        return thread_count()
 
     with ThreadPoolExecutor(1) as pool:
         assert pool.submit(count_when_tied).result() == len(cores)

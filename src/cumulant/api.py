@@ -6,7 +6,6 @@ import inspect
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from cumulant.engine.threads import computing
 from cumulant.errors import DataError, unknown, warn
 from cumulant.families.base import Family
 from cumulant.families.links import Link
@@ -17,6 +16,7 @@ from cumulant.model import by_arrays, by_formula
 from cumulant.model.base import ROLES, Problem
 from cumulant.options import Options, check
 from cumulant.solvers.driver import Solver
+from cumulant.threads import computing
 
 
 def glm(

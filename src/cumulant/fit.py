@@ -12,7 +12,6 @@ from typing import TYPE_CHECKING, Any, ClassVar, Self
 import numpy as np
 
 from cumulant.engine.rows import Block
-from cumulant.engine.threads import computing
 from cumulant.errors import unknown
 from cumulant.estimation.estimate import Estimate
 from cumulant.families.base import Family
@@ -26,6 +25,7 @@ from cumulant.model.base import Dropped, Model, NewRows
 from cumulant.present import summary
 from cumulant.present.page import Page
 from cumulant.solvers.driver import TraceRow
+from cumulant.threads import computing
 from cumulant.types import Array, Json
 
 if TYPE_CHECKING:

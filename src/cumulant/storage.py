@@ -14,7 +14,6 @@ import numpy as np
 from cumulant import __version__
 from cumulant.engine.basis import Basis
 from cumulant.engine.layout import Layout
-from cumulant.engine.threads import computing
 from cumulant.errors import WARNINGS, DataError
 from cumulant.estimation.estimate import Estimate
 from cumulant.families import registry
@@ -28,6 +27,7 @@ from cumulant.model.by_arrays import ArrayModel
 from cumulant.model.by_formula import FormulaModel
 from cumulant.output import replacing
 from cumulant.solvers.driver import TraceRow
+from cumulant.threads import computing
 from cumulant.types import Json
 
 FORMAT, VERSION = "cumulant model", 1

@@ -15,7 +15,6 @@ from cumulant.bayes import summary
 from cumulant.bayes.posterior import LEAST_PIVOT, AtMode, History, Posterior, draws
 from cumulant.bayes.predictive import Predictive
 from cumulant.design.cholesky import Cholesky
-from cumulant.engine.threads import computing
 from cumulant.errors import counted, unknown
 from cumulant.fit import Fit
 from cumulant.inference import prediction
@@ -26,6 +25,7 @@ from cumulant.inference.predictors import PredictorCovariance
 from cumulant.memory import require
 from cumulant.present.page import Page
 from cumulant.solvers.driver import require_count
+from cumulant.threads import computing
 from cumulant.types import Array, Json
 
 if TYPE_CHECKING:

@@ -15,7 +15,6 @@ from cumulant.design.cholesky import Cholesky
 from cumulant.design.symmetric import Symmetric
 from cumulant.engine.basis import Basis
 from cumulant.engine.objective import Objective
-from cumulant.engine.threads import computing
 from cumulant.errors import DataError
 from cumulant.estimation.estimate import maximum
 from cumulant.estimation.start import find_start
@@ -23,6 +22,7 @@ from cumulant.inference.measures import FromRows
 from cumulant.json_numbers import decode, encode
 from cumulant.model.base import Training
 from cumulant.solvers.driver import Solver
+from cumulant.threads import computing
 from cumulant.types import Array, Json
 
 LEAST_PIVOT = 1e-13

@@ -82,7 +82,7 @@ class Cholesky:
 def _factor(matrix: Array, sizes: Array, tolerance: float) -> tuple[Array, Array | None, float]:
     """The factor of the columns kept, a mask of them (None for all), and their least pivot."""
     if len(matrix):
-        lower, failed = lapack.dpotrf(matrix, lower=1)
+        lower, failed = lapack.dpotrf(matrix.T, lower=1)  # LAPACK's order, which saves a shuffle
         if not failed and (least := (lower.diagonal() ** 2 / sizes).min()) > tolerance:
             return lower, None, float(least)
     kept = matrix.diagonal() > tolerance * np.abs(sizes)

@@ -8,6 +8,7 @@ import numpy as np
 
 from cumulant.design.base import Design
 from cumulant.design.symmetric import Symmetric
+from cumulant.threads import each
 from cumulant.types import Array
 
 _SMALL, _CACHED_FLOATS = 2**14, 2**19
@@ -80,7 +81,15 @@ class Dense(Design):
         return Dense(self.values[rows], bool(self.first))
 
     def select(self, keep: Array) -> Dense:
-        return Dense(self.values[:, keep[self.first :]], bool(self.first))
+        columns = np.flatnonzero(keep[self.first :])
+        values = np.empty((self.n_rows, len(columns)), self.values.dtype, "F")
+
+        def copy(start: int) -> None:
+            rows = slice(start, start + self.block_rows)
+            values[rows] = self.values[rows, columns]
+
+        each(copy, range(0, self.n_rows, self.block_rows))
+        return Dense(values, bool(self.first))
 
     @property
     def row_size(self) -> float:

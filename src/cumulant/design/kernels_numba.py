@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import Any, TypeVar, cast
+from functools import cache
+from typing import Any
 
 import numba
 import numpy as np
@@ -11,25 +12,29 @@ from numba import f8, u4
 
 from cumulant.types import Array
 
-F = TypeVar("F", bound=Callable[..., object])
+Kernel = Callable[..., None]
 
 
-def kernel(*inputs: Any, out: Any) -> Callable[[F], F]:
-    """One signature for every block, so that each kernel is compiled once.
+def kernel(*inputs: Any, out: Any) -> Callable[[Kernel], Kernel]:
+    """One signature for each width of codes, so that a kernel is not compiled for every layout.
 
     The codes and values come first. Inputs may be read-only, as streamed rows are.
     """
-    inputs = u4[:, :], f8[:, :], *inputs
-    signature = numba.void(*(kind.copy(readonly=True) for kind in inputs), out)
 
-    def compiled(function: F) -> F:
-        options = {"nogil": True, "fastmath": {"contract"}}
-        try:
-            return cast(F, numba.njit(signature, cache=True, **options)(function))
-        except RuntimeError:  # numba found no folder that it may write its cache to
-            return cast(F, numba.njit(signature, **options)(function))
+    def decorate(function: Kernel) -> Kernel:
+        @cache
+        def compiled(width: np.dtype[Any]) -> Any:
+            kinds = numba.from_dtype(width)[:, :], f8[:, :], *inputs
+            signature = numba.void(*(kind.copy(readonly=True) for kind in kinds), out)
+            options = {"nogil": True, "fastmath": {"contract"}}
+            try:
+                return numba.njit(signature, cache=True, **options)(function)
+            except RuntimeError:  # numba found no folder that it may write its cache to
+                return numba.njit(signature, **options)(function)
 
-    return compiled
+        return lambda codes, *arrays: compiled(codes.dtype)(codes, *arrays)
+
+    return decorate
 
 
 @kernel(f8[::1], out=f8[::1])

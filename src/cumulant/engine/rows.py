@@ -13,8 +13,8 @@ import numpy as np
 
 from cumulant.design.base import Design
 from cumulant.design.symmetric import Symmetric
-from cumulant.engine import threads
 from cumulant.parts import InMemory, Parts, add
+from cumulant.threads import fold
 from cumulant.types import Array
 
 R = TypeVar("R")
@@ -150,7 +150,7 @@ class Rows:
             if not len(part):
                 return None
             blocks = part.pieces(_block_rows(part.X, bulky))
-            return threads.fold(lambda block: task(view(block)), blocks, combine)
+            return fold(lambda block: task(view(block)), blocks, combine)
 
         def either(left: R | None, right: R | None) -> R | None:
             return add(left, right) if left is None or right is None else combine(left, right)
@@ -172,7 +172,7 @@ class Rows:
             starts = np.arange(0, len(part) - stride + 1, stride)
             rows = starts + np.random.default_rng(0).integers(stride, size=len(starts))
             chunks = np.array_split(rows, _even(len(rows) / _block_rows(part.X, bulky=True)))
-            return threads.fold(lambda chunk: [part.take(chunk)], chunks, operator.add)
+            return fold(lambda chunk: [part.take(chunk)], chunks, operator.add)
 
         blocks = [block for block in self.parts.fold(draw, operator.add) if len(block)]
         return _Sample(blocks, self._view) if blocks else None
@@ -192,7 +192,7 @@ class _Sample(Rows):
         self, task: Callable[[Block], R], combine: Callable[[R, R], R] = add, bulky: bool = False
     ) -> R:
         blocks = [piece for b in self.blocks for piece in b.pieces(_block_rows(b.X, bulky))]
-        return threads.fold(task, blocks, combine)
+        return fold(task, blocks, combine)
 
 
 def _even(count: float) -> int:

@@ -21,6 +21,7 @@ from cumulant.formula.parser import Term
 from cumulant.formula.syntax import Atom
 from cumulant.formula.variables import Variable
 from cumulant.memory import require
+from cumulant.threads import each
 from cumulant.types import Array
 
 MOST_COLUMNS = 2_000_000
@@ -160,7 +161,8 @@ class Encoder:
         numeric = Dense(table.stacked(dense_values(), n_dense).T, self.intercept)
         if not plain and not valued:
             return numeric, rows.unseen
-        codes, fill = np.empty((len(plain) + n_valued, n), np.uint32), np.empty((n_valued, n))
+        width = np.uint16 if p < 2**15 else np.uint32  # the sum of two codes must fit
+        codes, fill = np.empty((len(plain) + n_valued, n), width), np.empty((n_valued, n))
         slots = ((g, *column) for g in plain + valued for column in rows.numeric(g))
         for slot, (group, column, values) in enumerate(slots):
             rows.code(group, column, p, out=codes[slot])
@@ -219,13 +221,18 @@ class _Rows:
         for done, part in enumerate(part for part in group.parts if part.is_indicator):
             (codes, places), reference = self.levels(part.variable), part.coding.reference
             shifts = part.stride * (places - ((reference >= 0) & (places > reference)))
-            shifts = np.where(places == reference, none, shifts + (0 if done else first)).astype(
-                np.uint32
-            )
+            shifts = np.where(places == reference, none, shifts + (0 if done else first))
+            shifts = shifts.astype(out.dtype)
             if done:
                 np.minimum(out + shifts[codes], none, out=out)
             else:
-                shifts.take(codes, out=out, mode="clip")
+                _look_up(shifts, codes, out)
+
+
+def _look_up(table: Array, codes: Array, out: Array) -> None:
+    """In pieces, as `take` first makes a wide copy of the codes."""
+    pieces = [slice(start, start + 2**16) for start in range(0, len(codes), 2**16)]
+    each(lambda rows: table.take(codes[rows], out=out[rows], mode="clip"), pieces)
 
 
 def _merged(products: list[_Product]) -> list[_Product]:

@@ -9,7 +9,6 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from cumulant.engine.rows import Block, Rows
-from cumulant.engine.threads import computing
 from cumulant.errors import DataError, DataWarning, counted, listing, warn
 from cumulant.estimation.estimate import estimate
 from cumulant.estimation.setup import build
@@ -22,6 +21,7 @@ from cumulant.model.base import Model, Training
 from cumulant.progress import advance
 from cumulant.solvers.auto import Auto
 from cumulant.solvers.driver import require_count
+from cumulant.threads import computing
 from cumulant.types import Array
 
 if TYPE_CHECKING:

@@ -13,10 +13,10 @@ from cumulant.design.coded import Coded
 from cumulant.design.dense import Dense
 from cumulant.design.rebased import Rebased
 from cumulant.design.sparse import Sparse
-from cumulant.engine import threads
 from cumulant.errors import counted
 from cumulant.memory import require
 from cumulant.parts import add
+from cumulant.threads import fold
 from cumulant.types import Array
 
 _CACHED_CLUSTERS = 8192
@@ -68,7 +68,7 @@ class Sums(NamedTuple):
             C = C.toarray() if is_full else C
             return D.T @ D, C.T @ D, C.T @ C if is_full else C.T.tocsr() @ C
 
-        plain, cross, corner = threads.fold(of_some, range(0, len(dense), step), add)
+        plain, cross, corner = fold(of_some, range(0, len(dense), step), add)
         blocks = [[plain, cross.T], [cross, corner]]
         whole = sparse.block_array([list(map(sparse.coo_array, row)) for row in blocks]).tocsr()
         return whole[self.places][:, self.places]

@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from cumulant.engine.threads import computing
 from cumulant.errors import listing
+from cumulant.threads import computing
 
 if TYPE_CHECKING:
     import pandas as pd

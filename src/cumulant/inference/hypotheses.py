@@ -12,11 +12,11 @@ import numpy as np
 from scipy.linalg import solve_triangular
 
 from cumulant.engine.basis import units
-from cumulant.engine.threads import computing
 from cumulant.errors import listing, unknown
 from cumulant.inference import wald
 from cumulant.inference.covariance import Covariance
 from cumulant.memory import require
+from cumulant.threads import computing
 from cumulant.types import Array
 
 if TYPE_CHECKING:

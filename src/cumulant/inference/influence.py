@@ -11,12 +11,12 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from cumulant.engine.rows import Block
-from cumulant.engine.threads import computing
 from cumulant.families.negative_binomial import NegativeBinomial
 from cumulant.inference.covariance import Inverse
 from cumulant.inference.measures import FromRows
 from cumulant.inference.prediction import as_numbers
 from cumulant.inference.predictors import PredictorCovariance, square
+from cumulant.threads import computing
 from cumulant.types import Array
 
 if TYPE_CHECKING:

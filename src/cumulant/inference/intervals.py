@@ -10,13 +10,13 @@ import numpy as np
 from scipy import special
 
 from cumulant.engine.rows import Block
-from cumulant.engine.threads import computing
 from cumulant.errors import unknown
 from cumulant.families.base import NO_DRIFT, Family
 from cumulant.families.scalar import ScalarFamily
 from cumulant.inference import prediction, wald
 from cumulant.inference.prediction import Predictor, RowFunction
 from cumulant.inference.predictors import PredictorCovariance, slopes
+from cumulant.threads import computing
 from cumulant.types import Array, Level
 
 if TYPE_CHECKING:

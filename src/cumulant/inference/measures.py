@@ -13,7 +13,6 @@ from cumulant.design.cholesky import Cholesky
 from cumulant.design.dense import Dense
 from cumulant.engine.objective import Objective, Point
 from cumulant.engine.rows import Block
-from cumulant.engine.threads import computing
 from cumulant.errors import DataError
 from cumulant.estimation.estimate import Estimate, estimate
 from cumulant.estimation.setup import build
@@ -22,6 +21,7 @@ from cumulant.families.negative_binomial import NegativeBinomial, at_own_theta
 from cumulant.inference.covariance import Covariance, Explicit, Inverse
 from cumulant.model.base import Training
 from cumulant.solvers.auto import Auto
+from cumulant.threads import computing
 from cumulant.types import Array
 
 

@@ -10,12 +10,12 @@ import numpy as np
 
 from cumulant.data.table import Table
 from cumulant.engine.rows import Block, Rows
-from cumulant.engine.threads import computing
 from cumulant.errors import DataWarning, RankWarning, warn
 from cumulant.estimation.estimate import Estimate
 from cumulant.families.base import Family, limit
 from cumulant.model.base import NewRows
 from cumulant.parts import InMemory, Parts
+from cumulant.threads import computing
 from cumulant.types import Array, Level
 
 KINDS = ("mean", "link", "class")

@@ -12,7 +12,6 @@ import numpy as np
 from cumulant.design.cholesky import Cholesky
 from cumulant.engine.basis import units
 from cumulant.engine.objective import Objective
-from cumulant.engine.threads import computing
 from cumulant.errors import ConvergenceWarning, DataError, listing, unknown, warn
 from cumulant.estimation.estimate import estimate
 from cumulant.estimation.start import find_start
@@ -26,6 +25,7 @@ from cumulant.solvers.auto import Auto
 from cumulant.solvers.driver import Solver, Step, minimise
 from cumulant.solvers.line_search import backtrack
 from cumulant.solvers.newton import is_spent, newton_step, positive_factor
+from cumulant.threads import computing
 from cumulant.types import Array
 
 if TYPE_CHECKING:

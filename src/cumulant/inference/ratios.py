@@ -8,7 +8,6 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from cumulant.engine.threads import computing
 from cumulant.errors import ConvergenceWarning, DataError, listing, warn
 from cumulant.estimation.estimate import estimate
 from cumulant.estimation.setup import build
@@ -22,6 +21,7 @@ from cumulant.inference.profile import Profile, Stuck, likelihood_rows
 from cumulant.model.by_formula import FormulaModel
 from cumulant.progress import advance
 from cumulant.solvers.auto import Auto
+from cumulant.threads import computing
 
 if TYPE_CHECKING:
     import pandas as pd

@@ -8,13 +8,13 @@ import numpy as np
 
 from cumulant.design.symmetric import Symmetric
 from cumulant.engine.rows import Block
-from cumulant.engine.threads import computing
 from cumulant.errors import counted, unknown
 from cumulant.inference import clusters
 from cumulant.inference.covariance import Robust, Sandwich
 from cumulant.inference.influence import Leverage, per_observation
 from cumulant.inference.measures import FromRows
 from cumulant.inference.numbering import Numbering, cluster_codes, require_clusters
+from cumulant.threads import computing
 from cumulant.types import Array
 
 if TYPE_CHECKING:

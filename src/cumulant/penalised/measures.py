@@ -11,12 +11,12 @@ import numpy as np
 
 from cumulant.design.cholesky import Cholesky
 from cumulant.engine.objective import Objective, Quadratic
-from cumulant.engine.threads import computing
 from cumulant.estimation.estimate import Estimate
 from cumulant.inference.measures import FromRows
 from cumulant.model.base import Training
 from cumulant.penalised.strengths import Strengths
 from cumulant.solvers.scales import centred_at, inverse_curvature
+from cumulant.threads import computing
 from cumulant.types import Array
 
 _PROBES = 6

@@ -16,7 +16,6 @@ import numpy as np
 import pandas as pd
 
 from cumulant import __version__
-from cumulant.engine.threads import computing
 from cumulant.errors import WARNINGS, DataError, listing
 from cumulant.inference.measures import FromRows
 from cumulant.model.by_formula import FormulaModel
@@ -28,6 +27,7 @@ from cumulant.present.summary import has_ratios, ratio_name
 from cumulant.study.effects import variables
 from cumulant.study.inputs import Input, Reach, inputs
 from cumulant.study.scores import MEANINGS
+from cumulant.threads import computing
 
 if TYPE_CHECKING:
     from cumulant.fit import Fit

@@ -13,6 +13,7 @@ from cumulant.design.cholesky import Cholesky
 from cumulant.design.symmetric import Symmetric
 from cumulant.engine.objective import Point
 from cumulant.solvers.driver import Step
+from cumulant.solvers.secants import Secants
 from cumulant.types import Array
 
 
@@ -23,6 +24,7 @@ class Proximal:
 
     def __init__(self, matrix: Symmetric, kinks: Array, damping: float = 1e-13) -> None:
         self.matrix, self.kinks, self._damping = matrix, kinks, damping
+        self._factored: tuple[Array, Cholesky, Secants] | None = None  # for the last active set
 
     def step(self, point: Point, size: float) -> Step:
         slope = smooth_slope(point, self.kinks)
@@ -37,7 +39,12 @@ class Proximal:
         guess = self.matrix @ s
         if self.matrix.is_dense and s @ y > 1e-3 * (s @ guess) > 0:
             change = np.stack([y / (s @ y), -guess / (s @ guess)], axis=1) @ np.stack([y, guess])
-            self.matrix = Symmetric.of(self.matrix.core + change)
+            self.matrix = Symmetric.of(np.add(self.matrix.core, change, out=change))
+            # A step within the active set updates its factor as it does the whole matrix.
+            if self._factored is not None and not s[~self._factored[0]].any():
+                self._factored[2].add(s[self._factored[0]], y[self._factored[0]])
+            else:
+                self._factored = None
 
     def is_delicate(self, point: Point, pivot: float) -> bool:
         active = (point.x != 0) | (self.kinks == 0)
@@ -85,13 +92,18 @@ class Proximal:
         result = np.zeros(len(free))
         if not free.any():
             return result
-        matrix = self.matrix.select(free)
+        if self._factored is None or (self._factored[0] != free).any():
+            self._factored = free, self._factor(self.matrix.select(free)), Secants(1000)
+        _, factor, secants = self._factored
+        result[free] = secants.solve(values[free], factor.solve)
+        return result
+
+    def _factor(self, matrix: Symmetric) -> Cholesky:
         sizes, factor = np.maximum(np.abs(matrix.diag()), 1e-280), None
         while factor is None or (not factor.is_definite and self._damping < 1):
             self._damping *= 1 if factor is None else 30
             factor = Cholesky(matrix.plus_diagonal(self._damping * sizes))
-        result[free] = factor.solve(values[free])
-        return result
+        return factor
 
 
 def smooth_slope(point: Point, kinks: Array) -> Array:

@@ -16,7 +16,10 @@ class Secants:
         self.pairs: deque[tuple[Array, Array, float]] = deque(maxlen=memory)
 
     def learn(self, before: Point, after: Point) -> None:
-        s, y = after.x - before.x, after.gradient - before.gradient
+        self.add(after.x - before.x, after.gradient - before.gradient)
+
+    def add(self, s: Array, y: Array) -> None:
+        """A step, and the change in the gradient over it."""
         if (curvature := float(s @ y)) > 0:
             self.pairs.append((s, y, 1 / curvature))
 

@@ -11,7 +11,6 @@ import numpy as np
 
 from cumulant.data.table import Table
 from cumulant.design.base import Design
-from cumulant.engine import threads
 from cumulant.engine.rows import Block
 from cumulant.errors import DataError, DataWarning, warn
 from cumulant.families.scalar import ScalarFamily
@@ -22,6 +21,7 @@ from cumulant.model.screening import numbers
 from cumulant.parts import add
 from cumulant.study.inputs import Input, Reach, Setting, changed
 from cumulant.study.mean import Mean, counted
+from cumulant.threads import computing, fold
 from cumulant.types import Array
 
 if TYPE_CHECKING:
@@ -261,11 +261,11 @@ class Averages:
         def over(table: Table) -> Any:
             if not len(table):
                 return None
-            with threads.computing():
+            with computing():
                 whole = model.block(family, table)
                 size = whole.X.block_rows
                 pieces = [slice(start, start + size) for start in range(0, len(table), size)]
-                sums = threads.fold(lambda r: task(table.take(r), whole.take(r)), pieces, add)
+                sums = fold(lambda r: task(table.take(r), whole.take(r)), pieces, add)
                 return sums, checksum(whole)
 
         sums, check = self.training.tables.fold(over)

@@ -10,7 +10,6 @@ import pandas as pd
 
 from cumulant.data.table import Table
 from cumulant.design.dense import Dense
-from cumulant.engine.threads import computing
 from cumulant.errors import RankWarning, listing, unknown, warn
 from cumulant.families.links import LINKS
 from cumulant.families.scalar import ScalarFamily
@@ -18,6 +17,7 @@ from cumulant.inference import wald
 from cumulant.model.by_formula import FormulaModel
 from cumulant.study.averages import Averages, Estimates, standard_errors
 from cumulant.study.inputs import Input, Reach, changed, choose, inputs
+from cumulant.threads import computing
 from cumulant.types import Array, Level
 
 if TYPE_CHECKING:

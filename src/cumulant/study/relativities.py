@@ -9,7 +9,6 @@ import pandas as pd
 
 from cumulant.data.table import Table, as_factor
 from cumulant.design.base import Design
-from cumulant.engine.threads import computing
 from cumulant.formula.evaluate import recode
 from cumulant.inference import wald
 from cumulant.inference.measures import FromRows
@@ -20,6 +19,7 @@ from cumulant.study.averages import Estimates, infinite_blend, standard_errors
 from cumulant.study.effects import stacked, trimmed
 from cumulant.study.inputs import Input, Reach, changed, choose, inputs, pin
 from cumulant.study.mean import finite_parameters
+from cumulant.threads import computing
 from cumulant.types import Array
 
 if TYPE_CHECKING:

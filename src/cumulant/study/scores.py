@@ -11,11 +11,11 @@ import numpy as np
 import pandas as pd
 
 from cumulant.engine.rows import Block
-from cumulant.engine.threads import computing
 from cumulant.errors import DataError, counted
 from cumulant.families.base import Family
 from cumulant.families.scalar import ScalarFamily
 from cumulant.model.base import Training
+from cumulant.threads import computing
 from cumulant.types import Array
 
 if TYPE_CHECKING:

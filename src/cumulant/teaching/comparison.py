@@ -12,7 +12,6 @@ import numpy as np
 from cumulant.api import formula_problem
 from cumulant.design.symmetric import Symmetric
 from cumulant.engine.objective import Objective
-from cumulant.engine.threads import computing
 from cumulant.errors import DataError, counted, unknown, warn
 from cumulant.estimation.estimate import estimate
 from cumulant.estimation.setup import build
@@ -31,6 +30,7 @@ from cumulant.solvers.newton import Newton, positive_factor
 from cumulant.solvers.registry import SOLVERS, resolve
 from cumulant.solvers.search import Search
 from cumulant.teaching import plots
+from cumulant.threads import computing
 from cumulant.types import Array
 
 if TYPE_CHECKING:

@@ -145,3 +145,9 @@ def fold(task: Callable[[T], R], items: Sequence[T], combine: Callable[[R, R], R
             if not helper.cancel():
                 helper.result()
     return total[0]
+
+
+def each(task: Callable[[T], object], items: Sequence[T]) -> None:
+    """Run the task for all the items, in any order."""
+    if items:
+        fold(task, items, lambda *_: None)
