@@ -171,7 +171,7 @@ def bytes_sent(rows):
 if __name__ == "__main__":
     benchmarks = {
         "memory": (memory, 50_000_000),
-        "cluster": (cluster, 8_000_000),
+        "cluster": (cluster, 16_000_000),
         "bytes": (bytes_sent, 1_000_000),
     }
     parser = argparse.ArgumentParser(
