@@ -161,7 +161,7 @@ class Objective:
         if isinstance(hessian, _Entries):
             hessian = self._pooled(hessian)
         elif isinstance(hessian, np.ndarray):
-            inner = np.pad(hessian, (0, layout.n_auxiliary)) + self._penalty_diagonal
+            inner = np.pad(hessian, (0, layout.n_auxiliary)) + self.penalty_diagonal
             inner, hessian = inner[self.free], None
         if self.penalty is not None:
             extra, pull = self.penalty.value_and_gradient(parameters)
@@ -174,7 +174,7 @@ class Objective:
         return Point(x, value, gradient, hessian, inner)
 
     @property
-    def _penalty_diagonal(self) -> Array | float:
+    def penalty_diagonal(self) -> Array | float:
         if self.penalty is None:
             return 0.0
         precision = self.penalty.precision
@@ -201,7 +201,7 @@ class Objective:
 
         squares, totals = self.rows.sum(sums)
         self.tally.passes += 1
-        return squares + self._penalty_diagonal, totals
+        return squares + self.penalty_diagonal, totals
 
     @cached_property
     def kinks(self) -> Array | None:
@@ -212,6 +212,11 @@ class Objective:
     def curvature_size(self) -> int:
         """How many numbers the curvature stores."""
         return self.rows.shape.gram_size if self.layout.k == 1 else self.layout.size**2
+
+    @property
+    def curvature_cost(self) -> float:
+        """The time that the curvature takes, in passes."""
+        return self.rows.shape.gram_cost * self.layout.k
 
     @property
     def is_wide(self) -> bool:

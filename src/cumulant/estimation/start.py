@@ -27,9 +27,8 @@ def find_start(objective: Objective) -> Array:
     if layout.intercept:
         coefficients[:, 0] = target - survey.typical_offset
     parameters = np.where(objective.free, parameters, objective.anchor)
-    is_safe = survey.largest_offset <= _SAFE_OFFSET * (
-        objective.is_unbounded and family.link_name in ("log", "logit")
-    )
+    bears_offsets = objective.is_unbounded and family.link_name in ("log", "logit")
+    is_safe = survey.largest_offset <= (_SAFE_OFFSET if bears_offsets else 0)
     if layout.intercept and is_safe and not objective.anchor.any():
         return parameters[objective.free]
     if layout.intercept and _is_valid(objective, parameters):

@@ -55,7 +55,7 @@ class ArrayModel(Model):
             raise DataError(
                 f"X must have the fit's {self.n_features:,} columns, and has {found:,}."
             )
-        if sorted(labels := labels_of(X)) == sorted(self.labels) and labels != self.labels:
+        if (labels := labels_of(X)) != self.labels and sorted(labels) == sorted(self.labels):
             raise DataError(
                 "X has the fit's columns in another order, and they are taken by position. Give "
                 f"them in this order: {listing(self.labels)}."

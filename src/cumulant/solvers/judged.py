@@ -35,7 +35,7 @@ class Judged(Solver):
         if point.value == math.inf or not objective.size:
             yield Step(point, 0.0, point.gradient, 0.0)
             return
-        renew, cost = _by_matrix, objective.rows.shape.gram_cost * objective.layout.k
+        renew, cost = _by_matrix, objective.curvature_cost
         if objective.gram is None:
             renew, cost = partial(_by_products, standardised(objective, x)), 20
         step, gauge = renew(objective, point, 0.0)

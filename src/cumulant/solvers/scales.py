@@ -60,10 +60,7 @@ def standardised(objective: Objective, x: Array) -> Centred:
         np.append(np.outer(own[:k], means), own[k:])
         for means in column_means(objective.rows, weight)
     )
-    if objective.penalty is not None:
-        precision = objective.penalty.precision
-        diagonal += precision if precision.ndim == 1 else precision.diagonal()
-    return Centred(objective, diagonal, totals)
+    return Centred(objective, diagonal + objective.penalty_diagonal, totals)
 
 
 def uncorrelated(objective: Objective, x: Array) -> Cholesky | Centred:

@@ -71,9 +71,7 @@ def _cold(objective: Objective, x: Array) -> tuple[Point, Guide]:
 def _descend(
     objective: Objective, point: Point, guide: Guide, tol: float
 ) -> Iterator[tuple[Step, Point, Guide]]:
-    cost = _curvature_cost(objective)
-    # Rare levels' curvatures change the most, and theirs are the cheapest to keep up with.
-    objective = replace(objective, follows_inner=not guide.matrix.is_dense)
+    objective, cost = _for_guide(objective, guide), objective.curvature_cost
     size, age, before = 0.0, 1, math.inf
     form: Form = "rough"
     while True:
@@ -100,9 +98,10 @@ def _descend(
             age, before = 0, math.inf
 
 
-def _curvature_cost(objective: Objective) -> float:
-    """In passes."""
-    return objective.rows.shape.gram_cost * objective.layout.k
+def _for_guide(objective: Objective, guide: Guide) -> Objective:
+    """Rare levels' curvatures change the most, and theirs are the cheapest to keep up with."""
+    follows = isinstance(guide, Factored) and not guide.matrix.is_dense
+    return replace(objective, follows_inner=follows)
 
 
 def _steps_left(before: float, now: float, goal: float) -> float:
@@ -128,7 +127,7 @@ def _pilot(objective: Objective, x: Array) -> tuple[Point, Guide] | None:
             break
     else:
         return None
-    is_cheap = _curvature_cost(objective) < sample.stride
+    is_cheap = objective.curvature_cost < sample.stride
     point = pilot.evaluate(point.x, "observed", "rough" if is_cheap else "pooled")
     assert point.hessian is not None
     factor = Cholesky(point.hessian, ROUGH_PIVOT)
@@ -137,8 +136,7 @@ def _pilot(objective: Objective, x: Array) -> tuple[Point, Guide] | None:
     guide = Factored(factor, factor.least_pivot)
     for before, after in pairwise([] if is_cheap else route):
         guide.learn(before, after)  # pooling errs most along the route
-    whole = replace(objective, follows_inner=not factor.matrix.is_dense)
-    point = whole.evaluate(point.x - guide.step(point, 0.0).correction)
+    point = _for_guide(objective, guide).evaluate(point.x - guide.step(point, 0.0).correction)
     if point.value > first.value and point.value > objective.evaluate(x).value:
         return None
     return point, guide

@@ -105,8 +105,7 @@ class Mean:
     def by_columns(self, X: Design, slopes: Array) -> Array:
         """The rows' (m, j, n) slopes, summed into (m, k, p) slopes by X's coefficients."""
         m, k = len(slopes), self.layout.k
-        rows = np.require(slopes[:, :k].reshape(m * k, -1), requirements="W")  # for numba
-        return X.transposed_times(rows).reshape(m, k, -1)
+        return X.transposed_times(slopes[:, :k].reshape(m * k, -1)).reshape(m, k, -1)
 
     def gradient(self, X: Design, slopes: Array) -> Array:
         """The rows' (m, j, n) slopes, summed into (m, size) slopes by all the parameters."""
