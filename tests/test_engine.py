@@ -43,6 +43,10 @@ def designs(rng, n=40):
     )
     yield coded, full[:, :12]
     yield replace(coded, compiled=True), full[:, :12]
+    yield (
+        replace(coded, codes=coded.codes[:2], values=slopes[:0]),
+        np.pad(full[:, :10], [(0, 0), (0, 2)]),
+    )
 
 
 @settings(max_examples=10, deadline=None, derandomize=True)
@@ -53,7 +57,7 @@ def test_every_design_gives_the_products_of_its_matrix(seed):
         keep = np.append([True] * 3, rng.random(whole.n_columns - 3) < 0.6)
         forms = [(whole, matrix), (whole.take(slice(5, 30)), matrix[5:30])]
         for design, X in [*forms, (whole.select(keep), matrix[:, keep])]:
-            b, r = rng.normal(size=(2, X.shape[1])), rng.normal(size=(2, len(X)))
+            b, r = rng.normal(size=(2, X.shape[1])), rng.normal(size=(5, len(X)))
             np.testing.assert_allclose(design.times(b), b @ X.T, atol=1e-12)
             np.testing.assert_allclose(design.transposed_times(r), r @ X, atol=1e-12)
             np.testing.assert_allclose(design.squares(r[0]), r[0] @ X**2, atol=1e-12)

@@ -15,6 +15,11 @@ class Design(ABC):
     n_rows: int
     n_columns: int
 
+    @property
+    def is_compiled(self) -> bool:
+        """Whether its products load compiled code."""
+        return False
+
     @abstractmethod
     def times(self, coefficients: Array) -> Array:
         """X b for each row b of the (k, p) coefficients: a new (k, n) array."""

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import operator
 from functools import cached_property
 
 import numpy as np
 from scipy.linalg import lapack
 
 from cumulant.design.symmetric import Symmetric
+from cumulant.threads import fold
 from cumulant.types import Array
 
 
@@ -22,13 +24,8 @@ class Cholesky:
         self.matrix = matrix
         schur = matrix.core
         if not matrix.is_dense:
-            self._reciprocal = np.divide(
-                1, matrix.diagonal, out=np.zeros(len(matrix.diagonal)), where=matrix.diagonal > 0
-            )
-            roots = np.sqrt(self._reciprocal)[:, None]
-            self._loadings = matrix.border * roots
-            schur = schur - self._loadings.T @ self._loadings
-            self._loadings *= roots
+            self._reciprocal = self._reweighed = _reciprocal(matrix.diagonal)
+            schur = schur - _weighted_square(matrix.border, self._reciprocal)
         self._lower, self._kept, self.least_pivot = _factor(
             schur, matrix.core.diagonal(), tolerance
         )
@@ -41,7 +38,7 @@ class Cholesky:
 
     def reweigh(self, diagonal: Array) -> None:
         """Take this inner diagonal, and keep the Schur complement."""
-        np.divide(1, diagonal, out=self._reciprocal, where=diagonal > 0)
+        self._reweighed = np.where(diagonal > 0, _reciprocal(diagonal), self._reweighed)
 
     def _solve_outer(self, values: Array) -> Array:
         if self._kept is None:
@@ -55,17 +52,20 @@ class Cholesky:
         """The inverse times a vector, or times each column of a matrix."""
         if self.matrix.is_dense:
             return self._solve_outer(values)
-        inner = values[self.matrix.inner]
-        outer = self._solve_outer(values[self.matrix.outer] - self._loadings.T @ inner)
-        return self.matrix.join((self._reciprocal * inner.T).T - self._loadings @ outer, outer)
+        matrix, reciprocal = self.matrix, self._reciprocal
+        inner = values[matrix.inner].T
+        outer = self._solve_outer(values[matrix.outer] - (reciprocal * inner @ matrix.border).T)
+        inner = self._reweighed * inner - reciprocal * (matrix.border @ outer).T
+        return matrix.join(inner.T, outer)
 
     def inverse(self) -> Symmetric:
         """Less its entries between different inner columns, which no row of X has both of."""
         outer = self._solve_outer(np.eye(len(self.matrix.core)))
         if self.matrix.is_dense:
             return Symmetric.of(outer)
-        border = -self._loadings @ outer
-        inner = self._reciprocal - np.einsum("ij,ij->i", border, self._loadings)
+        loadings = self.matrix.border * self._reciprocal[:, None]
+        border = loadings @ -outer
+        inner = self._reweighed - np.einsum("ij,ij->i", border, loadings)
         return Symmetric(outer, inner, border, self.matrix.start)
 
     def log_determinant(self) -> float:
@@ -77,6 +77,21 @@ class Cholesky:
         """The null vector (or a column of them) with these values at the dependent columns."""
         seed = (values.T * self.dependent).T
         return np.asarray(seed - self.solve(self.matrix @ seed))
+
+
+def _reciprocal(diagonal: Array) -> Array:
+    return np.divide(1, diagonal, out=np.zeros(len(diagonal)), where=diagonal > 0)
+
+
+def _weighted_square(border: Array, weights: Array) -> Array:
+    """B'WB, from pieces that threads share and that fit the cache."""
+    size = max(2048, 4 * border.shape[1])
+
+    def piece(start: int) -> Array:
+        root = border[start : start + size] * np.sqrt(weights[start : start + size, None])
+        return np.asarray(root.T @ root)
+
+    return fold(piece, range(0, len(border), size), operator.add)
 
 
 def _factor(matrix: Array, sizes: Array, tolerance: float) -> tuple[Array, Array | None, float]:

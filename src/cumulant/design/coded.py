@@ -36,6 +36,10 @@ class Coded(Design):
         return self.dense.n_rows
 
     @property
+    def is_compiled(self) -> bool:
+        return self.compiled
+
+    @property
     def _kernels(self) -> Any:
         return import_module(f"cumulant.design.kernels_{'numba' if self.compiled else 'numpy'}")
 
@@ -48,7 +52,12 @@ class Coded(Design):
     def transposed_times(self, values: Array) -> Array:
         product = np.zeros((len(values), self.n_columns + 1))
         product[:, self.dense_columns] = self.dense.transposed_times(values)
-        for row, out in zip(values, product, strict=True):
+        grouped = len(values) - len(values) % 4
+        for start in range(0, grouped, 4):
+            four = np.zeros((self.n_columns + 1, 4))
+            self._kernels.scatter_four(self.codes, self.values, values[start : start + 4], four)
+            product[start : start + 4] += four.T
+        for row, out in zip(values[grouped:], product[grouped:], strict=True):
             self._kernels.scatter(self.codes, self.values, np.ascontiguousarray(row), out)
         return product[:, :-1]
 
@@ -72,12 +81,16 @@ class Coded(Design):
         # `half` has each pair of different columns once, with the inner column as its row.
         half, squares = np.zeros((p + 1, len(outer))), np.zeros(p + 1)
         cross = np.zeros((len(dense), p))
+        squares_are_sums = self.dense.first and not len(self.values)  # as 1 * 1 = 1
         for start in range(0, self.n_rows, size := 2 * self.dense.block_rows):
             rows = slice(start, start + size)
             block, w = self.take(rows), np.ascontiguousarray(weights[rows])
             cross += block.transposed_times(block.dense.scaled(w).T)
-            self._kernels.scatter(block.codes, block.values**2, w, squares)
             self._kernels.pairs(block.codes, block.values, w, place, half)
+            if not squares_are_sums:
+                self._kernels.scatter(block.codes, block.values**2, w, squares)
+        if squares_are_sums:
+            squares[:p] = cross[0]
         half[:p, dense] = cross.T
         core = half[outer[:-1], :-1]
         core = core + core.T + np.diag(squares[outer[:-1]])
@@ -125,3 +138,8 @@ class Coded(Design):
     def gram_cost(self) -> float:
         slots, dense = len(self.codes), self.dense.n_columns
         return (slots * (slots / 2 + dense) + dense**2 / 4) / (2 * self.row_size + 10) + 1
+
+    @property
+    def block_rows(self) -> int:
+        """The compiled loops are so quick that threads would queue for the interpreter."""
+        return max(super().block_rows, min(2**17, 2**21 // int(self.row_size)))

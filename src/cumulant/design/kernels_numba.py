@@ -1,4 +1,4 @@
-"""The loops of `kernels_numpy`, compiled. They release the interpreter, so threads overlap."""
+"""The loops of `kernels_numpy`, compiled."""
 
 from __future__ import annotations
 
@@ -10,6 +10,7 @@ import numba
 import numpy as np
 from numba import f8, u4
 
+from cumulant.compiling import compile_loop
 from cumulant.types import Array
 
 Kernel = Callable[..., None]
@@ -18,19 +19,13 @@ Kernel = Callable[..., None]
 def kernel(*inputs: Any, out: Any) -> Callable[[Kernel], Kernel]:
     """One signature for each width of codes, so that a kernel is not compiled for every layout.
 
-    The codes and values come first. Inputs may be read-only, as streamed rows are.
+    The codes and values come first.
     """
 
     def decorate(function: Kernel) -> Kernel:
         @cache
         def compiled(width: np.dtype[Any]) -> Any:
-            kinds = numba.from_dtype(width)[:, :], f8[:, :], *inputs
-            signature = numba.void(*(kind.copy(readonly=True) for kind in kinds), out)
-            options = {"nogil": True, "fastmath": {"contract"}}
-            try:
-                return numba.njit(signature, cache=True, **options)(function)
-            except RuntimeError:  # numba found no folder that it may write its cache to
-                return numba.njit(signature, **options)(function)
+            return compile_loop(function, [numba.from_dtype(width)[:, :], f8[:, :], *inputs], out)
 
         return lambda codes, *arrays: compiled(codes.dtype)(codes, *arrays)
 
@@ -40,12 +35,13 @@ def kernel(*inputs: Any, out: Any) -> Callable[[Kernel], Kernel]:
 @kernel(f8[::1], out=f8[::1])
 def gather(codes: Array, values: Array, coefficients: Array, out: Array) -> None:
     plain = len(codes) - len(values)
-    for slot in range(plain):
-        for i in range(len(out)):
-            out[i] += coefficients[codes[slot, i]]
-    for slot in range(len(values)):
-        for i in range(len(out)):
-            out[i] += coefficients[codes[plain + slot, i]] * values[slot, i]
+    for i in range(len(out)):
+        total = out[i]
+        for slot in range(plain):
+            total += coefficients[codes[slot, i]]
+        for slot in range(len(values)):
+            total += coefficients[codes[plain + slot, i]] * values[slot, i]
+        out[i] = total
 
 
 @kernel(f8[::1], out=f8[::1])
@@ -57,6 +53,19 @@ def scatter(codes: Array, values: Array, residuals: Array, out: Array) -> None:
             out[codes[slot, i]] += residual
         for slot in range(len(values)):
             out[codes[plain + slot, i]] += residual * values[slot, i]
+
+
+@kernel(f8[:, :], out=f8[:, ::1])
+def scatter_four(codes: Array, values: Array, residuals: Array, out: Array) -> None:
+    plain = len(codes) - len(values)
+    for i in range(codes.shape[1]):
+        a, b, c, d = residuals[0, i], residuals[1, i], residuals[2, i], residuals[3, i]
+        for slot in range(len(codes)):
+            column, value = codes[slot, i], 1.0 if slot < plain else values[slot - plain, i]
+            out[column, 0] += a * value
+            out[column, 1] += b * value
+            out[column, 2] += c * value
+            out[column, 3] += d * value
 
 
 @kernel(f8[::1], u4[::1], out=f8[:, ::1])

@@ -62,5 +62,9 @@ class Rebased(Design):
         return Rebased(base, replaced, self.vectors[np.ix_(stay, keep)]) if stay.any() else base
 
     @property
+    def is_compiled(self) -> bool:
+        return self.base.is_compiled
+
+    @property
     def row_size(self) -> float:
         return self.base.row_size + len(self.replaced)

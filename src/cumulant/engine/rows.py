@@ -13,6 +13,7 @@ import numpy as np
 
 from cumulant.design.base import Design
 from cumulant.design.symmetric import Symmetric
+from cumulant.families.elementary import with_compiled
 from cumulant.parts import InMemory, Parts, add
 from cumulant.threads import fold
 from cumulant.types import Array
@@ -150,7 +151,7 @@ class Rows:
             if not len(part):
                 return None
             blocks = part.pieces(_block_rows(part.X, bulky))
-            return fold(lambda block: task(view(block)), blocks, combine)
+            return fold(lambda block: _run(task, view(block)), blocks, combine)
 
         def either(left: R | None, right: R | None) -> R | None:
             return add(left, right) if left is None or right is None else combine(left, right)
@@ -192,7 +193,11 @@ class _Sample(Rows):
         self, task: Callable[[Block], R], combine: Callable[[R, R], R] = add, bulky: bool = False
     ) -> R:
         blocks = [piece for b in self.blocks for piece in b.pieces(_block_rows(b.X, bulky))]
-        return fold(task, blocks, combine)
+        return fold(lambda block: _run(task, block), blocks, combine)
+
+
+def _run(task: Callable[[Block], R], block: Block) -> R:
+    return with_compiled(task, block) if block.X.is_compiled else task(block)
 
 
 def _even(count: float) -> int:

@@ -9,6 +9,7 @@ import numpy as np
 from cumulant.engine.rows import Block, Rows
 from cumulant.errors import DataError
 from cumulant.families.base import Family
+from cumulant.families.elementary import exp
 from cumulant.types import Array
 
 
@@ -32,7 +33,7 @@ def survey(rows: Rows, family: Family) -> Survey:
         offset = largest = 0.0
         if block.offset is not None:
             largest = max(block.offset.max(), -block.offset.min())
-            offset = block.weigh(np.exp(block.offset) if multiplies else block.offset).sum()
+            offset = block.weigh(exp(block.offset) if multiplies else block.offset).sum()
         sums = block.weigh(family.statistic(block.y)).sum(axis=1)
         return nobs, weight, [least], sums, offset, [largest]
 

@@ -48,7 +48,9 @@ def is_moving(objective: Objective, solution: Solution) -> bool:
     if gram is not None:
         coefficients, auxiliary = objective.layout.split(_padded(objective, correction))
         moved = (coefficients.T * (gram @ coefficients.T)).sum() / objective.survey.least_weight
-        if moved + auxiliary @ auxiliary < _MOVING**2 / 4:
+        # A step that gained two digits shows that the curvature is fresh, so less margin will do.
+        before, last = [0.0, *(row.distance for row in solution.trace[-2:])][-2:]
+        if moved + auxiliary @ auxiliary < (_MOVING * (10 if last < before / 100 else 0.5)) ** 2:
             return False
     margins = _Margins(objective)
     return bool(objective.rows.sum(lambda b: margins.moving(b, solution.x, correction).sum()))

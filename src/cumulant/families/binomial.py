@@ -9,6 +9,7 @@ from scipy import special
 
 from cumulant.errors import DataError
 from cumulant.families.base import Curvature, Derivatives, Recipe
+from cumulant.families.elementary import exp, log
 from cumulant.families.links import LINKS, Link
 from cumulant.families.scalar import ScalarFamily
 from cumulant.families.special import poisson_at_its_mean
@@ -90,11 +91,11 @@ class QuasiBinomial(Binomial):
 
 def _logistic(y: Array, eta: Array, curvature: Curvature) -> Derivatives:
     """The logit link with a single exponential, taken on the side where it is small."""
-    odds = np.exp(-np.abs(eta))
+    odds = exp(-np.abs(eta))
     total = 1 + odds
     tail = odds / total
     rounded_error = ~np.signbit(eta) - y
     # The first two terms are log1p(odds), which most processors compute at half the speed.
-    loss = np.log(total) + (odds - (total - 1)) + rounded_error * eta
+    loss = log(total) + (odds - (total - 1)) + rounded_error * eta
     slope = rounded_error - np.copysign(tail, eta)
     return Derivatives(loss, slope[None], {(0, 0): tail * (1 - tail)} if curvature else {})

@@ -9,6 +9,7 @@ from scipy import special
 
 from cumulant.families.base import NO_DRIFT, Curvature, Derivatives, Recipe
 from cumulant.families.classes import THREE_CLASSES, ClassFamily
+from cumulant.families.elementary import exp, log
 from cumulant.types import Array, Json, Level
 
 
@@ -60,7 +61,7 @@ class Multinomial(ClassFamily):
         scores -= scores.max(axis=0)
         own = y.astype(np.intp) * len(y) + np.arange(len(y))
         loss = -scores.ravel()[own]
-        p = np.exp(scores, out=scores)
+        p = exp(scores)
         total = p.sum(axis=0)
         p *= 1 / total
         entries = {}
@@ -70,7 +71,7 @@ class Multinomial(ClassFamily):
                 (i, j): q[i] * ((i == j) - q[j]) for i in range(len(q)) for j in range(i + 1)
             }
         p.ravel()[own] -= 1
-        return Derivatives(loss + np.log(total), p[self._first :], entries)
+        return Derivatives(loss + log(total), p[self._first :], entries)
 
     def margins(self, y: Array, eta: Array, auxiliary: Array) -> Array:
         scores = self._scores(eta)

@@ -10,6 +10,7 @@ from typing import Any, Self
 import numpy as np
 
 from cumulant.families.base import Curvature, Derivatives, Recipe
+from cumulant.families.elementary import exp
 from cumulant.families.links import LINKS, Link, NegativeBinomialCanonical
 from cumulant.families.power import Poisson
 from cumulant.families.scalar import ScalarFamily, through
@@ -73,7 +74,7 @@ class NegativeBinomial(ScalarFamily):
             loss, slope, entries = self.poisson.derivatives(y, eta, curvature)
             return Derivatives(loss, np.vstack([slope, np.zeros_like(slope)]), entries)
         log_mu = self.link.log_mean(eta[0])
-        mu = np.exp(log_mu.value)
+        mu = exp(log_mu.value)
         excess, log_ratio = self._excess(y, mu)
         expected = theta * mu / (theta + mu)
         loss = self._half_deviance(y, log_mu.value, mu, log_ratio)

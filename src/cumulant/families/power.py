@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from cumulant.families.base import Curvature, Derivatives, Recipe
+from cumulant.families.elementary import exp, is_compiled, log
 from cumulant.families.links import LINKS, Link, natural_parameter
 from cumulant.families.scalar import ScalarFamily, through
 from cumulant.families.special import LOG_2PI, poisson_at_its_mean, stirling_error, tabulated
@@ -45,8 +46,8 @@ class PowerVariance(ScalarFamily):
         if p == 1 and self.is_canonical:
             return _log_linear(y, eta[0], curvature)
         log_mu = self.link.log_mean(eta[0])
-        expected = np.exp((2 - p) * log_mu.value)
-        seen = np.where(y > 0, y * np.exp((1 - p) * log_mu.value), 0.0)
+        expected = exp((2 - p) * log_mu.value)
+        seen = np.where(y > 0, y * exp((1 - p) * log_mu.value), 0.0)
         loss = half_deviance(y, log_mu.value, p)
         observed = (2 - p) * expected - (1 - p) * seen
         return through(log_mu, curvature, loss, expected - seen, observed, expected)
@@ -158,10 +159,10 @@ class Tweedie(PowerVariance):
 
 def half_deviance(y: Array, log_mu: Array, p: float) -> Array:
     """Written in r = log(mu / y), so that it does not cancel however large y is."""
-    r = log_mu - np.log(y)
+    r = log_mu - log(y)
     rise, fall = (np.expm1(c * r) / c if c else r for c in (2 - p, 1 - p))
     positive: Array = y ** (2 - p) * (rise - fall)
-    return positive if p >= 2 else np.where(y > 0, positive, np.exp((2 - p) * log_mu) / (2 - p))
+    return positive if p >= 2 else np.where(y > 0, positive, exp((2 - p) * log_mu) / (2 - p))
 
 
 def _compound_series(claims: Array, shape: float) -> Array:
@@ -187,9 +188,17 @@ def _compound_series(claims: Array, shape: float) -> Array:
     return np.asarray(total + np.log(stride * math.sqrt(shape)) - LOG_2PI)
 
 
+def _log(y: Array) -> Array:
+    """Finite at zero, where it is multiplied by zero."""
+    return log(np.maximum(y, _TINY))
+
+
 def _log_linear(y: Array, eta: Array, curvature: Curvature) -> Derivatives:
     """The Poisson family's own link, with one exponential."""
-    mu = np.exp(eta)
+    mu = exp(eta)
     error = mu - y
-    loss = error - y * (eta - tabulated(lambda y: np.log(np.maximum(y, _TINY)), y))
+    loss = _log(y) if is_compiled.get() else tabulated(_log, y)
+    loss -= eta  # in place, as these rows do not fit the cache many times over
+    loss *= y
+    loss += error
     return Derivatives(loss, error[None], {(0, 0): mu} if curvature else {})

@@ -87,8 +87,8 @@ class Seen(NamedTuple):
 
     def sorted_levels(self) -> list[Level]:
         levels = self.levels or {}
-        ordered = [level for level in self.declared if level in levels]
-        return ordered + sorted(set(levels) - set(ordered), key=lambda x: (isinstance(x, str), x))
+        ordered = list(filter(levels.__contains__, self.declared))
+        return ordered + sorted(levels.keys() - ordered, key=lambda x: (isinstance(x, str), x))
 
 
 def learn_states(
@@ -131,7 +131,8 @@ def look(
             return Seen(labels=value.labels if isinstance(value, Columns) else None)
         if not value.declared:
             return Seen(dict(uses(value, table)))
-        counts = np.bincount(value.codes[:_GLANCE], minlength=len(value.levels))
+        glance = max(_GLANCE, 32 * len(value.levels))
+        counts = np.bincount(value.codes[:glance], minlength=len(value.levels))
         if not counts.all():
             counts = np.bincount(value.codes, minlength=len(value.levels))
         used = compress(value.levels, counts.tolist())

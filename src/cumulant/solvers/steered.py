@@ -13,7 +13,7 @@ from dataclasses import dataclass, field, replace
 from itertools import islice, pairwise
 
 from cumulant.design.cholesky import Cholesky
-from cumulant.engine.objective import Form, Objective, Point, Quadratic
+from cumulant.engine.objective import Form, Objective, Point, Quadratic, Sample
 from cumulant.solvers.driver import Solver, Step
 from cumulant.solvers.line_search import backtrack
 from cumulant.solvers.newton import Factored, guide_at, is_spent
@@ -57,8 +57,12 @@ class Steered(Solver):
     trail: Trail = field(default_factory=Trail, compare=False)
 
     def steps(self, objective: Objective, x: Array) -> Iterator[Step]:
-        start = self.trail.resume(objective) or _pilot(objective, x) or _cold(objective, x)
-        for step, point, guide in _descend(objective, *start, self.tol):
+        start, rate = self.trail.resume(objective), 0.0
+        if not start and objective.sample and (start := _pilot(objective, objective.sample, x)):
+            rate = objective.size / objective.sample.rows.shape.n_rows
+        for step, point, guide in _descend(
+            objective, *start or _cold(objective, x), self.tol, rate
+        ):
             self.trail.end = objective.penalty, point, guide
             yield step
 
@@ -69,8 +73,9 @@ def _cold(objective: Objective, x: Array) -> tuple[Point, Guide]:
 
 
 def _descend(
-    objective: Objective, point: Point, guide: Guide, tol: float
+    objective: Objective, point: Point, guide: Guide, tol: float, rate: float = 0.0
 ) -> Iterator[tuple[Step, Point, Guide]]:
+    """`rate`, if known, is the share of the decrement that a step by this guide will leave."""
     objective, cost = _for_guide(objective, guide), objective.curvature_cost
     size, age, before = 0.0, 1, math.inf
     form: Form = "rough"
@@ -80,6 +85,8 @@ def _descend(
         decrement = float(step.point.gradient @ step.correction)
         goal = tol**2 * objective.unit(point.value)
         slow = _steps_left(before, decrement, goal) > cost + 4 or 0 < size < 1
+        if rate:  # this near the optimum, two steps with all rows' curvature end the descent
+            slow, rate = _steps_left(decrement / rate, decrement, goal) > cost + 2.5, 0.0
         renew = guide.least_pivot < ROUGH_PIVOT**2 or (slow and age >= cost / 2)
         if not age and is_spent(step):
             return
@@ -111,19 +118,15 @@ def _steps_left(before: float, now: float, goal: float) -> float:
     return math.log(now / goal) / math.log(before / now)
 
 
-def _pilot(objective: Objective, x: Array) -> tuple[Point, Guide] | None:
+def _pilot(objective: Objective, sample: Sample, x: Array) -> tuple[Point, Guide] | None:
     """A start near the optimum and a curvature, from a sample of the rows, if one is fit to say."""
-    sample = objective.sample
-    if sample is None:
-        return None
     pilot = replace(objective, rows=sample.rows, stride=sample.stride, sample=None)
     first, guide = _cold(pilot, x)
     # The sample's optimum is about stride * size from ours, so it need not be found closely.
-    close = 0.02 * sample.stride * objective.size * objective.unit(first.value)
-    route = []
-    for step, point, _ in islice(_descend(pilot, first, guide, 1.0), _PILOT_STEPS):
+    close, route = 0.02 * sample.stride * objective.size, []
+    for step, point, _ in islice(_descend(pilot, first, guide, math.sqrt(close)), _PILOT_STEPS):
         route.append(point)
-        if step.point.gradient @ step.correction <= close:
+        if step.point.gradient @ step.correction <= close * objective.unit(first.value):
             break
     else:
         return None

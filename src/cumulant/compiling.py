@@ -1,0 +1,18 @@
+"""Compiling a loop. Importing this takes half a second, which only large data repays."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+import numba
+
+
+def compile_loop(function: Callable[..., None], inputs: list[Any], out: Any) -> Any:
+    """It lets other threads run. Its inputs may be read-only, as streamed rows are."""
+    signature = numba.void(*(kind.copy(readonly=True) for kind in inputs), out)
+    options = {"nogil": True, "fastmath": {"contract"}, "error_model": "numpy"}
+    try:
+        return numba.njit(signature, cache=True, **options)(function)
+    except RuntimeError:  # numba found no folder that it may write its cache to
+        return numba.njit(signature, **options)(function)

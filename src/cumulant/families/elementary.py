@@ -1,0 +1,44 @@
+"""exp and log for the families' passes.
+
+Without AVX-512, NumPy computes them one number at a time, which takes a third of a pass over
+factors. Where compiled code is in use anyway, loops that the processor can vectorise stand in.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from contextvars import ContextVar
+from typing import Any, TypeVar
+
+import numpy as np
+
+from cumulant.types import Array
+
+R = TypeVar("R")
+
+is_compiled = ContextVar("is_compiled", default=False)
+
+
+def with_compiled(function: Callable[..., R], *arguments: Any) -> R:
+    """Call the function, with the compiled exp and log."""
+    token = is_compiled.set(True)
+    try:
+        return function(*arguments)
+    finally:
+        is_compiled.reset(token)
+
+
+def exp(x: Array) -> Array:
+    return _compiled("exp", x) if is_compiled.get() else np.exp(x)
+
+
+def log(x: Array) -> Array:
+    return _compiled("log", x) if is_compiled.get() else np.log(x)
+
+
+def _compiled(name: str, x: Array) -> Array:
+    from cumulant.families import elementary_numba
+
+    result = np.empty(np.shape(x))
+    getattr(elementary_numba, name)(np.asarray(x, dtype=float).ravel(), result.ravel())
+    return result

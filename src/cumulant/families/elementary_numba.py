@@ -1,0 +1,67 @@
+"""exp and log, within one unit in the last place, as loops with no calls or branches in them.
+
+Each splits off a power of two through the bits of the number, and sums a series for the rest.
+Arguments at the ends of the range are left to the C library.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from numba import f8
+
+from cumulant.compiling import compile_loop
+from cumulant.types import Array
+
+# log(2) in two parts. The first has so few bits that its product with an exponent is exact.
+_LOG_2, _LOG_2_REST = 0.693145751953125, 1.4286068203094173e-06
+_ROUNDER = 1.5 * 2.0**52  # adding it leaves the nearest integer in the last bits
+_ROOT_HALF = int(np.float64(math.sqrt(0.5)).view(np.int64))
+_TINY = float(np.finfo(float).tiny)
+_EXP_SERIES = np.array([1 / math.factorial(n) for n in range(13, 1, -1)])
+_LOG_SERIES = np.array([2 / n for n in range(21, 1, -2)])
+
+
+def _loop(function: Callable[[Array, Array], None]) -> Any:
+    return compile_loop(function, [f8[::1]], f8[::1])
+
+
+@_loop
+def exp(x: Array, out: Array) -> None:
+    """With x = k log(2) + r, it is 2^k (1 + r + r^2 / 2 + ...)."""
+    usual = True
+    for i in range(len(x)):
+        rounded = np.float64(x[i] * (1 / math.log(2)) + _ROUNDER)
+        k = rounded - _ROUNDER
+        r = x[i] - k * _LOG_2 - k * _LOG_2_REST
+        series = 0.0
+        for j in range(len(_EXP_SERIES)):
+            series = series * r + _EXP_SERIES[j]
+        power = np.int64((rounded.view(np.int64) + 1023) << 52).view(np.float64)
+        out[i] = power * (1 + (r + r * r * series))
+        usual &= abs(x[i]) < 700
+    for i in range(0 if usual else len(x)):
+        if not abs(x[i]) < 700:
+            out[i] = math.exp(x[i])
+
+
+@_loop
+def log(x: Array, out: Array) -> None:
+    """With x = 2^k (1 + f) and s = f / (2 + f), it is k log(2) + 2 (s + s^3 / 3 + ...)."""
+    usual = True
+    for i in range(len(x)):
+        bits = np.float64(x[i]).view(np.int64)
+        k = np.int32((bits - _ROOT_HALF) >> 52)
+        f = np.int64(bits - (np.int64(k) << 52)).view(np.float64) - 1
+        s, series = f / (2 + f), 0.0
+        for j in range(len(_LOG_SERIES)):
+            series = series * (s * s) + _LOG_SERIES[j]
+        # 2 s is f - s f, which keeps the rounding of s out of the leading term.
+        out[i] = k * _LOG_2 + (f - (s * (f - s * s * series) - k * _LOG_2_REST))
+        usual &= (x[i] >= _TINY) & (x[i] < math.inf)
+    for i in range(0 if usual else len(x)):
+        if not _TINY <= x[i] < math.inf:
+            out[i] = math.log(x[i])
