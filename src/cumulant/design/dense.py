@@ -51,12 +51,16 @@ class Dense(Design):
             product[:, 0] = values.sum(axis=1)
         return product
 
-    def scaled(self, factors: Array, order: str | None = None) -> Array:
+    def scaled(self, factors: Array, dtype: type = np.float64, order: str | None = None) -> Array:
         """The whole block, each row times its factor."""
         by_row = order == "C" or self._is_by_row
-        result: Array = np.empty((self.n_rows, self.n_columns), order="C" if by_row else "F")
-        result[:, : self.first] = factors[:, None]
-        np.multiply(self.values, factors[:, None], out=result[:, self.first :])
+        result: Array = np.empty((self.n_rows, self.n_columns), dtype, "C" if by_row else "F")
+        if dtype is np.float64:
+            result[:, : self.first] = factors[:, None]
+            np.multiply(self.values, factors[:, None], out=result[:, self.first :])
+        else:  # a product that also converts takes half as long again
+            result[:, : self.first], result[:, self.first :] = 1, self.values
+            result *= factors.astype(dtype)[:, None]
         return result
 
     def gram(self, weights: Array, rough: bool = False) -> Symmetric:
@@ -66,15 +70,8 @@ class Dense(Design):
         if low < 0 < high:
             return Symmetric.of(self.transposed_times(self.scaled(weights).T))
         size = low + high or 1.0  # dividing by it keeps single precision in range, and the sign out
-        roots = np.sqrt(weights / size).astype(np.float32 if rough else float, copy=False)
-        scaled = self.values.astype(np.float32) if rough else self.values
-        scaled = np.multiply(scaled, roots[:, None], out=scaled if rough else None)
-        gram = np.empty((self.n_columns, self.n_columns))
-        gram[self.first :, self.first :] = np.dot(scaled.T, scaled)
-        if self.first:
-            gram[0] = gram[:, 0] = np.append(np.dot(roots, roots), np.dot(roots, scaled))
-        gram *= size
-        return Symmetric.of(gram)
+        root = self.scaled(np.sqrt(weights / size), np.float32 if rough else np.float64)
+        return Symmetric.of(np.multiply(np.dot(root.T, root), size, dtype=float))
 
     def squares(self, weights: Array) -> Array:
         squares = np.dot(weights, np.square(self.values, dtype=float))

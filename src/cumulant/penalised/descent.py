@@ -21,6 +21,7 @@ from cumulant.types import Array
 
 _STRETCH = 0.6  # the least alpha that one working set serves, over the alpha before them
 _NEAR = 0.85  # a column joins the set if it is expected to come this near to leaving zero
+_CROWDED = 0.25  # with this share in use, working sets cost more than they save
 _MOST_IN_STRETCH, _FEW_COLUMNS = 16, 64
 _LARGE_TOLERANCE = 1e-3
 
@@ -41,10 +42,14 @@ def descend(
     while waiting:
         # An alpha far below the last is reached by stages, each with a working set of its size.
         is_stage = waiting[0] < _STRETCH**3 * previous
-        stretch = [alpha for alpha in waiting[:_MOST_IN_STRETCH] if alpha >= _STRETCH * previous]
-        stretch = stretch or [max(waiting[0], _STRETCH**3 * previous)]
-        expected = urge + trend * (stretch[-1] - previous)
-        keep = problem.columns(needed | (start != 0) | (expected > _NEAR * stretch[-1]))
+        needed |= start != 0
+        if not (is_stage or objective.is_wide) and needed.mean() > _CROWDED:
+            yield from _in_turn(problem, waiting, solver, start)
+            return
+        ahead = np.array([_STRETCH**3 * previous] if is_stage else waiting[:_MOST_IN_STRETCH])
+        expected = np.where(needed, np.inf, urge + trend * (ahead[:, None] - previous))
+        count, wanted = _plan(expected, ahead, previous)
+        stretch, keep = ahead[:count].tolist(), problem.columns(wanted)
         inside = objective.layout.spread(keep, True)
         narrow = _in_turn(problem.narrowed(keep), stretch, solver, start[inside])
         fits = [problem.widened(keep, fit) for fit in narrow]
@@ -61,6 +66,21 @@ def descend(
         if not is_stage:
             del waiting[:good]
             yield from fits[:good]
+
+
+def _plan(expected: Array, alphas: Array, previous: float) -> tuple[int, Array]:
+    """How many of these alphas the next working set is to serve, and a mask of its parameters.
+
+    `expected` has their urges at each alpha, and infinity for those that must be in the set.
+    """
+    sizes = (expected > _NEAR * alphas[:, None]).sum(axis=1)
+    least = min(expected.shape[1] // 16, _FEW_COLUMNS)  # these cost little beside the check of all
+    served = (alphas >= _STRETCH * previous) | (sizes <= least)
+    count = max(int(np.append(served, False).argmin()), 1)
+    # Columns that go together all press to enter, until one of them has.
+    most = 3 * np.isinf(expected[0]).sum() + 2 * least
+    ranks = np.argsort(np.argsort(-expected[count - 1]))
+    return count, ranks < np.clip(sizes[count - 1], least, most)
 
 
 def _in_turn(

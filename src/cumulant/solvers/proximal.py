@@ -8,6 +8,7 @@ add those whose slope outweighs their penalty.
 from __future__ import annotations
 
 import numpy as np
+from scipy.linalg import blas
 
 from cumulant.design.cholesky import Cholesky
 from cumulant.design.symmetric import Symmetric
@@ -18,7 +19,7 @@ from cumulant.types import Array
 
 
 class Proximal:
-    """Steers by a positive semi-definite curvature, which BFGS updates correct if it is dense."""
+    """Steers by a positive semi-definite curvature, which BFGS updates overwrite if it is dense."""
 
     least_pivot = 1.0
 
@@ -38,8 +39,9 @@ class Proximal:
         y = smooth_slope(after, self.kinks) - smooth_slope(before, self.kinks)
         guess = self.matrix @ s
         if self.matrix.is_dense and s @ y > 1e-3 * (s @ guess) > 0:
-            change = np.stack([y / (s @ y), -guess / (s @ guess)], axis=1) @ np.stack([y, guess])
-            self.matrix = Symmetric.of(np.add(self.matrix.core, change, out=change))
+            left, right = np.stack([y / (s @ y), -guess / (s @ guess)]), np.stack([y, guess])
+            core = blas.dgemm(1, left.T, right, 1, self.matrix.core.T, overwrite_c=True)
+            self.matrix = Symmetric.of(core.T)
             # A step within the active set updates its factor as it does the whole matrix.
             if self._factored is not None and not s[~self._factored[0]].any():
                 self._factored[2].add(s[self._factored[0]], y[self._factored[0]])

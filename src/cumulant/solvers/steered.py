@@ -41,11 +41,13 @@ class Trail:
             return None
         was, now = (p.value_and_gradient(objective.parameters(point.x)) for p in (old, new))
         point = Point(
-            point.x,
-            point.value + now[0] - was[0],
-            point.gradient + (now[1] - was[1])[free],
-            guide.matrix.plus_diagonal((new.precision - old.precision)[free]),
+            point.x, point.value + now[0] - was[0], point.gradient + (now[1] - was[1])[free]
         )
+        stiffer = (new.precision - old.precision)[free]
+        if isinstance(guide, Proximal) and objective.kinks is not None and not stiffer.any():
+            guide.kinks = objective.kinks
+            return point, guide
+        point = point._replace(hessian=guide.matrix.plus_diagonal(stiffer))
         return point, guide_at(objective, point, "expected")
 
 
