@@ -51,8 +51,13 @@ def descend(
         count, wanted = _plan(expected, ahead, previous)
         stretch, keep = ahead[:count].tolist(), problem.columns(wanted)
         inside = objective.layout.spread(keep, True)
-        narrow = _in_turn(problem.narrowed(keep), stretch, solver, start[inside])
-        fits = [problem.widened(keep, fit) for fit in narrow]
+        narrow, method = problem.narrowed(keep), solver
+        shape = narrow.objective.rows.shape
+        if objective.is_wide and shape.gram_size > 1e6 and 16 * shape.row_size < shape.n_columns:
+            method = solver.choose(problem.at(stretch[0]))  # sparse passes are far cheaper
+        fits = [
+            problem.widened(keep, fit) for fit in _in_turn(narrow, stretch, method, start[inside])
+        ]
         table = urges(problem, [fit.parameters for fit in fits])
         missed = (table > (1 + 1e-7) * np.array(stretch)[:, None]) & ~inside
         good = int(np.append(missed.any(axis=1), True).argmax())
