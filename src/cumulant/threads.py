@@ -9,7 +9,6 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from functools import cache
-from pathlib import Path
 from typing import Any, TypeVar
 
 import numpy as np
@@ -18,6 +17,8 @@ from threadpoolctl import ThreadpoolController
 
 T = TypeVar("T")
 R = TypeVar("R")
+
+_THREADS = "/proc/self/task"
 
 
 def thread_count() -> int:
@@ -36,9 +37,10 @@ def _cores() -> set[int]:
     if not hasattr(os, "sched_getaffinity"):
         return set()
     cores = os.sched_getaffinity(0)
-    for thread in Path("/proc/self/task").glob("*") if "OMP_PROC_BIND" in os.environ else ():
-        with suppress(OSError):  # it has just ended
-            cores |= os.sched_getaffinity(int(thread.name))
+    if "OMP_PROC_BIND" in os.environ and os.path.isdir(_THREADS):
+        for thread in os.listdir(_THREADS):
+            with suppress(OSError):  # it has just ended
+                cores |= os.sched_getaffinity(int(thread))
     return cores
 
 
@@ -110,10 +112,18 @@ def _fence_heap() -> object:
     return "MALLOC_TRIM_THRESHOLD_" in os.environ and [np.empty(15_000) for _ in range(48)][-1]
 
 
+def alone(task: Callable[[T], R], item: T) -> R:
+    """The task's result for one item, in this thread."""
+    if _is_computing.get():
+        return task(item)
+    with computing():
+        return task(item)
+
+
 def fold(task: Callable[[T], R], items: Sequence[T], combine: Callable[[R, R], R]) -> R:
     """The task's results for the items (one or more), combined in the items' order."""
-    if len(items) == 1 and _is_computing.get():
-        return task(items[0])
+    if len(items) == 1:
+        return alone(task, items[0])
     waiting = list(enumerate(items))[::-1]
     ready: dict[int, R] = {}
     total: list[R] = []

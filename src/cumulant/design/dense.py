@@ -44,7 +44,7 @@ class Dense(Design):
 
     def transposed_times(self, values: Array) -> Array:
         if self._is_small:
-            return values @ self._columns.T
+            return np.asarray(values.dot(self._columns.T))
         product = np.empty((len(values), self.n_columns))
         product[:, self.first :] = _sum_products(values, self.values)
         if self.first:
@@ -65,7 +65,7 @@ class Dense(Design):
 
     def gram(self, weights: Array, rough: bool = False) -> Symmetric:
         if self._is_small:
-            return Symmetric.of((self._columns * weights) @ self._columns.T)
+            return Symmetric.of((self._columns * weights).dot(self._columns.T))
         low, high = weights.min(initial=0), weights.max(initial=0)
         if low < 0 < high:
             return Symmetric.of(self.transposed_times(self.scaled(weights).T))

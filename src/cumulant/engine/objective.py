@@ -115,7 +115,7 @@ class Objective:
 
     @cached_property
     def size(self) -> int:
-        return int(self.free.sum())
+        return int(np.count_nonzero(self.free))
 
     def parameters(self, x: Array) -> Array:
         """All parameters, given the free ones."""
@@ -231,7 +231,7 @@ class Objective:
         survey, family = self.survey, self.family
         if family.estimates_dispersion and family.response != "binary":
             return 2 * abs(value) / survey.nobs
-        events = min(1.0, 1e4 * abs(survey.means[0]) or 1.0)
+        events = min(1.0, 1e4 * abs(survey.means.item(0)) or 1.0)
         return float(min(1.0, events * survey.total_weight / survey.nobs))
 
     @cached_property

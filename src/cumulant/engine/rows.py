@@ -7,7 +7,7 @@ import operator
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple, TypeVar, cast
 
 import numpy as np
 
@@ -15,10 +15,12 @@ from cumulant.design.base import Design
 from cumulant.design.symmetric import Symmetric
 from cumulant.families.elementary import with_compiled
 from cumulant.parts import InMemory, Parts, add
-from cumulant.threads import fold
+from cumulant.threads import alone, fold
 from cumulant.types import Array
 
 R = TypeVar("R")
+
+_FEW = 1024  # rows, which no design cuts into blocks
 
 
 @dataclass(frozen=True)
@@ -108,10 +110,12 @@ class Rows:
     """
 
     def __init__(self, parts: Parts[Block], view: Callable[[Block], Block] = _same) -> None:
-        self.parts, self._view = parts, view
+        self.parts, self._view, self._only = parts, view, _only_block(parts)
 
     @cached_property
     def shape(self) -> Shape:
+        if self._only is not None:
+            return _shape(self._only)
         shapes = self.parts.gather(_shape)
         return max(shapes)._replace(n_rows=sum(shape.n_rows for shape in shapes))
 
@@ -146,6 +150,8 @@ class Rows:
         A `bulky` result, the size of X'WX, gets blocks long enough to repay adding it up.
         """
         view = self._view
+        if self._only is not None:
+            return alone(task, view(self._only))
 
         def over(part: Block) -> R | None:
             if not len(part):
@@ -194,6 +200,13 @@ class _Sample(Rows):
     ) -> R:
         blocks = [piece for b in self.blocks for piece in b.pieces(_block_rows(b.X, bulky))]
         return fold(lambda block: _run(task, block), blocks, combine)
+
+
+def _only_block(parts: Parts[Block]) -> Block | None:
+    """The rows, if they are so few that sharing them out would take as long as the sums."""
+    if isinstance(parts, InMemory) and len(parts.parts) == 1 and 0 < len(parts.parts[0]) <= _FEW:
+        return cast(Block, parts.parts[0])
+    return None
 
 
 def _run(task: Callable[[Block], R], block: Block) -> R:

@@ -38,10 +38,12 @@ def build(
     )
     totals = survey(rows, family)
     sample, gram = (sampled and _sample(rows)) or (None, None)
-    basis = Basis.plain(layout.p)
-    if gram is None:  # a sample of full rank proves that all rows have it
-        basis, gram = find_basis(rows, totals.total_weight, basis if penalised else None)
-        if sampled and len(basis.replaced) + basis.aliased.sum():
+    if gram is not None:  # a sample of full rank proves that all rows have it
+        basis = Basis.plain(layout.p)
+    else:
+        given = Basis.plain(layout.p) if penalised else None
+        basis, gram = find_basis(rows, totals.total_weight, given)
+        if sampled and len(basis.replaced) + np.count_nonzero(basis.aliased):
             sample = (_sample(basis.apply(rows), basis) or (None,))[0]
     free = layout.spread(~basis.aliased, True)
     anchor = np.zeros(layout.size)

@@ -28,6 +28,11 @@ class Step(NamedTuple):
     magnitude: float  # the sum of H_jj x_j^2, which sets the level of rounding noise
     least_pivot: float = 1.0  # of H; zero if it had to be damped
 
+    @property
+    def decrement(self) -> float:
+        """g'H^-1 g: twice the fall that the correction promises."""
+        return float(self.point.gradient.dot(self.correction))
+
 
 class TraceRow(NamedTuple):
     objective: float
@@ -108,7 +113,7 @@ def minimise(
     for step in solver.steps(objective, start):
         point, away = step.point, distance(objective, step)
         gradient_norm, seconds = (
-            math.sqrt(point.gradient @ point.gradient),
+            math.sqrt(point.gradient.dot(point.gradient)),
             time.perf_counter() - began,
         )
         used = objective.tally.passes - passes
@@ -132,7 +137,7 @@ def distance(objective: Objective, step: Step, leeway: float = 1.0) -> float:
     """The Newton decrement in standard errors, less what rounding alone would give."""
     point = step.point
     noise = leeway * (4 * EPSILON) ** 2 * (step.magnitude + abs(point.value))
-    decrement = float(point.gradient @ step.correction) - noise
+    decrement = step.decrement - noise
     if point.value == math.inf or not math.isfinite(decrement):
         return math.inf
     return (
@@ -158,7 +163,7 @@ def _left_by_finish(objective: Objective, trace: list[TraceRow]) -> float:
 
 def _finish(objective: Objective, step: Step, is_swift: bool) -> tuple[Array, float]:
     point, x = step.point, step.point.x - step.correction
-    fall = float(point.gradient @ step.correction) / 2
+    fall = step.decrement / 2
     if is_swift or (objective.is_unbounded and fall <= 1e-6 * objective.unit(point.value)):
         return x, point.value - fall
     value = objective.evaluate(x).value

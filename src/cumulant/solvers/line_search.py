@@ -26,17 +26,16 @@ def backtrack(
     objective: Function, step: Step, curvature: Curvature = None, form: Form = "exact"
 ) -> tuple[Point, float] | None:
     """The point reached along the step's correction and the share of it taken, if any is better."""
-    point, direction = step.point, -step.correction
-    slope, size = float(point.gradient @ direction), 1.0
+    point, correction, slope, size = step.point, step.correction, -step.decrement, 1.0
     noise = 1e-13 * (abs(point.value) + step.magnitude)
-    while slope < 0 and np.count_nonzero((x := point.x + size * direction) != point.x):
+    while slope < 0 and np.count_nonzero((x := point.x - size * correction) != point.x):
         trial = objective.evaluate(x, curvature if size == 1 else None, form)
         rise = trial.value - point.value
         # Near the optimum the fall is lost in rounding, but the slope still shows it.
         if rise <= _SUFFICIENT * size * slope or (
             rise <= noise
             and -slope <= 1e3 * noise
-            and abs(trial.gradient @ direction) <= -0.9 * slope
+            and abs(trial.gradient @ correction) <= -0.9 * slope
         ):
             if curvature and trial.hessian is None:
                 trial = objective.evaluate(x, curvature, form)

@@ -110,7 +110,7 @@ class Factored:
         if point.inner is not None and not self.matrix.is_dense:
             self.factor.reweigh(point.inner[self.matrix.inner])
         correction = self._secants.solve(point.gradient, self.factor.solve)
-        magnitude = float(np.abs(self.matrix.diag()) @ point.x**2)
+        magnitude = float(np.abs(self.matrix.diag()).dot(point.x * point.x))
         return Step(point, size, correction, magnitude, self.least_pivot)
 
     def is_delicate(self, point: Point, pivot: float) -> bool:
@@ -133,9 +133,7 @@ def newton_step(point: Point, size: float, factor: Cholesky, least_pivot: float)
 
 def is_spent(step: Step) -> bool:
     """Whether all that is left to gain lies along a direction too flat to resolve."""
-    point = step.point
-    gain = float(point.gradient @ step.correction)
-    return not step.least_pivot and gain <= 1e-12 * abs(point.value)
+    return not step.least_pivot and step.decrement <= 1e-12 * abs(step.point.value)
 
 
 def positive_factor(objective: Objective, point: Point, kind: Curvature) -> tuple[Cholesky, float]:

@@ -84,7 +84,7 @@ def _descend(
     while True:
         step = guide.step(point, size)
         yield step, point, guide
-        decrement = float(step.point.gradient @ step.correction)
+        decrement = step.decrement
         goal = tol**2 * objective.unit(point.value)
         slow = _steps_left(before, decrement, goal) > cost + 4 or 0 < size < 1
         if rate:  # this near the optimum, two steps with all rows' curvature end the descent
@@ -128,7 +128,7 @@ def _pilot(objective: Objective, sample: Sample, x: Array) -> tuple[Point, Guide
     close, route = 0.02 * sample.stride * objective.size, []
     for step, point, _ in islice(_descend(pilot, first, guide, math.sqrt(close)), _PILOT_STEPS):
         route.append(point)
-        if step.point.gradient @ step.correction <= close * objective.unit(first.value):
+        if step.decrement <= close * objective.unit(first.value):
             break
     else:
         return None
