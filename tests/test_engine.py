@@ -147,6 +147,18 @@ def test_the_short_cuts_for_large_data_reach_the_same_maximum(tall, kind):
     np.testing.assert_allclose(fit.se, errors, rtol=1e-5)
 
 
+def test_a_tall_fit_takes_few_passes(tall):
+    assert cm.glm_arrays(*tall, "binomial").trace["passes"].iloc[-1] < 4
+
+
+@pytest.mark.parametrize("link", ["logit", "probit"])
+@pytest.mark.parametrize("every", [100, 5000, 200_000])
+def test_the_short_cuts_for_large_data_miss_no_separation(tall, link, every):
+    rare = np.arange(len(tall[1])) % every == 0
+    with pytest.warns(cm.SeparationWarning, match="x6"):
+        cm.glm_arrays(np.c_[tall[0], rare], tall[1] * ~rare, "binomial", link=link)
+
+
 def test_large_nested_factors_get_newtons_answer():
     rng = np.random.default_rng(2)
     area = rng.integers(3000, size=200_000)

@@ -185,6 +185,29 @@ def test_a_huge_sparse_model_needs_no_square_matrix(penalty):
     assert np.count_nonzero(fit.coef) == np.count_nonzero(coef)
 
 
+@pytest.mark.parametrize("shared", [0, 1])
+def test_a_long_path_is_scikit_learns_from_few_columns_to_most(shared):
+    rng = np.random.default_rng(7)
+    X = rng.normal(size=(2000, 300)) + shared * rng.normal(size=(2000, 1))
+    y = X @ (rng.normal(size=300) * (rng.random(300) < 0.05)) + 3 * rng.normal(size=2000)
+    X, y = X - X.mean(axis=0), y - y.mean()
+    alphas, theirs, _ = linear_model.lasso_path(X, y, alphas=50, tol=1e-10, max_iter=10**5)
+    ours = cm.glm_arrays(X, y, penalty=cm.Lasso(alphas, standardize=False)).path.coef
+    assert np.count_nonzero(theirs[:, -1]) > 200
+    np.testing.assert_allclose(ours.iloc[:, 1:].T, theirs, atol=1e-4)
+
+
+def test_a_sparse_lasso_that_keeps_a_thousand_columns_is_scikit_learns():
+    rng = np.random.default_rng(8)
+    X = sparse.random_array((8000, 6000), density=2e-3, format="csc", rng=rng)
+    y = X @ rng.normal(size=6000) + rng.normal(size=8000)
+    theirs = linear_model.Lasso(1e-3, tol=1e-12).fit(X, y)
+    ours = cm.glm_arrays(X, y, penalty=cm.Lasso(1e-3, standardize=False))
+    assert 1000 < np.count_nonzero(theirs.coef_) < 2000
+    assert ours.solver == "quasi_newton"
+    np.testing.assert_allclose(ours.coef[1:], theirs.coef_, atol=1e-4)
+
+
 @pytest.fixture(scope="module")
 def table():
     rng = np.random.default_rng(6)

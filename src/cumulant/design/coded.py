@@ -138,8 +138,3 @@ class Coded(Design):
     def gram_cost(self) -> float:
         slots, dense = len(self.codes), self.dense.n_columns
         return (slots * (slots / 2 + dense) + dense**2 / 4) / (2 * self.row_size + 10) + 1
-
-    @property
-    def block_rows(self) -> int:
-        """The compiled loops are so quick that threads would queue for the interpreter."""
-        return max(super().block_rows, min(2**17, 2**21 // int(self.row_size)))

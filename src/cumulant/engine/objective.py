@@ -11,7 +11,7 @@ import numpy as np
 
 from cumulant.design.symmetric import Symmetric
 from cumulant.engine.layout import Layout
-from cumulant.engine.rows import Block, Rows
+from cumulant.engine.rows import Block, Load, Rows
 from cumulant.engine.survey import Survey
 from cumulant.families.base import Curvature, Derivatives, Family
 from cumulant.types import Array
@@ -152,7 +152,8 @@ class Objective:
             gradient = layout.gradient(block.X, block.weigh(row.slope))
             return block.weigh(row.loss).sum(), gradient, second
 
-        value, gradient, hessian = self.rows.sum(sums, bulky=bool(curvature) and not pooled)
+        load: Load = "bulky" if curvature and not pooled else "light" if layout.k == 1 else None
+        value, gradient, hessian = self.rows.sum(sums, load=load)
         self.tally.passes += 1 / self.stride
         if self.stride > 1:
             value, gradient = value * self.stride, gradient * self.stride

@@ -7,7 +7,7 @@ import operator
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import NamedTuple, TypeVar, cast
+from typing import Literal, NamedTuple, TypeAlias, TypeVar, cast
 
 import numpy as np
 
@@ -19,6 +19,10 @@ from cumulant.threads import alone, fold
 from cumulant.types import Array
 
 R = TypeVar("R")
+
+# What gets a task longer blocks: a "bulky" result, the size of X'WX, or "light" work, on a few
+# numbers for each row.
+Load: TypeAlias = Literal["bulky", "light"] | None
 
 _FEW = 1024  # rows, which no design cuts into blocks
 
@@ -143,12 +147,9 @@ class Rows:
         return Rows(self.parts.map(narrowed))
 
     def sum(
-        self, task: Callable[[Block], R], combine: Callable[[R, R], R] = add, bulky: bool = False
+        self, task: Callable[[Block], R], combine: Callable[[R, R], R] = add, load: Load = None
     ) -> R:
-        """The task's results for the blocks, combined in the order of the rows.
-
-        A `bulky` result, the size of X'WX, gets blocks long enough to repay adding it up.
-        """
+        """The task's results for the blocks, combined in the order of the rows."""
         view = self._view
         if self._only is not None:
             return alone(task, view(self._only))
@@ -156,7 +157,7 @@ class Rows:
         def over(part: Block) -> R | None:
             if not len(part):
                 return None
-            blocks = part.pieces(_block_rows(part.X, bulky))
+            blocks = part.pieces(_block_rows(part.X, load))
             return fold(lambda block: _run(task, view(block)), blocks, combine)
 
         def either(left: R | None, right: R | None) -> R | None:
@@ -170,7 +171,7 @@ class Rows:
 
     def gram(self, rough: bool = False) -> Symmetric:
         """X'WX with the rows' own weights."""
-        return self.sum(lambda b: b.X.gram(b.weigh(np.ones(len(b))), rough), bulky=True)
+        return self.sum(lambda b: b.X.gram(b.weigh(np.ones(len(b))), rough), load="bulky")
 
     def sample(self, stride: int) -> Rows | None:
         """About one row in `stride`, copied into memory. The same rows are drawn every time."""
@@ -178,7 +179,7 @@ class Rows:
         def draw(part: Block) -> list[Block]:
             starts = np.arange(0, len(part) - stride + 1, stride)
             rows = starts + np.random.default_rng(0).integers(stride, size=len(starts))
-            chunks = np.array_split(rows, _even(len(rows) / _block_rows(part.X, bulky=True)))
+            chunks = np.array_split(rows, _even(len(rows) / _block_rows(part.X, "bulky")))
             return fold(lambda chunk: [part.take(chunk)], chunks, operator.add)
 
         blocks = [block for block in self.parts.fold(draw, operator.add) if len(block)]
@@ -196,9 +197,9 @@ class _Sample(Rows):
         return _Sample(self.blocks, change)
 
     def sum(
-        self, task: Callable[[Block], R], combine: Callable[[R, R], R] = add, bulky: bool = False
+        self, task: Callable[[Block], R], combine: Callable[[R, R], R] = add, load: Load = None
     ) -> R:
-        blocks = [piece for b in self.blocks for piece in b.pieces(_block_rows(b.X, bulky))]
+        blocks = [piece for b in self.blocks for piece in b.pieces(_block_rows(b.X, load))]
         return fold(lambda block: _run(task, block), blocks, combine)
 
 
@@ -218,8 +219,13 @@ def _even(count: float) -> int:
     return 2 * max(math.ceil(count / 2), 1)
 
 
-def _block_rows(X: Design, bulky: bool) -> int:
-    return max(X.block_rows, int(8 * X.gram_size / max(X.row_size, 1))) if bulky else X.block_rows
+def _block_rows(X: Design, load: Load) -> int:
+    rows = X.block_rows
+    if load == "bulky":  # enough to repay adding up the results
+        return max(rows, int(8 * X.gram_size / max(X.row_size, 1)))
+    if load == "light" and X.is_compiled:  # or threads would queue for the interpreter
+        return min(max(rows, math.ceil(X.n_rows / 16)), 4 * rows)
+    return rows
 
 
 def _shape(part: Block) -> Shape:

@@ -163,7 +163,7 @@ class _Margins:
                 block.X, {(i, j): (slopes[i] * slopes[j]).sum(axis=0) for i, j in pairs}
             )
 
-        return Cholesky(self.rows.sum(gram, bulky=True).select(self.free), 1e-10)
+        return Cholesky(self.rows.sum(gram, load="bulky").select(self.free), 1e-10)
 
     def prove(self, factor: Cholesky, direction: Array, choice: Choice) -> Separation | None:
         """Check that the direction grows each chosen margin that can change, and moves no other."""

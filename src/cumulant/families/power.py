@@ -198,7 +198,7 @@ def _log_linear(y: Array, eta: Array, curvature: Curvature) -> Derivatives:
     mu = exp(eta)
     error = mu - y
     loss = _log(y) if is_compiled.get() else tabulated(_log, y)
-    loss -= eta  # in place, as these rows do not fit the cache many times over
+    loss -= eta  # in place, to stay in the cache
     loss *= y
     loss += error
     return Derivatives(loss, error[None], {(0, 0): mu} if curvature else {})

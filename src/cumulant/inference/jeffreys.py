@@ -49,7 +49,7 @@ class Jeffreys(Objective):
                 layout.hessian(block.X, {at: block.weigh(w) for at, w in entries.items()}),
             )
 
-        loss, gradient, information = self.rows.sum(likelihood, bulky=True)
+        loss, gradient, information = self.rows.sum(likelihood, load="bulky")
         self.tally.passes += 2
         information = information.select(self.free)
         factor = Cholesky(information)
@@ -71,7 +71,7 @@ class Jeffreys(Objective):
                 block.X, {at: block.weigh(added * w) for at, w in entries.items()}
             )
 
-        pull, added = self.rows.sum(penalty, bulky=bool(curvature))
+        pull, added = self.rows.sum(penalty, load="bulky" if curvature else None)
         value = loss - dispersion * factor.log_determinant() / 2
         gradient = (gradient - dispersion * pull / 2)[self.free]
         hessian = information + added.select(self.free) if curvature else None

@@ -73,7 +73,7 @@ def _by_row(measures: FromRows, kind: str) -> Symmetric:
         entries = {(i, j): block.count(score[i] * score[j]) for i, j in pairs}
         return layout.hessian(block.X, entries), np.isnan(score[0]).sum()
 
-    meat, exact = measures.objective.rows.sum(products, bulky=True)
+    meat, exact = measures.objective.rows.sum(products, load="bulky")
     if exact:
         raise ValueError(
             f"{kind} divides by 1 - leverage, which is zero in {counted(exact, 'row')}, such as "

@@ -11,7 +11,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from cumulant.engine.rows import Block
+from cumulant.engine.rows import Block, Shape
 from cumulant.estimation.estimate import Estimate, estimate
 from cumulant.penalised.strengths import Strengths
 from cumulant.solvers.auto import Auto, is_large
@@ -51,13 +51,11 @@ def descend(
         count, wanted = _plan(expected, ahead, previous)
         stretch, keep = ahead[:count].tolist(), problem.columns(wanted)
         inside = objective.layout.spread(keep, True)
-        narrow, method = problem.narrowed(keep), solver
-        shape = narrow.objective.rows.shape
-        if objective.is_wide and shape.gram_size > 1e6 and 16 * shape.row_size < shape.n_columns:
-            method = solver.choose(problem.at(stretch[0]))  # sparse passes are far cheaper
-        fits = [
-            problem.widened(keep, fit) for fit in _in_turn(narrow, stretch, method, start[inside])
-        ]
+        narrow = problem.narrowed(keep)
+        stays_wide = objective.is_wide and _is_large_and_sparse(narrow.objective.rows.shape)
+        method = solver.choose(problem.at(stretch[0])) if stays_wide else solver
+        found = _in_turn(narrow, stretch, method, start[inside])
+        fits = [problem.widened(keep, fit) for fit in found]
         table = urges(problem, [fit.parameters for fit in fits])
         missed = (table > (1 + 1e-7) * np.array(stretch)[:, None]) & ~inside
         good = int(np.append(missed.any(axis=1), True).argmax())
@@ -86,6 +84,11 @@ def _plan(expected: Array, alphas: Array, previous: float) -> tuple[int, Array]:
     most = 3 * np.isinf(expected[0]).sum() + 2 * least
     ranks = np.argsort(np.argsort(-expected[count - 1]))
     return count, ranks < np.clip(sizes[count - 1], least, most)
+
+
+def _is_large_and_sparse(shape: Shape) -> bool:
+    """Whether the curvature would cost more than all the passes that it saves."""
+    return shape.gram_size > 1000**2 and 16 * shape.row_size < shape.n_columns
 
 
 def _in_turn(

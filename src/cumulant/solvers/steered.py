@@ -62,9 +62,8 @@ class Steered(Solver):
         start, rate = self.trail.resume(objective), 0.0
         if not start and objective.sample and (start := _pilot(objective, objective.sample, x)):
             rate = objective.size / objective.sample.rows.shape.n_rows
-        for step, point, guide in _descend(
-            objective, *start or _cold(objective, x), self.tol, rate
-        ):
+        start = start or _cold(objective, x)
+        for step, point, guide in _descend(objective, *start, self.tol, rate):
             self.trail.end = objective.penalty, point, guide
             yield step
 
