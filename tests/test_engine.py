@@ -1,5 +1,6 @@
 import multiprocessing
 import os
+import warnings
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
@@ -169,6 +170,30 @@ def test_large_nested_factors_get_newtons_answer():
         cm.glm("y ~ C(area) + C(region) * x", data, "poisson", solver=s) for s in ("auto", "newton")
     )
     assert ((auto.coef - newton.coef) / newton.se).abs().max() < 1e-4
+
+
+@pytest.mark.parametrize("kind", ["free", "associated", "nested", "empty level", "separated"])
+def test_a_factor_with_too_many_levels_to_sample_gets_newtons_answer(kind):
+    rng = np.random.default_rng(3)
+    area = (2500 * rng.random(120_000) ** 1.5).astype(int)
+    tied = rng.random(len(area)) < {"associated": 0.999, "nested": 1}.get(kind, 0.2)
+    region = np.where(tied, area // 500, rng.integers(5, size=len(area)))
+    data = pd.DataFrame({"area": area, "region": region, "x": rng.normal(size=len(area))})
+    data["y"] = rng.poisson(np.exp(rng.normal(0, 0.3, 2500)[area] + region / 10 + data.x / 5))
+    data["w"] = rng.uniform(0.5, 2, len(area)) * ((area != 2000) | (kind != "empty level"))
+    data["y"] *= (area != 2000) | (kind != "separated")
+    fits, said = [], []
+    for solver in "auto", cm.Newton(tol=1e-9):
+        with warnings.catch_warnings(record=True) as caught:
+            warnings.simplefilter("always")
+            formula = "y ~ C(area) + C(region) + x"
+            fits.append(cm.glm(formula, data, "poisson", weights="w", solver=solver))
+        said.append([str(warning.message) for warning in caught])
+    auto, newton = fits
+    assert said[0] == said[1]
+    assert bool(said[0]) == (kind in ("nested", "empty level", "separated"))
+    assert (np.isfinite(auto.coef) == np.isfinite(newton.coef)).all()
+    assert ((auto.coef - newton.coef) / newton.se).abs().max() < 2e-5
 
 
 @pytest.mark.parametrize(("family", "link"), [("poisson", None), ("binomial", "probit")])

@@ -77,6 +77,12 @@ class Symmetric:
         core.flat[:: len(core) + 1] += values[self.outer]
         return replace(self, core=core, diagonal=self.diagonal + values[self.inner])
 
+    def unassociated(self, diagonal: Array) -> Symmetric:
+        """With this inner diagonal, if the outer columns had the same means at every level."""
+        means = self.border.sum(axis=0) / self.diagonal.sum()
+        core = self.core + (diagonal.sum() - self.diagonal.sum()) * np.outer(means, means)
+        return Symmetric(core, diagonal, np.outer(diagonal, means), self.start)
+
     def select(self, keep: Array) -> Symmetric:
         """The rows and columns where the mask is true."""
         if keep.all():

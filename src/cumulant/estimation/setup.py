@@ -8,7 +8,7 @@ import numpy as np
 
 from cumulant.design.cholesky import Cholesky
 from cumulant.design.symmetric import Symmetric
-from cumulant.engine.basis import Basis, find_basis
+from cumulant.engine.basis import WELL_CONDITIONED, Basis, find_basis
 from cumulant.engine.layout import Layout
 from cumulant.engine.objective import Objective, Sample
 from cumulant.engine.rows import Block, Rows
@@ -19,7 +19,7 @@ from cumulant.families.base import Family
 from cumulant.memory import require
 from cumulant.solvers.steered import ROUGH_PIVOT
 
-_LEAST_SAMPLE, _ROWS_PER_COLUMN = 16_000, 40
+_LEAST_SAMPLE, _ROWS_PER_COLUMN, _ROWS_PER_LEVEL = 16_000, 40, 6
 _AMPLE_VALUES, _MOST_VALUES = 3_200_000, 20_000_000  # in a sample
 
 
@@ -38,6 +38,8 @@ def build(
     )
     totals = survey(rows, family)
     sample, gram = (sampled and _sample(rows)) or (None, None)
+    if sampled and gram is None and not family.is_quadratic:
+        gram = _gram_by_level(rows)
     if gram is not None:  # a sample of full rank proves that all rows have it
         basis = Basis.plain(layout.p)
     else:
@@ -81,3 +83,25 @@ def _sample(rows: Rows, basis: Basis | None = None) -> tuple[Sample, Symmetric] 
     gram = sample.gram(rough=True) * stride
     live = gram if basis is None else gram.select(~basis.aliased)
     return (Sample(sample, stride), gram) if Cholesky(live, ROUGH_PIVOT).is_definite else None
+
+
+def _gram_by_level(rows: Rows) -> Symmetric | None:
+    """A stand-in for X'WX where a factor has too many levels for a sample to resolve them.
+
+    The levels' totals come from all rows. A sample must show that the other columns vary freely
+    within levels, which proves full rank and keeps the stand-in within a small factor of the truth.
+    """
+    shape = rows.shape
+    n_outer = shape.gram_size // shape.n_columns
+    wanted = max(_LEAST_SAMPLE, _ROWS_PER_COLUMN * n_outer, _ROWS_PER_LEVEL * shape.n_columns)
+    stride = shape.n_rows // wanted
+    if n_outer >= shape.n_columns or stride < 4 or wanted * shape.row_size > _MOST_VALUES:
+        return None
+    if (sample := rows.sample(stride)) is None:
+        return None
+    gram = sample.gram() * stride
+    excess = gram + gram.unassociated(gram.diagonal) * -0.25
+    if Cholesky(excess, 2 * WELL_CONDITIONED).dependent[gram.outer].any():
+        return None
+    totals = rows.sum(lambda b: b.X.inner_squares(b.weigh(np.ones(len(b)))), load="light")
+    return gram.unassociated(totals[gram.inner]) if totals[gram.inner].all() else None

@@ -22,6 +22,7 @@ from cumulant.types import Array
 
 ROUGH_PIVOT = 1e-4  # below this, single precision says little about a curvature
 _PILOT_STEPS = 25
+_FAR = 3e-4  # a decrement for each row, at which their curvatures have a few percent to move
 
 Guide = Factored | Proximal
 
@@ -86,6 +87,8 @@ def _descend(
         decrement = step.decrement
         goal = tol**2 * objective.unit(point.value)
         slow = _steps_left(before, decrement, goal) > cost + 4 or 0 < size < 1
+        if size == 1 and _is_far_and_closing(objective, point, before, decrement):
+            slow = False  # a curvature taken here would soon be stale
         if rate:  # this near the optimum, two steps with all rows' curvature end the descent
             slow, rate = _steps_left(decrement / rate, decrement, goal) > cost + 2.5, 0.0
         renew = guide.least_pivot < ROUGH_PIVOT**2 or (slow and age >= cost / 2)
@@ -110,6 +113,12 @@ def _for_guide(objective: Objective, guide: Guide) -> Objective:
     """Rare levels' curvatures change the most, and theirs are the cheapest to keep up with."""
     follows = isinstance(guide, Factored) and not guide.matrix.is_dense
     return replace(objective, follows_inner=follows)
+
+
+def _is_far_and_closing(objective: Objective, point: Point, before: float, now: float) -> bool:
+    """Whether the last step halved the distance, and the next will still end far away."""
+    far = _FAR * objective.survey.nobs * objective.unit(point.value)
+    return 0 < now < before / 4 and now * now / before > far
 
 
 def _steps_left(before: float, now: float, goal: float) -> float:
