@@ -151,14 +151,16 @@ def _left_by_finish(objective: Objective, trace: list[TraceRow]) -> float:
     """A cautious guess at the share of the distance that the last correction will leave.
 
     It is the share that the step before left, times a margin. The margin is wider for few
-    parameters, where one of them may bear all of the error.
+    parameters, where one of them may bear all of the error, and after a step that did far better
+    than the one before it, as the first with a fresh curvature does.
     """
     if len(trace) < 2 or trace[-1].step != 1:
         return 1.0
     before, now = trace[-2].distance, trace[-1].distance
     if not now < before < math.inf:
         return 1.0
-    return min(max(2, 30 / math.sqrt(objective.size)) * now / before, 1.0)
+    leapt = len(trace) > 2 and 4 * now * trace[-3].distance < before**2
+    return min(max(4 if leapt else 2, 30 / math.sqrt(objective.size)) * now / before, 1.0)
 
 
 def _finish(objective: Objective, step: Step, is_swift: bool) -> tuple[Array, float]:
