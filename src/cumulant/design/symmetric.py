@@ -12,7 +12,7 @@ from cumulant.types import Array
 _EMPTY = np.empty(0)
 
 
-@dataclass
+@dataclass(frozen=True)
 class Symmetric:
     """`diagonal` is for the inner columns, consecutive from `start`; `core` for the outer ones.
 

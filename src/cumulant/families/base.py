@@ -7,6 +7,7 @@ floating-point warnings, and take a loss that is not finite to mean "outside the
 
 from __future__ import annotations
 
+import copy
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
@@ -98,8 +99,8 @@ class Family(ABC):
         return {}
 
     def _with(self, **changes: Any) -> Self:
-        changed = object.__new__(type(self))
-        vars(changed).update(vars(self), **changes)
+        changed = copy.copy(self)
+        vars(changed).update(changes)
         return changed
 
     @property

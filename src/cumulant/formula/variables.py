@@ -87,7 +87,7 @@ class Seen(NamedTuple):
 
     def sorted_levels(self) -> list[Level]:
         levels = self.levels or {}
-        ordered = list(filter(levels.__contains__, self.declared))
+        ordered = [level for level in self.declared if level in levels]
         return ordered + sorted(levels.keys() - ordered, key=lambda x: (isinstance(x, str), x))
 
 
