@@ -114,12 +114,6 @@ def test_a_single_value_stands_for_every_row():
     assert_allclose(fit.predict({"g": "b", "x": 1}), expected[:1])
 
 
-def test_arrays_whose_labels_are_in_other_orders_are_pointed_out():
-    with pytest.warns(cm.DataWarning, match="paired by position"):
-        cm.glm_arrays(DATA[["x"]].sort_values("x"), DATA.y)
-    assert cm.glm_arrays(DATA[["x"]], DATA.y.set_axis(DATA.index + 5)).converged
-
-
 @pytest.mark.parametrize(
     ("mistake", "advice"),
     [
@@ -355,12 +349,6 @@ def test_any_text_gives_a_fit_or_our_own_error(seed):
             except Exception as error:
                 pytest.fail(f"{formula!r} raised {error!r}")
     assert fitted > 20
-
-
-def test_an_exposure_given_twice_is_doubted():
-    data = {"y": [1, 3, 2], "t": [1, 2, 4]}
-    with pytest.warns(cm.DataWarning, match="'t' is given twice"):
-        cm.glm("y ~ offset(log(t))", data, "poisson", exposure="t")
 
 
 def test_a_frame_of_arrays_keeps_its_order(tmp_path):

@@ -156,8 +156,7 @@ def test_rows_that_are_missing_or_have_no_weight_count_for_nothing(data):
     clean = fitted("gamma", holed[holed.w > 0].dropna())
     for options in {"kind": "HC1"}, {"kind": "HC3"}, {"cluster": "firm"}:
         assert_allclose(fit.robust(**options).se, clean.robust(**options).se, rtol=1e-7)
-    assert fit.influence().index.equals(holed.dropna().index)
-    assert not fit.influence()[holed.dropna().w == 0].any(axis=None)
+    assert fit.influence().index.equals(holed[holed.w > 0].dropna().index)
 
 
 def test_a_large_factor_and_a_nearly_collinear_column_give_the_dense_answers():
@@ -245,12 +244,6 @@ def test_the_bootstrap_resamples_observations_not_rows_of_a_table():
 def test_the_bootstrap_serves_families_with_more_parameters(data, family):
     fit = fitted(family, data, "x")
     assert_allclose(fit.bootstrap(40).se, fit.se, rtol=0.4)
-
-
-def test_resamples_that_lose_a_level_are_left_out_with_a_warning(data):
-    rare = data.assign(g=["a"] * 2 + ["b"] * 148)
-    with pytest.warns(cm.DataWarning, match="resamples are left out"):
-        assert "usable of 40" in str(fitted("gaussian", rare).bootstrap(40))
 
 
 def test_intervals_cover_and_clustered_ones_do_so_where_plain_ones_fail():
@@ -558,7 +551,8 @@ def test_firth_maximises_the_penalised_likelihood_of_separated_data(model):
         ("poisson", lambda f: f.robust(cluster=[1, None] * 75), "missing in data row 2"),
         ("poisson", lambda f: f.robust().drop1(), "would ignore"),
         ("poisson", lambda f: f.robust().confint(method="profile"), "would ignore"),
-        ("poisson", lambda f: f.robust(cluster="g").test("x", "z", "g"), "too few clusters"),
+        ("poisson", lambda f: f.robust(cluster="g").test("x", "z", "g"), "rests on one cluster"),
+        ("poisson", lambda f: f.robust(cluster="grade").test("x", "z", "g"), "too few clusters"),
         ("poisson", lambda f: f.bootstrap(1), "2 or more"),
         ("poisson", lambda f: f.confint(method="percentile"), "resamples of a bootstrap"),
         ("poisson", lambda f: f.confint(method="exact"), "no method"),

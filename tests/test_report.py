@@ -105,9 +105,9 @@ def test_a_classifier_of_two_numbers_has_its_boundary(tmp_path):
 
 
 def test_a_failure_leaves_the_old_file(tmp_path):
-    columns = {"x": DATA.x.to_numpy(copy=True), "y": DATA.y.to_numpy(float, copy=True)}
-    fit = cm.glm("y ~ x", columns, "poisson")
-    columns["y"] += 1
+    X = DATA[["x"]].to_numpy(copy=True)
+    fit = cm.glm_arrays(X, DATA.y, "poisson")
+    X += 1
     (path := tmp_path / "study.html").write_text("old")
     with pytest.raises(cm.DataError, match="changed"):
         fit.report(path)

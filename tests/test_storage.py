@@ -151,8 +151,8 @@ def test_another_kind_of_file_is_refused(content, path):
 
 
 def test_a_newer_file_asks_for_an_upgrade(path):
-    path.write_text(json.dumps({"format": "cumulant model", "version": 2}))
-    with pytest.raises(cm.DataError, match=r"version 2.*Upgrade"):
+    path.write_text(json.dumps({"format": "cumulant model", "version": 3}))
+    with pytest.raises(cm.DataError, match=r"version 3.*Upgrade"):
         cm.load(path)
 
 

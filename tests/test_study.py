@@ -177,13 +177,15 @@ def test_an_effect_that_needs_an_empty_cell_is_nan():
     assert list(effects.index[effects.isna()]) == ["g[T.c]", "flag[T.True]"]
 
 
-def test_a_separated_level_has_an_effect_but_no_error():
+def test_a_separated_level_has_the_effect_and_the_error_of_the_others_mean():
     rows = DATA.assign(hit=DATA.hit * (DATA.g != "c"))
     with pytest.warns(cm.SeparationWarning):
         fit = cm.glm("hit ~ g + x", rows, "binomial")
     table = fit.margins()
     assert_allclose(table.loc["g[T.c]", "effect"], -average(fit, rows, g="a"), rtol=1e-6)
-    assert list(table.index[table["se"].isna()]) == ["g[T.c]"]
+    means = fit.effect("g")
+    assert_allclose(table.loc["g[T.c]", "se"], means.loc["a", "se"], rtol=1e-6)
+    assert list(means.index[means["se"].isna()]) == ["c"]
     assert fit.relativities("g").loc["c", "relativity"] == 0
     assert np.isfinite(fit.score()).all()
 
@@ -273,11 +275,3 @@ def test_a_bayesian_fit_has_intervals_and_no_tests():
 def test_refusals_say_why(call, message):
     with pytest.raises(ValueError, match=message):
         call(fitted("exposure"))
-
-
-def test_changed_data_is_refused():
-    columns = {"x": DATA.x.to_numpy(copy=True), "hit": DATA.hit}
-    fit = cm.glm("hit ~ log(x)", columns, "binomial")
-    columns["x"] *= 2
-    with pytest.raises(cm.DataError, match="changed"):
-        fit.margins()

@@ -107,12 +107,13 @@ def glm_arrays(
         raise ValueError(f"`intercept` must be True or False, not {intercept!r}.")
     intercept = bool(intercept) or options.family.absorbs_intercept
     design = by_arrays.as_design(X, intercept)
-    by_arrays.doubt_order(X, {"y": y, **given})
+    index = by_arrays.row_index(X, {"y": y, **given})
 
     def attempt(screen: bool) -> Fit:
         problem = by_arrays.prepare(
             design,
             y,
+            index,
             options.family,
             intercept,
             given,

@@ -18,9 +18,9 @@ from cumulant.families.base import Family
 from cumulant.inference import prediction, wald
 from cumulant.inference.covariance import Covariance, Robust
 from cumulant.inference.measures import FromRows, Stored, residual_df
-from cumulant.inference.numbering import kept_positions
 from cumulant.inference.parameters import Parameters
 from cumulant.inference.prediction import Predictor, RowFunction
+from cumulant.json_numbers import decode, encode
 from cumulant.model.base import Dropped, Model, NewRows
 from cumulant.present import summary
 from cumulant.present.page import Page
@@ -31,6 +31,7 @@ from cumulant.types import Array, Json
 if TYPE_CHECKING:
     import pandas as pd
 
+    from cumulant.inference.profile import ProfileTable
     from cumulant.present.plots import Plots
 
 
@@ -58,6 +59,7 @@ class Fit:
     _warnings: tuple[Warning, ...]
     _firth: bool = field(default=False, kw_only=True)
     _robust: Robust | None = field(default=None, kw_only=True)
+    _saved_profile: Mapping[str, Array] | None = field(default=None, kw_only=True)
 
     # Estimates
 
@@ -73,8 +75,9 @@ class Fit:
 
     @property
     def pvalues(self) -> Any:
-        """Two-sided Wald p-values: by t where the dispersion is estimated, otherwise by z."""
-        return self._parameters.labelled(self._columns(0.95)["pvalue"], "pvalue")
+        """Two-sided p-values: Wald's, or after Firth's correction the likelihood ratio's."""
+        columns = self._profile.tests if self._profile else self._columns(0.95)
+        return self._parameters.labelled(columns["pvalue"], "pvalue")
 
     @property
     def cov(self) -> pd.DataFrame:
@@ -84,7 +87,7 @@ class Fit:
         own, names = self._parameters.coefficients, self._parameters.names
         with computing():
             matrix = self._parameters.covariance(self._covariance)
-        defined = np.isfinite(self._values)
+        defined = ~np.isnan(self._errors)
         return pd.DataFrame(
             np.where(np.outer(defined, defined), matrix, np.nan)[own, own], names, names
         )
@@ -112,11 +115,16 @@ class Fit:
             return self._page(level, exponentiate)
 
     def confint(
-        self, level: float = 0.95, method: str = "wald", *, names: str | Sequence[str] | None = None
+        self,
+        level: float = 0.95,
+        method: str | None = None,
+        *,
+        names: str | Sequence[str] | None = None,
     ) -> pd.DataFrame:
         """The columns `lower` and `upper`, for each coefficient or for those in `names`.
 
-        `method` is "wald", "profile" (of the likelihood) or, after `bootstrap`, "percentile".
+        `method` is "wald", "profile" (of the likelihood) or, after `bootstrap`, "percentile". By
+        default the limits are the table's: Wald's, or after Firth's correction the profile's.
 
         >>> import cumulant as cm
         >>> fit = cm.glm("y ~ x", {"x": [0, 0, 1, 1], "y": [1, 3, 5, 7]}, "poisson")
@@ -379,7 +387,8 @@ class Fit:
     ) -> Any:
         """A response drawn for each row, at the estimate. Keywords replace the fit's columns.
 
-        A binomial draw is of one trial, unless the fit or this call has `trials`.
+        A binomial draw is of one trial, unless the fit or this call has `trials`. A rate or a
+        proportion that was fitted with `weights` is drawn over that weight.
 
         >>> import cumulant as cm
         >>> fit = cm.glm("y ~ x", {"x": [0, 0, 1, 1], "y": [1, 3, 5, 7]}, "poisson")
@@ -399,7 +408,8 @@ class Fit:
     ) -> pd.DataFrame:
         """Each variable's effect on the mean, through every term, averaged over the fit's rows.
 
-        A number has a slope, and each level of a factor a difference from the reference.
+        A number has a slope. A level has a difference from the reference, as has a comparison or a
+        column of zeros and ones.
 
         >>> import cumulant as cm
         >>> fit = cm.glm("y ~ g", {"g": list("aabb"), "y": [1, 3, 5, 7]}, "poisson")
@@ -528,9 +538,38 @@ class Fit:
         with computing():
             if isinstance(measures, Stored):
                 variances = measures.variances
+            elif self._robust and self._robust.variances is not None:
+                variances = self._robust.variances
             else:
                 variances = self._parameters.variances(self._covariance)
-            return np.where(np.isfinite(self._values), np.sqrt(variances), np.nan)
+            columns = self._unsupported
+            shared = columns.all() or (columns[0] and self._family.absorbs_intercept)
+            has_error = np.isfinite(self._values) & ~self._estimate.layout.spread(columns, shared)
+            return np.where(has_error, np.sqrt(variances), np.nan)
+
+    @cached_property
+    def _unsupported(self) -> Array:
+        """A mask of the columns for whose coefficients the covariance does not hold."""
+        mask, robust = np.zeros(self._estimate.layout.p, dtype=bool), self._robust
+        if isinstance(self._measures, Stored):
+            mask[list(self._measures.unsupported)] = True
+        elif robust:
+            mask[list(robust.unsupported)] = True
+        is_own = isinstance(self._measures, FromRows) and self._kind == "likelihood"
+        is_resampled = robust is not None and robust.draws is not None
+        if is_own and not is_resampled and self._estimate.boundary in ("mean", "precision"):
+            mask[:] = True
+        return mask
+
+    @cached_property
+    def _profile(self) -> ProfileTable | None:
+        """What takes the place of Wald's tests and limits, where anything does."""
+        has_profile = isinstance(self._measures, FromRows) or self._saved_profile
+        if not (self._firth and has_profile and self.converged) or self._robust:
+            return None
+        from cumulant.inference.profile import ProfileTable
+
+        return ProfileTable(self, self._saved_profile)
 
     @property
     def _covariance(self) -> Covariance:
@@ -554,6 +593,8 @@ class Fit:
     @property
     def _df(self) -> float:
         """Of the t distribution that tests and intervals use."""
+        if self._robust and self._robust.df:
+            return self._robust.df
         return self.df_resid if self._estimates_dispersion else math.inf
 
     @property
@@ -561,9 +602,13 @@ class Fit:
         k, rank = self._family.n_predictors, int((~self._estimate.basis.aliased).sum())
         return k * rank + self._family.n_auxiliary + self._estimates_dispersion * k * (k + 1) // 2
 
-    def _columns(self, level: float) -> dict[str, Array]:
+    def _wald(self, level: float) -> dict[str, Array]:
         own = self._parameters.coefficients
         return wald.columns(self._values[own], self._errors[own], self._df, level)
+
+    def _columns(self, level: float) -> dict[str, Array]:
+        columns = self._wald(level)
+        return columns | self._profile.columns(level) if self._profile else columns
 
     def _shown(self, level: float, exponentiate: bool) -> dict[str, Array]:
         if not exponentiate:
@@ -623,14 +668,24 @@ class Fit:
     ) -> Any:
         rows = self._rows()
         values = np.concatenate(rows.objective.rows.gather(function), axis=-1)
-        return wrap(values, rows.training.source.index(kept_positions(rows.training)))
+        return wrap(values, rows.training.source.labels(rows.training.tables))
 
     def _own_json(self) -> Json:
         """What a kind of fit saves beyond the fields above."""
-        return {"firth": self._firth, "errors": self._robust and self._robust.description}
+        robust, profile = self._robust, self._profile and self._profile.columns(0.95)
+        return {
+            "firth": self._firth,
+            "errors": robust and robust.description,
+            "errors_df": robust and robust.df,
+            "profile": profile and {key: encode(values) for key, values in profile.items()},
+        }
 
     @classmethod
     def _own_fields(cls, saved: Json, size: int) -> Mapping[str, Any]:
         """The inverse of `_own_json`, for a model with this many parameters."""
-        robust = Robust(str(saved["errors"])) if saved.get("errors") else None
-        return {"_firth": bool(saved.get("firth")), "_robust": robust}
+        df, profile = saved["errors_df"], saved["profile"]
+        return {
+            "_firth": bool(saved["firth"]),
+            "_robust": Robust(str(saved["errors"]), df and float(df)) if saved["errors"] else None,
+            "_saved_profile": profile and {key: decode(v, -1) for key, v in profile.items()},
+        }

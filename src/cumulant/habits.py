@@ -26,7 +26,7 @@ _NAMES = {
         "factor ordered": "Write C(x), or C(x, levels=[...]) to give the order.",
         "c": "For a factor, write C(x); for a list, [1, 2].",
         "relevel": "Write C(x, reference='level').",
-        "ns s rcs": "For a natural spline, write cr(x, df=4, constraints='center').",
+        "s rcs": "For a natural spline, write ns(x, df=4).",
         "interaction": "Write a:b.",
         "ifelse if_else": "Write where(condition, a, b).",
         "ln": "Write log(x).",
@@ -43,7 +43,7 @@ _NAMES = {
 _SPELLINGS = {
     r"\bas\.(factor|ordered|character)\(": "For a factor, write C(x).",
     r"\bas\.(numeric|integer|double)\(": "Write the column alone, or convert it in the data.",
-    r"\bis\.na\(": "Rows with a missing value are left out, so make that indicator in the data.",
+    r"\bis\.na\(": "Write isnan(x), and fill the gaps as in where(isnan(x), 0, x).",
     r"%in%": "Inside a function, write x in ['a', 'b'].",
     r"&&|\|\||!(?!=)": "Write `and`, `or` and `not`.",
     r"%%|%/%": "Write % for the remainder, and // for the quotient.",

@@ -23,6 +23,7 @@ except ImportError:
 
 from cumulant.api import glm, glm_arrays
 from cumulant.families import registry
+from cumulant.model.by_arrays import row_index
 from cumulant.penalised.penalties import ElasticNet
 from cumulant.types import Array
 
@@ -138,6 +139,7 @@ class GLMRegressor(RegressorMixin, _GLM):  # type: ignore[misc]
                 "GLMRegressor predicts one number. For classes, use GLMClassifier; for several "
                 "predictors, cumulant.glm."
             )
+        row_index(X, {"y": y, "sample_weight": sample_weight})
         X, y = self._checked(X, y, reset=True, y_numeric=True)
         return self._fit(X, y, sample_weight, self.family)
 
@@ -190,12 +192,15 @@ class GLMClassifier(ClassifierMixin, _GLM):  # type: ignore[misc]
         >>> GLMClassifier().fit([[0], [1], [2], [3]], list("abab")).classes_.tolist()
         ['a', 'b']
         """
+        row_index(X, {"y": y, "sample_weight": sample_weight})
         X, y = self._checked(X, y, reset=True)
         check_classification_targets(y)
-        self.classes_, codes = np.unique(y, return_inverse=True)
-        count = len(self.classes_)
+        self.classes_ = np.unique(y[_check_sample_weight(sample_weight, y[:, None]) != 0])
+        codes, count = np.searchsorted(self.classes_, y), len(self.classes_)
         if count < 2:
-            raise ValueError("y has one class, and a classifier needs two or more.")
+            raise ValueError(
+                "y has one class in the rows of any weight, and a classifier needs two or more."
+            )
         choices = ["binomial"] * (count == 2) + ["multinomial", "ordinal"]
         if self.family not in ["auto", *choices]:
             raise ValueError(f"For {count} classes, `family` is 'auto' or one of {choices}.")

@@ -21,7 +21,9 @@ from cumulant.fit import Fit
 from cumulant.formula.evaluate import Functions
 from cumulant.inference.covariance import Explicit
 from cumulant.inference.measures import Stored
+from cumulant.inference.scatter import Scatter
 from cumulant.json_numbers import decode, encode
+from cumulant.migration import migrated
 from cumulant.model.base import Dropped, Model
 from cumulant.model.by_arrays import ArrayModel
 from cumulant.model.by_formula import FormulaModel
@@ -30,7 +32,7 @@ from cumulant.solvers.driver import TraceRow
 from cumulant.threads import computing
 from cumulant.types import Json
 
-FORMAT, VERSION = "cumulant model", 1
+FORMAT, VERSION = "cumulant model", 2
 MOST_BYTES = 256 * 2**20
 MOST_WITH_COVARIANCE = 1000  # parameters
 
@@ -77,7 +79,7 @@ def load(path: str | os.PathLike[str], functions: Functions | None = None) -> Fi
             f"reads up to version {VERSION}. Upgrade cumulant to open it."
         )
     try:
-        if content.pop("checksum") != _checksum(content) or version != VERSION:
+        if content.pop("checksum") != _checksum(content) or version not in range(1, VERSION + 1):
             raise ValueError("its content does not match its checksum")
         return from_json(content, functions or {})
     except (
@@ -124,6 +126,8 @@ def to_json(fit: Fit) -> Json:
             "known_dispersion": fit._known_dispersion,
             "variances": variances,
             "covariance": covariance,
+            "unsupported": np.flatnonzero(fit._unsupported).tolist(),
+            "scatter": [encode(measures.scatter.dispersion), measures.scatter.is_weighted],
         },
         "dropped": fit._dropped._asdict(),
         "warnings": [[type(warning).__name__, str(warning)] for warning in fit._warnings],
@@ -153,6 +157,7 @@ def _estimate_json(found: Estimate) -> Json:
 
 
 def from_json(saved: Json, functions: Functions) -> Fit:
+    saved = migrated(saved)
     model: Model
     if saved["model"]["kind"] == "arrays":
         model = ArrayModel.from_json(saved["model"])
@@ -217,7 +222,11 @@ def _estimate(saved: Json, layout: Layout) -> Estimate:
 
 
 def _measures(saved: Json, layout: Layout) -> Stored:
-    size, covariance, dispersion = layout.size, None, saved["dispersion"]
+    size, covariance = layout.size, None
+
+    def dispersion(value: Any) -> Any:
+        return decode(value, layout.k, layout.k) if isinstance(value, list) else float(value)
+
     if saved["covariance"] is not None:
         triangle, matrix = (
             decode(saved["covariance"], size * (size + 1) // 2),
@@ -229,9 +238,9 @@ def _measures(saved: Json, layout: Layout) -> Stored:
         raise ValueError("it counts no rows")
     return Stored(
         **{name: float(saved[name]) for name in _MEASURES},
-        dispersion=decode(dispersion, layout.k, layout.k)
-        if isinstance(dispersion, list)
-        else float(dispersion),
+        dispersion=dispersion(saved["dispersion"]),
+        scatter=Scatter(dispersion(saved["scatter"][0]), bool(saved["scatter"][1])),
+        unsupported=np.flatnonzero(_mask(saved["unsupported"], layout.p)).tolist(),
         covariance=covariance,
         variances=np.full(size, np.nan)
         if saved["variances"] is None

@@ -65,6 +65,7 @@ def update(fit: BayesianFit, data: Any, missing: str) -> BayesianFit:
             null_deviance=math.nan,
             loglik=math.nan,
             covariance=found.covariance,
+            scatter=fit._measures.scatter,
             variances=parameters.variances(found.covariance),
         ),
         _dropped=Dropped(fit._dropped.rows + problem.dropped.rows, dict(by_column)),

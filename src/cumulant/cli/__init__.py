@@ -10,7 +10,7 @@ import typer
 
 from cumulant import __version__
 from cumulant.cli import compare, example, families, fit, predict, show, terminal, update
-from cumulant.cli.options import examples
+from cumulant.cli.options import Command, examples
 
 app = typer.Typer(
     add_completion=False,
@@ -23,13 +23,13 @@ app = typer.Typer(
         "cumulant predict vote.json voters.csv --output chances.csv",
     ),
 )
-app.command(epilog=fit.EXAMPLES)(fit.fit)
-app.command(epilog=predict.EXAMPLES)(predict.predict)
-app.command(epilog=show.EXAMPLES)(show.show)
-app.command(epilog=compare.EXAMPLES)(compare.compare)
-app.command(epilog=update.EXAMPLES)(update.update)
+app.command(cls=Command, epilog=fit.EXAMPLES)(fit.fit)
+app.command(cls=Command, epilog=predict.EXAMPLES)(predict.predict)
+app.command(cls=Command, epilog=show.EXAMPLES)(show.show)
+app.command(cls=Command, epilog=compare.EXAMPLES)(compare.compare)
+app.command(cls=Command, epilog=update.EXAMPLES)(update.update)
 app.command()(families.families)
-app.command(epilog=example.EXAMPLES)(example.example)
+app.command(cls=Command, epilog=example.EXAMPLES)(example.example)
 
 
 def _print_version(wanted: bool) -> None:

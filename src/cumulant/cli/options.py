@@ -5,6 +5,7 @@ A command declares `decimal: Decimal = "."` and so on, and hands them all to `op
 
 from __future__ import annotations
 
+import copy
 import errno
 import os
 import tempfile
@@ -14,10 +15,28 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
+from typer.core import TyperCommand
 
 if TYPE_CHECKING:
     from cumulant.data.source import Source
     from cumulant.fit import Fit
+
+
+class Command(TyperCommand):
+    """Refuses an option that is given two values, of which the parser would keep the last."""
+
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        single = [p for p in self.params if getattr(p, "is_flag", None) is False and not p.multiple]
+        collecting = copy.copy(self)
+        collecting.params = [copy.copy(p) if p in single else p for p in self.params]
+        for own, param in zip(self.params, collecting.params, strict=True):
+            param.multiple |= own in single
+        given = collecting.make_parser(ctx).parse_args(list(args))[0]
+        for param in single:
+            if len(values := list(dict.fromkeys(given.get(param.name or "") or ()))) > 1:
+                both = " and ".join(map(repr, values))
+                ctx.fail(f"{param.opts[0]} takes one value, but is given {both}. Keep one.")
+        return super().parse_args(ctx, args)
 
 
 def option(panel: str, metavar: str | None, text: str, *names: str) -> Any:

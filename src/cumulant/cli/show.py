@@ -42,7 +42,7 @@ def described(fit: Fit, as_json: bool, exponentiate: bool, level: float) -> str:
         "family": family.name,
         "link": family.link_name,
         "family_parameters": _those_present(family, _FAMILY_PARAMETERS),
-        "classes": family.labels if family.response in ("binary", "classes", "ordered") else (),
+        "classes": family.labels if family.response != "columns" else (),
         "coefficients": _coefficients(fit, level, exponentiate),
         "level": level if fit._has_errors else None,
         "robust": fit._robust and fit._robust.description,

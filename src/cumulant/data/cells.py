@@ -10,13 +10,13 @@ from dataclasses import dataclass
 import numpy as np
 
 from cumulant.data.sql import Reading, literal
-from cumulant.data.table import Column, Factor
+from cumulant.data.table import EXACT, Column, Factor, integers
 from cumulant.types import Array
 
 SPACES = " \t\r\n\u00a0\u202f"
 _TIMES = ["", " %H:%M", " %H:%M:%S", " %H:%M:%S.%f", " %I:%M %p", " %I:%M:%S %p"]
 _DATE_FORMAT = r"[^%]*(%-?[aAbBdfHIjmMpSyYz][^%]*)+"
-_EXACT, _MISFIT = 2**53, -(2**63)
+_MISFIT, _ABSENT = -(2**63), 1 - 2**63
 
 
 class Mistyped(Exception):
@@ -35,14 +35,14 @@ class Kind:
     @property
     def misfit(self) -> str:
         if self.rounds:
-            return f"coalesce(abs({self.value}) BETWEEN {_EXACT} AND {-_MISFIT}, true)"
+            return f"coalesce(abs({self.value}) BETWEEN {EXACT} AND {-_MISFIT}, true)"
         return f"{self.value} IS NULL"
 
     def reading(self, *, sure: bool) -> Reading:
         def checked(values: Array) -> Column:
             wrong = values == _MISFIT
             if self.rounds:
-                wrong = (abs(values) >= _EXACT) & (abs(values) <= -_MISFIT)
+                wrong = (abs(values) >= EXACT) & (abs(values) <= -_MISFIT)
             if wrong.any():
                 raise Mistyped
             return self.convert(values)
@@ -102,8 +102,8 @@ class Spelling:
         """What a column could be, in groups from the likeliest. Within a group, one must fit."""
         word = f"trim({cell}, {literal(SPACES)})"
 
-        def or_missing(value: str) -> str:
-            return f"if({cell} IS NULL OR {word} IN {self._missing}, 'nan'::DOUBLE, {value})"
+        def or_missing(value: str, absent: str = "'nan'::DOUBLE") -> str:
+            return f"if({cell} IS NULL OR {word} IN {self._missing}, {absent}, {value})"
 
         def dates(shape: str, days: Sequence[str], given: bool = False) -> Kind:
             times = [""] if given else _TIMES
@@ -127,7 +127,7 @@ class Spelling:
         return [
             *given,
             [Kind(number, self._floats, rounds=True)],
-            [Kind(long, np.asarray)],
+            [Kind(or_missing(long, f"({_ABSENT})::BIGINT"), _as_integers)],
             [Kind(number, self._floats)],
             [Kind(or_missing(truth), _as_booleans)],
             [Kind(or_missing(moment), _as_dates)],
@@ -172,6 +172,10 @@ class Spelling:
                 continue
             values = np.where(values == code, np.nan, values)
         return values
+
+
+def _as_integers(values: Array) -> Array:
+    return integers(values, values == _ABSENT)
 
 
 def _as_booleans(values: Array) -> Factor:

@@ -16,6 +16,7 @@ import numpy as np
 from cumulant.data.frames import Frame
 from cumulant.data.source import Source
 from cumulant.data.table import PARTITION_SPAN, Column, Factor, Table, is_missing
+from cumulant.errors import DataError
 from cumulant.parts import Parts, R, T, add
 from cumulant.types import Array
 
@@ -123,6 +124,8 @@ def _starting_at(part: Part, start: int) -> Part:
 
 
 class DaskFrame(Source):
+    is_repeatable = False
+
     def __init__(self, frame: Any) -> None:
         self._frame = frame
 
@@ -148,13 +151,25 @@ class DaskFrame(Source):
                     columns[name] = replace(column, declared=False)
                 elif not isinstance(column, Factor) and _is_blank(column):
                     columns[name] = _all_missing(examples[name], len(column))
-            return Table(columns, range(start, start + len(partition)), is_fixed=True)
+            return Table(columns, range(start, start + len(partition)), True, partition.index)
 
         return OnWorkers(lambda: consecutive(table, chosen.to_delayed()), Origin(chosen, table))
 
-    def index(self, positions: Array | None) -> Any:
-        index = self._frame.index.compute()
-        return index if positions is None else index[positions]
+    def index(self) -> Any:
+        return self._frame.index.compute()
+
+    def labels(self, kept: Parts[Table]) -> Any:
+        first, *others = kept.gather(lambda table: table.labels)
+        return first.append(others)
+
+    def require_paired(self, name: str, values: Any) -> None:
+        steps = (type(step).__name__ for step in self._frame.optimize(fuse=False).expr.walk())
+        if dask.is_dask_collection(values) or any("Shuffle" in s or "P2P" in s for s in steps):
+            raise DataError(
+                f"{name} cannot be paired with this Dask frame by position, as its rows need not "
+                "come in the same order twice. Make it a column of the frame, and give its name."
+            )
+        super().require_paired(name, values)
 
     def collect(self, results: Parts[Array], wrap: Callable[[Array, Any], Any]) -> Any:
         """A lazy result, made partition by partition so that Dask can set it beside the frame.

@@ -10,11 +10,11 @@ from typing import Any
 
 import numpy as np
 
+from cumulant.data.identity import common_index, index_of, is_pandas
 from cumulant.data.source import Source
-from cumulant.data.table import Column, Factor, Table, as_factor, as_level
+from cumulant.data.table import EXACT, Column, Factor, Table, as_factor, as_level, integers
 from cumulant.errors import DataError, listing
 from cumulant.parts import InMemory
-from cumulant.types import Array
 
 _SINGLE = (str, numbers.Number, datetime.date, np.generic, type(None))
 _INSTEAD = {
@@ -27,15 +27,16 @@ _INSTEAD = {
 
 class Frame(Source):
     def __init__(self, data: Any, index: Any = None) -> None:
-        self._index, self._is_fixed = index, False
+        self._index, self.is_repeatable = index, False
         if isinstance(data, Mapping):
             pairs = _filled_out(data)
         elif is_pandas(data) and data.ndim == 2:
             self._index, pairs = data.index, list(data.items())
             # Since version 3, pandas copies a column that is held here before it changes it.
-            self._is_fixed = int(sys.modules["pandas"].__version__.split(".")[0]) >= 3
+            self.is_repeatable = int(sys.modules["pandas"].__version__.split(".")[0]) >= 3
         else:
-            pairs = _other_columns(data)
+            pairs, self.is_repeatable = _other_columns(data), True
+        self._is_dict = isinstance(data, Mapping)
         self._columns = {str(name): values for name, values in pairs}
         self._names = [str(name) for name, _ in pairs]
 
@@ -47,24 +48,22 @@ class Frame(Source):
         return InMemory([self.table(names)])
 
     def table(self, names: Sequence[str], first_position: int = 0) -> Table:
-        columns = {name: to_column(name, self._columns[self.resolve(name)]) for name in names}
+        given = {name: self._columns[self.resolve(name)] for name in names}
+        columns = {name: to_column(name, values) for name, values in given.items()}
+        if self._is_dict:
+            indexes = {repr(name): index_of(values) for name, values in given.items()}
+            self._index = common_index({"the data": self._index, **indexes})
         lengths = {len(column) for column in columns.values()}
         if len(lengths) > 1:
             found = listing(f"{name} has {len(column):,}" for name, column in columns.items())
             raise DataError(f"The columns must be of one length, but {found}.")
         any_column = next(iter(self._columns.values()), () if self._index is None else self._index)
         n = lengths.pop() if lengths else len(any_column)
-        return Table(columns, range(first_position, first_position + n), self._is_fixed)
+        table = Table(columns, range(first_position, first_position + n), self.is_repeatable)
+        return table if table.is_fixed else table.detached()
 
-    def index(self, positions: Array | None) -> Any:
-        if self._index is None:
-            return positions
-        return self._index if positions is None else self._index[positions]
-
-
-def is_pandas(value: object) -> bool:
-    pandas = sys.modules.get("pandas")
-    return pandas is not None and isinstance(value, (pandas.DataFrame, pandas.Series))
+    def index(self) -> Any:
+        return self._index
 
 
 def _filled_out(data: Mapping[Any, Any]) -> list[tuple[str, Any]]:
@@ -98,6 +97,8 @@ def to_column(name: str, values: Any) -> Column:
     if isinstance(values, np.ma.MaskedArray):
         values = values.tolist()
     array = np.asarray(values)
+    if dtype is None and array.dtype.kind == "f" and (np.abs(array) >= EXACT).any():
+        array = np.asarray(values, dtype=object)  # NumPy rounds long integers beside a NaN
     if array.ndim != 1:
         raise DataError(f"{name!r} must be one column of values, but has the shape {array.shape}.")
     kind = array.dtype.kind
@@ -126,6 +127,10 @@ def _from_objects(name: str, values: Any) -> Column:
         dates = pd.to_datetime(found, utc=True).tz_localize(None).to_numpy()
         return np.asarray(np.append(dates, np.datetime64("NaT", "us"))[codes])
     if all(isinstance(value, numbers.Number) and not isinstance(value, bool) for value in found):
+        if found and all(isinstance(value, numbers.Integral) for value in found):
+            for kind in (np.int64, np.uint64):
+                if np.iinfo(kind).min <= min(found) and max(found) <= np.iinfo(kind).max:
+                    return integers(np.array([*found, 0], dtype=kind)[codes], codes < 0)
         return np.asarray(np.array([*found, np.nan], dtype=float)[codes])
     return Factor(codes, [as_level(value) for value in found])
 
@@ -138,9 +143,11 @@ def _from_extension(name: str, values: Any) -> Column:
     if isinstance(series.dtype, pd.CategoricalDtype):
         levels = [as_level(level) for level in series.dtype.categories.tolist()]
         return Factor(series.array.codes, levels, declared=True)
-    if series.dtype.kind in "iu" and not series.hasnans:
-        return np.asarray(series.to_numpy(dtype=np.int64))
-    if series.dtype.kind in "iuf":
+    if series.dtype.kind in "iu":
+        return integers(
+            series.to_numpy(f"{series.dtype.kind}8", na_value=0), series.isna().to_numpy()
+        )
+    if series.dtype.kind == "f":
         return np.asarray(series.to_numpy(dtype=float, na_value=np.nan))
     if series.dtype.kind == "m":
         return np.asarray((series / pd.Timedelta(days=1)).to_numpy(dtype=float, na_value=np.nan))
@@ -153,6 +160,8 @@ def _from_narwhals(name: str, values: Any) -> Column:
     if hasattr(values, "buffers") and not hasattr(values, "chunks"):
         values = sys.modules["pyarrow"].chunked_array([values])
     series = nw.from_native(values, series_only=True)
+    if series.dtype.is_integer() and series.null_count():
+        return integers(series.fill_null(0).to_numpy(), series.is_null().to_numpy())
     if series.dtype not in (nw.String, nw.Categorical, nw.Enum):
         return to_column(name, series.to_numpy())
     # A Polars Categorical lists levels as they came; an Enum or an Arrow dictionary declares them.

@@ -13,9 +13,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from cumulant.data.sql import Reading, booleans, file_literal, literal, numbers, texts
-from cumulant.data.table import Column, Factor, as_factor
+from cumulant.data.table import Column, Factor, as_factor, integers
 from cumulant.errors import DataError, DataWarning, warn
-from cumulant.types import Array
 
 if TYPE_CHECKING:
     from duckdb import DuckDBPyConnection as Database
@@ -156,15 +155,11 @@ def _reading(db: Database, files: Sequence[Parquet], names: Sequence[str], j: in
     # Integers may be identifiers, which rounding to floats would merge.
     whole = all(re.fullmatch("(TINY|SMALL|U?BIG)INT|INTEGER", each) for each in own)
     reading = (
-        Reading([f"coalesce({cell}, 0)", f"{cell} IS NULL"], _integers) if whole else numbers(cell)
+        Reading([f"coalesce({cell}, 0)", f"{cell} IS NULL"], integers) if whole else numbers(cell)
     )
     if first.is_categorical(name):
         return Reading(reading.select, lambda *arrays: as_factor(reading.column(*arrays)))
     return reading
-
-
-def _integers(values: Array, missing: Array) -> Array:
-    return np.where(missing, np.nan, values) if missing.any() else values
 
 
 def _in_order(column: Column, declared: dict[str, None]) -> Factor:

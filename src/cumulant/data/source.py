@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from cumulant.data.identity import common_index, is_pandas, places_among, positions
 from cumulant.data.table import Table, folded
 from cumulant.errors import DataError, listing, unknown
 from cumulant.parts import Parts
@@ -15,6 +16,8 @@ from cumulant.types import Array
 
 
 class Source(ABC):
+    is_repeatable = True  # whether a second reading is sure to give the same rows in the same order
+
     @property
     @abstractmethod
     def names(self) -> Sequence[str]:
@@ -27,13 +30,35 @@ class Source(ABC):
         A file's columns that are listed in `text` stay text even if they look like numbers.
         """
 
-    def index(self, positions: Array | None) -> Any:
-        """The pandas index for the rows at these positions, or for all rows (None will do)."""
-        return positions
+    def read_beside(self, kept: Parts[Table], name: str) -> tuple[list[Table], Array]:
+        """One more column for rows that were read before, and the place of each row in it."""
+
+        def alone(table: Table) -> Table:
+            return Table({name: table.columns[name]}, table.positions)
+
+        if self.is_repeatable:
+            return self.read([name]).gather(alone), positions(kept)
+        used = kept.fold(lambda table: list(table.columns), max)
+        again = self.read(list(dict.fromkeys([*used, name])))
+        return again.gather(alone), places_among(kept, again, used)
+
+    def index(self) -> Any:
+        """The pandas index of all rows, if they have one."""
+        return None
+
+    def labels(self, kept: Parts[Table]) -> Any:
+        """The index for these rows: the source's own, or else their positions."""
+        index = self.index()
+        return positions(kept) if index is None else index[positions(kept)]
+
+    def require_paired(self, name: str, values: Any) -> None:
+        """Refuse values, one for each row, that may not be in the order of the rows."""
+        if is_pandas(values):
+            common_index({"the data": self.index(), name: values.index})
 
     def collect(self, results: Parts[Array], wrap: Callable[[Array, Any], Any]) -> Any:
         """One result a row, as the user gets it. `wrap` takes values (rows last) and an index."""
-        return wrap(np.concatenate(results.gather(np.asarray), axis=-1), self.index(None))
+        return wrap(np.concatenate(results.gather(np.asarray), axis=-1), self.index())
 
     def resolve(self, name: str) -> str:
         """The source's spelling of a name: the same, or the only one alike but for case."""

@@ -6,16 +6,18 @@ import unicodedata
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from itertools import chain
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, TypeGuard
 
 import numpy as np
 from numpy.lib.stride_tricks import as_strided
 
+from cumulant.errors import DataError
 from cumulant.types import Array, Level
 
 # A lazy Dask partition cannot know how many rows precede it, so its positions start at its number,
 # counted from 1, times this.
 PARTITION_SPAN = 2**42
+EXACT = 2**53  # from here on, floats cannot tell whole numbers apart
 
 
 @dataclass(frozen=True)
@@ -40,7 +42,8 @@ class Factor:
         return bool(self.levels) and all(isinstance(level, bool) for level in self.levels)
 
 
-# An array is of float64 (NaN is missing), of integers, or of datetime64 (NaT is missing).
+# An array is of float64 (NaN is missing), of integers, or of datetime64 (NaT is missing). Integers
+# that have gaps, and are too long for floats, are a masked array.
 Column: TypeAlias = Array | Factor
 
 
@@ -51,6 +54,7 @@ class Table:
     columns: dict[str, Column]
     positions: range | Array
     is_fixed: bool = False  # whether the columns are out of the user's reach, and so safe to share
+    labels: Any = None  # the rows' pandas index, where the source cannot find it by position
 
     def __len__(self) -> int:
         return len(self.positions)
@@ -58,12 +62,24 @@ class Table:
     def take(self, rows: Array | slice) -> Table:
         """A slice of the rows, or those where a mask is true."""
         columns = {name: column[rows] for name, column in self.columns.items()}
-        positions = self.positions
+        positions, labels = self.positions, None if self.labels is None else self.labels[rows]
         if isinstance(rows, slice):
-            return Table(columns, positions[rows])
+            return Table(columns, positions[rows], labels=labels)
         if isinstance(positions, range):
             positions = np.arange(positions.start, positions.stop)
-        return Table(columns, positions[rows])
+        return Table(columns, positions[rows], labels=labels)
+
+    def detached(self) -> Table:
+        """A copy that no change to the user's arrays can reach. Its floats lie as one matrix."""
+        floats = {name: column for name, column in self.columns.items() if is_float(column)}
+        matrix = self.stacked(floats.values(), len(floats))
+        copies: dict[str, Column] = dict(zip(floats, matrix, strict=True))
+        for name, column in self.columns.items():
+            if isinstance(column, Factor):
+                copies[name] = replace(column, codes=column.codes.copy())
+            elif name not in copies:
+                copies[name] = column.copy()
+        return replace(self, columns={name: copies[name] for name in self.columns}, is_fixed=True)
 
     def stacked(self, columns: Iterable[Array | float], count: int) -> Array:
         """Values for these rows as a (count, n) matrix: a view, if they already lie as one."""
@@ -105,8 +121,32 @@ def folded(text: str) -> str:
     return " ".join(unicodedata.normalize("NFC", text).casefold().split())
 
 
+def is_float(column: Column) -> TypeGuard[Array]:
+    return not isinstance(column, Factor) and column.dtype.kind == "f"
+
+
 def is_missing(column: Column) -> Array:
-    return column.codes < 0 if isinstance(column, Factor) else np.isnan(column)
+    if isinstance(column, Factor):
+        return column.codes < 0
+    return np.ma.getmaskarray(column) if np.ma.isMA(column) else np.isnan(column)
+
+
+def integers(values: Array, missing: Array) -> Array:
+    """A column of whole numbers with these gaps. They may be codes, which rounding would merge."""
+    if not missing.any():
+        return values
+    if values.min(initial=0, where=~missing) > -EXACT and values.max() < EXACT:
+        return np.where(missing, np.nan, values)
+    return np.ma.MaskedArray(values, missing)
+
+
+def require_exact(name: str, column: Column) -> None:
+    """Refuse, as codes, floats so large that different codes may have been rounded to one."""
+    if is_float(column) and (np.abs(column) >= EXACT).any():
+        raise DataError(
+            f"The codes in {name} are held as floats, and have too many digits for that: different "
+            "codes may have become one. Read them as text, or as whole numbers (Int64)."
+        )
 
 
 def as_level(value: object) -> Level:
@@ -126,13 +166,12 @@ def as_factor(column: Column) -> Factor:
         return column
     if column.dtype == bool:
         return Factor(column.view(np.int8), (False, True))
-    if column.dtype.kind in "iu" and 0 <= column.min(initial=0) <= column.max(initial=0) < len(
-        column
-    ):
+    is_whole = column.dtype.kind in "iu" and not np.ma.isMA(column)
+    if is_whole and 0 <= column.min(initial=0) <= column.max(initial=0) < len(column):
         used = np.bincount(column := column.astype(np.intp, copy=False)) > 0  # quicker than sorting
         return Factor(np.cumsum(used, dtype=np.int32)[column] - 1, np.flatnonzero(used).tolist())
-    present = ~np.isnan(column)
-    values, inverse = np.unique(column[present], return_inverse=True)
+    present = ~is_missing(column)
+    values, inverse = np.unique(np.asarray(column)[present], return_inverse=True)
     codes = np.full(len(column), -1, dtype=np.int32)
     codes[present] = inverse
     if values.dtype.kind == "M":

@@ -27,6 +27,8 @@ class Use(NamedTuple):
 
 
 def uses(factor: Factor, table: Table) -> dict[Level, Use]:
+    if factor.codes.min(initial=0) < 0:
+        factor, table = factor[factor.codes >= 0], table.take(factor.codes >= 0)
     counts = np.bincount(factor.codes, minlength=len(factor.levels))
     first = np.zeros(len(counts), dtype=int)
     first[factor.codes[::-1]] = np.arange(len(factor))[::-1]
@@ -90,7 +92,7 @@ def _option(name: str, value: str, listed: bool = False) -> str:
     return f"give --{name} {value!r} (in Python, cm.read(path, {name}={argument!r}))"
 
 
-def doubts(name: str, levels: dict[Level, Use]) -> list[DataWarning]:
+def doubts(name: str, levels: dict[Level, Use], is_grouped: bool) -> list[DataWarning]:
     found, alike = [], defaultdict(list)
     for level in levels:
         alike[folded(str(level))].append(level)
@@ -103,7 +105,7 @@ def doubts(name: str, levels: dict[Level, Use]) -> list[DataWarning]:
             )
         )
     rows = sum(use.rows for use in levels.values())
-    if len(levels) >= 10 and len(levels) > 0.8 * rows:
+    if len(levels) >= 10 and len(levels) > 0.8 * rows and not is_grouped:
         found.append(
             DataWarning(
                 f"{name!r} has {len(levels):,} levels in {rows:,} rows, so it looks like an "

@@ -71,6 +71,7 @@ class Family(ABC):
     estimates_dispersion = False
     has_deviance = False
     has_density = True
+    is_count = False  # `distribution` is of a count, and the response that count over its size
     is_canonical = False  # the observed curvature is the expected one
     is_quadratic = False  # the loss is a sum of squares, so one Newton step is exact
     takes_offset = True
@@ -188,7 +189,7 @@ class Family(ABC):
     def distribution(self, eta: Array, size: Array, dispersion: Any) -> Any:
         """The rows' distributions, as a frozen `scipy.stats` one, for a response of one column.
 
-        `size` is the number of trials, or the variance weight where the dispersion is estimated.
+        `size` is the number of trials, the time at risk of a rate, or the variance weight.
         """
         raise ValueError(f"The {self.name} family has no distribution to draw from or invert.")
 

@@ -22,6 +22,7 @@ class Binomial(ScalarFamily):
     name = "binomial"
     link = LINKS["logit"]
     response = "binary"
+    is_count = True
     support = "between 0 and 1 (or, with `trials`, between 0 and the number of trials)"
     means = (0.0, 1.0)
 

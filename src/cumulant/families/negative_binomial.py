@@ -30,6 +30,7 @@ class NegativeBinomial(ScalarFamily):
     name = "negative_binomial"
     link = LINKS["log"]
     support = "zero or more"
+    is_count = True
 
     def __init__(self, theta: float | None = None) -> None:
         if theta is not None and not (isinstance(theta, (float, Real)) and 0 < theta < math.inf):
@@ -138,7 +139,7 @@ class NegativeBinomial(ScalarFamily):
 
         if self.theta == math.inf:
             return self.poisson.distribution(eta, size, dispersion)
-        return stats.nbinom(self.theta, self.theta / (self.theta + self.mean(eta)[0]))
+        return stats.nbinom(self.theta * size, self.theta / (self.theta + self.mean(eta)[0]))
 
     @property
     def auxiliary_names(self) -> list[str]:

@@ -84,7 +84,7 @@ class PowerVariance(ScalarFamily):
             return super().distribution(eta, size, dispersion)
         mu, precision = self.mean(eta)[0], size / dispersion
         if self.power == 1:
-            return stats.poisson(mu)
+            return stats.poisson(mu * size)
         if self.power == 2:
             return stats.gamma(precision, scale=mu / precision)
         if self.power == 3:
@@ -113,6 +113,7 @@ class PowerVariance(ScalarFamily):
 
 class Poisson(PowerVariance):
     name, power, estimates_dispersion = "poisson", 1, False
+    is_count = True
 
 
 class QuasiPoisson(PowerVariance):

@@ -79,7 +79,9 @@ class _Group:
 
 def _labels(part: _Part) -> Sequence[str | None]:
     variable = part.variable
-    return [None] if variable.levels is None and variable.labels is None else part.coding.labels
+    is_bare = variable.levels is None and variable.labels is None
+    is_bare |= variable.is_comparison and part.coding.reference >= 0
+    return [None] if is_bare else part.coding.labels
 
 
 class Encoder:

@@ -15,7 +15,7 @@ from unicodedata import normalize
 import numpy as np
 
 from cumulant.data.frames import to_column
-from cumulant.data.table import Factor, Table, as_factor, as_level, days
+from cumulant.data.table import EXACT, Factor, Table, as_factor, as_level, days, require_exact
 from cumulant.data.text import not_numbers
 from cumulant.errors import DataError, DataWarning, FormulaError, counted, listing, unknown, warn
 from cumulant.formula import contrasts
@@ -60,7 +60,7 @@ def _ufunc(function: Any) -> Callable[..., Any]:
     return call
 
 
-_ELEMENTWISE: dict[str, Callable[..., Any]] = {
+ELEMENTWISE: dict[str, Callable[..., Any]] = {
     **{
         name: _ufunc(function)
         for name, function in vars(np).items()
@@ -85,11 +85,11 @@ class Evaluator:
 
     def nodes(self, node: ast.expr) -> Iterator[ast.expr]:
         """The nodes that stand for data, inner ones first."""
-        return walk(node, self._data_arguments)
+        return walk(node, self.data_arguments)
 
     def columns(self, node: ast.expr) -> list[str]:
         """The columns that an expression reads. An unknown function is refused here."""
-        return [name for inner in self.nodes(node) if (name := self._column(inner)) is not None]
+        return [name for inner in self.nodes(node) if (name := self.column(inner)) is not None]
 
     def rehearse(self, node: ast.expr) -> None:
         """Raise unless each function is known and each saved state can be applied."""
@@ -106,7 +106,8 @@ class Evaluator:
             return function_name(node)
         return None
 
-    def _column(self, node: ast.expr) -> str | None:
+    def column(self, node: ast.expr) -> str | None:
+        """The name of the column that the node is, if it is one."""
         if isinstance(node, (ast.Name, ast.Attribute)) and named_constant(node) is None:
             return dotted(node)
         match node:
@@ -114,13 +115,13 @@ class Evaluator:
                 return name
         return None
 
-    def _data_arguments(self, call: ast.Call) -> list[ast.expr]:
+    def data_arguments(self, call: ast.Call) -> list[ast.expr]:
         name = self.builtin(call)
-        if name is not None and name not in _ELEMENTWISE and name not in _SPECIAL:
+        if name is not None and name not in ELEMENTWISE and name not in _SPECIAL:
             if advice := advice_on_name("function in a formula", name):
                 raise FormulaError(f"There is no function {name!r}. {advice}")
             usual = [*self.functions, *_SPECIAL, "log", "exp", "sqrt", "abs"]
-            problem = unknown("function", name, [*usual, *_ELEMENTWISE], most=len(usual))
+            problem = unknown("function", name, [*usual, *ELEMENTWISE], most=len(usual))
             raise FormulaError(f"{problem} {OWN_FUNCTION}")
         if name in _SPECIAL and not call.args:
             hint = " To compare, write ==." * (name == "I")
@@ -131,7 +132,7 @@ class Evaluator:
 
     def value(self, node: ast.expr, table: Table) -> Any:
         """An array, a Factor, Columns, or a constant."""
-        if (name := self._column(node)) is not None:
+        if (name := self.column(node)) is not None:
             return table.columns[name]
         with blaming(node):
             match node:
@@ -157,12 +158,15 @@ class Evaluator:
 
     def _operate(self, op: ast.AST, operands: list[ast.expr], table: Table) -> Any:
         function = ARITHMETIC.get(type(op)) or _LOGIC[type(op)]
-        return function(*(self.number(operand, table) for operand in operands))
+        values = [self.number(operand, table) for operand in operands]
+        if isinstance(op, (ast.Mod, ast.FloorDiv)) and (np.abs(values[0]) >= EXACT).any():
+            raise ValueError("its numbers have more digits than arithmetic keeps. Compute it first")
+        return function(*values)
 
     def _call(self, call: ast.Call, table: Table) -> Any:
         name = self.builtin(call)
-        if name is None or name in _ELEMENTWISE:
-            own = self.functions[dotted(call.func)] if name is None else _ELEMENTWISE[name]
+        if name is None or name in ELEMENTWISE:
+            own = self.functions[dotted(call.func)] if name is None else ELEMENTWISE[name]
             given = self._for_user if name is None else self.number
             args = [given(item, table) for item in call.args]
             result = own(
@@ -196,6 +200,7 @@ class Evaluator:
             raise ValueError("it takes a single column")
         if not isinstance(value, Factor) and value.dtype.kind == "f":
             require_finite(value, call.args[0], table)
+            require_exact(shown(call), value)
         factor, order = as_factor(value), contrasts.settings(call).get("levels")
         if order is None:
             return factor
@@ -208,7 +213,7 @@ class Evaluator:
     def finite(self, node: ast.expr, table: Table) -> Array:
         """One column of finite numbers."""
         values: Array = self.number(node, table)
-        if self._column(node) is None:  # the columns themselves were checked as they were read
+        if self.column(node) is None:  # the columns themselves were checked as they were read
             values = np.broadcast_to(values, len(table))
             require_finite(values, node, table)
         return values
@@ -241,13 +246,13 @@ def shown(node: ast.expr) -> str:
 def as_number(value: Any, node: ast.expr, table: Table) -> Any:
     if isinstance(value, Factor):
         if not any(isinstance(level, str) for level in value.levels):
-            return np.array(value.levels, dtype=float)[value.codes]
+            return np.array([*value.levels, np.nan], dtype=float)[value.codes]
         raise not_numbers(shown(node), value, table)
     if isinstance(value, Columns):
         raise FormulaError(f"{shown(node)} gives several columns, where one is needed.")
     if value is None or isinstance(value, (str, list, dict)):
         raise FormulaError(f"{shown(node)} stands where a number or a column is needed.")
-    array = np.asarray(value)
+    array = np.ma.filled(value.astype(float), np.nan) if np.ma.isMA(value) else np.asarray(value)
     return days(array) if array.dtype.kind == "M" else array.astype(float, copy=False)
 
 
@@ -337,7 +342,7 @@ def _compare(op: ast.cmpop, left: Any, right: Any) -> Any:
         if texts[0] and not isinstance(op, (ast.Eq, ast.NotEq)):
             raise ValueError("text is compared only with ==, != and in")
         sides = [np.array(s.levels)[s.codes] if isinstance(s, Factor) else s for s in sides]
-    return _COMPARISONS[type(op)](*sides)
+    return np.asarray(_COMPARISONS[type(op)](*sides))
 
 
 def _as_date(side: Any) -> Any:

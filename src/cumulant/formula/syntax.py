@@ -9,7 +9,7 @@ import re
 import warnings
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 
@@ -190,15 +190,20 @@ def arguments(call: ast.Call, skip: int = 0) -> tuple[list[Any], dict[str, Any]]
     return [literal(item) for item in call.args[skip:]], named
 
 
-def walk(
-    node: ast.expr, data_arguments: Callable[[ast.Call], list[ast.expr]]
-) -> Iterator[ast.expr]:
-    """The nodes that stand for data, inner ones first. `data_arguments(call)` picks a call's."""
-    children: list[ast.expr] = []
+Arguments: TypeAlias = Callable[[ast.Call], list[ast.expr]]  # picks a call's arguments of data
+
+
+def children(node: ast.expr, data_arguments: Arguments) -> list[ast.expr]:
+    """The nodes just inside this one that stand for data."""
     if isinstance(node, ast.Call):
-        children = data_arguments(node)
-    elif not isinstance(node, ast.Attribute):
-        children = [item for item in ast.iter_child_nodes(node) if isinstance(item, ast.expr)]
-    for child in children:
+        return data_arguments(node)
+    if isinstance(node, ast.Attribute):
+        return []
+    return [item for item in ast.iter_child_nodes(node) if isinstance(item, ast.expr)]
+
+
+def walk(node: ast.expr, data_arguments: Arguments) -> Iterator[ast.expr]:
+    """The nodes that stand for data, inner ones first."""
+    for child in children(node, data_arguments):
         yield from walk(child, data_arguments)
     yield node

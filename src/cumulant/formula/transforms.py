@@ -125,12 +125,16 @@ def _knots(state: Json) -> list[float]:
     return list(state["knots"])
 
 
-def _apply_bs(x: Array, state: Json) -> Columns:
+def _b_splines(state: Json) -> Any:
     from scipy.interpolate import BSpline
 
     (low, high), degree = state["bounds"], _whole("degree", state["degree"], 0, _MOST_DEGREE)
     knots = np.array([low] * (degree + 1) + _knots(state) + [high] * (degree + 1))
-    basis = BSpline(knots, np.eye(len(knots) - degree - 1), degree)
+    return BSpline(knots, np.eye(len(knots) - degree - 1), degree)
+
+
+def _apply_bs(x: Array, state: Json) -> Columns:
+    basis, (low, high) = _b_splines(state), state["bounds"]
     # A knot on the upper bound leaves an empty last interval, where SciPy's basis is zero.
     top = np.nextafter(high, low) if high in state["knots"] else high
     values = _straight_outside(basis, x, low, top)
@@ -143,6 +147,38 @@ def _straight_outside(basis: Any, x: Array, low: float, high: float) -> Array:
     if outside.any():
         values[outside] += basis(inside[outside], nu=1) * (x - inside)[outside, None]
     return np.asarray(values.T)
+
+
+def _learn_ns(
+    x: WholeColumn,
+    df: int | None = None,
+    knots: list[float] | None = None,
+    include_intercept: bool = False,
+    lower_bound: float | None = None,
+    upper_bound: float | None = None,
+) -> Json:
+    """R's knots: the quantiles of all the values, ties included, and none on a bound."""
+    low, high = bounds = _bounds(x, lower_bound, upper_bound, knots)
+    if df is not None:
+        if knots is not None:
+            raise ValueError("give `df` or `knots`, not both")
+        least = 1 + bool(include_intercept)
+        count = _whole("df", df, least, MOST_COLUMNS) - least
+        inner = x.quantiles(np.linspace(0, 1, count + 2)[1:-1], low, high)
+        if count and (inner.max() == low or inner.min() == high):
+            raise ValueError("so many values lie at one end that every knot would. Give `knots`")
+        for bound, nearest in (low, np.min), (high, np.max):
+            if (tied := inner == bound).any():
+                inner[tied] += (nearest(inner[~tied]) - bound) / 8
+        knots = inner.tolist()
+    inside = sorted(map(float, knots or []))
+    return {"knots": inside, "bounds": bounds, "degree": 3, "whole": bool(include_intercept)}
+
+
+def _apply_ns(x: Array, state: Json) -> Columns:
+    """The combinations of cubic B-splines that have no curvature at either bound."""
+    bends = _b_splines(state)(state["bounds"], nu=2).T[0 if state["whole"] else 1 :]
+    return numbered(np.linalg.qr(bends, "complete")[0][:, 2:].T @ _apply_bs(x, state).values)
 
 
 def _cubic(cyclic: bool) -> Callable[..., Json]:
@@ -194,6 +230,7 @@ TRANSFORMS = {
     "scale": Transform(_learn_scale, _apply_scale),
     "poly": Transform(_learn_poly, _apply_poly),
     "bs": Transform(_learn_bs, _apply_bs),
+    "ns": Transform(_learn_ns, _apply_ns),
     "cr": Transform(_cubic(cyclic=False), _apply_cubic),
     "cc": Transform(_cubic(cyclic=True), _apply_cubic),
 }

@@ -27,11 +27,15 @@ _GLANCE = 2**16
 
 @dataclass(frozen=True)
 class Variable:
-    """A factor if it has `levels`. Otherwise one numeric column, or one for each of `labels`."""
+    """A factor if it has `levels`. Otherwise one numeric column, or one for each of `labels`.
+
+    A comparison is a factor of False and True, whose one column needs no label.
+    """
 
     atom: Atom
     levels: Sequence[Level] | None = None
     labels: Sequence[str] | None = None
+    is_comparison: bool = False
 
     @cached_property
     def level_names(self) -> list[str]:
@@ -75,10 +79,11 @@ class Seen(NamedTuple):
     levels: dict[Level, Use | None] | None = None
     declared: Sequence[Level] = ()
     labels: Sequence[str] | None = None
+    is_comparison: bool = False
 
     def merged(self, later: Seen) -> Seen:
         if self.levels is None or later.levels is None:
-            return later if self.levels is None and self.labels is None else self
+            return later if self == Seen() else self
         levels = dict(self.levels)
         for level, use in later.levels.items():
             before = levels.get(level)
@@ -127,14 +132,16 @@ def look(
         value = evaluator.value(node, table)
         if classes and isinstance(value, np.ndarray):
             value = as_factor(value)
+        if isinstance(value, Columns):
+            return Seen(labels=value.labels)
         if not isinstance(value, Factor):
-            return Seen(labels=value.labels if isinstance(value, Columns) else None)
+            is_comparison = np.ndim(value) == 1 and getattr(value, "dtype", None) == np.bool_
+            return Seen(is_comparison=is_comparison)
         if not value.declared:
             return Seen(dict(uses(value, table)))
-        glance = max(_GLANCE, 32 * len(value.levels))
-        counts = np.bincount(value.codes[:glance], minlength=len(value.levels))
-        if not counts.all():
-            counts = np.bincount(value.codes, minlength=len(value.levels))
+        for codes in value.codes[: max(_GLANCE, 32 * len(value.levels))], value.codes:
+            if (counts := np.bincount(codes[codes >= 0], minlength=len(value.levels))).all():
+                break
         used = compress(value.levels, counts.tolist())
         return Seen(dict.fromkeys(used), value.levels)
 
@@ -144,15 +151,17 @@ def look(
     )
 
 
-def vetted(atom: Atom, seen: Seen, warnings: list[Warning]) -> Variable:
+def vetted(atom: Atom, seen: Seen, warnings: list[Warning], is_grouped: bool = False) -> Variable:
     """The variable, unless it is text that was meant as numbers."""
+    if seen.is_comparison:
+        return Variable(atom, [False, True], is_comparison=True)
     if seen.levels is None:
         return Variable(atom, labels=seen.labels)
     counted = {level: use for level, use in seen.levels.items() if use}
     if counted:
         if atom.function != "C" and any(isinstance(level, str) for level in counted):
             refuse_numbers(atom.name, counted)
-        warnings += doubts(atom.name, counted)
+        warnings += doubts(atom.name, counted, is_grouped)
     return Variable(atom, seen.sorted_levels())
 
 

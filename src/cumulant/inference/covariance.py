@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -115,5 +116,8 @@ class Robust(NamedTuple):
     """A covariance in place of the model's own. A saved fit's is among its measures instead."""
 
     description: str
+    df: float | None = None  # of t, where clusters set it
+    unsupported: Sequence[int] = ()  # the columns whose uncertainty this covariance cannot show
     covariance: Covariance | None = None
+    variances: Array | None = None  # of the reported parameters
     draws: Array | None = None  # a bootstrap's coefficients, a row for each resample

@@ -19,6 +19,8 @@ from cumulant.families.base import Family
 from cumulant.inference.parameters import Parameters
 from cumulant.model.base import Model
 
+_RISK_RATIOS = " For risk ratios, fit the poisson family and take robust errors (--robust HC0)."
+
 
 def findings(model: Model, family: Family, estimate: Estimate) -> list[Warning]:
     found: list[Warning] = []
@@ -43,8 +45,8 @@ def findings(model: Model, family: Family, estimate: Estimate) -> list[Warning]:
     elif estimate.boundary == "precision":
         found.append(
             BoundaryWarning(
-                "The model reproduces every response, so the precision is infinite, and standard "
-                "errors and tests mean nothing. Check that the response varies, or use fewer terms."
+                "The model reproduces every response, so the precision is infinite, and there are "
+                "no standard errors or tests. Check that the response varies, or use fewer terms."
             )
         )
     elif estimate.boundary:
@@ -52,8 +54,10 @@ def findings(model: Model, family: Family, estimate: Estimate) -> list[Warning]:
             BoundaryWarning(
                 f"The maximum is on the edge of what the {family.link_name} link allows: some rows "
                 f"have the most extreme mean that the {family.name} family can have. The estimates "
-                "are right, but their standard errors and tests are not reliable. The family's "
-                "default link has no such edge."
+                "are right, but standard errors and Wald tests do not hold there. Use "
+                "confint(method='profile') and drop1(), or the family's default link."
+                + _RISK_RATIOS
+                * (family.response == "binary" and family.link_name == "log")
             )
         )
     if not estimate.converged:

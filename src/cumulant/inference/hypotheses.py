@@ -16,6 +16,7 @@ from cumulant.errors import listing, unknown
 from cumulant.inference import wald
 from cumulant.inference.covariance import Covariance
 from cumulant.memory import require
+from cumulant.present.summary import why_no_errors
 from cumulant.threads import computing
 from cumulant.types import Array
 
@@ -42,6 +43,12 @@ def wald_test(fit: Fit, hypotheses: Sequence[str]) -> pd.Series:
         raise ValueError(
             f"A Wald test needs finite estimates, and these are aliased or separated: "
             f"{listing(names)}. Use drop1() or cm.anova."
+        )
+    if (unknown_errors := A.any(axis=1) & np.isnan(fit._errors)).any():
+        names = np.array(parameters.names)[unknown_errors[parameters.coefficients]]
+        raise ValueError(
+            f"A Wald test needs standard errors, and these have none: {listing(names)}. "
+            f"{why_no_errors(fit)}"
         )
     with computing():
         away, A = np.where(np.isfinite(values), values, 0) @ A + constants, parameters.contrasts(A)

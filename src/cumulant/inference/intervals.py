@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from scipy import special
 
+from cumulant.design.rebased import Rebased
 from cumulant.engine.rows import Block
 from cumulant.errors import unknown
 from cumulant.families.base import NO_DRIFT, Family
@@ -37,21 +38,20 @@ def predict_interval(
     observed = kind == "observation"
     if observed:
         _require_distribution(family)
+    noise, is_weighted = fit._measures.scatter if observed else (None, False)
     for role, used in (
         ("trials", family.response == "binary"),
-        ("weights", family.estimates_dispersion),
+        ("weights", is_weighted and given["trials"] is None),
     ):
         if not (observed and used) and given.pop(role) is not None:
             raise ValueError(
-                f"`{role}` does not change an interval for the {kind} in the {family.name} family. "
+                f"`{role}` does not change an interval for the {kind} in this {family.name} model. "
                 "Leave it out."
             )
     with computing():
         covariance = PredictorCovariance(fit._covariance, fit._estimate.layout)
-    noise = fit._measures.dispersion if observed else None
-    limits = _Limits(
-        fit._predictor, fit._mean, covariance, wald.critical_value(level, fit._df), noise
-    )
+    critical = wald.critical_value(level, fit._df)
+    limits = _Limits(fit._predictor, fit._mean, covariance, critical, noise, fit._unsupported)
     new, width = fit._new_rows(data, unseen, **given), 3 * len(family.outcomes or [None])
     results = prediction.for_rows(new, fit._predictor, limits, width)
     return new.source.collect(results, _as_table(family.outcomes))
@@ -79,6 +79,7 @@ class _Limits:
     covariance: PredictorCovariance
     critical: float
     dispersion: Any  # None for the mean's interval
+    unsupported: Array  # a mask of the columns for which the covariance does not hold
 
     def __call__(self, block: Block) -> Array:
         family, found = self.predictor.family, self.predictor.estimate
@@ -93,6 +94,10 @@ class _Limits:
             drift, auxiliary = found.layout.split(found.direction)
             moving = (np.abs(block.X.times(drift)) > NO_DRIFT).any(axis=0)
             limits[:, moving | (np.abs(auxiliary) > NO_DRIFT).any()] = np.nan
+        if self.unsupported.any():
+            blend = self.unsupported * np.random.default_rng(0).uniform(1, 2, found.layout.p)
+            X = block.X.base if isinstance(block.X, Rebased) else block.X
+            limits[:, X.times(blend[None])[0] != 0] = np.nan
         return np.vstack([self.mean(block), limits])
 
     def _inside(self, eta: Array) -> Array:
@@ -125,7 +130,7 @@ class _Limits:
             for side in (-1, 1)
         )
         limits: Array = np.stack([low.ppf(tail), high.isf(tail)])
-        return limits / sizes if family.response == "binary" else limits
+        return limits / sizes if family.is_count else limits
 
     def _several(self, block: Block, eta: Array, Q: Array) -> Array:
         """By the delta method; for shares, on the scale of their log odds."""

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
@@ -19,10 +20,13 @@ from cumulant.estimation.setup import build
 from cumulant.families.base import Curvature, Family
 from cumulant.families.negative_binomial import NegativeBinomial, at_own_theta
 from cumulant.inference.covariance import Covariance, Explicit, Inverse
+from cumulant.inference.scatter import Scatter, scatter
 from cumulant.model.base import Training
 from cumulant.solvers.auto import Auto
 from cumulant.threads import computing
 from cumulant.types import Array
+
+_ROUNDING = 1e-15  # of a predictor, as a share of it
 
 
 @dataclass(frozen=True)
@@ -36,6 +40,8 @@ class Stored:
     loglik: float
     covariance: Covariance | None
     variances: Array
+    scatter: Scatter
+    unsupported: Sequence[int] = ()
 
 
 def residual_df(nobs: float, family: Family, found: Estimate) -> float:
@@ -101,17 +107,21 @@ class FromRows:
         self.checked()
         family, coefficients = self.family, self.coefficients
 
-        def totals(block: Block) -> tuple[float, Any]:
-            eta, deviance, scatter = block.predictor(coefficients), math.nan, None
+        def totals(block: Block) -> tuple[float, Any, float]:
+            eta, deviance, squares, noise = block.predictor(coefficients), math.nan, None, 0.0
             if family.has_deviance:
                 deviance = block.weigh(family.deviance(block.y, eta)).sum()
             if family.estimates_dispersion:
                 residuals = family.pearson(block.y, eta)
-                scatter = block.weigh(residuals) @ np.where(block.sizes > 0, residuals, 0).T
-            return deviance, scatter
+                squares = block.weigh(residuals) @ np.where(block.sizes > 0, residuals, 0).T
+                rounding = family.pearson(block.y, eta * (1 + _ROUNDING)) - residuals
+                noise = np.nansum(block.weigh(rounding**2))
+            return deviance, squares, noise
 
-        deviance, scatter = self.objective.rows.sum(totals)
-        return float(deviance), scatter if family.predictors or scatter is None else scatter.item()
+        deviance, squares, noise = self.objective.rows.sum(totals)
+        if squares is not None and not family.predictors:
+            squares = squares.item() if squares.item() > noise else 0.0  # an exact fit
+        return float(deviance), squares
 
     @property
     def deviance(self) -> float:
@@ -125,6 +135,13 @@ class FromRows:
         return self._totals[1] * (1 / df if df > 0 else math.nan)
 
     @cached_property
+    def scatter(self) -> Scatter:
+        self.checked()
+        rows, known = self.objective.rows, bool(self.known_dispersion)
+        with computing():
+            return scatter(rows, self.family, self.coefficients, self.dispersion, known)
+
+    @cached_property
     def loglik(self) -> float:
         family, coefficients = self.family, self.coefficients
         dispersion = self.known_dispersion or 1.0
@@ -134,9 +151,9 @@ class FromRows:
             return math.inf
         self.checked()
         if family.estimates_dispersion and not self.known_dispersion:
-            deviance, scatter = self._totals
-            dispersion = (deviance if family.has_deviance else scatter) / self.nobs
-            if np.all(dispersion == 0):
+            deviance, squares = self._totals
+            dispersion = (deviance if family.has_deviance else squares) / self.nobs
+            if np.all(dispersion == 0) or np.all(squares == 0):
                 return math.inf
 
         def total(block: Block) -> float:

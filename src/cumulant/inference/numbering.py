@@ -8,17 +8,13 @@ from typing import Any
 import numpy as np
 
 from cumulant.data.frames import to_column
-from cumulant.data.table import Column, Factor, row_name
+from cumulant.data.identity import positions
+from cumulant.data.table import Column, Factor, as_factor, require_exact, row_name
 from cumulant.engine.rows import Block
 from cumulant.errors import DataError
 from cumulant.model.base import Model, Training
 from cumulant.model.by_arrays import ArrayModel
 from cumulant.types import Array
-
-
-def kept_positions(training: Training) -> Array:
-    """Where each row that was kept stands in the data."""
-    return np.concatenate(training.tables.gather(lambda t: np.asarray(t.positions, dtype=int)))
 
 
 class Numbering:
@@ -44,27 +40,24 @@ def cluster_codes(model: Model, training: Training, cluster: Any, option: str = 
         raise DataError(
             f"A fit to arrays has no column names. Give `{option}` a value for each row."
         )
-    # A column of the fit is read too, which holds the clusters to its length.
-    used = training.tables.fold(lambda table: list(table.columns)[:1], max)
-    tables = source.read(list(dict.fromkeys([*used, cluster] if named else used)))
     if named:
-        columns = tables.gather(lambda table: table.columns[cluster])
+        tables, places = source.read_beside(training.tables, cluster)
+        columns = [table.columns[cluster] for table in tables]
     else:
-        if np.shape(cluster) != (n_rows := tables.fold(len),):
+        source.require_paired(f"`{option}`", cluster)
+        if np.shape(cluster) != (training.n_read,):
             raise DataError(
-                f"`{option}` must name one column, or have a value for each of the {n_rows:,} "
-                "rows. To use several columns, combine them into one."
+                f"`{option}` must name one column, or have a value for each of the "
+                f"{training.n_read:,} rows. To use several columns, combine them into one."
             )
-        columns = [to_column(option, cluster)]
-    codes = _codes(columns)
-    positions: Any = range(len(codes))
-    if training.tables.fold(len) < len(codes):
-        positions = kept_positions(training)
-        codes = codes[positions]
+        columns, places = [to_column(option, cluster)], positions(training.tables)
+    for column in columns:
+        require_exact(repr(cluster) if named else f"`{option}`", column)
+    codes = _codes(columns)[places]
     if (missing := codes < 0).any():
         raise DataError(
             f"The {option.rstrip('s')}{f' {cluster!r}' * named} is missing in "
-            f"{row_name(int(positions[missing.argmax()]))}. Fill it in, or fit without such rows."
+            f"{row_name(int(places[missing.argmax()]))}. Fill it in, or fit without such rows."
         )
     return np.asarray(pd.factorize(codes)[0], dtype=np.int32)
 
@@ -73,6 +66,10 @@ def _codes(columns: Sequence[Column]) -> Array:
     """One coding for a column's parts, each of which may have its own; -1 is missing."""
     import pandas as pd
 
+    if len({getattr(column, "dtype", None) for column in columns}) > 1 or any(
+        map(np.ma.isMA, columns)
+    ):
+        columns = list(map(as_factor, columns))  # or integers would be rounded to floats
     parts = [
         (c.codes, np.array(c.levels, dtype=object)) if isinstance(c, Factor) else pd.factorize(c)
         for c in columns

@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
+from functools import cached_property
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -42,20 +44,73 @@ class Stuck(Exception):
     """No maximum was found with the coefficients fixed as asked."""
 
 
-def confint(fit: Fit, level: float, method: str, names: str | Sequence[str] | None) -> pd.DataFrame:
-    if method not in _METHODS:
+def confint(
+    fit: Fit, level: float, method: str | None, names: str | Sequence[str] | None
+) -> pd.DataFrame:
+    import pandas as pd
+
+    if method is not None and method not in _METHODS:
         raise ValueError(unknown("method", method, _METHODS))
-    table, own = fit.table(level), fit._parameters.coefficients
-    wanted = table.index if names is None else [names] if isinstance(names, str) else list(names)
-    rows = np.arange(len(table)) if names is None else table.index.get_indexer(wanted)
+    columns, every = fit._wald(level), pd.Index(fit._parameters.names)
+    wanted = every if names is None else [names] if isinstance(names, str) else list(names)
+    rows = np.arange(len(every)) if names is None else every.get_indexer(wanted)
     for missing in np.flatnonzero(rows < 0):
-        raise ValueError(unknown("coefficient", wanted[missing], table.index))
-    table = table[["lower", "upper"]].iloc[rows].copy()
-    if method == "profile":
-        table[:] = _limits(fit, level, own.start + rows)
+        raise ValueError(unknown("coefficient", wanted[missing], every))
+    if fit._profile and method in (None, "profile"):
+        limits = fit._profile.limits(level, rows)
+    elif method == "profile":
+        limits = _limits(fit, level, fit._parameters.coefficients.start + rows)
     elif method == "percentile":
-        table[:] = percentiles(fit, level)[rows]
-    return table
+        limits = percentiles(fit, level)[rows]
+    else:
+        limits = np.column_stack([columns["lower"], columns["upper"]])[rows]
+    return pd.DataFrame(limits, every[rows], ["lower", "upper"])
+
+
+class ProfileTable:
+    """Each coefficient's likelihood-ratio test and limits (Heinze and Schemper, 2002).
+
+    Each is worked out once, when it is first wanted. A saved fit has the tests and the 95% limits.
+    """
+
+    def __init__(self, fit: Fit, saved: Mapping[str, Array] | None) -> None:
+        self._fit, self._saved = fit, saved
+        self._known: dict[tuple[float, int], Array] = {}
+
+    def columns(self, level: float) -> dict[str, Array]:
+        lower, upper = self.limits(level, np.arange(len(self._fit._parameters.names))).T
+        return {**self.tests, "lower": lower, "upper": upper}
+
+    @cached_property
+    def tests(self) -> dict[str, Array]:
+        """The statistic is the signed root of the likelihood ratio's, which reads as z does."""
+        if self._saved:
+            return {key: self._saved[key] for key in ("statistic", "pvalue")}
+        fit, own = self._fit, self._fit._parameters.coefficients
+        measures, roots = fit._rows(), np.full(len(fit._values), np.nan)
+        with computing():
+            for place in own.start + np.flatnonzero(np.isfinite(fit._values[own])):
+                advance(f"Testing: {fit._parameters.names[place - own.start]}")
+                with suppress(Stuck, np.linalg.LinAlgError):
+                    rise = Profile(fit, measures, [place]).deviance(0.0) / measures.dispersion
+                    roots[place] = math.copysign(math.sqrt(rise), fit._values[place])
+        return {"statistic": roots[own], "pvalue": wald.pvalues(roots[own], fit._df)}
+
+    def limits(self, level: float, rows: Array) -> Array:
+        """For these coefficients, (n, 2)."""
+        if self._saved:
+            if level != 0.95:
+                raise ValueError(
+                    "A saved model with Firth's correction holds its 95% limits alone, as others "
+                    "need the rows. Fit it again, or use confint(level, method='wald')."
+                )
+            return np.column_stack([self._saved["lower"], self._saved["upper"]])[rows]
+        if new := [row for row in rows if (level, row) not in self._known]:
+            limits = _limits(
+                self._fit, level, self._fit._parameters.coefficients.start + np.array(new)
+            )
+            self._known |= {(level, row): pair for row, pair in zip(new, limits, strict=True)}
+        return np.array([self._known[level, row] for row in rows]).reshape(-1, 2)
 
 
 def likelihood_rows(fit: Fit, what: str, instead: str) -> FromRows:

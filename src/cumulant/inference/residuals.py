@@ -13,6 +13,7 @@ from cumulant.families.base import Family
 from cumulant.families.scalar import ScalarFamily
 from cumulant.inference.prediction import as_numbers
 from cumulant.inference.predictors import square
+from cumulant.inference.scatter import Scatter, is_whole
 from cumulant.solvers.driver import require_count
 from cumulant.types import Array
 
@@ -20,7 +21,6 @@ if TYPE_CHECKING:
     from cumulant.fit import Fit
 
 _KINDS = ("deviance", "pearson", "response", "working", "quantile")
-_COUNTS = ("binomial", "poisson", "negative_binomial")
 
 
 def residuals(fit: Fit, kind: str, seed: int) -> Any:
@@ -29,7 +29,7 @@ def residuals(fit: Fit, kind: str, seed: int) -> Any:
     predictor, mean = fit._predictor, fit._mean
     family = predictor.family
     if kind == "quantile":
-        return _quantile(fit, seed)
+        return quantile_residuals(fit, seed)
     if kind == "deviance" and not family.has_deviance:
         raise ValueError(f"The {family.name} family has no deviance. Use residuals('pearson').")
 
@@ -75,11 +75,13 @@ def _working(family: Family, y: Array, eta: Array) -> Array:
     return np.asarray(-np.einsum("nij,jn->in", inverse, slope[: len(eta)]))
 
 
-def _quantile(fit: Fit, seed: int) -> Any:
-    """Dunn and Smyth's: the normal score of F(y), drawn within the jump where F has one."""
+def quantile_residuals(fit: Fit, seed: int, rows: Array | None = None) -> Any:
+    """Dunn and Smyth's: the normal score of F(y), drawn within the jump where F has one.
+
+    `rows` may list a row several times, for a draw each.
+    """
     require_count("seed", seed)
-    predictor, dispersion = fit._predictor, fit._measures.dispersion
-    family = predictor.family
+    predictor, family = fit._predictor, fit._predictor.family
     if not family.has_density or not (
         isinstance(family, ScalarFamily) or family.response == "ordered"
     ):
@@ -87,6 +89,7 @@ def _quantile(fit: Fit, seed: int) -> Any:
             f"Quantile residuals need the distribution function of one ordered response, which the "
             f"{family.name} family does not give. Use residuals('pearson')."
         )
+    scatter = fit._rows().scatter
 
     def shares(block: Block) -> Array:
         """The probability below each response, at it, and above it."""
@@ -95,10 +98,12 @@ def _quantile(fit: Fit, seed: int) -> Any:
             sides = np.sign(np.arange(len(family.labels))[:, None] - y)
             found = np.stack([(family.mean(eta) * (sides == s)).sum(axis=0) for s in (-1, 0, 1)])
         else:
-            found = _shares(family, block, eta, dispersion)
+            found = _shares(family, block, eta, scatter)
         return np.where(block.sizes > 0, found, np.nan)
 
     def wrap(found: Array, index: Any) -> Any:
+        if rows is not None:
+            found, index = found[:, rows], None
         below, at, above = found
         u = np.random.default_rng(seed).random(len(at))
         below, above = below + u * at, above + (1 - u) * at
@@ -108,19 +113,20 @@ def _quantile(fit: Fit, seed: int) -> Any:
     return fit._for_training(shares, wrap)
 
 
-def _shares(family: Family, block: Block, eta: Array, dispersion: float) -> Array:
-    y, sizes = block.y, block.sizes if block.trials is None else block.trials
-    if is_count := family.name in _COUNTS:
-        counts = np.stack([y * sizes, sizes]) if family.response == "binary" else y[None]
+def _shares(family: Family, block: Block, eta: Array, scatter: Scatter) -> Array:
+    y, sizes = block.y, block.sizes if scatter.is_weighted else np.ones(len(block))
+    sizes = sizes if block.trials is None else block.trials
+    if family.is_count:
+        counts = np.stack([y * sizes, sizes]) if family.response == "binary" else (y * sizes)[None]
         y = np.rint(counts[0])
-        if block.count(np.abs(counts - np.rint(counts)) > 1e-6).any():
+        if not is_whole(counts).all():
             raise DataError(
                 f"Quantile residuals of the {family.name} family need whole counts, and this fit "
-                "has rates or proportions. Fit the counts, with `exposure` or `trials`, or use "
-                "residuals('deviance')."
+                "has rates or proportions that its weights do not turn into counts. Fit the "
+                "counts, with `exposure` or `trials`, or use residuals('deviance')."
             )
-    distribution = family.distribution(eta, sizes, dispersion)
-    if is_count:
+    distribution = family.distribution(eta, sizes, scatter.dispersion)
+    if family.is_count:
         return np.stack([distribution.cdf(y - 1), distribution.pmf(y), distribution.sf(y)])
     up_to = distribution.cdf(y)
     at = np.where((y == 0) & (family.name == "tweedie"), up_to, 0.0)

@@ -10,7 +10,8 @@ from cumulant.design.symmetric import Symmetric
 from cumulant.engine.rows import Block
 from cumulant.errors import counted, unknown
 from cumulant.inference import clusters
-from cumulant.inference.covariance import Robust, Sandwich
+from cumulant.inference.confined import confined_columns
+from cumulant.inference.covariance import Covariance, Inverse, Robust, Sandwich
 from cumulant.inference.influence import Leverage, per_observation
 from cumulant.inference.measures import FromRows
 from cumulant.inference.numbering import Numbering, cluster_codes, require_clusters
@@ -21,6 +22,7 @@ if TYPE_CHECKING:
     from cumulant.fit import Fit
 
 _POWERS = {"HC0": 0, "HC1": 0, "HC2": 0.5, "HC3": 1}  # of 1 / (1 - leverage), in each score
+_NOISE = 1e-10  # of the model's own variance: the square of the solver's tolerance
 
 
 def sandwich(fit: Fit, kind: str | None, cluster: Any) -> Robust:
@@ -40,6 +42,7 @@ def sandwich(fit: Fit, kind: str | None, cluster: Any) -> Robust:
         raise ValueError(
             "Robust errors come from residuals, so they need more rows than coefficients."
         )
+    df, confined = None, []
     with computing():
         if cluster is None:
             meat = _by_row(measures, kind).select(free)
@@ -49,8 +52,21 @@ def sandwich(fit: Fit, kind: str | None, cluster: Any) -> Robust:
             meat, count = _by_cluster(measures, codes)
             scale = count / (count - 1) * ((n - 1) / fit.df_resid if kind == "HC1" else 1.0)
             diagonal, name = meat.diagonal(), f"{kind}, {described(cluster, count)}"
+            df, confined = count - 1, np.flatnonzero(confined_columns(measures, codes)).tolist()
         covariance = Sandwich(measures.information, free, scale, meat, diagonal)
-    return Robust(f"robust ({name})", covariance)
+        return Robust(f"robust ({name})", df, confined, covariance, above_noise(fit, covariance))
+
+
+def above_noise(fit: Fit, covariance: Covariance) -> Array:
+    """The reported variances. Those of rows that are fitted exactly are only rounding, and NaN."""
+    measures, variances = fit._rows(), fit._parameters.variances(covariance)
+    if not np.any(measures.dispersion):
+        return np.full_like(variances, np.nan)
+    own = fit._parameters.variances(Inverse(measures.information, ~fit._estimate.held))
+    unit: Any = measures.objective.unit(fit._estimate.value)
+    if np.ndim(measures.dispersion):
+        unit = np.repeat(measures.dispersion.diagonal(), fit._estimate.layout.p)
+    return np.where(variances < _NOISE * unit * own, np.nan, variances)
 
 
 def described(cluster: Any, count: int) -> str:
@@ -83,18 +99,13 @@ def _by_row(measures: FromRows, kind: str) -> Symmetric:
 
 
 def _by_cluster(measures: FromRows, codes: Array) -> tuple[Any, int]:
-    """The meat of the free parameters, and the number of clusters that have any weight."""
+    """The meat of the free parameters, and the number of clusters."""
     family, coefficients = measures.family, measures.coefficients
     where = Numbering(measures.training)
 
     def sums(block: Block) -> list[clusters.Sums]:
-        own = codes[where(block)]
-        if block.idle is not None:
-            own, block = own[~block.idle], block.take(np.flatnonzero(~block.idle))
-        if not len(block):
-            return []
         slope = block.weigh(family.derivatives(block.y, block.predictor(coefficients)).slope)
-        return [clusters.Sums.of_scores(block.X, slope, len(coefficients), own)]
+        return [clusters.Sums.of_scores(block.X, slope, len(coefficients), codes[where(block)])]
 
     total = clusters.merged(measures.objective.rows.sum(sums, clusters.joined))
     require_clusters(len(total.clusters))

@@ -25,9 +25,11 @@ def simulate(fit: Fit, data: Any, seed: int, given: dict[str, Any]) -> Any:
         )
     if given["trials"] is not None and family.response != "binary":
         raise ValueError(f"The {family.name} family has no trials.")
-    if not family.estimates_dispersion and given.pop("weights") is not None:
-        raise ValueError(f"Weights do not change a draw from the {family.name} family.")
-    new, dispersion = fit._new_rows(data, "raise", **given), fit._measures.dispersion
+    dispersion, is_weighted = fit._measures.scatter
+    is_rate = is_weighted and family.is_count and given["trials"] is None
+    if not (is_rate if family.is_count else is_weighted) and given.pop("weights") is not None:
+        raise ValueError(f"Weights do not change a draw from this {family.name} model.")
+    new = fit._new_rows(data, "raise", **given)
     if np.isnan(dispersion).any():
         raise ValueError(
             "This fit has no residual degrees of freedom, and so no dispersion to draw with. Fit "
@@ -40,7 +42,8 @@ def simulate(fit: Fit, data: Any, seed: int, given: dict[str, Any]) -> Any:
             raise DataError(
                 "Some rows have no valid mean under this model, so nothing can be drawn."
             )
-        return np.atleast_2d(family.sample(eta, block.sizes, dispersion, rng))
+        draws = np.atleast_2d(family.sample(eta, block.sizes, dispersion, rng))
+        return draws / block.sizes if is_rate else draws
 
     columns = family.labels if family.response == "columns" else None
     is_one_trial = family.response == "binary" and given["trials"] is None

@@ -82,6 +82,7 @@ class Training:
     rows: Rows
     tables: Parts[Table]
     source: Source
+    n_read: int  # the source's rows, with those that were left out
 
 
 @dataclass(frozen=True)

@@ -10,16 +10,17 @@ from typing import Any
 
 import numpy as np
 
-from cumulant.data.frames import Frame, is_pandas
+from cumulant.data.frames import Frame
+from cumulant.data.identity import common_index, index_of
 from cumulant.data.table import Table
 from cumulant.design.base import Design
 from cumulant.design.dense import Dense
 from cumulant.engine.rows import Block, Rows
-from cumulant.errors import DataError, DataWarning, listing, warn
+from cumulant.errors import DataError, listing
 from cumulant.families.base import Family
 from cumulant.formula.evaluate import Evaluator
 from cumulant.formula.syntax import Atom
-from cumulant.model import screening
+from cumulant.model import exposure, screening
 from cumulant.model.base import Model, NewRows, Problem, Training, saved_roles
 from cumulant.model.response import Response
 from cumulant.parts import InMemory
@@ -68,9 +69,8 @@ class ArrayModel(Model):
             raise DataError("This model was fitted to arrays, so give its new data as (X, y).")
         given = dict(data[2]) if len(data) == 3 else {}
         self._require(given, ["offset", "exposure", "trials"])
-        return prepare(
-            self._design(data[0]), data[1], family, self.intercept, given, "drop", True, self
-        )
+        X, index = self._design(data[0]), row_index(data[0], {"y": data[1], **given})
+        return prepare(X, data[1], index, family, self.intercept, given, "drop", True, self)
 
     def _require(self, given: Mapping[str, Any], roles: Any) -> None:
         for role in roles:
@@ -87,10 +87,12 @@ class ArrayModel(Model):
             table = screening.with_given(Table(missing_cells(X), table.positions), values)
             if (usable := screening.complete_rows(table)) is not None:
                 table = table.take(usable)
-            rows = X if usable is None else X.take(usable)
-            return screening.new_block(rows, table, {role: role for role in values}, []), usable
+            rows, roles = X if usable is None else X.take(usable), {role: role for role in values}
+            if "offset" not in self.roles:
+                screening.require_new_offset(table, roles)
+            return screening.new_block(rows, table, roles, []), usable
 
-        source = Frame(data[[]] if is_pandas(data) and data.ndim == 2 else {})
+        source = Frame({}, row_index(data, values))
         return NewRows(source, InMemory([Table({}, range(X.n_rows))]), encode)
 
     def to_json(self) -> Json:
@@ -112,6 +114,12 @@ def labels_of(X: Any) -> tuple[str, ...]:
     return tuple(
         map(str, getattr(X, "column_names" if hasattr(type(X), "column_names") else "columns", ()))
     )
+
+
+def row_index(X: Any, given: Mapping[str, Any]) -> Any:
+    """The pandas index of the rows, on which X and the values beside it must agree."""
+    indexes = {name: index_of(values) for name, values in {"X": X, **given}.items()}
+    return common_index(indexes)
 
 
 def as_design(X: Any, intercept: bool) -> Design:
@@ -145,20 +153,6 @@ def as_design(X: Any, intercept: bool) -> Design:
     return Sparse(values, intercept)
 
 
-def doubt_order(X: Any, given: Mapping[str, Any]) -> None:
-    """Warn where pandas would pair the rows by their labels, and otherwise than by position."""
-    for name, values in given.items():
-        if is_pandas(X) and is_pandas(values):
-            ours, theirs = X.index, values.index
-            if not ours.equals(theirs) and len(ours) == len(theirs) and ours.isin(theirs).all():
-                warn(
-                    DataWarning(
-                        f"X and {name} have the same index in different orders, but their rows "
-                        f"are paired by position. To pair them by label, give {name}.loc[X.index]."
-                    )
-                )
-
-
 def missing_cells(X: Design) -> dict[str, Any]:
     """For each column that is not all finite, a stand-in that is zero wherever the column is."""
     values: Any = X.values  # type: ignore[attr-defined]
@@ -175,6 +169,7 @@ def missing_cells(X: Design) -> dict[str, Any]:
 def prepare(
     X: Design,
     y: Any,
+    index: Any,
     family: Family,
     intercept: bool,
     given: Mapping[str, Any],
@@ -190,12 +185,12 @@ def prepare(
         )
     responses = _responses(y, family)
     screening.require_lengths({**responses, **given}, X.n_rows)
-    source = Frame(responses, y.index if is_pandas(y) else None)
+    source = Frame(responses, index)
     table = screening.with_given(source.table(list(responses)), given)
-    if screen or screening.gaps(table):
-        table = Table(table.columns | missing_cells(X), table.positions)
     roles = {role: role for role in given}
-    tables, dropped = screening.keep_rows(InMemory([table]), roles.get("frequencies"), missing)
+    if screen or screening.has_gaps(table):
+        table = Table(table.columns | missing_cells(X), table.positions)
+    tables, dropped, n_read = screening.keep_rows(InMemory([table]), roles, "y", missing)
     (table,) = tables.gather(lambda kept: kept)
     if len(table) < X.n_rows:
         X = X.take(np.asarray(table.positions))
@@ -203,13 +198,13 @@ def prepare(
     response = Response([Atom.column(name) for name in responses], Evaluator({}))
     if fitted is None:
         family = response.bind(family, tables, "trials" in roles, warnings)
+        exposure.require_once(tables, family, roles, {})
     block = screening.training_block(
         X, response.values(family, table), response.name, family, table, roles, []
     )
     model = fitted or ArrayModel(X.n_columns - intercept, intercept, roles, labels)
-    return Problem(
-        model, family, Training(Rows(InMemory([block])), tables, source), dropped, warnings
-    )
+    training = Training(Rows(InMemory([block])), tables, source, n_read)
+    return Problem(model, family, training, dropped, warnings)
 
 
 def _responses(y: Any, family: Family) -> dict[str, Any]:

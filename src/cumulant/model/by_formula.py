@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 from cumulant.data.opening import open_source
@@ -15,10 +15,12 @@ from cumulant.errors import DataError, DataWarning, FormulaError, listing
 from cumulant.families.base import Family
 from cumulant.formula.encoder import Encoder
 from cumulant.formula.evaluate import Evaluator, Functions
+from cumulant.formula.missing import needs
+from cumulant.formula.own import require_by_row
 from cumulant.formula.parser import parse
 from cumulant.formula.syntax import ODD_NAME, Atom
 from cumulant.formula.variables import Variable, learn_states, look, unmatched, vetted
-from cumulant.model import screening
+from cumulant.model import exposure, screening
 from cumulant.model.base import Model, NewRows, Problem, Training, saved_roles
 from cumulant.model.response import Response
 from cumulant.parts import Parts
@@ -87,10 +89,13 @@ class FormulaModel(Model):
         source = open_source(data)
         atoms = [*self.response.atoms, *self.encoder.variables, *self.offsets]
         tables = self._read(source, [*self.columns(atoms), *self.roles.values()])
-        tables, dropped = screening.keep_rows(tables, self.roles.get("frequencies"), "drop")
+        needed = needs(self.encoder.evaluator, atoms, self.roles.values())
+        tables, dropped, n_read = screening.keep_rows(
+            tables, self.roles, self.response.name, "drop", needed
+        )
         tables.gather(self._check_kinds)
         rows = Rows(tables.map(lambda table: self.block(family, table)))
-        return Problem(self, family, Training(rows, tables, source), dropped)
+        return Problem(self, family, Training(rows, tables, source, n_read), dropped)
 
     def new_rows(self, data: Any, given: Mapping[str, Any], unseen_is_error: bool) -> NewRows:
         source, roles, values = open_source(data), {}, {}
@@ -105,19 +110,21 @@ class FormulaModel(Model):
             if given[role] is None:
                 advice = f"It is the fit's {role}: add it, or give `{role}=`."
                 _require_column(source, roles[role], advice)
-        names = [
-            *self.columns([*self.encoder.variables, *offsets]),
-            *set(roles.values()) - set(values),
-        ]
-        tables = self._read(source, names)
-        if any(hasattr(value, "__len__") for value in values.values()):
-            screening.require_lengths(values, tables.fold(len))
+        atoms = [*self.encoder.variables, *offsets]
+        tables = self._read(source, [*self.columns(atoms), *set(roles.values()) - set(values)])
+        needed = needs(self.encoder.evaluator, atoms, roles.values())
+        for name, value in values.items():
+            if hasattr(value, "__len__"):
+                source.require_paired(f"`{name}`", value)
+                screening.require_lengths({name: value}, tables.fold(len))
 
         def encode(table: Table) -> tuple[Block, Array | None]:
             table = screening.with_given(table, values)
-            if (usable := screening.complete_rows(table)) is not None:
+            if (usable := screening.complete_rows(table, needed)) is not None:
                 table = table.take(usable)
             self._check_kinds(table)
+            if given.get("offset") is not None:
+                screening.require_new_offset(table, roles)
             X, unseen = self.encoder.design(table, unseen_is_error)
             block = screening.new_block(X, table, roles, self._offsets(offsets, table))
             if unseen is None:
@@ -143,9 +150,7 @@ class FormulaModel(Model):
             "formula": self.description,
             "responses": [_atom_json(atom) for atom in self.response.atoms],
             "offsets": [_atom_json(atom) for atom in self.offsets],
-            "variables": [
-                {**_atom_json(v.atom), "levels": v.levels, "labels": v.labels} for v in variables
-            ],
+            "variables": list(map(_variable_json, variables)),
             "terms": [[place[atom] for atom in term] for term in self.encoder.terms],
             "transforms": self.encoder.evaluator.states,
             "functions": sorted(self.functions),
@@ -198,13 +203,18 @@ def _atom(saved: Json) -> Atom:
     )
 
 
+def _variable_json(variable: Variable) -> Json:
+    own = {"levels": variable.levels, "labels": variable.labels}
+    return {**_atom_json(variable.atom), **own, "comparison": variable.is_comparison}
+
+
 def _variable(saved: Json) -> Variable:
     for names in saved["levels"], saved["labels"]:
         if names is not None and not (
             isinstance(names, list) and len(set(names)) == len(names) > 0
         ):
             raise ValueError("a variable's levels are not a list of different values")
-    return Variable(_atom(saved), saved["levels"], saved["labels"])
+    return Variable(_atom(saved), saved["levels"], saved["labels"], bool(saved["comparison"]))
 
 
 def _require_column(source: Source, name: str, advice: str) -> None:
@@ -267,19 +277,19 @@ def prepare(
     everything = [*formula.responses, *atoms, *formula.offsets]
     advance("Reading the data")
     tables = source.read(list(dict.fromkeys([*_columns(evaluator, everything), *roles.values()])))
-    tables, dropped = screening.keep_rows(tables, roles.get("frequencies"), missing)
+    response = Response(formula.responses, evaluator)
+    needed = needs(evaluator, everything, roles.values())
+    tables, dropped, n_read = screening.keep_rows(tables, roles, response.name, missing, needed)
     advance("Building the model matrix")
     learn_states(evaluator, everything, tables, roles.get("frequencies"))
     warnings: list[Warning] = []
-    shifts = [roles[role] for role in ("offset", "exposure") if role in roles]
-    for name in dict.fromkeys(shifts):
-        if [*shifts, *set(_columns(evaluator, formula.offsets))].count(name) > 1:
-            twice = f"{name!r} is given twice as an offset or exposure, so it counts twice."
-            warnings.append(DataWarning(f"{twice} Leave one out."))
-    response = Response(formula.responses, evaluator)
+    require_by_row(evaluator, everything, tables)
+    shifts = {atom.name: partial(evaluator.finite, atom.node) for atom in formula.offsets}
+    exposure.require_once(tables, family, roles, shifts, response.divisor())
     family = response.bind(family, tables, "trials" in roles, warnings)
     seen = look(evaluator, atoms, tables)
-    variables = [vetted(atom, found, warnings) for atom, found in zip(atoms, seen, strict=True)]
+    is_grouped = "frequencies" in roles or "trials" in roles
+    variables = [vetted(*pair, warnings, is_grouped) for pair in zip(atoms, seen, strict=True)]
     warnings += unmatched(evaluator, everything, tables)
     for variable in variables:
         if len(variable.level_names) == 1:
@@ -300,4 +310,4 @@ def prepare(
         )
     model = FormulaModel(" ".join(text.split()), encoder, response, formula.offsets, roles, kinds)
     rows = Rows(tables.map(lambda table: model.block(family, table)))
-    return Problem(model, family, Training(rows, tables, source), dropped, warnings)
+    return Problem(model, family, Training(rows, tables, source, n_read), dropped, warnings)

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import ast
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
@@ -14,6 +16,7 @@ from cumulant.families.base import Family
 from cumulant.formula.evaluate import Evaluator
 from cumulant.formula.syntax import Atom
 from cumulant.formula.variables import Seen, Variable, look, vetted
+from cumulant.model.outcomes import names_event
 from cumulant.parts import Parts
 from cumulant.types import Array, Level
 
@@ -38,10 +41,12 @@ class Response:
                 f"The {family.name} family takes one response, not {self.name}. For their sum "
                 f"write I({self.name}); for several use multivariate_gaussian or dirichlet."
             )
+        if family.name.endswith("poisson"):
+            return family.for_response(self._event(tables))
         if family.response == "number" or has_trials:
             return family.for_response([])
         (seen,) = look(self.evaluator, self.atoms, tables, classes=family.response != "binary")
-        levels = list(vetted(self.atoms[0], seen, warnings).levels or [])
+        levels = list(vetted(self.atoms[0], seen, warnings).levels or []) if seen.levels else []
         if family.response == "binary" and seen.levels is not None:
             levels = self._two_classes(levels, seen)
         if (
@@ -55,11 +60,27 @@ class Response:
             )
         return family.for_response(levels)
 
+    def _event(self, tables: Parts[Table]) -> list[Level]:
+        """The two words of a response that counts one event or none, as for a risk ratio."""
+        (seen,) = look(self.evaluator, self.atoms, tables)
+        levels = seen.sorted_levels()
+        are_words = all(isinstance(x, str) and re.search(r"[^\W\d]", x) for x in levels)
+        return self._two_classes(levels, seen) if len(levels) == 2 and are_words else []
+
+    def divisor(self) -> Callable[[Table], Array] | None:
+        """The time at risk in a response such as I(claims / years)."""
+        match self.atoms[0].node:
+            case ast.BinOp(_, ast.Div(), size) | ast.Call(
+                ast.Name("I"), [ast.BinOp(_, ast.Div(), size)]
+            ):
+                return partial(self.evaluator.finite, size)
+        return None
+
     def _two_classes(self, levels: list[Level], seen: Seen) -> list[Level]:
         if all(isinstance(level, bool) for level in levels):
             return [False, True]
         if len(levels) == 1 and len(seen.declared) == 2:
-            return list(seen.declared)
+            levels = list(seen.declared)
         if len(levels) != 2:
             name, last = self.atoms[0].written, levels[-1]
             remedy = f"Use the multinomial family, or pick one level, as in I({name} == {last!r})."
@@ -68,6 +89,22 @@ class Response:
             raise DataError(
                 f"A binary response needs two levels, and {self.name!r} has {len(levels):,}: "
                 f"{listing(map(repr, levels))}. {remedy}"
+            )
+        return self._success_last(levels, seen)
+
+    def _success_last(self, levels: list[Level], seen: Seen) -> list[Level]:
+        """The later level is the success, unless the words say otherwise and no order was given."""
+        (atom,), (first, last) = self.atoms, levels
+        if not names_event(first, last):
+            return levels
+        if not seen.declared:
+            return [last, first]
+        # A categorical that was made from text is sorted, which is no choice of the user's.
+        if "levels=" not in atom.name and "labels=" not in atom.name and str(first) < str(last):
+            raise DataError(
+                f"The categories of {self.name!r} would make {last!r} the success, and not "
+                f"{first!r}. Say which it is, by naming the success last: "
+                f"C({atom.written}, levels={[last, first]!r})."
             )
         return levels
 
@@ -92,7 +129,9 @@ class Response:
             return self._numbers(family, table)
         variable = Variable(self.atoms[0], family.labels)
         factor, places = variable.codes(self.evaluator, table)
-        codes = places.astype(float if family.response == "binary" else np.intp)[factor.codes]
+        codes = places.astype(float if family.response in ("binary", "number") else np.intp)[
+            factor.codes
+        ]
         if len(codes) and codes.min() < 0:
             row = int(codes.argmin())
             problem = unknown("class", str(factor.levels[factor.codes[row]]), variable.level_names)

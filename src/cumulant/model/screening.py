@@ -4,92 +4,117 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from cumulant.data.frames import to_column
-from cumulant.data.table import Factor, Table, as_level, is_missing
+from cumulant.data.table import Column, Factor, Table, as_level, is_float, is_missing
 from cumulant.design.base import Design
 from cumulant.engine.rows import Block
 from cumulant.errors import DataError, listing
 from cumulant.families.base import Family
 from cumulant.formula.evaluate import as_number
+from cumulant.formula.missing import Needs
 from cumulant.formula.syntax import Atom
 from cumulant.model.base import Dropped
 from cumulant.parts import Parts
 from cumulant.types import Array
 
+_WEIGHTS = ("weights", "frequencies", "trials")
 
-def gaps(table: Table) -> dict[str, Array]:
-    """A mask for each column that has missing values. An infinite value is refused."""
-    found = {}
+
+def has_gaps(table: Table) -> bool:
+    """Whether any value may be missing or infinite."""
+    return not all(map(_is_whole, table.columns.values()))
+
+
+def _is_whole(column: Column) -> bool:
+    if isinstance(column, Factor):
+        return bool(column.codes.min(initial=0) >= 0)
+    if column.dtype.kind == "f":
+        return bool(np.isfinite(column.sum()))
+    return column.dtype.kind in "iu" and not np.ma.isMA(column)
+
+
+def gaps(table: Table, needs: Needs | None = None) -> dict[str, Array]:
+    """A mask for each column that lacks values which are needed. An infinite value is refused."""
+    masks, needed = {}, needs(table) if needs else {}
     for name, column in table.columns.items():
-        if isinstance(column, Factor):
-            clean = column.codes.min(initial=0) >= 0
-        else:
-            clean = column.dtype.kind in "iu" or (
-                column.dtype.kind == "f" and np.isfinite(column.sum())
-            )
-        if clean:
+        if _is_whole(column):
             continue
-        if not isinstance(column, Factor):
+        wanted = needed.get(name, True)
+        if is_float(column):
             remedy = "Correct it, or make it missing."
-            refuse(np.isinf(column), repr(name), "finite", column, table, remedy)
-        if (missing := is_missing(column)).any():
-            found[name] = missing
-    return found
+            refuse(np.isinf(column) & wanted, repr(name), "finite", column, table, remedy)
+        if (missing := is_missing(column) & wanted).any():
+            masks[name] = missing
+    return masks
 
 
-def complete_rows(table: Table) -> Array | None:
+def complete_rows(table: Table, needs: Needs | None = None) -> Array | None:
     """A mask of the rows with nothing missing, or None for all."""
-    missing = list(gaps(table).values())
+    missing = list(gaps(table, needs).values())
     return ~np.logical_or.reduce(missing) if missing else None
 
 
-def keep_rows(
-    tables: Parts[Table], frequencies: str | None, missing: str
-) -> tuple[Parts[Table], Dropped]:
-    """Leave out the rows that have a missing value, or that stand no times."""
+class Kept(NamedTuple):
+    tables: Parts[Table]
+    dropped: Dropped
+    n_read: int
 
-    def count(table: Table) -> tuple[int, int, int, Counter[str]]:
-        found = gaps(table)
-        if found and missing == "raise":
-            name, mask = next(iter(found.items()))
+
+def keep_rows(
+    tables: Parts[Table],
+    roles: Mapping[str, str],
+    response: str,
+    missing: str,
+    needs: Needs | None = None,
+) -> Kept:
+    """Leave out the rows that have no weight, whatever else they hold, and then incomplete ones."""
+
+    def with_weight(table: Table) -> Table:
+        zeros = {role: numbers(table, roles[role]) == 0 for role in _WEIGHTS if role in roles}
+        if "trials" in zeros and response in table.columns:  # successes in no trials are a fault
+            zeros["trials"] &= ~(numbers(table, response) > 0)
+        idle = [mask for mask in zeros.values() if mask.any()]
+        return table.take(~np.logical_or.reduce(idle)) if idle else table
+
+    def count(whole: Table) -> tuple[int, int, int, Counter[str]]:
+        masks = gaps(table := with_weight(whole), needs)
+        if masks and missing == "raise":
+            name, mask = next(iter(masks.items()))
             raise DataError(
                 f"{name!r} is missing in {table.row(int(mask.argmax()))}. Fill it in, or give "
                 "missing='drop' (--missing drop) to leave such rows out."
             )
-        dropped = int(np.logical_or.reduce(list(found.values())).sum()) if found else 0
-        kept = len(_kept(table, frequencies)) if frequencies else len(table) - dropped
-        return len(table), kept, dropped, Counter({name: int(m.sum()) for name, m in found.items()})
+        dropped = int(np.logical_or.reduce(list(masks.values())).sum()) if masks else 0
+        if "frequencies" in roles:
+            _require_counts(table, roles["frequencies"])
+        by_column = Counter({name: int(mask.sum()) for name, mask in masks.items()})
+        return len(whole), len(table) - dropped, dropped, by_column
+
+    def usable(whole: Table) -> Table:
+        complete = complete_rows(table := with_weight(whole), needs)
+        return table if complete is None else table.take(complete)
 
     total, kept, dropped, by_column = tables.fold(count)
     if not kept:
         where = listing(f"{name} in {count:,}" for name, count in by_column.most_common())
-        reason = f"Values are missing: {where}." if dropped else "Every frequency is zero."
+        reason = f"Values are missing: {where}." if dropped else "Every row has a weight of zero."
         raise DataError(
             f"None of the {total:,} rows can be used. {reason}"
             if total
             else "The data has no rows."
         )
-    if kept < total:
-        tables = tables.map(lambda table: _kept(table, frequencies))
-    return tables, Dropped(dropped, dict(by_column))
+    tables = tables.map(usable) if kept < total else tables
+    return Kept(tables, Dropped(dropped, dict(by_column)), total)
 
 
-def _kept(table: Table, frequencies: str | None) -> Table:
-    if (complete := complete_rows(table)) is not None:
-        table = table.take(complete)
-    if frequencies:
-        counts = numbers(table, frequencies)
-        wrong = (counts < 0) | (counts % 1 != 0)
-        remedy = "For weights that are not counts, use `weights`."
-        what = f"The frequencies {frequencies!r}"
-        refuse(wrong, what, "whole numbers, zero or more", counts, table, remedy)
-        if not counts.all():
-            table = table.take(counts > 0)
-    return table
+def _require_counts(table: Table, name: str) -> None:
+    counts, remedy = numbers(table, name), "For weights that are not counts, use `weights`."
+    wrong = (counts < 0) | (counts % 1 > 0)
+    refuse(wrong, f"The frequencies {name!r}", "whole numbers, zero or more", counts, table, remedy)
 
 
 def numbers(table: Table, name: str) -> Array:
@@ -117,11 +142,7 @@ def _total_offset(
 
 def _row_facts(table: Table, roles: Mapping[str, str]) -> dict[str, Any]:
     """The block's weights, frequencies, trials and first row."""
-    given = {
-        role: numbers(table, roles[role])
-        for role in ("weights", "frequencies", "trials")
-        if role in roles
-    }
+    given = {role: numbers(table, roles[role]) for role in _WEIGHTS if role in roles}
     weights = None
     for role, values in given.items():
         refuse(
@@ -143,7 +164,7 @@ def training_block(
 ) -> Block:
     facts, shown = _row_facts(table, roles), y
     if (trials := facts["trials"]) is not None:
-        y = np.where((trials == 0) & (y == 0), 0.0, y / trials)
+        y = y / trials
     what = f"For the {family.name} family the response {response!r}"
     refuse(
         ~family.supports(y), what, family.support, shown, table, _remedy(response, family, roles)
@@ -155,6 +176,17 @@ def new_block(X: Design, table: Table, roles: Mapping[str, str], offsets: list[A
     """Rows to predict, which have no response."""
     offset = _total_offset(table, roles, offsets, fitting=False)
     return Block(X, np.empty((0, len(table))), offset=offset, **_row_facts(table, roles))
+
+
+def require_new_offset(table: Table, roles: Mapping[str, str]) -> None:
+    """Refuse an offset that is given at prediction, and only repeats the exposure."""
+    if "offset" in roles and "exposure" in roles:
+        offset, exposure = (numbers(table, roles[role]) for role in ("offset", "exposure"))
+        if len(np.unique(offset[:1000])) > 1 and np.allclose(np.exp(offset), exposure, 1e-6, 0):
+            raise DataError(
+                "The exposure is given twice, as `offset` is its log. Leave out `offset`, or give "
+                "exposure=1."
+            )
 
 
 def _remedy(response: str, family: Family, roles: Mapping[str, str]) -> str:

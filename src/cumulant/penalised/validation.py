@@ -2,18 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 import numpy as np
 
 from cumulant.engine.rows import Block, Rows
-from cumulant.errors import DataError, counted
+from cumulant.errors import DataError
 from cumulant.estimation.estimate import Estimate
 from cumulant.families.base import Family
-from cumulant.inference.numbering import Numbering, cluster_codes
-from cumulant.model.base import Problem, Training
+from cumulant.model.base import Problem
+from cumulant.penalised.folds import splits
 from cumulant.penalised.penalties import ElasticNet
 from cumulant.types import Array
 
@@ -68,7 +68,7 @@ def cross_validate(
     totals = np.array(
         [
             _held_out(tested, problem.family, list(fits(kept)))
-            for kept, tested in _splits(problem.training, _folds(problem, penalty))
+            for kept, tested in splits(problem, penalty)
         ]
     )
     shares, scores = totals[:, 0] / totals[:, 0].sum(), totals[:, 1:] / totals[:, :1]
@@ -91,42 +91,10 @@ def _held_out(rows: Rows, family: Family, fits: Sequence[Estimate]) -> Array:
         block, sums = block.take(np.flatnonzero(block.weights)), []
         for coefficients, auxiliary in models:
             eta, fitted = block.predictor(coefficients), family.at(auxiliary)
-            if family.has_deviance and not family.n_auxiliary:
+            if family.has_deviance and not family.n_auxiliary and family.name != "binomial":
                 sums.append(block.weigh(fitted.deviance(block.y, eta)).sum())
-            else:  # deviances at different values of theta cannot be compared, but losses can
+            else:  # unlike a deviance, the loss depends on neither theta nor how trials are grouped
                 sums.append(2 * block.weigh(fitted.derivatives(block.y, eta).loss).sum())
         return np.array([block.weigh(np.ones(len(block))).sum(), *sums])
 
     return rows.sum(totals)
-
-
-def _splits(training: Training, folds: Array) -> Iterator[tuple[Rows, Rows]]:
-    place = Numbering(training)
-
-    def only(chosen: Array) -> Rows:
-        return training.rows.viewed(lambda b: replace(b, weights=b.weigh(1.0 * chosen[place(b)])))
-
-    for fold in range(folds.max() + 1):
-        yield only(folds != fold), only(folds == fold)
-
-
-def _folds(problem: Problem, penalty: ElasticNet) -> Array:
-    """Each row's fold, whatever parts the rows lie in. Rows of no weight are in none."""
-    rng, rows = np.random.default_rng(penalty.seed), problem.training.rows
-    live = np.concatenate(rows.gather(lambda block: block.sizes > 0))
-    if penalty.groups is not None:
-        groups = cluster_codes(problem.model, problem.training, penalty.groups, "groups")
-        units = np.unique(groups[live], return_inverse=True)[1]
-        order = rng.permutation(units.max() + 1)
-    else:
-        units = np.arange(live.sum())
-        order = rng.permutation(len(units))
-        if problem.family.response in ("binary", "classes", "ordered"):
-            classes = np.concatenate(rows.gather(lambda block: np.rint(block.y)))[live]
-            order = order[np.argsort(classes[order], kind="stable")]
-    if len(order) < penalty.folds:
-        have = counted(len(order), "row" if penalty.groups is None else "group")
-        raise DataError(f"There are {penalty.folds} folds and only {have}. Lower `folds`.")
-    folds = np.full(len(live), -1, dtype=np.int32)
-    folds[live] = (np.argsort(order) % penalty.folds)[units]
-    return folds

@@ -11,6 +11,7 @@ from scipy import special
 
 from cumulant.errors import counted, unknown
 from cumulant.inference.prediction import likeliest
+from cumulant.inference.residuals import quantile_residuals
 from cumulant.present import marks
 from cumulant.present.canvas import axes
 from cumulant.present.marks import GUIDE, MOST_LABELS, MOST_POINTS, footnote, short, titled
@@ -120,9 +121,9 @@ class Plots:
             other = find(fit, known, by)
             if by in settings[""]:
                 raise ValueError(f"{by!r} is in both `by` and `given`. Choose one.")
-            values = (
-                other.levels or self._column(by).quantile([0.25, 0.5, 0.75], "nearest").unique()
-            )
+            counts, shares = observed.frequencies(fit._rows().training), [0.25, 0.5, 0.75]
+            values = other.levels or ([0, 1] if other.is_binary else [])
+            values = values or observed.quantiles(self._column(by), counts, shares).unique()
             settings = {f"{by} = {observed.label(v)}": {**settings[""], by: v} for v in values}
         outcomes = fit._family.outcomes
         if by is not None and len(settings) * len(outcomes or [0]) > _MOST_LINES:
@@ -171,7 +172,8 @@ class Plots:
         if kind is None:
             has_quantiles = family.has_density and family.has_deviance
             kind = "response" if family.outcomes else "quantile" if has_quantiles else "pearson"
-        residuals, fitted = fit.residuals(kind), fit.fitted
+        residuals, rows = self._residuals(kind)
+        fitted = np.asarray(fit.fitted)[rows]
         if np.shape(residuals) != np.shape(fitted):
             raise ValueError(
                 f"The {kind} residuals do not pair with the {family.name} family's fitted values. "
@@ -199,7 +201,7 @@ class Plots:
         >>> fit = cm.glm("y ~ x", {"x": [0, 0, 1, 1], "y": [1, 3, 5, 7]}, "poisson")
         >>> ax = fit.plot.quantiles()
         """
-        residuals = np.asarray(self._fit.residuals("quantile")).ravel()
+        residuals = self._residuals("quantile")[0]
         found = np.sort(residuals[np.isfinite(residuals)])
         n, ranks = len(found), np.arange(len(found))
         if n > MOST_POINTS:  # evenly spaced along the line, which keeps every point of the tails
@@ -267,7 +269,7 @@ class Plots:
         _check_bins(bins)
         found, names = scores.outcomes(self._fit, data), self._fit._family.outcomes
         values = observed.column(self._fit._model, found.training, variable)
-        codes, labels = observed.groups(values, bins)
+        codes, labels = observed.groups(values, observed.frequencies(found.training), bins)
         sizes = np.bincount(codes, found.weights * found.exposure)
         seen = np.flatnonzero(sizes)
         actual, expected = (
@@ -329,6 +331,13 @@ class Plots:
     def _for_report(self) -> dict[str, Callable[..., Axes]]:
         """The plots that only this kind of fit has, by caption. Each is called with `ax=`."""
         return {}
+
+    def _residuals(self, kind: str) -> tuple[Array, Array]:
+        """One for each observation, however the rows are grouped, and its row."""
+        rows = observed.written_out(self._fit._rows().training)
+        if kind == "quantile":
+            return np.asarray(quantile_residuals(self._fit, 0, rows)), rows
+        return np.asarray(self._fit.residuals(kind))[rows], rows
 
     def _column(self, name: str) -> pd.Series:
         return observed.column(self._fit._model, self._fit._rows().training, name)

@@ -36,9 +36,34 @@ def likelihood_page(fit: Fit, level: float, exponentiate: bool) -> Page:
     grids = [grid(fit._parameters.names, named), *auxiliary_grids(fit, "std. error")]
     method = [
         ("Correction", "Firth's; the deviance and likelihood leave out its penalty" * fit._firth),
+        ("Tests, limits", "from the penalised likelihood's profile" * bool(fit._profile)),
         ("Errors", fit._robust.description if fit._robust else ""),
     ]
-    return page(fit, grids, [*method, *goodness(fit), ("Likelihood", _likelihood(fit))])
+    measures = [*method, *goodness(fit), ("Likelihood", _likelihood(fit))]
+    return page(fit, grids, measures, _notes(fit))
+
+
+def _notes(fit: Fit) -> list[str]:
+    own, family, notes = fit._parameters.coefficients, fit._family, []
+    lacking = np.flatnonzero(np.isfinite(fit._values[own]) & np.isnan(fit._errors[own]))
+    if len(lacking) and fit._robust:
+        names = listing((fit._parameters.names[j] for j in lacking), 4)
+        notes.append(f"There is no standard error for {names}. {why_no_errors(fit)}")
+    if family.name == "poisson" and family.labels and not fit._robust:
+        notes.append("For a binary response these errors are too large. Use robust errors.")
+    return notes
+
+
+def why_no_errors(fit: Fit) -> str:
+    """The reason that a finite estimate has no standard error."""
+    kind = fit._robust.description if fit._robust else ""
+    if kind.startswith("bootstrap"):
+        return "Too many resamples leave such an estimate infinite, undefined or unchanged."
+    if fit._estimate.boundary in ("mean", "precision"):
+        return "The maximum is on the model's edge, where they do not hold. Use drop1()."
+    if "cluster" in kind:
+        return "Such an estimate rests on one cluster, which cannot show how clusters vary."
+    return "The rows behind such an estimate are fitted exactly, and so show no spread."
 
 
 def limit_headers(level: float) -> dict[str, str]:
@@ -65,7 +90,7 @@ def ratio_name(fit: Fit) -> str:
         return "inverse hazard ratio" if family.response == "ordered" else "hazard ratio"
     if link != "log":
         return "odds ratio"
-    if family.response == "binary":
+    if family.response == "binary" or (family.response == "number" and family.labels):
         return "risk ratio"
     if family.name.endswith(("poisson", "negative_binomial")) or "exposure" in fit._model.roles:
         return "rate ratio"
@@ -130,7 +155,7 @@ def _model(fit: Fit) -> Facts:
         ("Family", f"{family.name}{f' ({settings})' if settings else ''}, {family.link_name} link")
     ]
     labels = [repr(label) for label in family.labels]
-    if family.response == "binary" and labels:
+    if family.response in ("binary", "number") and labels:
         facts.append(("Success", f"{model.response_name} = {labels[1]} (failure: {labels[0]})"))
     elif family.response == "binary" and "trials" not in model.roles:
         facts.append(("Success", f"{model.response_name} = 1"))

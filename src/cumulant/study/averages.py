@@ -12,13 +12,14 @@ import numpy as np
 from cumulant.data.table import Table
 from cumulant.design.base import Design
 from cumulant.engine.rows import Block
-from cumulant.errors import DataError, DataWarning, warn
+from cumulant.errors import DataWarning, warn
 from cumulant.families.scalar import ScalarFamily
 from cumulant.formula.column import Values, WholeColumn
 from cumulant.memory import require
 from cumulant.model.by_formula import FormulaModel
 from cumulant.model.screening import numbers
 from cumulant.parts import add
+from cumulant.study.differences import Differences
 from cumulant.study.inputs import Input, Reach, Setting, changed
 from cumulant.study.mean import Mean, counted
 from cumulant.threads import computing, fold
@@ -28,7 +29,6 @@ if TYPE_CHECKING:
     from cumulant.fit import Fit
 
 _CHUNK = 2**21  # the most numbers in gradients that are formed at once
-_NUDGE = 1e-5
 # How far from the real line each link is analytic, which sets how fast interpolation converges.
 _STRIP = {"logit": 3.0, "softmax": 1.5, "probit": 1.5, "cloglog": 1.0, "cauchit": 1.0}
 
@@ -36,32 +36,37 @@ _STRIP = {"logit": 3.0, "softmax": 1.5, "probit": 1.5, "cloglog": 1.0, "cauchit"
 class Estimates(NamedTuple):
     """(r, m) values. `gradients` gives the (rows, m, size) slopes of some rows by the parameters.
 
-    `infinite` is a random blend of the infinite coefficients that each row uses, and 0 for none.
+    `doubtful` is a random blend of the coefficients that each row compares and that have no
+    standard error, and 0 for none.
     """
 
     values: Array
     gradients: Callable[[Array], Array]
-    infinite: Array
+    doubtful: Array
 
     def against(self, reference: int) -> Estimates:
-        """The other rows, less this one."""
+        """The other rows, less this one. A difference that is only rounding is zero."""
         others = np.delete(np.arange(len(self.values)), reference)
         base = self.gradients(np.array([reference]))
+        gaps = self.values[others] - self.values[reference]
         return Estimates(
-            self.values[others] - self.values[reference],
+            np.where(np.abs(gaps) < 1e-14 * np.abs(self.values[reference]), 0.0, gaps),
             lambda rows: self.gradients(others[rows]) - base,
-            self.infinite[others] - self.infinite[reference],
+            self.doubtful[others] - self.doubtful[reference],
         )
 
 
-def infinite_blend(fit: Fit) -> Array:
-    """A random number for each column that has an infinite coefficient, and 0 for the others."""
-    infinite = np.isinf(fit._estimate.layout.split(fit._values)[0]).any(axis=0)
-    return np.asarray(infinite * np.random.default_rng(0).uniform(1, 2, infinite.shape))
+def doubtful_blend(fit: Fit) -> Array:
+    """A random number for each column with an estimate but no error, and 0 for the others."""
+    lacking = (
+        ~np.isnan(fit._values) & np.isnan(fit._errors) if fit._has_errors else np.isinf(fit._values)
+    )
+    columns = fit._estimate.layout.split(lacking)[0].any(axis=0)
+    return np.asarray(columns * np.random.default_rng(0).uniform(1, 2, columns.shape))
 
 
 def standard_errors(fit: Fit, estimates: Estimates) -> Array:
-    """By the delta method. NaN where the fit has no errors, or a coefficient is infinite."""
+    """By the delta method. NaN where the fit has no errors, or they do not hold."""
     errors, found = np.full(estimates.values.shape, np.nan), fit._estimate
     if not fit._has_errors:
         return errors
@@ -72,7 +77,9 @@ def standard_errors(fit: Fit, estimates: Estimates) -> Array:
             gradients[:, start + basis.replaced] = gradients[:, start : start + p] @ basis.vectors.T
         variances = (gradients.T * (fit._covariance @ gradients.T)).sum(axis=0)
         errors[rows] = np.sqrt(np.maximum(variances, 0)).reshape(len(rows), -1)
-    errors[estimates.infinite != 0] = np.nan
+    errors[estimates.doubtful != 0] = np.nan
+    if found.direction is not None:  # rows that are predicted perfectly show no spread
+        errors[errors <= 1e-12 * np.abs(estimates.values)] = np.nan
     return errors
 
 
@@ -82,14 +89,30 @@ def _chunks(estimates: Estimates, size: int) -> list[Array]:
 
 
 class Averages:
-    """Each observation counts once, so frequencies and trials count and variance weights do not."""
+    """Each observation counts once, however the rows are grouped."""
 
     def __init__(self, fit: Fit) -> None:
         self.fit, self.training = fit, fit._rows().training
         self.rows = self.training.rows
-        self.mean = Mean.of(fit._family, fit._estimate, self.rows)
-        self.count = self.rows.sum(lambda block: counted(block, np.ones(len(block))).sum())
-        self._infinite = infinite_blend(fit)
+        self.mean = mean = Mean.of(fit._family, fit._estimate, self.rows)
+        self.count = self.rows.sum(
+            lambda block: counted(mean.family, block, np.ones(len(block))).sum()
+        )
+        self._infinite = np.asarray(np.isinf(mean.layout.split(fit._values)[0]).any(axis=0))
+        # A level that is predicted perfectly has a definite mean, and the rest keep their errors.
+        is_definite = self._infinite.any() and self.indicators[self._infinite].all()
+        self._doubtful = doubtful_blend(fit) * ~(self._infinite & is_definite)
+
+    @cached_property
+    def indicators(self) -> Array:
+        """A mask of the columns that hold only zeros and ones, and so equal their squares."""
+
+        def sums(block: Block) -> Array:
+            weights = np.random.default_rng(block.first_row).uniform(1, 2, len(block))
+            return np.stack([block.X.transposed_times(weights[None])[0], block.X.squares(weights)])
+
+        totals, squares = self.rows.sum(sums)
+        return np.asarray((np.abs(squares - totals) <= 1e-12 * squares) & (squares > 0))
 
     def shifted(self, columns: Array, settings: Design) -> Estimates:
         """The average mean when every row has these columns set to each row of `settings`."""
@@ -100,7 +123,9 @@ class Averages:
         def totals(block: Block) -> tuple[Array, ...]:
             eta, found = block.predictor(rest), []
             for node in nodes.T:
-                value, slopes = (counted(block, v) for v in mean.tangent(eta + node[:, None]))
+                value, slopes = (
+                    counted(mean.family, block, v) for v in mean.tangent(eta + node[:, None])
+                )
                 found.append((value.sum(1), slopes[:, :k].sum(2), mean.gradient(block.X, slopes)))
             return tuple(map(np.array, zip(*found, strict=True)))
 
@@ -115,8 +140,8 @@ class Averages:
             result[..., places] = at(1, rows)[..., None] * own[:, None, None]
             return result
 
-        infinite = settings.times(self._infinite[None, columns])[0]
-        return Estimates(at(0, np.arange(settings.n_rows)), gradients, infinite)
+        doubtful = settings.times(self._doubtful[None, columns])[0]
+        return Estimates(at(0, np.arange(settings.n_rows)), gradients, doubtful)
 
     def _nodes(self, shifts: Array) -> tuple[Array, Array | None]:
         """A few shifts of the predictor, and how their averages blend into those of all shifts.
@@ -151,7 +176,7 @@ class Averages:
     def set_to(self, reach: Reach, settings: Sequence[Setting]) -> Estimates:
         """The average mean when every row is given each setting, whatever terms hold the inputs."""
         mean, rest = self.mean, self._without(reach.columns, len(settings))
-        own = np.vstack([mean.coefficients, self._infinite])[:, reach.columns]
+        own = np.vstack([mean.coefficients, self._doubtful])[:, reach.columns]
 
         def totals(table: Table, block: Block) -> tuple[Array, ...]:
             base, found = block.X.times(rest) if reach.moves_offset else block.predictor(rest), []
@@ -159,14 +184,14 @@ class Averages:
                 X = reach.design(rows := changed(table, setting))
                 shift = X.times(own)
                 eta = base + shift[:-1] + (reach.offset(rows, X) if reach.moves_offset else 0.0)
-                value, slopes = (counted(block, v) for v in mean.tangent(eta))
+                value, slopes = (counted(mean.family, block, v) for v in mean.tangent(eta))
                 gradient = mean.gradient(block.X, slopes)
                 gradient[:, mean.places(reach.columns)] = mean.by_columns(X, slopes)
                 found.append((value.sum(axis=1), gradient, shift[-1].sum()))
             return tuple(map(np.array, zip(*found, strict=True)))
 
-        values, gradients, infinite = (total / self.count for total in self._over_tables(totals))
-        return Estimates(values, gradients.__getitem__, infinite)
+        values, gradients, doubtful = (total / self.count for total in self._over_tables(totals))
+        return Estimates(values, gradients.__getitem__, doubtful)
 
     def linear_slopes(self, columns: Array) -> Estimates:
         """The average slope by each of these columns of the model matrix, all in one pass."""
@@ -174,8 +199,13 @@ class Averages:
 
         def totals(block: Block) -> tuple[Array, Array]:
             eta = block.predictor(mean.coefficients)
-            bends = [mean.gradient(block.X, counted(block, mean.bend(eta, j))) for j in range(k)]
-            return counted(block, mean.tangent(eta).slopes[:, :k]).sum(axis=2), np.array(bends)
+            bends = [
+                mean.gradient(block.X, counted(mean.family, block, mean.bend(eta, j)))
+                for j in range(k)
+            ]
+            return counted(mean.family, block, mean.tangent(eta).slopes[:, :k]).sum(
+                axis=2
+            ), np.array(bends)
 
         slopes, bends = (total / self.count for total in self.rows.sum(totals))
         coefficients, infinite = mean.coefficients[:, columns].T, self._infinite[columns]
@@ -186,48 +216,47 @@ class Averages:
                 result[np.arange(len(rows)), :, places] += slopes[:, j]
             return result
 
-        values = np.where(infinite[:, None] != 0, np.nan, coefficients @ slopes.T)
-        return Estimates(values, gradients, infinite)
+        values = np.where(infinite[:, None], np.nan, coefficients @ slopes.T)
+        return Estimates(values, gradients, self._doubtful[columns])
 
-    def slope(self, variable: Input, reach: Reach) -> Estimates:
-        """The average slope by a variable, through any terms. They are differenced row by row."""
-        mean, k, (low, high) = self.mean, self.mean.layout.k, self.span(variable)
-        own, scale = mean.coefficients[:, reach.columns], (high - low) / 10
+    def slope(self, variable: Input, reach: Reach, steps: Sequence[Input]) -> Estimates:
+        """The average slope by a variable, where it has a value. The `steps` stay as they are."""
+        mean, k = self.mean, self.mean.layout.k
+        own = mean.coefficients[:, reach.columns]
+        differences = Differences(reach, variable, own, *self.span(variable))
 
-        def totals(table: Table, block: Block) -> tuple[Array, ...]:
-            table, eta = reach.with_factors_pinned(table), block.predictor(mean.coefficients)
-            x, found = numbers(table, variable.key), []
-            slopes = counted(block, mean.tangent(eta).slopes)
-            bends = [counted(block, mean.bend(eta, j)) for j in range(k)]
-            # Small beside x for log(x), and inside the data for sqrt(x) and splines.
-            nudge = _NUDGE * np.clip(np.abs(x), 1e-3 * scale, scale)
-            for step in (nudge, 2 * nudge):
-                ends = [
-                    changed(table, [(variable, np.clip(x + s, low, high))]) for s in (step, -step)
-                ]
-                width = numbers(ends[0], variable.key) - numbers(ends[1], variable.key)
-                up, down = map(reach.design, ends)
-                rise = up.times(own) - down.times(own)
-                if reach.moves_offset:
-                    rise += reach.offset(ends[0], up) - reach.offset(ends[1], down)
-                rate, by_width = rise / width, slopes / width
+        def totals(table: Table, block: Block) -> tuple[Any, ...] | None:
+            if not (present := ~np.isnan(numbers(table, variable.key))).any():
+                return None
+            if not present.all():
+                table, block = table.take(present), block.take(np.flatnonzero(present))
+            eta, sums = block.predictor(mean.coefficients), []
+            slopes = counted(mean.family, block, mean.tangent(eta).slopes)
+            bends = [counted(mean.family, block, mean.bend(eta, j)) for j in range(k)]
+            for up, down, width, rate, _ in differences(reach.pinned(table, steps)):
                 gradient = mean.gradient(block.X, np.einsum("kmjn,kn->mjn", bends, rate))
-                direct = mean.by_columns(up, by_width) - mean.by_columns(down, by_width)
+                direct = mean.by_columns(up, slopes / width) - mean.by_columns(down, slopes / width)
                 gradient[:, mean.places(reach.columns)] += direct
                 effects = (slopes[:, :k] * rate).sum(axis=1)
-                found.append((effects.sum(axis=1), gradient, np.abs(effects).sum()))
-            return tuple(map(np.array, zip(*found, strict=True)))
+                sums.append((effects.sum(axis=1), gradient, np.abs(effects).sum()))
+            count = counted(mean.family, block, np.ones(len(block))).sum()
+            return count, *map(np.array, zip(*sums, strict=True))
 
-        values, gradients, size = (total / self.count for total in self._over_tables(totals))
-        infinite = self._infinite[reach.columns].sum(keepdims=True)
-        if is_rough := not infinite[0] and np.abs(values[0] - values[1]).max() > 1e-3 * size[0]:
+        count, *sums = self._over_tables(totals)
+        values, gradients, size = (total / count for total in sums)
+        is_infinite = self._infinite[reach.columns].any()
+        is_rough = np.abs(values[0] - values[1]).max() > 1e-3 * size[0] or (
+            own.any() and not size[0]
+        )
+        if is_rough and not is_infinite:
             warn(DataWarning(
-                f"In some rows the mean jumps, or rises vertically, with {variable.name!r}, so it "
-                "has no average slope. Use `effect` to compare its values."
+                f"In some rows the mean jumps, or rises vertically, with {variable.name!r}, "
+                "so it has no average slope. Use `effect` to compare its values."
             ))  # fmt: skip
         # Extrapolating to a step of zero mends the one-sided differences at the data's ends.
-        values = (2 * values[:1] - values[1:]) * (np.nan if is_rough or infinite[0] else 1.0)
-        return Estimates(values, (2 * gradients[:1] - gradients[1:]).__getitem__, infinite)
+        values = (2 * values[:1] - values[1:]) * (np.nan if is_rough or is_infinite else 1.0)
+        doubtful = self._doubtful[reach.columns].sum(keepdims=True)
+        return Estimates(values, (2 * gradients[:1] - gradients[1:]).__getitem__, doubtful)
 
     def span(self, variable: Input) -> tuple[float, float]:
         """A numeric variable's least and greatest value."""
@@ -247,16 +276,16 @@ class Averages:
 
     @cached_property
     def _lengths(self) -> Array:
-        squares = self.rows.sum(lambda b: b.X.squares(counted(b, np.ones(len(b))))) / self.count
+        family = self.mean.family
+        squares = (
+            self.rows.sum(lambda b: b.X.squares(counted(family, b, np.ones(len(b))))) / self.count
+        )
         return np.where(squares > 0, np.sqrt(squares), 1.0)
 
     def _over_tables(self, task: Callable[[Table, Block], Any]) -> Any:
         """The sum of a task that needs the rows as they were read, as well as encoded."""
-        model, family, coefficients = self.fit._model, self.fit._family, self.mean.coefficients
+        model, family = self.fit._model, self.fit._family
         assert isinstance(model, FormulaModel)
-
-        def checksum(block: Block) -> Array:
-            return np.asarray(np.abs(block.weigh(block.predictor(coefficients))).sum())
 
         def over(table: Table) -> Any:
             if not len(table):
@@ -265,13 +294,6 @@ class Averages:
                 whole = model.block(family, table)
                 size = whole.X.block_rows
                 pieces = [slice(start, start + size) for start in range(0, len(table), size)]
-                sums = fold(lambda r: task(table.take(r), whole.take(r)), pieces, add)
-                return sums, checksum(whole)
+                return fold(lambda r: task(table.take(r), whole.take(r)), pieces, add)
 
-        sums, check = self.training.tables.fold(over)
-        if not math.isclose(check, self.rows.sum(checksum), rel_tol=1e-9):
-            raise DataError(
-                "The data has changed since the fit, so its effects cannot be computed. Fit again, "
-                "or give a copy of data that you mean to change."
-            )
-        return sums
+        return self.training.tables.fold(over)

@@ -50,12 +50,14 @@ def margins(fit: Fit, wanted: str | Sequence[str] | None, level: float) -> pd.Da
         asked = known if wanted is None else [wanted] if isinstance(wanted, str) else wanted
         chosen = list({(one := find(fit, known, name)).name: one for name in asked}.values())
         found: dict[str, Array] = {}
-        for owners, estimates in _marginal(averages, chosen):
+        for owners, estimates in _marginal(averages, chosen, known):
             both = np.stack(_with_errors(averages, estimates, owners))
             found |= dict(zip(owners, np.split(both, len(owners), axis=1), strict=True))
     for one in (one for one in chosen if one.name in found):
         others = [x for place, x in enumerate(one.levels or ()) if place != one.reference]
-        names += [f"{one.name}[T.{x}]" for x in others] if one.levels else [one.name]
+        names += (
+            [f"{one.name}[T.{x}]" for x in others] if others and not one.is_binary else [one.name]
+        )
         blocks.append(found[one.name])
     values, errors = (part.T.ravel() for part in np.concatenate(blocks, axis=1))
     if fit._family.outcomes is not None:
@@ -74,25 +76,28 @@ def trimmed(fit: Fit, table: pd.DataFrame) -> pd.DataFrame:
     return table.drop(columns=absent, errors="ignore")
 
 
-def _marginal(averages: Averages, chosen: list[Input]) -> Iterator[tuple[list[str], Estimates]]:
+def _marginal(
+    averages: Averages, chosen: list[Input], known: Mapping[str, Input]
+) -> Iterator[tuple[list[str], Estimates]]:
     """Slopes and contrasts, with the variables that they belong to."""
     model, linear = averages.fit._model, {}
-    if not isinstance(model, FormulaModel):
-        terms = model.terms
-        linear = {one.name: terms[one.name].start for one in chosen}
-    else:
-        for one in chosen:
-            reach = Reach(model, [one])
-            if one.levels:
-                means = _means(averages, {one.name: (one, np.arange(len(one.levels)))})
-                yield [one.name], means.against(one.reference)
-            elif reach.is_additive and all(atom.is_column for atom in reach.atoms):
-                linear[one.name] = reach.columns[0]
-            elif any(
-                one.name in model.columns([atom]) and not model.encoder.variables[atom].levels
-                for atom in reach.atoms
-            ):
-                yield [one.name], averages.slope(one, reach)
+    is_straight = averages.mean.family.link_name == "identity"  # so a difference is the slope
+    steps = [one for one in known.values() if one.is_binary]
+    for one in chosen:
+        if isinstance(model, FormulaModel):
+            reach, is_binary = Reach(model, [one]), one.is_binary
+            is_plain = reach.is_additive and all(atom.is_column for atom in reach.atoms)
+            column = reach.columns[0] if is_plain and not one.levels else None
+        else:
+            column = model.terms[one.name].start
+            is_binary = not is_straight and averages.indicators[column]
+        if column is not None and (is_straight or not is_binary):
+            linear[one.name] = column
+        elif one.levels or is_binary:
+            means = _means(averages, {one.name: (one, np.arange(len(one.levels or (0, 1))))})
+            yield [one.name], means.against(one.reference)
+        elif reach.sloping(one.name, steps):
+            yield [one.name], averages.slope(one, reach, steps)
     if linear:
         yield list(linear), averages.linear_slopes(np.array(list(linear.values())))
 
@@ -104,7 +109,7 @@ def _means(averages: Averages, held: Mapping[str, tuple[Input, Array]]) -> Estim
     values = np.broadcast_arrays(*(values for _, values in held.values()))
     if not isinstance(model, FormulaModel):
         columns = np.array([model.terms[one.name].start for one in moved])
-        return averages.shifted(columns, Dense(np.stack(values, axis=1), False))
+        return averages.shifted(columns, Dense(np.stack(values, axis=1, dtype=float), False))
     reach = Reach(model, moved)
     if reach.is_additive:
         grid = changed(Table({}, range(len(values[0]))), zip(moved, values, strict=True))
@@ -152,6 +157,8 @@ def effect(
                 )
             held[other.name] = other, other.coded(value)
         means, errors = (v.T for v in _with_errors(averages, _means(averages, held), [name]))
+        if fit._unsupported.any():  # a mean, unlike a difference, rests on every coefficient
+            errors = np.full_like(errors, np.nan)
         lower, upper = _limits(fit, means, quantile * errors)
     columns = {"mean": means, "se": errors, "lower": lower, "upper": upper}
     index = stacked(fit._family.outcomes, pd.Index(variable.labels(values), name=variable.name))
@@ -170,6 +177,8 @@ def stacked(outcomes: Sequence[Level] | None, index: pd.Index) -> pd.Index:
 def _grid(averages: Averages, variable: Input) -> Array:
     if variable.levels:
         return np.arange(len(variable.levels))
+    if variable.is_binary:
+        return np.array([0.0, 1.0])
     if isinstance(averages.fit._model, FormulaModel):
         return np.linspace(*averages.span(variable), _POINTS)
     unit = np.zeros((1, averages.mean.layout.p))

@@ -24,13 +24,14 @@ from cumulant.types import Array, Level
 
 @dataclass(frozen=True)
 class Input:
-    """A column of the data, or a factor that the formula makes, such as `cut(x, ...)`."""
+    """A column of the data, or a step that the formula makes, such as a band or `I(x > 2)`."""
 
     name: str
     key: str  # the table's column that sets it
     levels: Sequence[Level] | None = None
     reference: int = 0
     is_date: bool = False
+    is_binary: bool = False  # a comparison, or numbers that are all 0 or 1
 
     def column(self, values: Any, n: int) -> Column:
         """For a factor the values are places among its levels, and for a date they are days."""
@@ -41,7 +42,7 @@ class Input:
         if self.is_date:
             return np.array(self.levels, dtype="M8").take(codes)
         if self.key == self.name and not any(isinstance(x, str | bool) for x in self.levels):
-            return np.array(self.levels, dtype=float).take(codes)
+            return np.array(self.levels).take(codes)
         return Factor(codes, self.levels)
 
     def coded(self, values: Any) -> Array:
@@ -87,20 +88,43 @@ def inputs(model: FormulaModel, tables: Parts[Table] | None) -> dict[str, Input]
         atoms = [Atom.column(name) for name in hidden]
         for atom, seen in zip(atoms, look(evaluator, atoms, tables), strict=True):
             direct[atom.name] = Variable(atom, seen.sorted_levels() if seen.levels else None)
-    found = {}
+    numeric = (
+        v.atom for v in (*direct.values(), *variables.values()) if not (v.levels or v.labels)
+    )
+    binary = _binary(evaluator, set(numeric), tables) if tables is not None else set()
+    discrete = {name for name, v in direct.items() if v.levels or v.atom in binary}
+
+    def as_input(name: str, key: str, variable: Variable) -> Input:
+        reference = max(variable.reduced.reference, 0) if variable.levels else 0
+        is_date, is_binary = model.kinds.get(key) == "date", variable.atom in binary
+        return Input(
+            name, key, variable.levels, reference, is_date, is_binary or variable.is_comparison
+        )
+
+    known: dict[str, Input] = {}
     for atom, variable in variables.items():
         names = model.columns([atom])
-        for name in names:
-            if name in direct:
-                found[name] = _input(name, name, direct[name], model.kinds.get(name) == "date")
-        if variable.levels and not all(name in direct and direct[name].levels for name in names):
-            found[atom.name] = _input(atom.name, pin(atom.node), variable, False)
-    return found
+        known |= {name: as_input(name, name, direct[name]) for name in names if name in direct}
+        is_bare = variable.is_comparison or atom in binary
+        settled = discrete if is_bare else {name for name in discrete if direct[name].levels}
+        if (variable.levels or is_bare) and not settled.issuperset(names):
+            known[atom.name] = as_input(atom.name, pin(atom.node), variable)
+    return known
 
 
-def _input(name: str, key: str, variable: Variable, is_date: bool) -> Input:
-    reference = max(variable.reduced.reference, 0) if variable.levels else 0
-    return Input(name, key, variable.levels, reference, is_date)
+def _binary(evaluator: Evaluator, atoms: set[Atom], tables: Parts[Table]) -> set[Atom]:
+    """Those whose values are 0 and 1, and nothing else."""
+
+    def values(table: Table) -> set[tuple[Atom, int]]:
+        seen = set()
+        for atom in atoms:
+            x = evaluator.number(atom.node, table)
+            masks = x == 0, x == 1, (x != 0) & (x != 1) & ~np.isnan(x)
+            seen |= {(atom, value) for value, mask in enumerate(masks) if np.any(mask)}
+        return seen
+
+    seen = tables.fold(values, lambda before, after: before | after)
+    return {atom for atom in atoms if [(atom, v) in seen for v in range(3)] == [True, True, False]}
 
 
 def _whole_column(evaluator: Evaluator, atom: Atom) -> str | None:
@@ -165,11 +189,17 @@ class Reach:
         offset = screening.new_block(X, table, model.roles, terms).offset
         return 0.0 if offset is None else offset
 
-    def with_factors_pinned(self, table: Table) -> Table:
-        """Rows that stay in their bands when a number is nudged."""
-        encoder = self.model.encoder
-        factors = (atom.node for atom in self.atoms if encoder.variables[atom].levels)
-        pinned = {pin(node): encoder.evaluator.value(node, table) for node in factors}
+    def sloping(self, name: str, steps: Iterable[Input]) -> list[Atom]:
+        """The atoms that hold this column, and are neither factors nor among the steps."""
+        keys, variables = {one.key for one in steps}, self.model.encoder.variables
+        smooth = (a for a in self.atoms if not variables[a].levels and pin(a.node) not in keys)
+        return [atom for atom in smooth if name in self.model.columns([atom])]
+
+    def pinned(self, table: Table, steps: Iterable[Input]) -> Table:
+        """Rows that stay in their bands, and on their side of a step, when a number is nudged."""
+        encoder, keys = self.model.encoder, {one.key for one in steps}
+        nodes = (a.node for a in self.atoms if encoder.variables[a].levels or pin(a.node) in keys)
+        pinned = {pin(node): encoder.evaluator.value(node, table) for node in nodes}
         return Table(table.columns | pinned, table.positions)
 
 

@@ -121,6 +121,10 @@ class Mean:
         return np.add.outer(self.layout.p * np.arange(self.layout.k), columns)
 
 
-def counted(block: Block, values: Array) -> Array:
-    """The values times the observations that each row stands for: its frequency and its trials."""
-    return block.count(values if block.trials is None else values * block.trials)
+def counted(family: Family, block: Block, values: Array) -> Array:
+    """The values times the observations that each row stands for.
+
+    Weights count as trials or time at risk, unless they divide an estimated dispersion.
+    """
+    is_precision = family.estimates_dispersion and not family.name.startswith("quasi")
+    return block.count(values) if is_precision else block.weigh(values)

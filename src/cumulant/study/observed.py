@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -18,6 +18,8 @@ from cumulant.types import Array
 
 if TYPE_CHECKING:
     from cumulant.fit import Fit
+
+_MOST_OBSERVATIONS = 1_000_000
 
 
 def column(model: Model, training: Training, name: str) -> pd.Series:
@@ -39,8 +41,8 @@ def column(model: Model, training: Training, name: str) -> pd.Series:
     if name in known:
         values = pd.concat(training.tables.gather(read))
     else:
-        kept = np.concatenate(training.tables.gather(lambda t: np.asarray(t.positions, dtype=int)))
-        values = pd.concat(training.source.read([name]).gather(read)).loc[kept]
+        tables, places = training.source.read_beside(training.tables, name)
+        values = pd.concat(map(read, tables)).iloc[places]
     if values.dtype.kind == "O":
         values = values.astype("category")
         if name in known:
@@ -65,14 +67,33 @@ def label(value: Any) -> str:
     return f"{value:.0f}" if abs(value) >= 1000 else f"{value:.3g}"
 
 
-def groups(values: pd.Series, bins: int) -> tuple[Array, list[str]]:
-    """Each row's group, and their labels: the levels, or bands with about equal numbers of rows."""
+def frequencies(training: Training) -> Array:
+    """How many observations each row stands for."""
+    return np.concatenate(training.rows.gather(lambda block: block.count(np.ones(len(block)))))
+
+
+def written_out(training: Training) -> Array:
+    """Each row's place, once for each observation. Of very many, an even share is taken."""
+    ends = frequencies(training).cumsum()
+    count = int(min(ends[-1], max(len(ends), _MOST_OBSERVATIONS)))
+    return np.asarray(np.searchsorted(ends, (np.arange(count) + 0.5) * ends[-1] / count))
+
+
+def quantiles(values: pd.Series, counts: Array, shares: Sequence[float]) -> pd.Series:
+    """The values below which these shares of the observations lie."""
+    order = values.dropna().sort_values().index
+    ends = counts[order].cumsum()
+    return values[order[np.searchsorted(ends, np.multiply(shares, ends[-1]))]]
+
+
+def groups(values: pd.Series, counts: Array, bins: int) -> tuple[Array, list[str]]:
+    """Each row's group, and their labels: the levels, or bands of about equal counts."""
     if values.dtype == "category":
         codes, labels = values.cat.codes.to_numpy(int), list(values.cat.categories)
     else:
         codes, distinct = values.factorize(sort=True)
         if len(distinct) > bins:
-            counts = np.bincount(codes[codes >= 0])
+            counts = np.bincount(codes[codes >= 0], counts[codes >= 0])
             band = np.unique(
                 (counts.cumsum() - counts / 2) * bins // counts.sum(), return_inverse=True
             )[1]
@@ -104,26 +125,26 @@ def over_plane(
             raise ValueError(f"`given` takes one value each for other variables, unlike {name!r}.")
     held = {**given, **plane}
     if isinstance(model, FormulaModel):
-        known = inputs(model, training.tables)
+        known, counts = inputs(model, training.tables), frequencies(training)
         for name in (name for name in names if name not in held):
             values = column(model, training, name)
             if name in known and (levels := known[name].levels):
-                held[name] = levels[int(np.bincount(values.cat.codes).argmax())]
+                held[name] = levels[int(np.bincount(values.cat.codes, counts).argmax())]
             else:
-                held[name] = values.median()
+                held[name] = quantiles(values, counts, [0.5]).iloc[0]
         means = predict(pd.DataFrame(held))
     else:
         require(n * len(names), "A grid of predictions", "Plot a model with fewer columns.")
         totals, offset = training.rows.sum(lambda b: (
-            b.X.transposed_times(np.ones((1, len(b))))[0],
-            0.0 if b.offset is None else b.offset.sum(),
+            b.X.transposed_times(b.count(np.ones((1, len(b)))))[0],
+            0.0 if b.offset is None else b.count(b.offset).sum(),
         ))  # fmt: skip
-        X = np.tile(totals[model.intercept :] / training.rows.shape.n_rows, (n, 1))
+        X = np.tile(totals[model.intercept :] / fit.nobs, (n, 1))
         for name, value in held.items():
             X[:, names.index(name)] = value
         means = predict(
             X,
-            offset=offset / training.rows.shape.n_rows if roles else None,
+            offset=offset / fit.nobs if roles else None,
             exposure=1 if "exposure" in roles else None,
         )
     return np.asarray(means).reshape(n, -1).T

@@ -15,7 +15,7 @@ from cumulant.inference.measures import FromRows
 from cumulant.model import screening
 from cumulant.model.by_formula import FormulaModel
 from cumulant.present.summary import ratio_name
-from cumulant.study.averages import Estimates, infinite_blend, standard_errors
+from cumulant.study.averages import Estimates, doubtful_blend, standard_errors
 from cumulant.study.effects import stacked, trimmed
 from cumulant.study.inputs import Input, Reach, changed, choose, inputs, pin
 from cumulant.study.mean import finite_parameters
@@ -27,7 +27,7 @@ if TYPE_CHECKING:
 
 
 def relativities(fit: Fit, name: str, level: float) -> pd.DataFrame:
-    quantile, model, family = wald.critical_value(level, fit._df), fit._model, fit._family
+    model, family = fit._model, fit._family
     ratio_name(fit)
     if not isinstance(model, FormulaModel):
         raise ValueError("A fit to arrays has no factors. Use table(exponentiate=True).")
@@ -44,22 +44,18 @@ def relativities(fit: Fit, name: str, level: float) -> pd.DataFrame:
                 f"Use effect({name!r}, given=...), or table(exponentiate=True)."
             )
         levels = reach.design(changed(Table({}, range(n)), [(factor, np.arange(n))]))
-        logs, errors = _logs(fit, levels, reach.columns, factor.reference)
-        columns = {
-            "relativity": np.exp(logs),
-            "lower": np.exp(logs - quantile * errors),
-            "upper": np.exp(logs + quantile * errors),
-        }
+        logs = _logs(fit, levels, reach.columns, factor.reference, level)
+        columns = dict(zip(["relativity", "lower", "upper"], np.exp(logs), strict=True))
         if has_rows:
-            totals = np.tile(_totals(fit, model, factor), len(logs))
+            totals = np.tile(_totals(fit, model, factor), family.n_predictors)
             columns |= {"exposure": totals[0], "rows": totals[1].round().astype(int)}
     index = stacked(family.predictors, pd.Index(factor.levels, name=factor.name))
     return trimmed(fit, pd.DataFrame({key: v.ravel() for key, v in columns.items()}, index))
 
 
-def _logs(fit: Fit, levels: Design, columns: Array, reference: int) -> tuple[Array, Array]:
-    """The (k, levels) log relativities and their standard errors."""
-    layout, n = fit._estimate.layout, levels.n_rows
+def _logs(fit: Fit, levels: Design, columns: Array, reference: int, level: float) -> Array:
+    """The (k, levels) log relativities, their lower limits and their upper ones."""
+    layout, quantile = fit._estimate.layout, wald.critical_value(level, fit._df)
 
     def relative(coefficients: Array) -> Array:
         shifts = levels.times(np.atleast_2d(coefficients)[:, columns])
@@ -75,12 +71,17 @@ def _logs(fit: Fit, levels: Design, columns: Array, reference: int) -> tuple[Arr
     logs = relative(finite_parameters(fit._estimate)[0])
     numbers = relative(np.arange(1.0, layout.p + 1))[0]
     if fit._has_errors and np.array_equal(np.delete(numbers, reference), columns + 1):
-        errors = np.insert(layout.split(fit._errors)[0][:, columns], reference, 0.0, axis=1)
+        names = np.array(fit._parameters.names)
+        own = fit._parameters.of_columns(columns.tolist()) - fit._parameters.coefficients.start
+        limits = fit.confint(level, names=names[own]).to_numpy().T.reshape(2, layout.k, -1)
+        limits = np.insert(limits, reference, 0.0, axis=2)
     else:  # the levels are not the coefficients themselves
-        infinite = relative(infinite_blend(fit))[0]
-        errors = standard_errors(fit, Estimates(logs.T, gradients, infinite)).T
-    aliased = np.broadcast_to(np.abs(relative(fit._estimate.basis.probe)) > 1e-8, (layout.k, n))
-    return np.where(aliased, np.nan, logs), errors
+        doubtful = relative(doubtful_blend(fit))[0]
+        errors = standard_errors(fit, Estimates(logs.T, gradients, doubtful)).T
+        errors[:, reference] = 0
+        limits = np.stack([logs - quantile * errors, logs + quantile * errors])
+    aliased = np.abs(relative(fit._estimate.basis.probe)) > 1e-8
+    return np.where(aliased, np.nan, [logs, *limits])
 
 
 def _totals(fit: Fit, model: FormulaModel, factor: Input) -> Array:

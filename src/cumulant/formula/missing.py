@@ -1,0 +1,59 @@
+"""Which rows need a column's value, where the formula itself deals with missing ones."""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from cumulant.data.table import Table
+from cumulant.formula.evaluate import ELEMENTWISE, Evaluator
+from cumulant.formula.syntax import Atom, children
+
+# For some columns, a mask of the rows that need a value there. All rows need one in the others.
+Needs: TypeAlias = Callable[[Table], Mapping[str, Any]]
+
+_TESTS = ("isnan", "isfinite")
+
+
+def needs(evaluator: Evaluator, atoms: Sequence[Atom], others: Iterable[str]) -> Needs | None:
+    """In `where(isnan(x), z, x)` no row needs x, and those without it need z. All need `others`."""
+    if not any(test in atom.name for atom in atoms for test in _TESTS):
+        return None
+    always = dict.fromkeys(others, True)
+
+    def uses(node: ast.expr, rows: Any, table: Table) -> Iterator[tuple[str, Any]]:
+        function = evaluator.builtin(node)
+        if (name := evaluator.column(node)) is not None:
+            yield name, rows
+        elif _tests_for_gaps(evaluator, node):
+            yield from ((name, False) for name in evaluator.columns(node))
+        else:
+            parts = children(node, evaluator.data_arguments)
+            is_by_row = not isinstance(node, ast.Call) or function in ("I", *ELEMENTWISE)
+            wanted = [rows if is_by_row else True] * len(parts)
+            if function == "where" and len(parts) == 3 and _tests_for_gaps(evaluator, parts[0]):
+                chosen = evaluator.value(parts[0], table)
+                wanted[1:] = rows & chosen, rows & ~chosen
+            for part, where in zip(parts, wanted, strict=True):
+                yield from uses(part, where, table)
+
+    def for_table(table: Table) -> Mapping[str, Any]:
+        masks: dict[str, Any] = dict(always)
+        for name, rows in (use for atom in atoms for use in uses(atom.node, True, table)):
+            masks[name] = np.logical_or(masks.get(name, False), rows)
+        return masks
+
+    return for_table
+
+
+def _tests_for_gaps(evaluator: Evaluator, node: ast.expr) -> bool:
+    """Whether it only asks if columns have values, perhaps joined by `and`, `or` and `not`."""
+    parts = children(node, evaluator.data_arguments)
+    if evaluator.builtin(node) in _TESTS:
+        return len(parts) == 1 and evaluator.column(parts[0]) is not None
+    logic = (ast.And, ast.Or, ast.Not, ast.BitAnd, ast.BitOr, ast.Invert)
+    is_logic = isinstance(getattr(node, "op", None), logic)
+    return is_logic and all(_tests_for_gaps(evaluator, part) for part in parts)

@@ -1,0 +1,26 @@
+"""The content of an earlier version's model file, as today's. A model keeps its own meaning."""
+
+from __future__ import annotations
+
+import copy
+
+from cumulant.families import registry
+from cumulant.types import Json
+
+
+def migrated(saved: Json) -> Json:
+    return _from_version_1(copy.deepcopy(saved)) if saved["version"] == 1 else saved
+
+
+def _from_version_1(saved: Json) -> Json:
+    """There a comparison is a number, every table is Wald's, and clusters do not set t."""
+    for variable in saved["model"].get("variables", ()):
+        variable["comparison"] = False
+    measures, family = saved["measures"], registry.from_json(saved["family"])
+    measures["scatter"] = [measures["dispersion"], family.estimates_dispersion]
+    measures["unsupported"] = []
+    if saved["kind"] == "likelihood":
+        saved["own"] = {"firth": False, "errors": None, "errors_df": None, "profile": None} | saved[
+            "own"
+        ]
+    return saved
