@@ -153,6 +153,16 @@ def test_firths_table_is_the_penalised_profile():
         stored(fit).table(0.9)
 
 
+def test_a_large_firth_fit_keeps_walds_limits_only_where_they_are_the_profiles():
+    rng = np.random.default_rng(0)
+    X = np.column_stack([np.arange(60_000) < 8, rng.normal(size=(60_000, 3))])
+    fit = cm.glm_arrays(X, rng.logistic(size=60_000) < 9 * X[:, 0] - 2, "binomial", firth=True)
+    shown, wald = fit.confint(), fit.confint(method="wald")
+    assert list((shown != wald).any(axis=1)) == [False, True, False, False, False]
+    profile = fit.confint(method="profile", names=["x0", "x1"])
+    assert ((shown - profile).dropna().abs().max(axis=1) < 0.05 * fit.se[profile.index]).all()
+
+
 def test_tweedie_draws_and_limits_have_the_datas_zeros():
     rng = np.random.default_rng(1)
     loss = np.r_[150, 150, rng.gamma(rng.poisson(1.5, 4000))]

@@ -31,7 +31,7 @@ from cumulant.types import Array, Json
 if TYPE_CHECKING:
     import pandas as pd
 
-    from cumulant.inference.profile import ProfileTable
+    from cumulant.inference.limits import ProfileTable
     from cumulant.present.plots import Plots
 
 
@@ -131,7 +131,7 @@ class Fit:
         >>> fit.confint(method="profile").loc["x"].round(2).tolist()
         [0.04, 2.37]
         """
-        from cumulant.inference.profile import confint
+        from cumulant.inference.limits import confint
 
         return confint(self, level, method, names)
 
@@ -567,7 +567,7 @@ class Fit:
         has_profile = isinstance(self._measures, FromRows) or self._saved_profile
         if not (self._firth and has_profile and self.converged) or self._robust:
             return None
-        from cumulant.inference.profile import ProfileTable
+        from cumulant.inference.limits import ProfileTable
 
         return ProfileTable(self, self._saved_profile)
 

@@ -3,10 +3,8 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from functools import cached_property
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -14,12 +12,11 @@ import numpy as np
 from cumulant.design.cholesky import Cholesky
 from cumulant.engine.basis import units
 from cumulant.engine.objective import Objective
-from cumulant.errors import ConvergenceWarning, DataError, listing, unknown, warn
+from cumulant.errors import ConvergenceWarning, DataError, listing, warn
 from cumulant.estimation.estimate import estimate
 from cumulant.estimation.start import find_start
 from cumulant.families.negative_binomial import NegativeBinomial
 from cumulant.inference import wald
-from cumulant.inference.bootstrap import percentiles
 from cumulant.inference.jeffreys import Jeffreys
 from cumulant.inference.measures import FromRows
 from cumulant.progress import advance
@@ -31,86 +28,14 @@ from cumulant.threads import computing
 from cumulant.types import Array
 
 if TYPE_CHECKING:
-    import pandas as pd
-
     from cumulant.fit import Fit
 
-_METHODS = ("wald", "profile", "percentile")
 _MOST_STRIDES, _MOST_HALVINGS = 40, 8
 _NEVER = 4096  # Wald half-widths, beyond which a level profile has an infinite limit
 
 
 class Stuck(Exception):
     """No maximum was found with the coefficients fixed as asked."""
-
-
-def confint(
-    fit: Fit, level: float, method: str | None, names: str | Sequence[str] | None
-) -> pd.DataFrame:
-    import pandas as pd
-
-    if method is not None and method not in _METHODS:
-        raise ValueError(unknown("method", method, _METHODS))
-    columns, every = fit._wald(level), pd.Index(fit._parameters.names)
-    wanted = every if names is None else [names] if isinstance(names, str) else list(names)
-    rows = np.arange(len(every)) if names is None else every.get_indexer(wanted)
-    for missing in np.flatnonzero(rows < 0):
-        raise ValueError(unknown("coefficient", wanted[missing], every))
-    if fit._profile and method in (None, "profile"):
-        limits = fit._profile.limits(level, rows)
-    elif method == "profile":
-        limits = _limits(fit, level, fit._parameters.coefficients.start + rows)
-    elif method == "percentile":
-        limits = percentiles(fit, level)[rows]
-    else:
-        limits = np.column_stack([columns["lower"], columns["upper"]])[rows]
-    return pd.DataFrame(limits, every[rows], ["lower", "upper"])
-
-
-class ProfileTable:
-    """Each coefficient's likelihood-ratio test and limits (Heinze and Schemper, 2002).
-
-    Each is worked out once, when it is first wanted. A saved fit has the tests and the 95% limits.
-    """
-
-    def __init__(self, fit: Fit, saved: Mapping[str, Array] | None) -> None:
-        self._fit, self._saved = fit, saved
-        self._known: dict[tuple[float, int], Array] = {}
-
-    def columns(self, level: float) -> dict[str, Array]:
-        lower, upper = self.limits(level, np.arange(len(self._fit._parameters.names))).T
-        return {**self.tests, "lower": lower, "upper": upper}
-
-    @cached_property
-    def tests(self) -> dict[str, Array]:
-        """The statistic is the signed root of the likelihood ratio's, which reads as z does."""
-        if self._saved:
-            return {key: self._saved[key] for key in ("statistic", "pvalue")}
-        fit, own = self._fit, self._fit._parameters.coefficients
-        measures, roots = fit._rows(), np.full(len(fit._values), np.nan)
-        with computing():
-            for place in own.start + np.flatnonzero(np.isfinite(fit._values[own])):
-                advance(f"Testing: {fit._parameters.names[place - own.start]}")
-                with suppress(Stuck, np.linalg.LinAlgError):
-                    rise = Profile(fit, measures, [place]).deviance(0.0) / measures.dispersion
-                    roots[place] = math.copysign(math.sqrt(rise), fit._values[place])
-        return {"statistic": roots[own], "pvalue": wald.pvalues(roots[own], fit._df)}
-
-    def limits(self, level: float, rows: Array) -> Array:
-        """For these coefficients, (n, 2)."""
-        if self._saved:
-            if level != 0.95:
-                raise ValueError(
-                    "A saved model with Firth's correction holds its 95% limits alone, as others "
-                    "need the rows. Fit it again, or use confint(level, method='wald')."
-                )
-            return np.column_stack([self._saved["lower"], self._saved["upper"]])[rows]
-        if new := [row for row in rows if (level, row) not in self._known]:
-            limits = _limits(
-                self._fit, level, self._fit._parameters.coefficients.start + np.array(new)
-            )
-            self._known |= {(level, row): pair for row, pair in zip(new, limits, strict=True)}
-        return np.array([self._known[level, row] for row in rows]).reshape(-1, 2)
 
 
 def likelihood_rows(fit: Fit, what: str, instead: str) -> FromRows:
@@ -226,7 +151,7 @@ class Profile:
         raise Stuck
 
 
-def _limits(fit: Fit, level: float, places: Array) -> Array:
+def profile_limits(fit: Fit, level: float, places: Array) -> Array:
     """For the coefficients at these places in a reported vector, (n, 2)."""
     measures = likelihood_rows(fit, "profile-likelihood interval", "confint()")
     critical, names = wald.critical_value(level, fit._df), fit._parameters.names
