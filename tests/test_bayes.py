@@ -3,6 +3,7 @@
 import json
 import pickle
 from itertools import pairwise
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -226,7 +227,7 @@ def test_a_scale_that_vanishes_is_announced():
     ],
 )
 def test_prediction_integrates_over_the_posterior(family, link, response, mean):
-    fit = cm.glm(f"{response} ~ x", DATA, family, link=link, prior="weak")
+    fit = cm.glm(f"{response} ~ x", rows(3000), family, link=link, prior="weak")
     for x in (0.0, 1.5, -20.0):
         row = np.array([1, x])
         m, s = row @ fit.coef, np.sqrt(row @ fit.cov @ row)
@@ -241,7 +242,7 @@ def test_prediction_integrates_over_the_posterior(family, link, response, mean):
 
 def test_class_probabilities_are_the_mean_over_draws():
     new = {"x": [0.0, 4.0]}
-    fit = cm.glm("grade ~ x", DATA, "multinomial", prior="weak")
+    fit = cm.glm("grade ~ x", rows(100), "multinomial", prior="weak")
     etas = fit.sample(100_000).to_numpy().reshape(-1, 3, 2) @ [[1, 1], new["x"]]
     shares = special.softmax(np.pad(etas, [(0, 0), (1, 0), (0, 0)]), axis=1)
     assert_allclose(fit.predict(new), shares.mean(axis=0).T, atol=3e-3)
@@ -355,10 +356,246 @@ def test_compare_gives_bayes_factors():
     assert table["probability"].iloc[0] == pytest.approx(1 / (1 + factor))
 
 
-def test_an_update_warns_if_the_dispersion_has_changed():
-    fit = cm.glm("y ~ x", DATA, prior="weak")
+def test_compare_takes_the_same_rows_in_another_order_or_grouped():
+    grouped = DATA.assign(n=1 + DATA.grade)
+    written = grouped.loc[grouped.index.repeat(grouped.n)]
+    want = cm.compare(logistic(data=written), logistic("yes ~ x", written))
+    counted = cm.glm("yes ~ x + g", grouped, "binomial", prior="weak", frequencies="n")
+    shuffled = logistic("yes ~ x", written.sample(frac=1, random_state=0))
+    assert_allclose(cm.compare(reloaded(counted), shuffled), want, rtol=1e-6)
+    for other in "yes", "no":  # the same tally of responses, but for other rows
+        data = DATA.assign(**{other: DATA.yes.to_numpy()[::-1]})
+        with pytest.raises(cm.DataError, match="different rows"):
+            cm.compare(logistic(), logistic(f"{other} ~ {'x' if other == 'yes' else 'w'}", data))
+
+
+def reloaded(fit):
+    return pickle.loads(pickle.dumps(fit))
+
+
+@pytest.mark.parametrize(
+    "seen", [slice(20), slice(20, 45), slice(45, 60), slice(45), slice(20, 60), slice(60)]
+)
+@pytest.mark.parametrize("digits", [1, 15])
+def test_an_update_refuses_rows_that_it_has_seen(digits, seen, tmp_path):
+    data = DATA.round(digits)
+    fit = cm.glm("y ~ scale(x) + g", data[:20], prior="weak")
+    fit = reloaded(fit.update(data[20:45]).update(data[45:]))
+    shuffled = data[seen].sample(frac=1, random_state=0)
+    shuffled.to_csv(tmp_path / "rows.csv")
+    for again in data[seen], shuffled, cm.scan(tmp_path / "rows.csv", chunk_rows=7):
+        with pytest.raises(cm.DataError, match="already seen these same rows"):
+            fit.update(again)
+    assert fit.update(shuffled, allow_repeats=True).nobs == 60 + len(shuffled)
+
+
+def test_seen_rows_are_known_when_written_out_and_as_arrays():
+    grouped = DATA.assign(n=1 + DATA.grade)
+    fit = cm.glm("y ~ x", grouped, prior="weak", frequencies="n")
+    with pytest.raises(cm.DataError, match="already"):
+        fit.update(grouped.loc[grouped.index.repeat(grouped.n)].assign(n=1))
+    fit = cm.glm_arrays(X[:, 1:], DATA.yes, "binomial", prior="weak")
+    with pytest.raises(cm.DataError, match="already"):
+        fit.update((X[::-1, 1:], DATA.yes.to_numpy()[::-1]))
+    with pytest.raises(cm.DataError, match="already"):  # in this order, they are no coincidence
+        logistic("yes ~ 1").update(DATA)
+
+
+def test_rows_that_only_resemble_earlier_ones_are_new():
+    assert logistic().update(DATA.assign(x=DATA.noise)).nobs == 120
+    assert logistic("yes ~ 1").update(DATA.sort_values("yes")).nobs == 120
+    fit = cm.glm("y ~ 1", {"y": [1]}, "binomial", prior=cm.Normal(0, 2))
+    for _ in range(20):
+        fit = fit.update({"y": [1]})
+    eta = np.linspace(-10, 20, 3001)
+    mass = special.softmax(21 * special.log_expit(eta) - eta**2 / 8)
+    assert fit.predict({"y": [1]}).item() == pytest.approx(mass @ special.expit(eta), abs=0.02)
+
+
+def test_the_memory_of_batches_is_bounded(monkeypatch):
+    monkeypatch.setattr("cumulant.bayes.seen.MOST_BATCHES", 5)
+    fit, sizes = cm.glm("y ~ x", DATA[:4], prior="weak"), []
+    for start in range(4, 60, 2):
+        sizes.append(len(pickle.dumps(fit := fit.update(DATA[start : start + 2]))))
+    assert sizes[-1] < sizes[7] + 20
+    for again in DATA[:4], DATA[50:52], DATA:
+        with pytest.raises(cm.DataError, match="already"):
+            fit.update(again)
+
+
+def test_a_model_of_the_first_release_keeps_its_dispersion_and_its_normal_limits():
+    old = cm.load(Path(__file__).parent / "saved" / "bayesian_evidence.json")
     with pytest.warns(cm.DataWarning, match="too narrow"):
-        assert fit.update(DATA.assign(y=5 * DATA.y)).dispersion == fit.dispersion
+        new = reloaded(old.update({"x": DATA.x, "z": DATA.noise, "real": 5 * DATA.y}))
+    assert new.dispersion == old.dispersion
+    assert_allclose(new.confint()["upper"], new.coef + stats.norm.ppf(0.975) * new.se)
+    assert_allclose(cm.compare(old, reloaded(old))["probability"], 0.5)
+
+
+# An unknown dispersion
+
+
+@pytest.mark.parametrize("first", [4, 7])
+def test_a_flat_prior_and_a_chosen_dispersion_give_students_limits(first):
+    data, flat = DATA[:7], cm.Normal(0, 1e4)
+    plain, whole = cm.glm("y ~ x", data), cm.glm("y ~ x", data, prior=flat)
+    fit = cm.glm("y ~ x", data[:first], prior=flat)
+    if first < len(data):
+        fit = reloaded(fit).update(data[first:])
+    else:
+        assert_allclose(fit.effect("x"), plain.effect("x"), rtol=2e-3)
+    assert_allclose(fit.confint(), plain.confint(), rtol=2e-3)
+    assert_allclose(fit.prob_positive, stats.t.cdf(plain.coef / plain.se, 5), rtol=1e-3)
+    assert fit.log_evidence == pytest.approx(whole.log_evidence)
+    for kind in "mean", "observation":
+        limits = fit.predict_interval(DATA, kind)
+        assert_allclose(limits, plain.predict_interval(DATA, kind), atol=0.005)
+    assert_allclose(fit.sample(100_000).quantile([0.025, 0.975]).T, plain.confint(), atol=0.04)
+
+
+def test_gamma_limits_allow_for_the_dispersion():
+    data = {"y": [9.1, 10.4, 9.7, 11.2, 10.1]}
+    fit = cm.glm("y ~ 1", data, "gamma", prior=cm.Normal(0, 100))
+    eta, shape = np.linspace(1.3, 3.3, 2001), np.geomspace(1, 1e4, 200)[:, None]
+    logs = sum(stats.gamma.logpdf(y, shape, scale=np.exp(eta) / shape) for y in data["y"])
+    mass = special.softmax(logs).sum(axis=0)
+    want = np.interp([0.025, 0.975], mass.cumsum() - mass / 2, eta)
+    assert_allclose(fit.confint().iloc[0], want, atol=0.004)
+
+
+def test_beta_limits_allow_for_the_precision():
+    data = {"y": [0.41, 0.52, 0.47, 0.58, 0.5]}
+    fit = cm.glm("y ~ 1", data, "beta", prior=cm.Normal(0, 10))
+    eta, log = np.linspace(-2, 2, 1001), np.linspace(-2, 9, 100)[:, None]
+    a, b = (np.exp(log) * special.expit(side * eta) for side in (1, -1))
+    logs = sum(stats.beta.logpdf(y, a, b) for y in data["y"]) - (eta**2 + log**2) / 200
+    mass = special.softmax(logs).sum(axis=0)
+    want = np.interp([0.025, 0.975], mass.cumsum() - mass / 2, eta)
+    assert_allclose(fit.confint().iloc[0], want, atol=0.025)
+
+
+# A level with no events
+
+
+def two_levels(first, second):
+    return pd.DataFrame({"g": ["a"] * len(first) + ["b"] * len(second), "y": first + second})
+
+
+ZEROS, B = two_levels([3, 5, 2, 4, 6], [0] * 5), {"g": ["b"]}
+
+
+def by_quadrature(data, density, mean, sd):
+    """The mean and 95% limits of level b's mean, and the limits of its coefficient."""
+    a, b = np.linspace(-4, 4, 81)[:, None], np.linspace(-5 * sd, 5, 1001)
+    logs = -(a**2 + b**2) / (2 * sd**2)
+    for (g, y), count in data.value_counts().items():
+        logs = logs + count * density(y, mean(a + b if g == "b" else a))
+    mass, means = special.softmax(logs).ravel(), mean(a + b).ravel()
+    mean_limits, limits = (
+        np.quantile(values, [0.025, 0.975], weights=mass, method="inverted_cdf")
+        for values in (means, (0 * a + b).ravel())
+    )
+    return mass @ means, mean_limits, limits
+
+
+LEVELS = [
+    ("poisson", ZEROS, stats.poisson.logpmf, np.exp),
+    (cm.NegativeBinomial(2), ZEROS, lambda y, mu: stats.nbinom.logpmf(y, 2, 2 / (2 + mu)), np.exp),
+    ("binomial", two_levels([1, 0, 1, 1, 0], [0] * 5), stats.bernoulli.logpmf, special.expit),
+]
+
+
+@pytest.mark.parametrize("sd", [2.5, 10])
+@pytest.mark.parametrize(("family", "data", "density", "inverse"), LEVELS)
+def test_a_level_of_zeros_has_its_true_mean_and_limits(family, data, density, inverse, sd):
+    mean, mean_limits, limits = by_quadrature(data, density, inverse, sd)
+    fit = cm.glm("y ~ g", data, family, prior=cm.Normal(0, sd))
+    for each in fit, reloaded(fit):
+        got = each.predict_interval(B).iloc[0]
+        assert got["mean"] == each.predict(B).item() == pytest.approx(mean, rel=0.04)
+        assert_allclose(got[["lower", "upper"]], mean_limits, rtol=0.1, atol=1e-3)
+        assert_allclose(each.confint().iloc[1], limits, rtol=0.04, atol=0.05)
+    assert fit.fitted.iloc[-1] == pytest.approx(-fit.residuals("response").iloc[-1])
+    assert fit.fitted.iloc[-1] == pytest.approx(mean, rel=0.04)
+    assert fit.score()["actual_over_expected"] == pytest.approx(1, abs=0.1)
+    assert fit.sample(20_000)["g[T.b]"].quantile(0.975) == pytest.approx(limits[1], abs=0.15)
+
+
+def test_a_corrected_posterior_is_the_same_for_grouped_rows_and_is_drawn(tmp_path):
+    fit = cm.glm("y ~ g", ZEROS, "poisson", prior="weak")
+    grouped = ZEROS.value_counts().reset_index()
+    again = cm.glm("y ~ g", grouped, "poisson", prior="weak", frequencies="count")
+    assert_allclose(again.table(), fit.table(), rtol=1e-6)
+    assert fit.predict_interval(B, "observation")[["lower", "upper"]].iloc[0].tolist() == [0, 1]
+    shaded = fit.plot.posterior(ax=Figure().subplots()).collections[0].get_paths()[0].vertices
+    assert_allclose([shaded[:, 0].min(), shaded[:, 0].max()], fit.confint().iloc[1])
+    limits = fit.relativities("g").loc["b", ["lower", "upper"]]
+    np.testing.assert_allclose(limits, np.exp(fit.confint().loc["g[T.b]"]))
+    assert fit.effect("g").loc["b", ["lower", "upper"]].isna().all()
+    fit.report(tmp_path / "report.html")
+
+
+def test_an_update_remembers_a_level_of_zeros():
+    fit = reloaded(cm.glm("y ~ g", ZEROS, "poisson", prior=cm.Normal(0, 10)))
+    later = two_levels([4, 7, 1], [0, 0])
+    want = by_quadrature(pd.concat([ZEROS, later]), stats.poisson.logpmf, np.exp, 10)[0]
+    assert fit.update(later).predict(B).item() == pytest.approx(want, rel=0.1)
+    many = two_levels([3, 5] * 3000, [0, 0])  # too many to weigh a sample by
+    assert want / 2 < fit.update(many).predict(B).item() < 2 * want
+    with pytest.raises(cm.DataError, match="approximation"):
+        fit.update(two_levels([4], [4, 5, 3, 4, 4]))
+
+
+def test_a_model_too_large_to_sample_corrects_its_means_and_withholds_limits():
+    data = two_levels([3, 5] * 3000, [0] * 5)
+    fit = reloaded(cm.glm("y ~ g", data, "poisson", prior=cm.Normal(0, 10)))
+    b = np.linspace(-60, 5, 3001)
+    mass = special.softmax(-20 * np.exp(b) - b**2 / 200)
+    assert fit.predict(B).item() == pytest.approx(mass @ (4 * np.exp(b)), rel=0.05)
+    assert fit.confint().isna().all(axis=1).tolist() == [False, True]
+    assert "no limits for g[T.b]" in str(fit)
+    assert fit.predict_interval({"g": ["a"]}).notna().all(axis=None)
+    for action in lambda: fit.predict_interval(B), fit.sample:
+        with pytest.raises(cm.DataError, match="far from normal"):
+            action()
+
+
+def test_a_mean_that_cannot_be_corrected_is_refused():
+    fit = cm.glm("y ~ g", ZEROS, "poisson", prior=cm.Normal(0, 1e4))
+    assert fit.predict({"g": ["a"]}).item() == pytest.approx(4, rel=0.01)
+    with pytest.raises(cm.DataError, match="narrower prior"):
+        fit.predict(B)
+
+
+@pytest.mark.parametrize(
+    ("family", "link", "y", "true"),
+    [
+        ("poisson", "identity", 0, stats.expon(scale=1 / 5)),
+        ("binomial", "log", 1, stats.beta(5, 1)),
+    ],
+)
+def test_a_mode_on_the_edge_has_its_true_mean_and_limits(family, link, y, true):
+    with pytest.warns(cm.BoundaryWarning):
+        fit = cm.glm("y ~ 1", {"y": [y] * 5}, family, link=link, prior=cm.Normal(0, 10))
+    want = [true.mean(), *true.interval(0.95)]
+    assert_allclose(fit.predict_interval({"y": [y]}).iloc[0], want, atol=0.01)
+
+
+@pytest.mark.parametrize("family", ["multinomial", "ordinal"])
+def test_two_classes_with_a_level_of_one_class_are_the_binomials(family):
+    _, data, density, inverse = LEVELS[2]
+    fit = cm.glm("y ~ g", data, family, prior=cm.Normal(0, 10))
+    mean, limits, _ = by_quadrature(data, density, inverse, 10)
+    got = fit.predict_interval(B).xs(1, axis=1, level=1).iloc[0]
+    assert_allclose(got, [mean, *limits], rtol=0.1, atol=1e-3)
+
+
+@pytest.mark.parametrize("family", ["multinomial", "ordinal"])
+def test_classes_are_corrected_without_a_sample(family, monkeypatch):
+    data, prior = two_levels([0, 1, 2] * 10, [0] * 5), cm.Normal(0, 5)
+    want = cm.glm("y ~ g", data, family, prior=prior).predict(B)
+    monkeypatch.setattr("cumulant.bayes.sampling.MOST_ROWS", 0)
+    assert_allclose(cm.glm("y ~ g", data, family, prior=prior).predict(B), want, atol=0.01)
 
 
 def gaussian(prior, **options):
@@ -383,7 +620,7 @@ def gaussian(prior, **options):
         (lambda: logistic().sample(0), "`n` must be"),
         (lambda: logistic().update(DATA.assign(g="d")), "'d'.*cannot add a coefficient"),
         (lambda: logistic().update(DATA.assign(x=DATA.x.shift()), missing="raise"), "x in 1"),
-        (lambda: logistic().update(DATA).check_laplace(), "updated model"),
+        (lambda: logistic().update(rows(60, 1)).check_laplace(), "updated model"),
         (lambda: cm.compare(logistic(), logistic(data=DATA[1:])), r"different rows \(60 and 59"),
         (lambda: cm.compare(logistic(), logistic(data=rows(60, 1))), "different rows"),
         (lambda: cm.compare(logistic(), cm.glm("yes ~ x", DATA, prior="weak")), "discrete"),
@@ -439,6 +676,13 @@ def test_a_failed_update_leaves_the_model_as_it_was(folder, bad, capsys):
     assert main(["update", "model.json", "bad.csv"]) == 1
     assert "fault in cumulant" not in capsys.readouterr().err
     assert {file: file.read_bytes() for file in folder.iterdir()} == before
+
+
+def test_the_command_refuses_the_same_rows_unless_they_are_called_new(folder, capsys):
+    assert main(["update", "model.json", "first.csv"]) == 1
+    assert "--allow-repeats" in capsys.readouterr().err
+    assert main(["update", "model.json", "first.csv", "--allow-repeats"]) == 0
+    assert cm.load("model.json").nobs == 60
 
 
 def test_the_command_refuses_to_update_a_plain_fit(folder, capsys):

@@ -629,6 +629,14 @@ class Fit:
         """Row functions travel to where the rows are, so they hold no reference to the fit."""
         return self._predictor.mean
 
+    def _limits(self, normal: RowFunction, level: float, noise: Any) -> RowFunction:
+        """What `predict_interval` computes, given its limits for a normal estimate."""
+        return normal
+
+    def _variances(self, contrasts: Array) -> Array:
+        """Of linear functions of the working parameters, a column each; NaN if unsound."""
+        return np.asarray((contrasts * (self._covariance @ contrasts)).sum(axis=0))
+
     def _prediction(self, kind: str) -> tuple[RowFunction, int, Callable[[Array, Any], Any]]:
         family, mean = self._family, self._mean
         if kind not in prediction.KINDS:

@@ -23,4 +23,7 @@ def _from_version_1(saved: Json) -> Json:
         saved["own"] = {"firth": False, "errors": None, "errors_df": None, "profile": None} | saved[
             "own"
         ]
+    if saved["kind"] == "bayesian":  # its posterior is normal, and knows no earlier batches
+        saved["own"]["history"]["df"] = "inf"
+        saved["own"]["posterior"] |= dict.fromkeys(["seen", "skew", "variational"])
     return saved

@@ -52,11 +52,11 @@ def _check(fits: tuple[BayesianFit, ...]) -> None:
             raise ValueError(
                 f"Fit {place} has no evidence, since its {fit._family.name} family has no density."
             )
-        if fit._posterior.rows != fits[0]._posterior.rows or fit.nobs != fits[0].nobs:
+        if fit.nobs != fits[0].nobs or not _same_rows(fits[0], fit):
             counts = f" ({fits[0].nobs:,} and {fit.nobs:,})" * (fit.nobs != fits[0].nobs)
             raise DataError(
                 f"Fits 1 and {place} are of different rows{counts}, so their evidence cannot be "
-                "compared. They need the same responses and weights, in the same order. If a "
+                "compared. They need the same responses and weights, for the same rows. If a "
                 "column has missing values, leave those rows out of every fit."
             )
     if len(fits) < 2:
@@ -67,6 +67,18 @@ def _check(fits: tuple[BayesianFit, ...]) -> None:
             "The evidence of a discrete family is a probability, and that of a continuous one is "
             "a density, so they cannot be compared."
         )
+
+
+def _same_rows(one: BayesianFit, other: BayesianFit) -> bool:
+    """In one order the responses tell. In another, they might be any with the same tally."""
+    first, second = one._posterior, other._posterior
+    if first.rows == second.rows:
+        return True
+    if not (first.seen and second.seen) or one._model.response_name != other._model.response_name:
+        return False
+    places = {name: j for j, name in enumerate(other._model.names)}
+    shared = [(i, places[name]) for i, name in enumerate(one._model.names) if name in places]
+    return first.seen.agrees(second.seen, shared)
 
 
 def _is_discrete(family: Family) -> bool:

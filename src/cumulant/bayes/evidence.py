@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
 
-from cumulant.bayes.posterior import LEAST_PIVOT, AtMode, Likelihood
+from cumulant.bayes.normal import LEAST_PIVOT
+from cumulant.bayes.posterior import AtMode, Likelihood
 from cumulant.bayes.priors import Prior
 from cumulant.design.cholesky import Cholesky
 from cumulant.engine.objective import Point
@@ -29,6 +30,7 @@ Function = Callable[[Array], float]
 
 class Choice(NamedTuple):
     dispersion: float
+    df: float
     scale: float
     scale_vanishes: bool
     near_mode: Array
@@ -97,21 +99,52 @@ def choose(
             break
 
     evidence: Function = expansion if is_exact else lambda at: refitted(at, Newton()).log_evidence
-    is_level = dict.fromkeys(sought, False)
+    bends = [math.inf, math.inf]
     for _ in range(200):
         before = logs
         for axis in sought:
             if logs[_DISPERSION] > floor:
-                logs, is_level[axis] = _climb(evidence, logs, axis)
+                logs, bends[axis] = _climb(evidence, logs, axis)
         if len(sought) == 1 or np.abs(logs - before).max() < 1e-5:
             break
-    if logs[_DISPERSION] <= floor or is_level.get(_DISPERSION):
+    if logs[_DISPERSION] <= floor or not bends[_DISPERSION]:
         raise DataError(
             "The model can fit these rows exactly, so they do not determine the dispersion. Give "
             "`dispersion`, or more rows."
         )
     chosen, scale = np.exp(logs).tolist()
-    return Choice(dispersion or chosen, scale, is_level.get(_SCALE, False), x)
+    return Choice(dispersion or chosen, _df(bends[_DISPERSION]), scale, not bends[_SCALE], x)
+
+
+def _df(bend: float) -> float:
+    """Of the inverse chi-square whose log density bends as much, in the log of the dispersion.
+
+    For a Gaussian with a flat prior, that is the rows less the coefficients.
+    """
+    return 2 * bend
+
+
+def choose_again(found: AtMode, df: float) -> tuple[float, float, float]:
+    """After an update: the dispersion's new value over its old, its df, and the rows' log evidence.
+
+    The old rows' evidence is an inverse chi-square in the dispersion, and their precision goes as
+    its inverse: the conjugate update of a Gaussian (Gelman and others, Bayesian Data Analysis).
+    """
+    conflict = found.prior.quadratic.value_and_gradient(found.estimate.parameters)[0]
+    rest = found.log_evidence - found.loglik + conflict
+
+    def evidence(logs: Array) -> float:
+        ratio = math.exp(log := logs[_DISPERSION])
+        loglik = replace(found, known_dispersion=found.dispersion * ratio).loglik
+        return float(rest + loglik - conflict / ratio - df / 2 * (log + 1 / ratio - 1))
+
+    logs, bend = _climb(evidence, np.zeros(2), _DISPERSION)
+    if not bend:
+        raise DataError(
+            "The new rows lie too far from what the model expects for any dispersion to suit both "
+            "them and the old ones. Check their units."
+        )
+    return math.exp(logs[_DISPERSION]), _df(bend), evidence(logs)
 
 
 def _scan(function: Function, logs: Array, axis: int) -> Array:
@@ -121,8 +154,8 @@ def _scan(function: Function, logs: Array, axis: int) -> Array:
     return np.asarray(points[np.argmax(values >= values.max() - _LEVEL)])
 
 
-def _climb(function: Function, logs: Array, axis: int) -> tuple[Array, bool]:
-    """Newton's method by differences along one axis, and whether it ended on a level stretch."""
+def _climb(function: Function, logs: Array, axis: int) -> tuple[Array, float]:
+    """Newton's method by differences along one axis, and the last curvature: 0 if it is level."""
     way, h = np.eye(2)[axis], 1e-2 if axis == _SCALE else 1e-3
     here = function(logs)
     for _ in range(40):
@@ -135,6 +168,6 @@ def _climb(function: Function, logs: Array, axis: int) -> tuple[Array, bool]:
             step /= 2
         logs = logs + step * way
         if abs(step) < h:
-            return logs, False
+            return logs, bend
         here = there
-    return logs, True
+    return logs, 0.0

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from typing import Any
 
 from cumulant.bayes import evidence
@@ -38,9 +39,9 @@ def fit_bayesian(
         weak = weak_prior(rows, objective, parameters)
         prior_at, by_evidence = (lambda _: weak), False
     start, scale, warnings = given_start(problem, objective, basis, solver), 1.0, problem.warnings
-    used = known or 1.0
+    used, df = known or 1.0, math.inf
     if seeks:
-        used, scale, vanishes, near = evidence.choose(likelihood, prior_at, known, by_evidence)
+        used, df, scale, vanishes, near = evidence.choose(likelihood, prior_at, known, by_evidence)
         start = near if start is None and isinstance(solver, Auto) else start
         warnings = warnings + [_vanishing()] * vanishes
     found = likelihood.mode(prior_at(scale), used, solver, start)
@@ -50,6 +51,7 @@ def fit_bayesian(
         chose_dispersion=known is None,
         first_nobs=round(found.nobs),
         updates=0,
+        df=df,
     )
     return BayesianFit(
         model,

@@ -10,8 +10,8 @@ import numpy as np
 import pandas as pd
 from scipy import special
 
-from cumulant.engine.objective import Objective
-from cumulant.engine.rows import Block
+from cumulant.bayes import sampling
+from cumulant.inference import wald
 from cumulant.present import summary
 from cumulant.present.page import Page, number
 from cumulant.solvers.driver import require_count
@@ -22,7 +22,7 @@ if TYPE_CHECKING:
 
 MOST_K = 0.7  # above it, no practical number of draws gives reliable corrections
 MOST_SHIFT = 0.5  # standard deviations; a limit this far off leaves 0.7% or 7% outside, not 2.5%
-_LEAST_DRAWS, _AT_ONCE = 1000, 32
+_LEAST_DRAWS = 1000
 
 
 @dataclass(frozen=True, repr=False)
@@ -56,11 +56,13 @@ class LaplaceCheck:
 
 def check(fit: BayesianFit, n: int, seed: int, level: float) -> LaplaceCheck:
     require_count("n", n, _LEAST_DRAWS)
-    normal, objective, parameters = fit._columns(level), fit._rows().objective, fit._parameters
-    half, noise = fit._draws(math.ceil(n / 2), seed)
-    # Mirrored pairs cancel the chance in the means.
-    points = np.vstack([half, 2 * fit._estimate.parameters - half])
-    rises = (_values(objective, points) - fit._estimate.value) / fit.dispersion
+    objective, parameters, mode = fit._rows().objective, fit._parameters, fit._estimate.parameters
+    own = parameters.coefficients
+    normal = wald.columns(fit._values[own], fit._errors[own], fit._df, level)
+    noise = fit._generator(n, seed).standard_normal((math.ceil(n / 2), len(mode)))
+    half = fit._laplace.deviations(noise)
+    points = mode + np.vstack([half, -half])  # mirrored pairs cancel the chance in the means
+    rises = (sampling.values(objective, points) - fit._estimate.value) / fit.dispersion
     log_ratios = np.tile((noise**2).sum(axis=1) / 2, 2) - rises
     if not np.isfinite(log_ratios).any():
         raise ValueError(
@@ -121,33 +123,10 @@ def _verdict(is_reliable: bool, shifts: pd.Series, effective: float) -> tuple[bo
     )
 
 
-def _values(objective: Objective, points: Array) -> Array:
-    """The objective at each point, in one pass over the rows. It is infinite outside the domain."""
-    family, penalty, (k, p, *_) = objective.family, objective.penalty, objective.layout
-    assert penalty is not None
-
-    def losses(block: Block) -> Array:
-        found = []
-        for some in np.array_split(points, len(points) * k // _AT_ONCE + 1):
-            etas = block.predictor(some[:, : k * p].reshape(-1, p)).reshape(
-                len(some), k, len(block)
-            )
-            for eta, auxiliary in zip(etas, some[:, k * p :], strict=True):
-                found.append(block.weigh(family.at(auxiliary).derivatives(block.y, eta).loss).sum())
-        return np.array(found)
-
-    values = objective.rows.sum(losses) + [penalty.value_and_gradient(x)[0] for x in points]
-    return np.where(np.isfinite(values), values, np.inf)
-
-
 def _described(values: Array, weights: Array, level: float) -> Array:
     """The weighted mean, lower limit and upper limit of each column."""
-    tails, limits = [(1 - level) / 2, (1 + level) / 2], np.empty((2, values.shape[1]))
-    weights = weights / weights.sum()
-    for j, column in enumerate(values.T):
-        order = np.argsort(column)
-        limits[:, j] = np.interp(tails, weights[order].cumsum() - weights[order] / 2, column[order])
-    return np.vstack([weights @ values, limits])
+    limits = sampling.quantiles(values, weights, np.array([1 - level, 1 + level]) / 2)
+    return np.vstack([weights @ values / weights.sum(), limits])
 
 
 def smoothed(ratios: Array) -> tuple[Array, float]:

@@ -2,26 +2,28 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
 import pandas as pd
+from scipy import stats
 
 from cumulant.errors import unknown
 from cumulant.inference.measures import FromRows
-from cumulant.inference.wald import critical_value
 from cumulant.model.by_formula import FormulaModel
 from cumulant.present.canvas import axes
 from cumulant.present.marks import GUIDE, footnote, short, titled
 from cumulant.present.plots import Plots
 from cumulant.study import observed
 from cumulant.study.effects import find, variables
+from cumulant.types import Array
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
+
+    from cumulant.bayes.fit import BayesianFit
 
 _MOST_DENSITIES, _POINTS = 12, 200
 
@@ -46,7 +48,7 @@ class BayesianPlots(Plots):
         >>> fit = cm.glm("y ~ x", {"x": [0, 1, 2], "y": [1, 2, 6]}, "poisson", prior="weak")
         >>> ax = fit.plot.posterior(["x"], level=0.9)
         """
-        fit, reach = self._fit, critical_value(level, math.inf)
+        fit = cast("BayesianFit", self._fit)
         table, left_out = fit.table(level), 0
         if names is None:
             slopes = np.arange(len(table)) % fit._estimate.layout.p > 0
@@ -61,11 +63,18 @@ class BayesianPlots(Plots):
         if not len(table):
             raise ValueError("There is no coefficient to plot.")
         ax = axes(ax, (6.4, max(2.4, 1 + 0.5 * len(table))))
-        whole, inner = (np.linspace(-z, z, _POINTS) for z in (max(reach, 3.5), reach))
-        for place, (mode, sd) in enumerate(table[["estimate", "se"]].to_numpy()):
-            ax.plot(mode + sd * whole, place - 0.8 * np.exp(-(whole**2) / 2), color="C0")
-            top = place - 0.8 * np.exp(-(inner**2) / 2)
-            ax.fill_between(mode + sd * inner, place, top, color="C0", alpha=0.3, linewidth=0)
+        for place, (name, row) in enumerate(table.iterrows()):
+            if row.isna().any():
+                continue
+            reach = 0.4 * (row["upper"] - row["lower"]) + row["se"]
+            whole = np.linspace(row["lower"] - reach, row["upper"] + reach, _POINTS)
+            inner, heights = (
+                np.linspace(row["lower"], row["upper"], _POINTS),
+                _density(fit, name, whole),
+            )
+            ax.plot(whole, place - 0.8 * heights, color="C0")
+            top = place - 0.8 * np.interp(inner, whole, heights)
+            ax.fill_between(inner, place, top, color="C0", alpha=0.3, linewidth=0)
         ax.axvline(0, **GUIDE)
         ax.set_yticks(range(len(table)), [short(name) for name in table.index])
         ax.set_ylim(len(table) - 0.8, -1)
@@ -125,3 +134,15 @@ class BayesianPlots(Plots):
 
     def _for_report(self) -> dict[str, Callable[..., Axes]]:
         return {"Posterior densities": self.posterior}
+
+
+def _density(fit: BayesianFit, name: str, at: Array) -> Array:
+    """A coefficient's density, scaled to a peak of 1."""
+    j = fit._parameters.names.index(name)
+    if weighted := fit._weighted:
+        values, weights = weighted
+        heights = weights @ np.exp(-(((values[:, [j]] - at) / (np.ptp(at) / 60)) ** 2) / 2)
+    else:
+        mode, sd = (each[fit._parameters.coefficients][j] for each in (fit._values, fit._errors))
+        heights = stats.t.pdf(at, fit._df, mode, sd)
+    return np.asarray(heights / heights.max())

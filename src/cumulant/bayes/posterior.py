@@ -7,10 +7,13 @@ from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
-from scipy.linalg import solve_triangular
 
 from cumulant.bayes.fingerprint import Fingerprint, fingerprint
+from cumulant.bayes.normal import LEAST_PIVOT, Gaussian, from_json, to_json
 from cumulant.bayes.priors import Prior
+from cumulant.bayes.seen import Seen
+from cumulant.bayes.skew import Skew, assess
+from cumulant.bayes.variational import variational
 from cumulant.design.cholesky import Cholesky
 from cumulant.design.symmetric import Symmetric
 from cumulant.engine.basis import Basis
@@ -19,23 +22,28 @@ from cumulant.errors import DataError
 from cumulant.estimation.estimate import maximum
 from cumulant.estimation.start import find_start
 from cumulant.inference.measures import FromRows
-from cumulant.json_numbers import decode, encode
+from cumulant.json_numbers import encode
 from cumulant.model.base import Training
 from cumulant.solvers.driver import Solver
 from cumulant.threads import computing
 from cumulant.types import Array, Json
 
-LEAST_PIVOT = 1e-13
-
 
 class History(NamedTuple):
-    """How a posterior came about. `scale` is the prior's sd, if the evidence chose it."""
+    """How a posterior came about. `scale` is the prior's sd, if the evidence chose it.
+
+    `df` is that of a dispersion that the evidence chose, and infinite for one taken as known.
+    """
 
     prior: str
     scale: float | None
     chose_dispersion: bool
     first_nobs: int
     updates: int
+    df: float
+
+    def to_json(self) -> Json:
+        return {**self._asdict(), "df": encode(self.df)}
 
     @classmethod
     def from_json(cls, saved: Json) -> History:
@@ -45,44 +53,47 @@ class History(NamedTuple):
             bool(saved["chose_dispersion"]),
             int(saved["first_nobs"]),
             int(saved["updates"]),
+            float(saved["df"]),
         )
 
 
 class Posterior(NamedTuple):
-    """With the mode, all that a fit needs of its rows. It is in the working parameters."""
+    """With the mode, all that a fit needs of its rows. It is in the working parameters.
+
+    With no `seen`, rows are known by their order alone. With no `skew`, it is taken as normal.
+    """
 
     precision: Symmetric
     log_evidence: float
     rows: Fingerprint
+    seen: Seen | None
+    skew: Skew | None
+    variational: Gaussian | None
 
     def to_json(self) -> Json:
-        matrix = self.precision
         return {
-            "precision": {
-                "core": encode(matrix.core[np.tril_indices(len(matrix.core))]),
-                "diagonal": encode(matrix.diagonal),
-                "border": encode(matrix.border.ravel()),
-                "start": int(matrix.start),
-            },
+            "precision": to_json(self.precision),
             "log_evidence": encode(self.log_evidence),
-            "rows": [self.rows.length, f"{self.rows.digest:016x}"],
+            "rows": self.rows.to_json(),
+            "seen": self.seen and self.seen.to_json(),
+            "skew": self.skew and self.skew.to_json(),
+            "variational": self.variational and self.variational.to_json(),
         }
 
     @classmethod
     def from_json(cls, saved: Json, size: int) -> Posterior:
-        parts = saved["precision"]
-        inner, start = len(parts["diagonal"]), int(parts["start"])
-        outer = size - inner
-        triangle, core = decode(parts["core"], outer * (outer + 1) // 2), np.empty((outer, outer))
-        core[np.tril_indices(outer)] = core.T[np.tril_indices(outer)] = triangle
-        diagonal, border = decode(parts["diagonal"], inner), decode(parts["border"], inner, outer)
-        precision = Symmetric(core, diagonal, border, start)
+        precision = from_json(saved["precision"], size)
+        seen, skew, normal = (saved[key] for key in ("seen", "skew", "variational"))
         with computing():
-            if not (0 <= start <= outer and Cholesky(precision, LEAST_PIVOT / 2).is_definite):
+            if not Cholesky(precision, LEAST_PIVOT / 2).is_definite:
                 raise ValueError("its posterior has no covariance")
-        length, digest = saved["rows"]
         return cls(
-            precision, float(saved["log_evidence"]), Fingerprint(int(length), int(digest, 16))
+            precision,
+            float(saved["log_evidence"]),
+            Fingerprint.from_json(saved["rows"]),
+            seen and Seen.from_json(seen),
+            skew and Skew.from_json(skew, size),
+            normal and Gaussian.from_json(normal, size),
         )
 
 
@@ -126,6 +137,30 @@ class AtMode(FromRows):
         with computing():
             return fingerprint(self.training.rows)
 
+    @cached_property
+    def seen(self) -> Seen:
+        self.checked()
+        with computing():
+            return Seen.of(self.training)
+
+    @cached_property
+    def skew(self) -> Skew | None:
+        if self.family.is_quadratic:
+            return None
+        self.checked()
+        laplace = Gaussian(self.estimate.parameters, self.precision)
+        with computing():
+            return assess(self.objective, self.estimate.basis, laplace, self.dispersion)
+
+    @cached_property
+    def variational(self) -> Gaussian | None:
+        if not (self.skew and self.skew.is_marked):
+            return None
+        self.checked()
+        laplace = Gaussian(self.estimate.parameters, self.precision)
+        with computing():
+            return variational(self.objective, laplace, self.dispersion)
+
 
 class Likelihood(NamedTuple):
     """The rows' side of a posterior. The objective has no penalty."""
@@ -141,13 +176,3 @@ class Likelihood(NamedTuple):
         start = find_start(objective) if start is None else start
         found = maximum(objective, self.basis, solver, start)  # a prior keeps theta finite
         return AtMode(objective, found, self.training, dispersion, prior=prior)
-
-
-def draws(mode: Array, precision: Symmetric, noise: Array) -> Array:
-    """A draw for each row of standard normal noise. A large factor's square is never formed."""
-    sd = 1 / np.sqrt(precision.diagonal)[:, None]
-    loadings = precision.border * sd
-    lower = np.linalg.cholesky(precision.core - loadings.T @ loadings)
-    outer = solve_triangular(lower, noise.T[precision.outer], lower=True, trans="T")
-    inner = sd * (noise.T[precision.inner] - loadings @ outer)
-    return np.asarray(mode + precision.join(inner, outer).T)

@@ -72,18 +72,26 @@ class Predictive:
     def _shares(self, block: Block, eta: Array) -> Array:
         """By a fixed set of points: few where the predictors are sure, and many elsewhere."""
         family, (k, n) = self.predictor.family, eta.shape
-        matrices = self.covariance(block.X).transpose(2, 0, 1)
-        total = np.trace(matrices, axis1=1, axis2=2)
-        roots = np.linalg.cholesky(matrices + np.eye(k) * (1e-10 * total + 1e-300)[:, None, None])
+        Q = self.covariance(block.X)
+        total, own = np.trace(Q), roots(Q)
         result = np.empty((len(family.labels), n))
         for is_wide in (False, True):
             if len(rows := np.flatnonzero((total > 0.02) == is_wide)):
-                points = _sobol(k) if is_wide else math.sqrt(k) * np.hstack([np.eye(k), -np.eye(k)])
+                points = (
+                    sobol(k, 4096) if is_wide else math.sqrt(k) * np.hstack([np.eye(k), -np.eye(k)])
+                )
                 for some in np.array_split(rows, len(rows) * points.size // 2**18 + 1):
-                    etas = eta[:, some, None] + (roots[some] @ points).swapaxes(0, 1)
+                    etas = eta[:, some, None] + (own[some] @ points).swapaxes(0, 1)
                     shares = family.mean(etas.reshape(k, -1))
                     result[:, some] = shares.reshape(len(result), -1, points.shape[1]).mean(axis=2)
         return result
+
+
+def roots(Q: Array) -> Array:
+    """The (n, k, k) Cholesky factors of (k, k, n) covariances, which may be singular."""
+    if len(Q) == 1:
+        return np.asarray(np.sqrt(np.maximum(Q.T, 1e-200)))
+    return np.linalg.cholesky(Q.T + np.eye(len(Q)) * (1e-10 * np.trace(Q) + 1e-200)[:, None, None])
 
 
 def average(function: Callable[[Array], Array], m: Array, s: Array) -> Array:
@@ -115,10 +123,10 @@ def _sinh(function: Callable[[Array], Array], m: Array, s: Array) -> Array:
 
 
 @cache
-def _sobol(k: int) -> Array:
-    """(k, 4096) evenly spread normal points, whose mean and covariance are exact."""
+def sobol(k: int, count: int) -> Array:
+    """(k, count) evenly spread normal points, whose mean and covariance are exact."""
     from scipy.stats import qmc
 
-    half = special.ndtri(qmc.Sobol(k, scramble=False).random_base2(11) + 2.0**-12).T
+    half = special.ndtri(qmc.Sobol(k, scramble=False).random(count // 2) + 1 / count).T
     points = np.hstack([half, -half])
     return np.asarray(np.linalg.solve(np.linalg.cholesky(np.cov(points, bias=True)), points))

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from cumulant.bayes.normal import added
 from cumulant.design.cholesky import Cholesky
 from cumulant.design.symmetric import Symmetric
 from cumulant.engine.objective import Quadratic
@@ -107,9 +108,7 @@ class Joint(Quadratic):
         return float(away @ gradient) / 2, gradient
 
     def added_to(self, hessian: Symmetric) -> Symmetric:
-        if hessian.inner == self.matrix.inner:
-            return hessian + self.matrix
-        return Symmetric.of(hessian.dense() + self.matrix.dense())
+        return added(hessian, self.matrix)
 
 
 class Prior(NamedTuple):

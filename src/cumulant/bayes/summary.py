@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import math
+from itertools import compress
 from typing import TYPE_CHECKING
 
 from cumulant.bayes.predictive import has_mean
-from cumulant.errors import counted
+from cumulant.errors import counted, listing
 from cumulant.present import summary
 from cumulant.present.page import Grid, Page, number
 
@@ -29,6 +30,8 @@ def page(fit: BayesianFit, level: float, exponentiate: bool) -> Page:
 
 def _chance(p: float) -> str:
     """The approximation says nothing of the far tails."""
+    if math.isnan(p):
+        return ""
     return ">0.999" if p > 0.999 else "<0.001" if p < 0.001 else f"{p:.3f}"
 
 
@@ -50,7 +53,24 @@ def _notes(fit: BayesianFit) -> list[str]:
     family = fit._family
     how = "exact" if family.is_quadratic else "the Laplace approximation"
     given = ", given the dispersion" * family.estimates_dispersion
-    notes = [f"The posterior is {how}{given}. The limits are credible intervals."]
+    limits = "The limits are credible intervals."
+    if fit._df < math.inf:
+        limits = (
+            "The limits are credible intervals, which allow for its uncertainty by t with "
+            f"{fit._df:,.1f} degrees of freedom."
+        )
+    notes = [f"The posterior is {how}{given}. {limits}"]
+    if fit._weighted:
+        notes.append(
+            "The true posterior is skewed, so limits, probabilities and predictions are corrected "
+            "by importance sampling. The mode and sd are the approximation's."
+        )
+    elif fit._far.any():
+        notes.append(
+            f"There are no limits for {listing(compress(fit._parameters.names, fit._far))}: the "
+            "true posterior is far from normal there, as for a level with no events, and could not "
+            "be sampled. Give a narrower prior, or merge such levels."
+        )
     if not has_mean(family):
         notes.append(
             f"With the {family.link_name} link the mean has no average over a normal posterior, "

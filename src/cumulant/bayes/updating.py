@@ -5,14 +5,19 @@ from __future__ import annotations
 import math
 from collections import Counter
 from dataclasses import replace
+from itertools import compress
 from typing import Any
 
 import numpy as np
 from scipy import special
 
+from cumulant.bayes.evidence import choose_again
 from cumulant.bayes.fit import BayesianFit
+from cumulant.bayes.normal import Gaussian
 from cumulant.bayes.posterior import AtMode, History, Likelihood, Posterior
 from cumulant.bayes.priors import Joint, Prior
+from cumulant.bayes.skew import Skew, assess
+from cumulant.bayes.variational import variational
 from cumulant.design.symmetric import Symmetric
 from cumulant.errors import DataError, DataWarning, counted, listing, unknown, warn
 from cumulant.estimation.setup import build
@@ -22,9 +27,10 @@ from cumulant.inference.parameters import Parameters
 from cumulant.memory import require
 from cumulant.model.base import Dropped, Problem
 from cumulant.solvers.auto import Auto
+from cumulant.types import Array
 
 
-def update(fit: BayesianFit, data: Any, missing: str) -> BayesianFit:
+def update(fit: BayesianFit, data: Any, missing: str, allow_repeats: bool) -> BayesianFit:
     """The new fit holds no rows, since it could never hold them all."""
     model, family, before = fit._model, fit._family, fit._posterior
     if missing not in ("drop", "raise"):
@@ -43,8 +49,18 @@ def update(fit: BayesianFit, data: Any, missing: str) -> BayesianFit:
     if missing == "raise" and problem.dropped.rows:
         where = listing(f"{name} in {n:,}" for name, n in problem.dropped.by_column.items())
         raise DataError(f"Values are missing: {where}. Fill them in, or give missing='drop'.")
+    seen = before.seen
+    if seen:
+        batch = seen.batch(problem.training)
+        if not allow_repeats and seen.repeats(batch):
+            raise DataError(
+                f"The model has already seen these same rows ({batch.total.nobs:,}), and would "
+                "count them twice. If they are new and only look the same, give "
+                "allow_repeats=True (--allow-repeats)."
+            )
+        seen = seen.then(batch)
     parameters = replace(fit._parameters, basis=likelihood.basis)
-    prior = _as_prior(fit, parameters)
+    prior, skew, normal = _as_prior(fit, parameters)
     start = prior.quadratic.centre
     usable = likelihood.objective.evaluate(start).value < math.inf
     dispersion = fit._known_dispersion or 1.0
@@ -52,28 +68,51 @@ def update(fit: BayesianFit, data: Any, missing: str) -> BayesianFit:
     if usable and not found.estimate.converged:  # the new rows lie far from what was expected
         found = likelihood.mode(prior, dispersion, Auto())
     warnings = [*problem.warnings, *findings(model, family, found.estimate)]
-    if fit._history.chose_dispersion:
+    ratio, df, log_evidence = 1.0, fit._df, found.log_evidence
+    if df < math.inf:
+        ratio, df, log_evidence = choose_again(found, df)
+    elif fit._history.chose_dispersion:
         warnings += _drift(found, fit._history)
+    laplace = Gaussian(found.estimate.parameters, found.precision * (1 / ratio))
+    if skew:
+        _require_reach(fit, parameters.report(laplace.centre)[parameters.coefficients])
+        if not 0.8 < ratio < 1.25:  # the sample was weighed at the old dispersion
+            skew = skew._replace(sample=None)
+        skew = assess(found.objective, likelihood.basis, laplace, dispersion * ratio, skew)
+    objective = found.objective
+    if normal:  # the better account of the old rows, where means are concerned
+        objective = replace(
+            objective, penalty=Joint.of(normal.precision * dispersion, normal.centre)
+        )
+    normal = (
+        variational(objective, laplace, dispersion * ratio) if skew and skew.is_marked else None
+    )
     by_column = Counter(fit._dropped.by_column) + Counter(problem.dropped.by_column)
     updated = replace(
         fit,
         _estimate=replace(found.estimate, converged=fit.converged and found.estimate.converged),
+        _known_dispersion=fit._known_dispersion and dispersion * ratio,
         _measures=Stored(
             nobs=fit._measures.nobs + found.nobs,
-            dispersion=dispersion,
+            dispersion=dispersion * ratio,
             deviance=math.nan,
             null_deviance=math.nan,
             loglik=math.nan,
-            covariance=found.covariance,
-            scatter=fit._measures.scatter,
-            variances=parameters.variances(found.covariance),
+            scatter=fit._measures.scatter._replace(dispersion=dispersion * ratio),
+            covariance=laplace.covariance,
+            variances=parameters.variances(laplace.covariance),
         ),
         _dropped=Dropped(fit._dropped.rows + problem.dropped.rows, dict(by_column)),
         _warnings=tuple({str(each): each for each in (*fit._warnings, *warnings)}.values()),
         _posterior=Posterior(
-            found.precision, before.log_evidence + found.log_evidence, before.rows.then(found.rows)
+            laplace.precision,
+            before.log_evidence + log_evidence,
+            before.rows.then(found.rows),
+            seen,
+            skew,
+            normal,
         ),
-        _history=fit._history._replace(updates=fit._history.updates + 1),
+        _history=fit._history._replace(updates=fit._history.updates + 1, df=df),
     )
     for warning in warnings:
         warn(warning)
@@ -90,21 +129,40 @@ def _likelihood(fit: BayesianFit, problem: Problem) -> Likelihood:
     return Likelihood(objective, basis, problem.training)
 
 
-def _as_prior(fit: BayesianFit, new: Parameters) -> Prior:
+def _as_prior(fit: BayesianFit, new: Parameters) -> tuple[Prior, Skew | None, Gaussian | None]:
+    """The posterior, in the new working parameters."""
     old, size = fit._parameters, fit._estimate.layout.size
-    precision, mode = fit._posterior.precision, fit._estimate.parameters
-    log_height = fit._factor.log_determinant() / 2
+    precision, mode, skew = fit._posterior.precision, fit._estimate.parameters, fit._posterior.skew
+    normal = fit._posterior.variational
+    log_height = fit._laplace.covariance.factor.log_determinant() / 2
     if new.basis is not old.basis and len(old.basis.replaced) + len(new.basis.replaced):
         require(6 * size**2, f"Updating {counted(size, 'coefficient')}", "Fit all rows at once.")
         change = np.stack([old.working(column) for column in new.report(np.eye(size))], axis=1)
         precision = Symmetric.of(change.T @ (precision @ change))
-        mode = new.working(old.report(mode))
+        mode, skew = new.working(old.report(mode)), skew and skew.rebased(change)
+        normal = normal and normal.rebased(change)
         log_height += np.linalg.slogdet(change)[1]
-    return Prior(Joint.of(precision, mode), log_height)
+    return Prior(Joint.of(precision, mode), log_height), skew, normal
+
+
+def _require_reach(fit: BayesianFit, modes: Array) -> None:
+    """Refuse modes that the old rows rule out, although their normal approximation does not."""
+    if not (fit._far.any() and (weighted := fit._weighted)):
+        return
+    values, weights = weighted
+    # The steep side of a skewed posterior is the one away from its mean.
+    steep = np.sign(fit._values[fit._parameters.coefficients] - weights @ values)
+    beyond = fit._far & (weights @ (steep * (values - modes) > 0) < 1e-4)
+    if beyond.any():
+        raise DataError(
+            f"The new rows move {listing(compress(fit._parameters.names, beyond))} further than "
+            "the normal approximation to the old rows can follow, since those left the posterior "
+            "far from normal. Fit all the rows at once."
+        )
 
 
 def _drift(found: AtMode, history: History) -> list[Warning]:
-    """Whether the new rows plainly contradict a dispersion that the first ones chose."""
+    """Whether the new rows plainly contradict a chosen dispersion that counts as known."""
     most, least = found.nobs, found.nobs - len(found.estimate.parameters)
     if found.family.name == "tweedie":  # whose deviance says little of its dispersion
         return []

@@ -18,6 +18,12 @@ def update(
     model: options.Model,
     data: options.Data,
     missing: options.Missing = "drop",
+    allow_repeats: Annotated[
+        bool,
+        option(
+            "Model", None, "The rows are new, even if equal to earlier ones.", "--allow-repeats"
+        ),
+    ] = False,
     save: Annotated[
         str | None, option("Output", "FILE", "Save the new model here, and leave MODEL as it is.")
     ] = None,
@@ -46,7 +52,7 @@ def update(
         )
     options.check_outputs([target], [data])
     with options.opened(data, decimal, thousands, na, encoding, date_format, scheduler) as source:
-        after = before.update(source, missing=missing)
+        after = before.update(source, missing=missing, allow_repeats=allow_repeats)
     if before.converged and not after.converged:
         raise ValueError(f"The update did not converge, so {target} was not written.")
     text = described(after, as_json, exponentiate, level)

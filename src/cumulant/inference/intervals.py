@@ -53,7 +53,7 @@ def predict_interval(
     critical = wald.critical_value(level, fit._df)
     limits = _Limits(fit._predictor, fit._mean, covariance, critical, noise, fit._unsupported)
     new, width = fit._new_rows(data, unseen, **given), 3 * len(family.outcomes or [None])
-    results = prediction.for_rows(new, fit._predictor, limits, width)
+    results = prediction.for_rows(new, fit._predictor, fit._limits(limits, level, noise), width)
     return new.source.collect(results, _as_table(family.outcomes))
 
 

@@ -35,7 +35,8 @@ def confint(
 
     if method is not None and method not in _METHODS:
         raise ValueError(unknown("method", method, _METHODS))
-    columns, every = fit._wald(level), pd.Index(fit._parameters.names)
+    columns = fit._wald(level) if fit._profile else fit._columns(level)
+    every = pd.Index(fit._parameters.names)
     wanted = every if names is None else [names] if isinstance(names, str) else list(names)
     rows = np.arange(len(every)) if names is None else every.get_indexer(wanted)
     for missing in np.flatnonzero(rows < 0):

@@ -75,7 +75,7 @@ def standard_errors(fit: Fit, estimates: Estimates) -> Array:
         gradients = estimates.gradients(rows).reshape(-1, found.layout.size).copy()
         for start in range(0, k * p, p):  # into the working basis, where the covariance is accurate
             gradients[:, start + basis.replaced] = gradients[:, start : start + p] @ basis.vectors.T
-        variances = (gradients.T * (fit._covariance @ gradients.T)).sum(axis=0)
+        variances = fit._variances(gradients.T)
         errors[rows] = np.sqrt(np.maximum(variances, 0)).reshape(len(rows), -1)
     errors[estimates.doubtful != 0] = np.nan
     if found.direction is not None:  # rows that are predicted perfectly show no spread

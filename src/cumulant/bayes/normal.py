@@ -1,0 +1,86 @@
+"""A normal distribution of the working parameters."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+from scipy.linalg import solve_triangular
+
+from cumulant.design.cholesky import Cholesky
+from cumulant.design.symmetric import Symmetric
+from cumulant.engine.layout import Layout
+from cumulant.inference.covariance import Inverse
+from cumulant.inference.predictors import PredictorCovariance
+from cumulant.json_numbers import decode, encode
+from cumulant.threads import computing
+from cumulant.types import Array, Json
+
+LEAST_PIVOT = 1e-13
+
+
+@dataclass(frozen=True)
+class Gaussian:
+    centre: Array
+    precision: Symmetric
+
+    @cached_property
+    def covariance(self) -> Inverse:
+        with computing():
+            factor = Cholesky(self.precision, LEAST_PIVOT / 2)
+        return Inverse(factor, np.ones(len(self.centre), dtype=bool))
+
+    def for_rows(self, layout: Layout) -> PredictorCovariance:
+        with computing():
+            return PredictorCovariance(self.covariance, layout)
+
+    def deviations(self, noise: Array) -> Array:
+        """A draw less the centre, for each row of standard normal noise.
+
+        A large factor's square is never formed.
+        """
+        precision = self.precision
+        sd = 1 / np.sqrt(precision.diagonal)[:, None]
+        loadings = precision.border * sd
+        lower = np.linalg.cholesky(precision.core - loadings.T @ loadings)
+        outer = solve_triangular(lower, noise.T[precision.outer], lower=True, trans="T")
+        inner = sd * (noise.T[precision.inner] - loadings @ outer)
+        return precision.join(inner, outer).T
+
+    def rebased(self, change: Array) -> Gaussian:
+        """For new parameters, which `change` takes to these."""
+        precision = Symmetric.of(change.T @ (self.precision @ change))
+        return Gaussian(np.linalg.solve(change, self.centre), precision)
+
+    def to_json(self) -> Json:
+        return {"centre": encode(self.centre), "precision": to_json(self.precision)}
+
+    @classmethod
+    def from_json(cls, saved: Json, size: int) -> Gaussian:
+        return cls(decode(saved["centre"], size), from_json(saved["precision"], size))
+
+
+def added(one: Symmetric, other: Symmetric) -> Symmetric:
+    """Their sum, whatever their shapes."""
+    return one + other if one.inner == other.inner else Symmetric.of(one.dense() + other.dense())
+
+
+def to_json(matrix: Symmetric) -> Json:
+    return {
+        "core": encode(matrix.core[np.tril_indices(len(matrix.core))]),
+        "diagonal": encode(matrix.diagonal),
+        "border": encode(matrix.border.ravel()),
+        "start": int(matrix.start),
+    }
+
+
+def from_json(saved: Json, size: int) -> Symmetric:
+    inner, start = len(saved["diagonal"]), int(saved["start"])
+    outer = size - inner
+    if not 0 <= start <= outer:
+        raise ValueError("its posterior has no covariance")
+    triangle, core = decode(saved["core"], outer * (outer + 1) // 2), np.empty((outer, outer))
+    core[np.tril_indices(outer)] = core.T[np.tril_indices(outer)] = triangle
+    diagonal, border = decode(saved["diagonal"], inner), decode(saved["border"], inner, outer)
+    return Symmetric(core, diagonal, border, start)
