@@ -17,7 +17,7 @@ from scipy import sparse
 
 import cumulant as cm
 from cumulant.json_numbers import encode
-from cumulant.storage import MOST_WITH_COVARIANCE
+from cumulant.storage import MOST_WHOLE
 
 FOLDER = Path(__file__).resolve().parent.parent / "tests" / "saved"
 FUNCTIONS = {"waves": lambda x: {"sin": np.sin(x), "cos": np.cos(x)}}
@@ -167,7 +167,7 @@ def add(name):
         with contextlib.suppress(AttributeError, ValueError):
             if (value := attrgetter(attribute)(fit)) is not None:
                 attributes[attribute] = encode(np.ravel(value)[:MOST])
-    if fit.coef.size > MOST_WITH_COVARIANCE:
+    if fit.coef.size > MOST_WHOLE:
         del attributes["cov"]
     expected = {
         "rows": rows,

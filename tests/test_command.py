@@ -19,7 +19,8 @@ from numpy.testing import assert_allclose
 
 import cumulant as cm
 from cumulant.cli import main, rows
-from cumulant.data import opening, scan
+from cumulant.data import files as data_files
+from cumulant.data import opening
 
 VOTE = ("voters.csv", "vote ~ age + party", "--family", "binomial")
 CLAIMS = ("cars.csv", "claims ~ age + region", "--family", "poisson", "--exposure", "years")
@@ -289,18 +290,18 @@ def test_no_rows_give_a_header(run):
 def test_a_large_input_is_streamed_to_the_same_result(run, monkeypatch):
     predict = ["predict", "m.json", "voters.csv", "--keep", "respondent", "--interval", "mean"]
     expected = run("fit", *VOTE, "--save", "m.json", "--json"), run(*predict)
-    reads = []
+    reads, regrouped = [], data_files._regrouped
 
-    def uneven(self, selection):
-        reads.append(selection)
-        return 70 * len(selection.names)
+    def in_short_chunks(batches, size):
+        reads.append(size)
+        return regrouped(batches, 70)
 
     monkeypatch.setattr(opening, "_LARGE_BYTES", 0)
-    monkeypatch.setattr(scan.Scan, "_rows_at_once", uneven)
+    monkeypatch.setattr(data_files, "_regrouped", in_short_chunks)
     monkeypatch.setattr(rows, "_ROWS_AT_ONCE", 33)
     assert_allclose(run("fit", *VOTE, "--json").coefficients(), expected[0].coefficients(), 1e-3)
     assert_allclose(run(*predict).table(), expected[1].table())
-    assert len(reads) == 3
+    assert len(reads) == 2
 
 
 def test_scheduler(run):
@@ -326,7 +327,6 @@ def test_scheduler(run):
         ("fit voters.csv vote~age --family logistic", "choose binomial"),
         ("fit voters.csv vote~age --family probit", "give it as --link"),
         ("fit voters.csv news_days~age --family gamma", "use --family tweedie:1.5"),
-        ("fit - age~party", "Save its data to a file"),
         ("fit voters.csv age~party --link lgo", "Did you mean 'log'?"),
         ("fit voters.csv age~party --link power:x", "power:0.5"),
         ("fit voters.csv age~(party", "("),
@@ -360,7 +360,7 @@ def test_scheduler(run):
 )
 def test_a_failure_is_one_line_and_changes_no_file(run, words, message):
     run("fit", *VOTE, "--save", "m.json")
-    Path("kept").write_text("as it was")
+    Path("kept").write_text(Path("m.json").read_text() if words.startswith("fit") else "as it was")
     before = files()
     result = run(*words.split(), "--save" if words.startswith("fit") else "-o", "kept")
     assert (result.status, result.out, result.err.count("\n")) == (1, "", 1)
@@ -452,7 +452,7 @@ def test_version_and_help(run):
 @pytest.mark.parametrize(
     ("words", "spared"),
     [
-        (["--help"], {"numpy", "duckdb"}),
+        (["--help"], {"numpy", "pyarrow"}),
         (["fit", *VOTE, "--json"], {"rich", "scipy.stats", "dask"}),
     ],
 )

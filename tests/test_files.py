@@ -6,6 +6,7 @@ import multiprocessing
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -15,10 +16,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import cumulant as cm
-from cumulant.data.files import read
+from cumulant import read, scan
 from cumulant.data.opening import open_source
-from cumulant.data.scan import scan
-from cumulant.data.sql import SAMPLE_ROWS
 from cumulant.data.table import Factor
 from cumulant.errors import DataError, DataWarning
 
@@ -62,7 +61,8 @@ def saved(tmp_path):
 def column(opener, saved):
     """What some cells mean as one column of a file."""
 
-    def parse(cells, **options):
+    def parse(cells, chunked=False, **options):
+        options |= {"chunk_rows": 7} if chunked and opener is scan else {}
         path = saved("x;other\n" + "".join(f"{cell};0\n" for cell in cells))
         return contents(opener(path, **options), ["x"])["x"]
 
@@ -92,6 +92,14 @@ FORMS = {
     "no-break spaces": CLEAN.replace(",", "\u00a0,"),
     "all quoted": '"y","x","town"\n"1","0.5","York"\n"0","-2.25","Bath"\n"1","","St Ives"\n',
     "empty columns": CLEAN.replace("\n", ",,\n"),
+    "R's row names": '"y" "x" "town"\n"1" 1 0.5 "York"\n"2" 0 -2.25 "Bath"\n"3" 1 NA "St Ives"\n',
+    "decimal commas": CLEAN.replace(",", ";").replace(".", ","),
+    "decimal commas and tabs": CLEAN.replace(",", "\t").replace(".", ","),
+    "spaces before quotes": 'y, x, "town"\n1, 0.5, "York"\n0, -2.25, "Bath"\n1, #N/A, "St Ives"\n',
+    "notes below": CLEAN + "\n---\nSource: the survey, 2024\nFigures are provisional\n",
+    "padded notes below": CLEAN + ',,\n"Note: two\nlines",,\nExported,2024-01-01,\n',
+    "a note straight below": CLEAN + "* provisional\n",
+    "a separator after some rows": CLEAN.replace("York", "York,"),
     "row names": ",y,x,town\n0,1,0.5,York\n1,0,-2.25,Bath\n2,1,NA,St Ives\n",
     "upper-case header": CLEAN.replace("y,x,town", "Y,X,TOWN"),
 }
@@ -139,7 +147,9 @@ def test_wrong_encoding_far_down(opener, saved):
         ("y,x,z\n1,2\n4,5\n7,8\n", "Line 2 .* has 2 cells"),
         (CLEAN + '1,2,"York\n0,3,Bath\n', "line 5 .* quotes"),
         ("y,x,y\n1,2,3\n", "'y' more than once"),
-        (b"PK\x03\x04 and so on", "Excel"),
+        (b"PK\x03\x04 and so on", "cannot be read"),
+        (b"%PDF-1.7", "document"),
+        (CLEAN + '1,2,"York\n0,3,"Bath"\n', "line 5 .* quotes"),
         (b"\x00\x01\x02\x03", "not text"),
         (b"PAR1\x15 cut short", "cannot be read"),
     ],
@@ -164,6 +174,14 @@ def test_broken_file_is_refused(content, message, opener, saved):
         (["1'234"], {"thousands": "'"}, [1234]),
         (["1", "#N/A", "-99", "-99.0"], {"na": ["#N/A", "-99"]}, [1, None, None, None]),
         (["1", "-99"], {"na": -99}, [1, None]),
+        (["12,5", "3", "1.234,5"], {}, [12.5, 3, 1234.5]),
+        (["1,234.5", "1,234"], {}, [1234.5, 1234]),
+        (["1.234.567", "12.340"], {}, [1234567, 12340]),
+        (["1", "#N/A", "n/a", "NULL", "."], {}, [1, None, None, None, None]),
+        (["US$1,250.00", "-US$5", "(US$2)"], {"signs": "US$"}, [1250, -5, -2]),
+        (["15 kr", "2,5\u00a0kr", "7"], {"signs": ["$", "kr"]}, [15, 2.5, 7]),
+        (["12%", "-0.5 %", ""], {"signs": ["%"]}, [0.12, -0.005, None]),
+        (["1.10", "1.1"], {"text": "X"}, ["1.10", "1.1"]),
         (["a", "n/a"], {"na": "n/a"}, ["a", None]),
     ],
 )
@@ -180,9 +198,8 @@ def test_values(cells, options, expected, column):
         (["1", "2", "3+"], {}),
         (["1_000", "2"], {}),
         (["+-1", "2"], {}),
-        (["12,5", "3"], {}),
-        (["1", "#N/A"], {}),
         (["None", "null", "nan"], {}),
+        (["a", "n/a"], {}),
         (["1.234", "2,5"], {"decimal": ","}),
         (["12,5", "1,234"], {"thousands": ","}),
         (["0,123", "1,234"], {"thousands": ","}),
@@ -206,9 +223,12 @@ def test_dates(spelling, column):
 
 
 @pytest.mark.parametrize("odd", ["soon", "2024-02-30", "25/12/2024"])
-def test_dates_with_an_odd_cell_are_not_silently_text(odd, column):
-    with pytest.warns(DataWarning, match="'x' looks like dates"):
-        column(["2024-02-01", "2024-02-02", odd])
+def test_dates_with_an_odd_cell_are_refused_with_its_row(odd, opener, saved):
+    path = saved(f"y,day\n1,2024-02-01\n3,2024-02-02\n2,{odd}\n5,2024-02-03\n")
+    with pytest.raises(
+        DataError, match=f"'day' looks like dates.*row 3 holds '{odd}'.*date_format"
+    ):
+        cm.glm("y ~ day", opener(path))
 
 
 def test_time_zones_become_utc(column):
@@ -217,7 +237,12 @@ def test_time_zones_become_utc(column):
 
 @pytest.mark.parametrize(
     ("cell", "spelling"),
-    [("01/02/2024", "%d/%m/%Y"), ("25.12.24", "%d.%m.%y"), ("01-Feb-24", "%d-%b-%y")],
+    [
+        ("01/02/2024", "%d/%m/%Y"),
+        ("25.12.24", "%d.%m.%y"),
+        ("01-Feb-24", "%d-%b-%y"),
+        ("13JAN95", "%d%b%y"),
+    ],
 )
 def test_ambiguous_dates_need_a_format(cell, spelling, column):
     with pytest.raises(DataError, match=f"'x'.*{cell}.*--date-format.*{spelling}"):
@@ -242,12 +267,12 @@ def test_dates_that_look_like_numbers(column):
     ],
 )
 def test_the_last_row_counts_in_the_type(early, late, expected, column):
-    assert column([early] * (SAMPLE_ROWS + 1) + [late])[-2:] == expected
+    assert column([early] * 50 + [late], chunked=True)[-2:] == expected
 
 
 def test_ambiguous_dates_after_many_missing_ones(column):
     with pytest.raises(DataError, match="01/02/2024"):
-        column([""] * (SAMPLE_ROWS + 1) + ["01/02/2024"])
+        column([""] * 50 + ["01/02/2024"], chunked=True)
 
 
 def test_columns_asked_for_as_text(opener, saved):
@@ -283,7 +308,10 @@ def test_what_is_written_is_read(tmp_path_factory, words, numbers, separator):
     "options",
     [
         {"decimal": "x"},
-        {"thousands": "."},
+        {"thousands": ".", "decimal": "."},
+        {"signs": "1"},
+        {"totals": "sum"},
+        {"sheet": "a"},
         {"thousands": "ab"},
         {"encoding": "utf-9"},
         {"date_format": "dd/mm/yyyy"},
@@ -364,13 +392,6 @@ def test_parquet_from_polars(tmp_path):
     assert not columns["category"].declared
 
 
-def test_declared_order_without_pyarrow_is_not_lost_silently(tmp_path, monkeypatch):
-    FRAME.to_parquet(path := tmp_path / "frame.parquet")
-    monkeypatch.setitem(sys.modules, "pyarrow", None)
-    with pytest.warns(DataWarning, match="'band'.*pyarrow"):
-        assert contents(read(path), ["band"]) == {"band": ["low", None, "high"]}
-
-
 def test_parquet_in_named_folders(opener, tmp_path):
     pd.DataFrame({"x": [1, 2], "town": ["Bath", "St Ives"]}).to_parquet(
         tmp_path / "year=2024", partition_cols=["town"]
@@ -391,7 +412,7 @@ def test_parquet_refusals(opener, tmp_path):
 
 def test_small_file_does_not_import_pandas(saved):
     script = (
-        "import sys; from cumulant.data.files import read;"
+        "import sys; from cumulant import read;"
         "read(sys.argv[1]).read(['x', 'town']); sys.exit('pandas' in sys.modules)"
     )
     assert subprocess.run([sys.executable, "-c", script, saved(CLEAN)]).returncode == 0
@@ -411,13 +432,25 @@ def test_forked_worker(opener, saved):
         assert pool.apply_async(contents, [source]).get(60) == CLEAN_COLUMNS
 
 
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-16"])
-def test_row_of_totals_is_pointed_out(encoding, saved):
-    rows = "site,y\n" + "York,1\n" * 5000
-    with pytest.warns(DataWarning, match="starts with 'Grand Total'"):
-        read(saved(f"{rows}Grand Total,5000\n,\n".encode(encoding)), encoding=encoding)
-    brands = saved(f"{rows}Total,2\nShell,1\nTotal,3\n".encode(encoding))
-    assert read(brands, encoding=encoding).names == ["site", "y"]
+SHOPS = "region,staff,sales\nn,1,12\ns,2,19\ne,3,33\nw,4,38\nc,5,52\n"
+
+
+@pytest.mark.parametrize(
+    "last", ["Total,,", "All,15,154", ",,154", "Alle Filialen,3,154\n\nSource: x"]
+)
+def test_a_row_of_totals_is_refused_until_it_is_dropped_or_kept(last, opener, saved):
+    path = saved(gzip.compress(f"{SHOPS}{last}\n".encode()), "shops.csv.gz")
+    with pytest.raises(DataError, match="--totals 'drop'"):
+        contents(opener(path))
+    assert contents(opener(path, totals="drop"))["sales"] == [12, 19, 33, 38, 52]
+    assert len(contents(opener(path, totals="keep"))["sales"]) == 6
+
+
+@pytest.mark.parametrize(
+    "cells", [[1, 2, 3], [100, 200, 300, 600], [0, 1, 1, 0, 1, 3], [1, 1, 2, 4, 8]]
+)
+def test_a_small_sum_by_chance_is_data(cells, column):
+    assert column(cells) == cells
 
 
 @pytest.mark.parametrize(
@@ -426,13 +459,15 @@ def test_row_of_totals_is_pointed_out(encoding, saved):
         ("1,0.5-", "'0.5-'. Write negative numbers with a minus sign in front"),
         ("1,(0.5)", "minus sign in front"),
         ("1,\uff15\uff13", "Correct it"),
-        (",kg", "such as a row of units"),
+        (",kg", "row of units.*'kg' in 'x'"),
+        ("1,US$5", "--sign 'US\\$'"),
+        ("1,15 kr", "--sign 'kr'"),
         ("1,2\0", "line 2 has a NUL"),
     ],
 )
 def test_odd_number_gets_advice_that_fits(row, advice, saved):
     with pytest.raises(DataError, match=advice):
-        cm.glm("y ~ x", saved(f"y,x\n{row}\n1,1\n2,3\n4,4\n"))
+        cm.glm("y ~ x", saved(f"y,x\n{row}\n1,1\n2,3\n5,7\n"))
 
 
 def test_points_under_a_decimal_comma_are_named_as_a_cause(saved):
@@ -440,13 +475,93 @@ def test_points_under_a_decimal_comma_are_named_as_a_cause(saved):
         cm.glm("y ~ x", read(saved(CLEAN), decimal=","))
 
 
-def test_points_that_may_group_thousands_are_pointed_out(opener, saved):
+@pytest.mark.parametrize(
+    ("content", "row"),
+    [
+        ("km;share\n12.340;0.125\n980;1.250\n", 1),
+        ("km;y\n1.234;1\n5.678;2\n", 1),
+        ("km;y\n950;0,5\n5.678;2,5\n", 2),
+        ("km\ty\n950\t1\n5.678\t2\n", 2),
+        ("km,y\n950,1\n5.100,2\n", 2),
+        ("km;y\n" + "950;1\n" * 500 + "1,234;2\n", 501),
+    ],
+)
+def test_a_mark_that_may_group_thousands_is_refused(content, row, opener, saved):
+    with pytest.raises(DataError, match=f"'km', data row {row} .*--thousands.*--decimal"):
+        contents(opener(saved(content)))
+
+
+def test_either_option_settles_what_a_point_means(opener, saved):
     path = saved("km;share\n12.340;0.125\n980;1.250\n")
-    with pytest.warns(DataWarning, match=r"'km', such as '12\.340'.*may group thousands"):
-        contents(opener(path))
     assert contents(opener(path), ["share"]) == {"share": [0.125, 1.25]}
-    assert contents(opener(path, thousands=","), ["km"]) == {"km": [12.34, 980]}
-    assert contents(opener(path, decimal=",", thousands="."), ["km"]) == {"km": [12340, 980]}
+    assert contents(opener(path, decimal="."), ["km"]) == {"km": [12.34, 980]}
+    assert contents(opener(path, thousands="."), ["km"]) == {"km": [12340, 980]}
+
+
+@pytest.mark.parametrize(("cells", "problem"), [(["$1", "€2"], "one unit"), (["1%", "2"], "alike")])
+def test_signs_that_differ_are_refused(cells, problem, column):
+    with pytest.raises(DataError, match=f"row 2 .*{problem}"):
+        column(cells, signs=["$", "€", "%"])
+
+
+def test_codes_that_are_one_number_do_not_merge(opener, saved):
+    path = saved("y,icd\n1,250.1\n2,250.10\n4,401\n3,250.1\n")
+    with pytest.raises(DataError, match=r"'250\.1' and '250\.10'.*--text 'icd'"):
+        cm.glm("y ~ C(icd)", opener(path))
+    assert cm.glm("y ~ C(icd)", opener(path, text="icd")).predict(path).round(6).tolist() == [
+        2,
+        2,
+        4,
+        2,
+    ]
+
+
+def test_a_quoted_na_is_a_level_only_where_that_is_sure(opener, saved):
+    rows = '"y","region"\n1,"NA"\n2,"EU"\n'
+    assert contents(opener(saved(rows + "3,NA\n")))["region"] == ["NA", "EU", None]
+    assert contents(opener(saved('"y","region"\n"1","NA"\n"2","EU"\n')))["region"] == [None, "EU"]
+    with pytest.raises(DataError, match="row 1 holds 'NA', in quotes"):
+        contents(opener(saved(rows)))
+
+
+def test_rows_and_quotes_may_straddle_the_blocks(opener, saved, monkeypatch):
+    monkeypatch.setattr("cumulant.data.delimited._BLOCK", 64)
+    notes = [f'line\n\n, "{"x" * 7 * (i % 30)}"' for i in range(200)]
+    text = pd.DataFrame({"id": range(200), "note": notes}).to_csv(index=False)
+    assert contents(opener(saved(text))) == {"id": list(range(200)), "note": notes}
+    with pytest.raises(DataError, match=r"Line 602 .* has 3 cells"):
+        contents(opener(saved(text + "1,2,3\n")))
+
+
+def test_a_folder_gives_each_row_once(opener, saved, tmp_path, monkeypatch):
+    saved("x\n1\n", "run 1/a.csv")
+    saved("x\n2\n", "run [1]/a.csv")
+    (tmp_path / "run [1]" / "more").symlink_to(saved("x\n3\n", "elsewhere/b.csv").parent)
+    assert contents(opener(tmp_path / "run [1]")) == {"x": [2, 3]}
+    assert contents(opener(tmp_path / "run [1]" / "*.csv")) == {"x": [2]}
+    monkeypatch.chdir(tmp_path / "run [1]")
+    assert contents(opener("*.csv")) == {"x": [2]}
+    Path("latest.csv").symlink_to("a.csv")
+    with pytest.raises(DataError, match="count twice"):
+        opener(".")
+    Path("latest.csv").unlink()
+    Path("a.csv.gz").write_bytes(gzip.compress(b"x\n2\n"))
+    with pytest.raises(DataError, match=r"a\.csv\.gz"):
+        opener(".")
+    Path("_delta_log").mkdir()
+    with pytest.raises(DataError, match="Delta table"):
+        opener("*.csv")
+
+
+def test_a_failed_checksum_is_refused(opener, saved, tmp_path):
+    text = "".join(f"{i}\n" for i in ["x", *range(60_000)]).encode()
+    with pytest.raises(DataError, match="CRC"):
+        contents(opener(saved(gzip.compress(text, 0).replace(b"50002", b"90002"), "a.csv.gz")))
+    path = tmp_path / "a.parquet"
+    pd.DataFrame({"x": ["abcdef"]}).to_parquet(path, compression=None, write_page_checksum=True)
+    path.write_bytes(path.read_bytes().replace(b"abcdef", b"abcdeg", 1))
+    with pytest.raises(DataError, match="checksum"):
+        contents(opener(path))
 
 
 def test_serial_numbers_are_not_taken_for_the_fits_dates(opener, saved):

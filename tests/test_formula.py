@@ -351,10 +351,11 @@ def test_any_text_gives_a_fit_or_our_own_error(seed):
     assert fitted > 20
 
 
-def test_a_frame_of_arrays_keeps_its_order(tmp_path):
+def test_a_fit_to_named_columns_predicts_by_name(tmp_path):
     X = pd.DataFrame({"a": [0, 1, 2, 4], "b": [1, 0, 3, 1]})
     cm.glm_arrays(X, [1, 3, 2, 5]).save(tmp_path / "model.json")
     fit = cm.load(tmp_path / "model.json")
     assert_allclose(fit.predict(X), fit.predict(X.to_numpy()))
-    with pytest.raises(cm.DataError, match="another order"):
-        fit.predict(X[["b", "a"]])
+    assert_allclose(fit.predict(X.assign(c="x")[["c", "b", "a"]]), fit.predict(X))
+    with pytest.raises(cm.DataError, match="lacks the fit's columns 'b'"):
+        fit.predict(X.rename(columns={"b": "c"}))

@@ -19,13 +19,13 @@ import pytest
 from distributed import Client, LocalCluster
 
 import cumulant as cm
-from cumulant.data import scan as scanning
+from cumulant import scan
 from cumulant.data import spill
 from cumulant.data.cluster import OnWorkers
-from cumulant.data.files import Selection
+from cumulant.data.delimited import Delimited
 from cumulant.data.opening import is_large, open_source
+from cumulant.data.options import ReadOptions
 from cumulant.data.remote import read_on_cluster
-from cumulant.data.scan import scan
 from cumulant.data.spill import OnDisk
 from cumulant.data.table import Factor, Table
 from cumulant.errors import DataError
@@ -60,7 +60,7 @@ def folders(rows, tmp_path_factory):
     made = {kind: tmp_path_factory.mktemp(kind) for kind in ("csv", "parquet")}
     for part, (start, stop) in enumerate([(0, 200), (200, 200), (200, 300), (300, 600)]):
         rows[start:stop].to_csv(made["csv"] / f"{part}.csv", index=False)
-        rows[start:stop].to_parquet(made["parquet"] / f"{part}.parquet")
+        rows[start:stop].to_parquet(made["parquet"] / f"{part}.parquet", row_group_size=70)
     return made
 
 
@@ -171,8 +171,8 @@ def test_failed_fit_gives_its_disk_back(failure, folders, tmp_path, monkeypatch)
 
 
 def test_text_is_parsed_once(folders, monkeypatch):
-    parsed, query = [], Selection.query
-    monkeypatch.setattr(Selection, "query", lambda *given: parsed.append(1) or query(*given))
+    parsed, query = [], Delimited.batches
+    monkeypatch.setattr(Delimited, "batches", lambda *given: parsed.append(1) or query(*given))
     fit = cm.glm("claims ~ bs(age, df=4) + town", scan(folders["csv"] / "3.csv"), "poisson")
     assert "Deviance" in repr(fit)
     assert (len(parsed), fit.n_iter > 1) == (1, True)
@@ -234,12 +234,11 @@ def test_collected_results_line_up_with_the_frame(rows, folders):
 
 
 @pytest.mark.parametrize("kind", ["csv", "parquet"])
-def test_files_on_a_cluster(kind, cluster, folders, rows, monkeypatch):
-    monkeypatch.setattr(scanning.Scan, "_rows_at_once", lambda *_: 70)
-    with read_on_cluster(folders[kind], cluster.scheduler_address) as source:
+def test_files_on_a_cluster(kind, cluster, folders, rows):
+    with read_on_cluster(folders[kind], cluster.scheduler_address, ReadOptions(), {}) as source:
         parts = source.read(["age"])
         assert os.getpid() not in parts.gather(lambda _: os.getpid())
-        assert max(parts.gather(len)) == 70
+        assert max(parts.gather(len)) == (70 if kind == "parquet" else 300)
         assert parts.fold(lambda table: list(table.positions)) == list(range(len(rows)))
         assert parts.fold(lambda table: list(table.columns["age"])) == list(rows.age)
 

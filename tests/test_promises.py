@@ -139,7 +139,7 @@ def test_a_start_loads_no_heavy_library(code):
     script = f"{setup}\n{code}\nimport sys; print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-c", script], encoding="utf-8").split()
     assert "cumulant" in loaded
-    assert not {"numba", "sympy", "duckdb", "matplotlib"} & set(loaded)
+    assert not {"numba", "sympy", "pyarrow", "matplotlib"} & set(loaded)
 
 
 if __name__ == "__main__":

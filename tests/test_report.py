@@ -108,10 +108,10 @@ def test_a_failure_leaves_the_old_file(tmp_path):
     X = DATA[["x"]].to_numpy(copy=True)
     fit = cm.glm_arrays(X, DATA.y, "poisson")
     X += 1
-    (path := tmp_path / "study.html").write_text("old")
+    (path := tmp_path / "study.html").write_text("<html>old")
     with pytest.raises(cm.DataError, match="changed"):
         fit.report(path)
-    assert [file.read_text() for file in tmp_path.iterdir()] == ["old"]
+    assert [file.read_text() for file in tmp_path.iterdir()] == ["<html>old"]
 
 
 # The report allows no script, so a page around it does the measuring.

@@ -120,7 +120,7 @@ def test_a_large_model_keeps_its_errors_but_not_its_covariance(path):
     fit = cm.glm("y ~ C(g)", {"y": y, "g": np.arange(3300) % 1100})
     fit.save(path)
     assert_allclose(cm.load(path).se, fit.se)
-    with pytest.raises(ValueError, match="too many coefficients"):
+    with pytest.raises(ValueError, match="between the levels"):
         _ = cm.load(path).cov
 
 
@@ -237,15 +237,11 @@ def test_a_file_runs_no_code(path, monkeypatch):
     assert list(path.parent.iterdir()) == [path]
 
 
-def test_a_file_past_the_limit_is_neither_read_nor_written(path, monkeypatch):
+def test_a_file_too_large_for_memory_is_not_read(path, monkeypatch):
     os.truncate(path, 300 * 2**20)
-    with pytest.raises(cm.DataError, match=r"300 MiB.*limit is 256 MiB"):
+    monkeypatch.setattr("cumulant.memory.limit", lambda: 2**29)
+    with pytest.raises(cm.DataError, match=r"would take 1\.3 GB"):
         cm.load(path)
-    path.unlink()
-    monkeypatch.setattr(storage, "MOST_BYTES", 100)
-    with pytest.raises(cm.DataError, match="limit"):
-        fitted("beta").save(path)
-    assert not path.exists()
 
 
 @pytest.mark.parametrize("failure", [KeyboardInterrupt(), OSError(errno.ENOSPC, "No space left")])

@@ -4,8 +4,7 @@ from cumulant.api import glm, glm_arrays
 from cumulant.bayes.comparison import compare
 from cumulant.bayes.fit import BayesianFit
 from cumulant.bayes.priors import Normal
-from cumulant.data.files import read
-from cumulant.data.scan import scan
+from cumulant.data.opening import read, scan
 from cumulant.errors import (
     BoundaryWarning,
     ConvergenceWarning,

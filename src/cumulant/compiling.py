@@ -14,5 +14,5 @@ def compile_loop(function: Callable[..., None], inputs: list[Any], out: Any) -> 
     options = {"nogil": True, "fastmath": {"contract"}, "error_model": "numpy"}
     try:
         return numba.njit(signature, cache=True, **options)(function)
-    except RuntimeError:  # numba found no folder that it may write its cache to
+    except Exception:  # a cache that is unwritable, full or damaged; a real fault recurs below
         return numba.njit(signature, **options)(function)

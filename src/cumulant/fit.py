@@ -475,15 +475,17 @@ class Fit:
 
         return Plots(self)
 
-    def report(self, path: str | os.PathLike[str]) -> None:
+    def report(self, path: str | os.PathLike[str], *, name_rows: bool = False) -> None:
         """Write one self-contained HTML page: the model, its warnings, tables and plots.
+
+        Influential rows are numbered. `name_rows` gives their index labels, which may name people.
 
         >>> import cumulant as cm
         >>> cm.glm("y ~ 1", {"y": [1, 3, 5, 7]}, "poisson").report("study.html")
         """
         from cumulant.present.report import write
 
-        write(self, path)
+        write(self, path, name_rows)
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the model as JSON, with no rows and no code. `cm.load` opens it.
@@ -577,8 +579,8 @@ class Fit:
             return self._robust.covariance
         if (covariance := self._measures.covariance) is None:
             raise ValueError(
-                "This model has too many coefficients for its file to keep their covariance, so it "
-                "has `se` alone. Fit it again for what needs the covariance."
+                "This model's file, of format version 1, kept `se` alone for so many coefficients. "
+                "Fit it again for what needs the covariance."
             )
         return covariance
 

@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
+import base64
 from typing import Any
 
 import numpy as np
 
 from cumulant.types import Array
+
+_LONG = 100_000
 
 
 def encode(values: Any) -> Any:
@@ -19,6 +22,15 @@ def encode(values: Any) -> Any:
     return spelt.tolist()
 
 
+def packed(values: Array) -> Any:
+    """A vector. A long one is the Base64 of its little-endian doubles."""
+    if len(values) <= _LONG:
+        return encode(values)
+    return {"float64": base64.b64encode(values.astype("<f8").tobytes()).decode()}
+
+
 def decode(values: Any, *shape: int) -> Array:
     """Raises a ValueError or a TypeError unless they fill the shape."""
+    if isinstance(values, dict):
+        values = np.frombuffer(base64.b64decode(values["float64"]), "<f8")
     return np.array(values, dtype=float).reshape(shape)

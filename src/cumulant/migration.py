@@ -16,9 +16,12 @@ def _from_version_1(saved: Json) -> Json:
     """There a comparison is a number, every table is Wald's, and clusters do not set t."""
     for variable in saved["model"].get("variables", ()):
         variable["comparison"] = False
+    saved["model"] |= {"zones": {}, "reading": {}}
     measures, family = saved["measures"], registry.from_json(saved["family"])
     measures["scatter"] = [measures["dispersion"], family.estimates_dispersion]
     measures["unsupported"] = []
+    if triangle := measures["covariance"]:  # which it lacks beyond 1,000 parameters
+        measures["covariance"] = {"core": triangle, "diagonal": [], "border": [], "start": 0}
     if saved["kind"] == "likelihood":
         saved["own"] = {"firth": False, "errors": None, "errors_df": None, "profile": None} | saved[
             "own"

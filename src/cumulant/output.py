@@ -1,13 +1,45 @@
-"""Writing a file so that it is either whole or as it was."""
+"""Writing a file so that it is either whole or as it was, and replaces only its own kind."""
 
 from __future__ import annotations
 
 import os
+import re
 import shutil
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+
+# The kind of file that each well-known suffix promises.
+_SUFFIXES = {
+    "model": ".json",
+    "report": ".html .htm",
+    "CSV file": ".csv",
+    "TSV file": ".tsv",
+    "Parquet file": ".parquet .parq .pq",
+    "picture": ".png .svg .pdf",
+    "": ".xlsx .xls .xlsm .ods .dta .sav .sas7bdat .feather .arrow .gz .zip .docx .py .ipynb",
+}
+_CONTENTS = {"model": rb'(?s)\s*\{.*"cumulant model"', "report": rb"(?i)\s*<(!doctype html|html)"}
+
+
+def require_kind(path: str | os.PathLike[str], kind: str) -> None:
+    """Refuse to write this kind of file under another's suffix, or over another kind of file."""
+    target = Path(path).expanduser()
+    if any(target.suffix.lower() in own.split() for name, own in _SUFFIXES.items() if name != kind):
+        raise ValueError(
+            f"{path} would hold a {kind}, which is not what {target.suffix} says. Give it a name "
+            f"that ends in {_SUFFIXES[kind].split()[0]}."
+        )
+    if target.is_file() and target.stat().st_size:
+        with target.open("rb") as file:
+            start = file.read(2**24)
+        held = next((name for name, shape in _CONTENTS.items() if re.match(shape, start)), None)
+        if held != (kind if kind in _CONTENTS else None):
+            raise ValueError(
+                f"{path} is not a {kind}, and what it holds would be lost. Write to another file, "
+                "or remove it first."
+            )
 
 
 @contextmanager

@@ -13,6 +13,7 @@ try:
         _check_sample_weight,
         check_consistent_length,
         check_is_fitted,
+        check_X_y,
         column_or_1d,
         validate_data,
     )
@@ -22,8 +23,11 @@ except ImportError:
     ) from None
 
 from cumulant.api import glm, glm_arrays
+from cumulant.data.columns import to_column
+from cumulant.data.table import Column, Factor, as_level
+from cumulant.errors import DataError
 from cumulant.families import registry
-from cumulant.model.by_arrays import row_index
+from cumulant.model.by_arrays import as_numbers, row_index
 from cumulant.penalised.penalties import ElasticNet
 from cumulant.types import Array
 
@@ -71,6 +75,9 @@ class _GLM(BaseEstimator):  # type: ignore[misc]
 
     def _checked(self, X: Any, y: Any = "no_validation", *, reset: bool, **options: Any) -> Any:
         if self.formula is None:
+            if (numbers := as_numbers(X)) is not X:
+                validate_data(self, X, reset=reset, skip_check_array=True)
+                return numbers if isinstance(y, str) else check_X_y(numbers, y, **options)
             return validate_data(self, X, y, reset=reset, accept_sparse="csr", **options)
         validate_data(self, X, y, reset=reset, skip_check_array=True)
         if not reset:
@@ -165,12 +172,14 @@ class GLMRegressor(RegressorMixin, _GLM):  # type: ignore[misc]
 class GLMClassifier(ClassifierMixin, _GLM):  # type: ignore[misc]
     """Logistic regression or, for more than two classes, softmax. The rest is as `GLMRegressor`.
 
-    `family` may also be "binomial", "multinomial", or "ordinal" for classes in their sorted order.
+    `family` may also be "binomial", "multinomial", or "ordinal" for numbers or a categorical.
 
     >>> model = GLMClassifier().fit([[0], [0], [0], [1], [1], [1]], list("aababb"))
     >>> model.predict([[1]]).tolist(), model.predict_proba([[1]]).round(3).tolist()
     (['b'], [[0.333, 0.667]])
     """
+
+    _ranks: Any = slice(None)
 
     def __init__(
         self,
@@ -193,10 +202,13 @@ class GLMClassifier(ClassifierMixin, _GLM):  # type: ignore[misc]
         ['a', 'b']
         """
         row_index(X, {"y": y, "sample_weight": sample_weight})
+        given = to_column("y", y) if self.family == "ordinal" and np.ndim(y) == 1 else None
         X, y = self._checked(X, y, reset=True)
         check_classification_targets(y)
         self.classes_ = np.unique(y[_check_sample_weight(sample_weight, y[:, None]) != 0])
-        codes, count = np.searchsorted(self.classes_, y), len(self.classes_)
+        count = len(self.classes_)
+        self._ranks = _ranks(self.classes_, given)
+        codes = self._ranks[np.minimum(np.searchsorted(self.classes_, y), count - 1)]
         if count < 2:
             raise ValueError(
                 "y has one class in the rows of any weight, and a classifier needs two or more."
@@ -214,7 +226,11 @@ class GLMClassifier(ClassifierMixin, _GLM):  # type: ignore[misc]
         [[0.5, 0.5]]
         """
         chances = self._predicted(X)
-        return chances if chances.ndim == 2 else np.column_stack([1 - chances, chances])
+        return (
+            chances[:, self._ranks]
+            if chances.ndim == 2
+            else np.column_stack([1 - chances, chances])
+        )
 
     def predict(self, X: Any) -> Array:
         """The likeliest class of each row.
@@ -243,3 +259,14 @@ class GLMClassifier(ClassifierMixin, _GLM):  # type: ignore[misc]
     def _by_class(self, values: Array) -> Array:
         has_reference = 1 < len(values) < len(self.classes_)
         return np.insert(values, 0, 0.0, axis=0) if has_reference else values
+
+
+def _ranks(classes: Array, ordinal: Column | None) -> Array:
+    """Each class's place in the model: in the declared order, if the response is `ordinal`."""
+    if not isinstance(ordinal, Factor) or ordinal.is_boolean:
+        return np.arange(len(classes))
+    if not ordinal.declared:
+        raise DataError(
+            "y is text, whose order is unknown. Give it as an ordered categorical, or as numbers."
+        )
+    return np.argsort(np.argsort([ordinal.levels.index(as_level(label)) for label in classes]))

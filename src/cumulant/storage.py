@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 
 from cumulant import __version__
+from cumulant.design.symmetric import Symmetric
 from cumulant.engine.basis import Basis
 from cumulant.engine.layout import Layout
 from cumulant.errors import WARNINGS, DataError
@@ -19,22 +20,22 @@ from cumulant.estimation.estimate import Estimate
 from cumulant.families import registry
 from cumulant.fit import Fit
 from cumulant.formula.evaluate import Functions
-from cumulant.inference.covariance import Explicit
+from cumulant.inference.covariance import Selected
 from cumulant.inference.measures import Stored
 from cumulant.inference.scatter import Scatter
 from cumulant.json_numbers import decode, encode
+from cumulant.memory import require
 from cumulant.migration import migrated
 from cumulant.model.base import Dropped, Model
 from cumulant.model.by_arrays import ArrayModel
 from cumulant.model.by_formula import FormulaModel
-from cumulant.output import replacing
+from cumulant.output import replacing, require_kind
 from cumulant.solvers.driver import TraceRow
 from cumulant.threads import computing
 from cumulant.types import Json
 
 FORMAT, VERSION = "cumulant model", 2
-MOST_BYTES = 256 * 2**20
-MOST_WITH_COVARIANCE = 1000  # parameters
+MOST_WHOLE = 1000  # parameters, beyond which a large factor's levels keep no covariances
 
 _KINDS = {
     "likelihood": ("cumulant.fit", "Fit"),
@@ -45,9 +46,9 @@ _MEASURES = ("nobs", "deviance", "null_deviance", "loglik")
 
 
 def save(fit: Fit, path: str | os.PathLike[str]) -> None:
+    require_kind(path, "model")
     content = to_json(fit)
     text = json.dumps({**content, "checksum": _checksum(content)}, allow_nan=False) + "\n"
-    _require_size(len(text), path)
     with replacing(path) as scratch:
         scratch.write_text(text, encoding="utf-8")
 
@@ -61,9 +62,10 @@ def load(path: str | os.PathLike[str], functions: Functions | None = None) -> Fi
     [3.0]
     """
     file = Path(path).expanduser()
-    _require_size(file.stat().st_size, path)
+    require(file.stat().st_size / 2, f"Opening {path}", "Check the path.")
     with file.open("rb") as opened:
-        raw = opened.read(MOST_BYTES)
+        raw = opened.read(2**16)
+        raw += opened.read() if raw.lstrip().startswith(b"{") else b""
     try:
         content = json.loads(raw)
     except (ValueError, RecursionError):
@@ -94,14 +96,6 @@ def load(path: str | os.PathLike[str], functions: Functions | None = None) -> Fi
         raise DataError(f"{path} is damaged: {reason[:200]}. Save the model again.") from None
 
 
-def _require_size(size: int, path: str | os.PathLike[str]) -> None:
-    if size > MOST_BYTES:
-        raise DataError(
-            f"{path} comes to {size / 2**20:,.0f} MiB, and a model file's limit is "
-            f"{MOST_BYTES // 2**20} MiB. Check the path, or use a model with fewer coefficients."
-        )
-
-
 def _checksum(content: Json) -> str:
     return hashlib.sha256(json.dumps(content, sort_keys=True).encode()).hexdigest()
 
@@ -110,8 +104,10 @@ def to_json(fit: Fit) -> Json:
     found, measures = fit._estimate, fit._measures
     covariance = None
     with computing():
-        if found.layout.size <= MOST_WITH_COVARIANCE and fit._has_errors:
-            covariance = encode(fit._covariance.dense()[np.tril_indices(found.layout.size)])
+        if fit._has_errors and not (isinstance(measures, Stored) and measures.covariance is None):
+            is_small = found.layout.size <= MOST_WHOLE
+            own = fit._covariance
+            covariance = (Symmetric.of(own.dense()) if is_small else own.for_rows()).to_json()
         variances = encode(fit._errors**2) if fit._has_errors else None
     return {
         "format": FORMAT,
@@ -228,12 +224,7 @@ def _measures(saved: Json, layout: Layout) -> Stored:
         return decode(value, layout.k, layout.k) if isinstance(value, list) else float(value)
 
     if saved["covariance"] is not None:
-        triangle, matrix = (
-            decode(saved["covariance"], size * (size + 1) // 2),
-            np.empty((size, size)),
-        )
-        matrix[np.tril_indices(size)] = matrix.T[np.tril_indices(size)] = triangle
-        covariance = Explicit(matrix)
+        covariance = Selected(Symmetric.from_json(saved["covariance"], size))
     if not 1 <= float(saved["nobs"]) < np.inf:
         raise ValueError("it counts no rows")
     return Stored(

@@ -22,10 +22,14 @@ _THREADS = "/proc/self/task"
 
 
 def thread_count() -> int:
-    for name in ("CUMULANT_NUM_THREADS", "OMP_NUM_THREADS"):
-        if (setting := os.environ.get(name, "")).isdecimal() and int(setting):
-            return int(setting)
-    return len(_cores()) or os.cpu_count() or 1
+    """As the environment asks, or else all cores; and no more than threadpoolctl allows."""
+    settings = (os.environ.get(name, "") for name in ("CUMULANT_NUM_THREADS", "OMP_NUM_THREADS"))
+    asked = next((int(text) for text in settings if text.isdecimal() and int(text)), 0)
+    cores, allowed = len(_cores()) or os.cpu_count() or 1, max(_shared.saved, default=0)
+    # threadpoolctl shows as BLAS's count, unless that was set by a variable or is simply all cores.
+    variables = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS")
+    is_limit = 0 < allowed < cores and str(allowed) not in map(os.environ.get, variables)
+    return min(asked or cores, allowed) if is_limit else asked or cores
 
 
 def _cores() -> set[int]:

@@ -54,33 +54,13 @@ class Gaussian:
         return Gaussian(np.linalg.solve(change, self.centre), precision)
 
     def to_json(self) -> Json:
-        return {"centre": encode(self.centre), "precision": to_json(self.precision)}
+        return {"centre": encode(self.centre), "precision": self.precision.to_json()}
 
     @classmethod
     def from_json(cls, saved: Json, size: int) -> Gaussian:
-        return cls(decode(saved["centre"], size), from_json(saved["precision"], size))
+        return cls(decode(saved["centre"], size), Symmetric.from_json(saved["precision"], size))
 
 
 def added(one: Symmetric, other: Symmetric) -> Symmetric:
     """Their sum, whatever their shapes."""
     return one + other if one.inner == other.inner else Symmetric.of(one.dense() + other.dense())
-
-
-def to_json(matrix: Symmetric) -> Json:
-    return {
-        "core": encode(matrix.core[np.tril_indices(len(matrix.core))]),
-        "diagonal": encode(matrix.diagonal),
-        "border": encode(matrix.border.ravel()),
-        "start": int(matrix.start),
-    }
-
-
-def from_json(saved: Json, size: int) -> Symmetric:
-    inner, start = len(saved["diagonal"]), int(saved["start"])
-    outer = size - inner
-    if not 0 <= start <= outer:
-        raise ValueError("its posterior has no covariance")
-    triangle, core = decode(saved["core"], outer * (outer + 1) // 2), np.empty((outer, outer))
-    core[np.tril_indices(outer)] = core.T[np.tril_indices(outer)] = triangle
-    diagonal, border = decode(saved["diagonal"], inner), decode(saved["border"], inner, outer)
-    return Symmetric(core, diagonal, border, start)

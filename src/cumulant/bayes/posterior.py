@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from cumulant.bayes.fingerprint import Fingerprint, fingerprint
-from cumulant.bayes.normal import LEAST_PIVOT, Gaussian, from_json, to_json
+from cumulant.bayes.normal import LEAST_PIVOT, Gaussian
 from cumulant.bayes.priors import Prior
 from cumulant.bayes.seen import Seen
 from cumulant.bayes.skew import Skew, assess
@@ -72,7 +72,7 @@ class Posterior(NamedTuple):
 
     def to_json(self) -> Json:
         return {
-            "precision": to_json(self.precision),
+            "precision": self.precision.to_json(),
             "log_evidence": encode(self.log_evidence),
             "rows": self.rows.to_json(),
             "seen": self.seen and self.seen.to_json(),
@@ -82,7 +82,7 @@ class Posterior(NamedTuple):
 
     @classmethod
     def from_json(cls, saved: Json, size: int) -> Posterior:
-        precision = from_json(saved["precision"], size)
+        precision = Symmetric.from_json(saved["precision"], size)
         seen, skew, normal = (saved[key] for key in ("seen", "skew", "variational"))
         with computing():
             if not Cholesky(precision, LEAST_PIVOT / 2).is_definite:

@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from cumulant.bayes.normal import Gaussian, added, from_json, to_json
+from cumulant.bayes.normal import Gaussian, added
 from cumulant.bayes.predictive import roots
 from cumulant.bayes.sampling import Sample, sample
 from cumulant.design.symmetric import Symmetric
@@ -56,7 +56,7 @@ class Skew(NamedTuple):
 
     def to_json(self) -> Json:
         return {
-            "doubt": to_json(self.doubt),
+            "doubt": self.doubt.to_json(),
             "is_marked": self.is_marked,
             "sample": self.sample and self.sample.to_json(),
         }
@@ -64,7 +64,7 @@ class Skew(NamedTuple):
     @classmethod
     def from_json(cls, saved: Json, size: int) -> Skew:
         return cls(
-            from_json(saved["doubt"], size),
+            Symmetric.from_json(saved["doubt"], size),
             bool(saved["is_marked"]),
             saved["sample"] and Sample.from_json(saved["sample"], size),
         )

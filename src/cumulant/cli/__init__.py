@@ -45,7 +45,7 @@ def _root(
         typer.Option("--version", callback=_print_version, is_eager=True, help="Show the version."),
     ] = False,
 ) -> None:
-    """Fit generalised linear models to CSV, TSV and Parquet files, and predict from them."""
+    """Fit generalised linear models to tables in files, and predict from them."""
 
 
 def main(arguments: Sequence[str] | None = None) -> int:

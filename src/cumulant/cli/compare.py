@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 from cumulant.cli import options, terminal
 from cumulant.cli.families import family_from_option
@@ -19,6 +19,7 @@ EXAMPLES = options.examples(
 _PICTURES = (".png", ".svg", ".pdf")
 
 
+@options.reading_data
 def compare(
     data: options.Data,
     formula: options.Formula,
@@ -37,12 +38,9 @@ def compare(
         str | None, option("Output", "FILE", "Draw their progress, as PNG, SVG or PDF.")
     ] = None,
     as_json: options.Json = False,
-    decimal: options.Decimal = ".",
-    thousands: options.Thousands = None,
-    na: options.Na = None,
-    encoding: options.Encoding = "utf-8",
-    date_format: options.DateFormat = None,
     scheduler: options.Scheduler = None,
+    *,
+    reading: Any,
 ) -> None:
     """Fit one model by several solvers, and show what each cost."""
     from cumulant.present.canvas import require_matplotlib
@@ -54,8 +52,8 @@ def compare(
         require_matplotlib()
     names = None if solvers is None else options.as_name(solvers).replace(",", " ").split()
     distribution = family_from_option(family)
-    options.check_outputs([plot], [data])
-    with options.opened(data, decimal, thousands, na, encoding, date_format, scheduler) as source:
+    options.check_outputs({"picture": plot}, [data])
+    with options.opened(data, reading, scheduler) as source:
         result = compare_solvers(
             formula,
             source,

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from pathlib import Path
 from typing import Annotated
 
 from cumulant.cli import options, terminal
@@ -30,6 +31,11 @@ def example(
     if output is None:
         terminal.say(text.rstrip())
         return
-    options.check_outputs([output])
+    options.check_outputs({"CSV file": output})
+    if (old := Path(output).expanduser()).is_file() and old.read_bytes().split() not in (
+        [],
+        text.encode().split(),
+    ):
+        raise ValueError(f"{output} holds other data, which would be lost. Write to another file.")
     with replacing(output) as scratch:
         scratch.write_text(text, encoding="utf-8")

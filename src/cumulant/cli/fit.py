@@ -21,6 +21,7 @@ _ERRORS, _SHRINKING = "Standard errors", "Shrinking the estimates"
 _SANDWICHES = ("HC0", "HC1", "HC2", "HC3")
 
 
+@options.reading_data
 def fit(
     data: options.Data,
     formula: options.Formula,
@@ -72,12 +73,9 @@ def fit(
     one_se: Annotated[
         bool, option(_SHRINKING, None, "Take cv's one-standard-error alpha.", "--one-se")
     ] = False,
-    decimal: options.Decimal = ".",
-    thousands: options.Thousands = None,
-    na: options.Na = None,
-    encoding: options.Encoding = "utf-8",
-    date_format: options.DateFormat = None,
     scheduler: options.Scheduler = None,
+    *,
+    reading: Any,
 ) -> None:
     """Fit a model, and print its summary."""
     from cumulant.api import glm
@@ -97,8 +95,10 @@ def fit(
     cv = {"folds": folds, "groups": groups, "seed": seed, "rule": "one_se" if one_se else None}
     penalty = _penalty(ridge, lasso, l1_ratio, not unscaled, cv)
     distribution, belief = family_from_option(family), _prior(prior)
-    options.check_outputs([save, report], [data, *[family] * family.lower().endswith(".toml")])
-    with options.opened(data, decimal, thousands, na, encoding, date_format, scheduler) as source:
+    options.check_outputs(
+        {"model": save, "report": report}, [data, *[family] * family.lower().endswith(".toml")]
+    )
+    with options.opened(data, reading, scheduler) as source:
         if cluster is not None:
             source.resolve(cluster)
         result = glm(

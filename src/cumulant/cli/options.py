@@ -1,24 +1,26 @@
-"""The arguments and options that commands share, and the files that they name.
-
-A command declares `decimal: Decimal = "."` and so on, and hands them all to `opened`.
-"""
+"""The arguments and options that commands share, and the files that they name."""
 
 from __future__ import annotations
 
 import copy
 import errno
+import inspect
 import os
 import tempfile
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
+from functools import wraps
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 from typer.core import TyperCommand
 
+from cumulant.output import require_kind
+
 if TYPE_CHECKING:
-    from cumulant.data.source import Source
+    from cumulant.data.files import Files
+    from cumulant.data.options import ReadOptions
     from cumulant.fit import Fit
 
 
@@ -63,7 +65,8 @@ def _formula(text: str) -> str:
 Data = Annotated[
     str,
     typer.Argument(
-        metavar="DATA", help="A CSV, TSV or Parquet file, or a folder or quoted glob of them."
+        metavar="DATA",
+        help="A table in a file, a folder or quoted glob of them, or - for standard input.",
     ),
 ]
 Model = Annotated[
@@ -100,16 +103,22 @@ Missing = Annotated[
     str, option(_MODEL, "drop|raise", "What to do with rows that have a missing value.")
 ]
 
-Decimal = Annotated[str, option(_READING, "MARK", "The decimal mark: a full stop or a comma.")]
-Thousands = Annotated[str | None, option(_READING, "MARK", "The mark between groups of digits.")]
-Na = Annotated[
-    list[str] | None,
-    option(_READING, "TEXT", "A missing value's spelling, besides empty and NA. May be repeated."),
-]
-Encoding = Annotated[str, option(_READING, "NAME", "Such as cp1252 or utf-16.")]
-DateFormat = Annotated[
-    str | None, option(_READING, "FORMAT", "How dates are written, such as %d/%m/%Y.")
-]
+_READ_OPTIONS: dict[str, tuple[Any, ...]] = {
+    "decimal": (str, "MARK", "The decimal mark, where the file leaves it in doubt."),
+    "thousands": (str, "MARK", "The mark between groups of digits."),
+    "na": (list[str], "TEXT", "A missing value's spelling, besides empty and NA. May be repeated."),
+    "encoding": (str, "NAME", "Such as cp1252 or utf-16, if not UTF-8."),
+    "date_format": (str, "FORMAT", "How dates are written, such as %d/%m/%Y."),
+    "signs": (
+        list[str],
+        "SIGN",
+        "A sign beside numbers, such as $ or %. May be repeated.",
+        "--sign",
+    ),
+    "text": (list[str], "COLUMN", "Keep this column as it is written. May be repeated."),
+    "sheet": (str, "NAME", "The sheet of a workbook."),
+    "totals": (str, "drop|keep", "Leave out the last row, or take it for data whatever it holds."),
+}
 Scheduler = Annotated[
     str | None, option(_READING, "ADDRESS", "Work on the cluster of this running Dask scheduler.")
 ]
@@ -134,42 +143,57 @@ def loaded(model: str) -> Fit:
         raise
 
 
+def reading_data(command: Callable[..., None]) -> Callable[..., None]:
+    """Gives a command the options for reading DATA. They reach it as one argument, `reading`."""
+
+    @wraps(command)
+    def with_options(**arguments: Any) -> None:
+        from cumulant.data.options import ReadOptions
+
+        command(
+            reading=ReadOptions(**{name: arguments.pop(name) for name in _READ_OPTIONS}),
+            **arguments,
+        )
+
+    own = inspect.signature(command, eval_str=True).parameters
+    parameters = [parameter for name, parameter in own.items() if name != "reading"]
+    for name, (kind, *shown) in _READ_OPTIONS.items():
+        annotation = Annotated[kind | None, option(_READING, *shown)]  # type: ignore[valid-type]
+        parameters.append(own["reading"].replace(name=name, default=None, annotation=annotation))
+    with_options.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
+    with_options.__annotations__ = {each.name: each.annotation for each in parameters}
+    return with_options
+
+
 @contextmanager
 def opened(
-    data: str,
-    decimal: str,
-    thousands: str | None,
-    na: list[str] | None,
-    encoding: str,
-    date_format: str | None,
-    scheduler: str | None = None,
-) -> Iterator[Source]:
-    """DATA in memory, streamed if it is large, or on a cluster. A fit's rows last as long."""
-    from cumulant.data.files import read
+    data: str, reading: ReadOptions, scheduler: str | None = None, fit: Fit | None = None
+) -> Iterator[Files]:
+    """DATA in memory, streamed if it is large, or on a cluster. A fit's rows last as long.
+
+    Where `reading` says nothing, DATA is read as the file of `fit` was.
+    """
+    from cumulant.data.files import Files, Scan
     from cumulant.data.opening import is_large
     from cumulant.data.remote import read_on_cluster
-    from cumulant.data.scan import scan
 
-    spelling: dict[str, Any] = {
-        "decimal": decimal,
-        "thousands": thousands,
-        "na": na,
-        "encoding": encoding,
-        "date_format": date_format,
-    }
+    remembered = getattr(fit and fit._model, "reading", {})
     if scheduler is None:
-        yield scan(data, **spelling) if is_large(data) else read(data, **spelling)
+        yield (Scan if is_large(data) else Files)(data, reading, remembered)
     else:
-        with read_on_cluster(data, scheduler, **spelling) as source:
+        with read_on_cluster(data, scheduler, reading, remembered) as source:
             yield source
 
 
-def check_outputs(outputs: Iterable[str | None], inputs: Iterable[str] = ()) -> None:
-    """Refuse, before the work starts, an output that is unwritable or is another file in use."""
+def check_outputs(outputs: Mapping[str, str | None], inputs: Iterable[str] = ()) -> None:
+    """Refuse, before the work starts, an output that is unwritable or is another file in use.
+
+    `outputs` has the path for each kind of file.
+    """
     from cumulant.data.paths import list_files
 
     taken = {file.resolve() for path in inputs for file in list_files(path)}
-    for output in outputs:
+    for kind, output in outputs.items():
         if output is None:
             continue
         if not output:
@@ -185,6 +209,7 @@ def check_outputs(outputs: Iterable[str | None], inputs: Iterable[str] = ()) -> 
                 f"{output} is already an input or an output of this command. Write to another file."
             )
         taken.add(path)
+        require_kind(output, kind)
         _probe(path, output)
 
 

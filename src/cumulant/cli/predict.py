@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Annotated, Any, TextIO
 from cumulant.cli import options, terminal
 from cumulant.cli.options import option
 from cumulant.errors import counted
+from cumulant.output import replacing
 
 if TYPE_CHECKING:
     from cumulant.data.source import Source
@@ -24,6 +25,7 @@ EXAMPLES = options.examples(
 _WHAT = "Prediction"
 
 
+@options.reading_data
 def predict(
     model: options.Model,
     data: options.Data,
@@ -53,20 +55,21 @@ def predict(
         str, option(_WHAT, "raise|nan", "What to do with a level that the fit never saw.")
     ] = "raise",
     output: Annotated[
-        str | None, option("Output", "FILE", "In place of standard output.", "--output", "-o")
+        str | None,
+        option("Output", "FILE", "A .csv, .tsv or .parquet file to write.", "--output", "-o"),
     ] = None,
     keep: Annotated[
         list[str] | None,
         option("Output", "COLUMN", "Copy a column of DATA, or several: id,name."),
     ] = None,
-    decimal: options.Decimal = ".",
-    thousands: options.Thousands = None,
-    na: options.Na = None,
-    encoding: options.Encoding = "utf-8",
-    date_format: options.DateFormat = None,
+    keep_all: Annotated[
+        bool, option("Output", None, "Copy every column of DATA.", "--keep-all")
+    ] = False,
+    *,
+    reading: Any,
 ) -> None:
-    """Predict from a saved model, as CSV with a row for each row of DATA."""
-    from cumulant.cli.rows import Uncollected, write_csv
+    """Predict from a saved model, with a row for each row of DATA."""
+    from cumulant.cli.rows import Uncollected, write_csv, write_parquet
 
     if interval is None and level is not None:
         raise ValueError("--level is the level of an interval. Add --interval mean.")
@@ -76,13 +79,15 @@ def predict(
         raise ValueError("--trials and --weights are for --interval observation.")
     level = 0.95 if level is None else level
     options.check_level(level)
-    if output is not None and output.lower().endswith((".parquet", ".xlsx", ".json", ".gz")):
-        raise ValueError(f"Predictions are CSV, not {Path(output).suffix}. Name a .csv file.")
+    suffix = Path(output or "").suffix.lower()
+    kind_of_file = {".parquet": "Parquet file", ".tsv": "TSV file"}.get(suffix, "CSV file")
     fit = options.loaded(model)
-    options.check_outputs([output], [model, data])
-    with options.opened(data, decimal, thousands, na, encoding, date_format) as source:
+    options.check_outputs({kind_of_file: output}, [model, data])
+    with options.opened(data, reading, fit=fit) as source:
         asked = (part for k in keep or () for part in ([k] if k in source.names else k.split(",")))
-        kept = list(dict.fromkeys(map(source.resolve, asked)))
+        kept = list(
+            dict.fromkeys([*map(source.resolve, asked), *(source.names if keep_all else ())])
+        )
         roles = {"offset": offset, "exposure": exposure, "trials": trials, "weights": weights}
         given = {
             r: _column_or_number(text, source) for r, text in roles.items() if text is not None
@@ -92,9 +97,12 @@ def predict(
             results = fit.predict(Uncollected(source), kind, **given)
         else:
             results = fit.predict_interval(Uncollected(source), interval, level, **given)
-        with _writing(output) as file:
-            separator = "\t" if output and output.lower().endswith(".tsv") else ","
-            blank = write_csv(file, results, source, kept, separator)
+        if output is not None and suffix == ".parquet":
+            with replacing(output) as scratch:
+                blank = write_parquet(scratch, results, source, kept)
+        else:
+            with _writing(output) as file:
+                blank = write_csv(file, results, source, kept, "\t" if suffix == ".tsv" else ",")
     if blank:
         terminal.tell(f"No prediction (NA) for {counted(blank, 'row')}.")
 
@@ -108,8 +116,6 @@ def _column_or_number(text: str, source: Source) -> Any:
 
 @contextmanager
 def _writing(output: str | None) -> Iterator[TextIO]:
-    from cumulant.output import replacing
-
     if output is None:
         terminal.hide_progress()
         if isinstance(sys.stdout, io.TextIOWrapper) and not sys.stdout.isatty():

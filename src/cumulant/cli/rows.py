@@ -1,19 +1,25 @@
-"""Predictions as CSV, written a part at a time so that memory does not grow with the rows."""
+"""Predictions as CSV or Parquet, written a part at a time so that memory stays small."""
 
 from __future__ import annotations
 
 import csv
-import operator
+import datetime
 import re
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from contextlib import ExitStack
 from dataclasses import dataclass
-from itertools import chain, islice
+from pathlib import Path
 from typing import Any, TextIO
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
 
+from cumulant.data.cells import matches
+from cumulant.data.delimited import Delimited
+from cumulant.data.files import Files
 from cumulant.data.source import Source
-from cumulant.data.table import Column, Table, as_factor, as_level
+from cumulant.data.table import Table, as_level
 from cumulant.parts import Parts, T
 from cumulant.progress import advance
 from cumulant.types import Array
@@ -21,7 +27,6 @@ from cumulant.types import Array
 _MISSING = "NA"  # an empty cell, alone on its line, would be taken for no row at all
 _ROWS_AT_ONCE = 2**15
 _FORMULA = re.compile(r"\s*[-+=@](?![\d.,]*([eE][-+]?\d+)?\Z)|[\t\r]")
-Row = tuple[Any, ...]
 
 
 @dataclass(frozen=True)
@@ -47,32 +52,86 @@ class Uncollected(Source):
     def names(self) -> Sequence[str]:
         return self._source.names
 
-    def read(self, names: Sequence[str], text: Collection[str] = ()) -> Parts[Table]:
-        return self._source.read(names, text)
+    def read(
+        self, names: Sequence[str], text: Collection[str] = (), codes: Collection[str] = ()
+    ) -> Parts[Table]:
+        return self._source.read(names, text, codes)
 
     def collect(self, results: Parts[Array], wrap: Callable[[Array, Any], Any]) -> Results:
         return Results(results, wrap)
 
 
+def _beside(results: Results, source: Files, kept: Sequence[str]) -> Iterator[tuple[Any, Any]]:
+    """Each frame of results, with an Arrow table of the kept columns for the same rows."""
+    stored, waiting = source.as_stored(kept) if kept else None, None
+    total, done = results.parts.fold(lambda values: values.shape[-1]), 0
+    for frame in results.frames():
+        frame.columns = list(map(_header, frame.columns))
+        while set(frame.columns) & set(kept):
+            frame = frame.add_prefix("predicted_")
+        while stored and (waiting is None or len(waiting) < len(frame)):
+            more = [next(stored)] if waiting is None else [waiting, next(stored)]
+            waiting = pa.concat_tables(more, promote_options="permissive")
+        yield frame, pa.table({}) if waiting is None else waiting.slice(0, len(frame))
+        waiting, done = None if waiting is None else waiting.slice(len(frame)), done + len(frame)
+        advance("Writing the predictions", done / max(total, 1))
+
+
 def write_csv(
-    file: TextIO, results: Results, source: Source, kept: Sequence[str], separator: str
+    file: TextIO, results: Results, source: Files, kept: Sequence[str], separator: str
 ) -> int:
     """Write the kept columns of the source and the results. Gives the rows that have no result."""
-    names = [_header(name) for name in next(results.frames()).columns]
-    while set(names) & set(kept):
-        names = [f"predicted_{name}" for name in names]
-    copied = _rows(source.read(kept, text=kept)) if kept else None
-    total, done, blank = results.parts.fold(lambda values: values.shape[-1]), 0, 0
-    writer = csv.writer(file, delimiter=separator, lineterminator="\n")
-    writer.writerow(map(_inert, [*kept, *names]))
-    for frame in results.frames():
-        rows: Iterable[Row] = zip(*(_predicted(column) for _, column in frame.items()), strict=True)
-        if copied is not None:
-            rows = map(operator.add, islice(copied, len(frame)), rows)
-        writer.writerows(rows)
-        done, blank = done + len(frame), blank + int(frame.isna().all(axis=1).sum())
-        advance("Writing the predictions", done / max(total, 1))
+    writer, blank = csv.writer(file, delimiter=separator, lineterminator="\n"), 0
+    for place, (frame, copied) in enumerate(_beside(results, source, kept)):
+        if not place:
+            writer.writerow(map(_inert, [*kept, *frame.columns]))
+        columns = [list(map(_copied, column.to_pylist())) for column in copied.columns]
+        writer.writerows(zip(*columns, *(_predicted(c) for _, c in frame.items()), strict=True))
+        blank += int(frame.isna().all(axis=1).sum())
     return blank
+
+
+def write_parquet(path: Path, results: Results, source: Files, kept: Sequence[str]) -> int:
+    """The same, with the types that the source's columns have."""
+    from pyarrow.parquet import ParquetWriter
+
+    types, blank = _types(source, kept), 0
+    with ExitStack() as files:
+        for place, (frame, copied) in enumerate(_beside(results, source, kept)):
+            columns = {name: copied[name].cast(kind) for name, kind in types.items()}
+            for name, values in frame.items():
+                is_class = name.endswith("class") and len(frame.columns) == 1
+                as_text = (
+                    [None if x != x else str(as_level(x)) for x in values] if is_class else None
+                )
+                columns[name] = (
+                    pa.array(as_text, pa.string()) if is_class else pa.array(values, pa.float64())
+                )
+            table = pa.table(columns)
+            if not place:
+                writer = files.enter_context(ParquetWriter(path, table.schema))
+            writer.write_table(table)
+            blank += int(frame.isna().all(axis=1).sum())
+    return blank
+
+
+def _types(source: Files, kept: Sequence[str]) -> dict[str, Any]:
+    """Of each kept column. A text file's is of numbers if every cell is a plain one."""
+    shapes = {
+        pa.int64(): r"0|-?[1-9]\d{0,17}",
+        pa.float64(): r"-?(0|[1-9]\d{0,14})(\.\d+)?(e[-+]?\d+)?",
+    }
+    is_text, schemas = isinstance(source.files[0], Delimited), list[Any]()
+    fitting = {
+        n: list(shapes) * (is_text and n not in source.options().get("text", ())) for n in kept
+    }
+    for table in source.as_stored(kept) if kept else ():
+        schemas = [pa.unify_schemas([*schemas, table.schema], promote_options="permissive")]
+        for name, kinds in fitting.items():
+            kinds[:] = [
+                k for k in kinds if pc.all(matches(table[name], shapes[k])).as_py() is not False
+            ]
+    return {name: [*fitting[name], schemas[0].field(name).type][0] for name in kept}
 
 
 def _header(name: object) -> str:
@@ -84,28 +143,26 @@ def _each(parts: Parts[T]) -> Iterable[T]:
     return parts if isinstance(parts, Iterable) else parts.gather(lambda part: part)
 
 
-def _rows(tables: Parts[Table]) -> Iterator[Row]:
-    return chain.from_iterable(
-        zip(*map(_copied, table.columns.values()), strict=True) for table in _each(tables)
-    )
-
-
-def _copied(column: Column) -> list[Any]:
-    factor = as_factor(column)
-    return _cells(factor.codes, factor.levels)
+def _copied(value: object) -> object:
+    if value is None or value != value:
+        return _MISSING
+    if isinstance(value, datetime.datetime):
+        return value.isoformat().removesuffix("T00:00:00")
+    return value if isinstance(value, (int, float)) else _inert(str(value))
 
 
 def _predicted(column: Any) -> list[Any]:
     if column.dtype.kind != "f" or column.name == "class":
         codes, labels = column.factorize()
-        return _cells(codes, map(as_level, labels))
+        return list(np.array([*map(_inert, map(as_level, labels)), _MISSING], dtype=object)[codes])
     return [_MISSING if value != value else value for value in column.tolist()]
 
 
-def _cells(codes: Array, levels: Iterable[object]) -> list[Any]:
-    return list(np.array([*map(_inert, levels), _MISSING], dtype=object)[codes])
-
-
 def _inert(value: object) -> object:
-    """Text that a spreadsheet would run as a formula gets an apostrophe before it."""
-    return f"'{value}" if isinstance(value, str) and _FORMULA.match(value) else value
+    """Text that a spreadsheet would run as a formula gets an apostrophe before it.
+
+    A carriage return would end the row, and let what follows start one. A line feed is quoted.
+    """
+    if not isinstance(value, str):
+        return value
+    return "'" * bool(_FORMULA.match(value)) + re.sub(r"\r\n?", "\n", value)

@@ -20,7 +20,7 @@ _CLOSED_PIPE = 141  # as a shell reports a death by SIGPIPE
 _KEYWORDS = (
     "weights|frequencies|trials|offset|exposure|dispersion|missing|solver|prior|firth|cluster"
     "|exponentiate|level|kind|unseen|folds|groups|seed|decimal|thousands|na|encoding|date_format"
-    "|l1_ratio|link"
+    "|l1_ratio|link|sheet|totals"
 )
 _AS_FLAGS: dict[str, str | Callable[[re.Match[str]], str]] = {
     rf"`?\b({_KEYWORDS})(`|=\S*) \((--[^)]+)\)": r"\3",
@@ -70,7 +70,7 @@ def run(command: Callable[[], int | None]) -> int:
             sys.stdout.flush()
         except (Exception, KeyboardInterrupt, SystemExit) as error:
             status = 1 if signals else _failure(error)
-        if signals:  # DuckDB and imports turn an interruption into errors of their own
+        if signals:  # libraries turn an interruption into errors of their own
             tell("Interrupted.")
             return 128 + signals[0]
     return status

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 from cumulant.cli import options, terminal
 from cumulant.cli.options import option
@@ -14,6 +14,7 @@ EXAMPLES = options.examples(
 )
 
 
+@options.reading_data
 def update(
     model: options.Model,
     data: options.Data,
@@ -30,12 +31,9 @@ def update(
     as_json: options.Json = False,
     exponentiate: options.Exponentiate = False,
     level: options.Level = 0.95,
-    decimal: options.Decimal = ".",
-    thousands: options.Thousands = None,
-    na: options.Na = None,
-    encoding: options.Encoding = "utf-8",
-    date_format: options.DateFormat = None,
     scheduler: options.Scheduler = None,
+    *,
+    reading: Any,
 ) -> None:
     """Add new rows to a model that was fitted with --prior, and replace its file."""
     from cumulant.bayes.fit import BayesianFit
@@ -50,8 +48,8 @@ def update(
             f"{model} was fitted without a prior, so it has no posterior to update. Fit it again "
             "with --prior weak."
         )
-    options.check_outputs([target], [data])
-    with options.opened(data, decimal, thousands, na, encoding, date_format, scheduler) as source:
+    options.check_outputs({"model": target}, [data])
+    with options.opened(data, reading, scheduler, before) as source:
         after = before.update(source, missing=missing, allow_repeats=allow_repeats)
     if before.converged and not after.converged:
         raise ValueError(f"The update did not converge, so {target} was not written.")

@@ -2,185 +2,227 @@
 
 from __future__ import annotations
 
-import codecs
 import re
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from contextlib import suppress
+from functools import partial
+from typing import Any
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
 
-from cumulant.data.sql import Reading, literal
-from cumulant.data.table import EXACT, Column, Factor, integers
-from cumulant.types import Array
+from cumulant.data import dates
+from cumulant.data.columns import as_mask, from_arrow
+from cumulant.data.layout import Style
+from cumulant.data.options import SPACES, give
+from cumulant.data.table import EXACT, Column, Factor, row_name
+from cumulant.errors import DataError
 
-SPACES = " \t\r\n\u00a0\u202f"
-_TIMES = ["", " %H:%M", " %H:%M:%S", " %H:%M:%S.%f", " %I:%M %p", " %I:%M:%S %p"]
-_DATE_FORMAT = r"[^%]*(%-?[aAbBdfHIjmMpSyYz][^%]*)+"
-_MISFIT, _ABSENT = -(2**63), 1 - 2**63
+_ABSENT = ["", "#N/A"]
+_ABSENT_NUMBER = r"(?i:n/?a|#n/a n/a|#null!|null|<na>|nat|\\N|\.)"
+_TWO_READINGS = r"[-+\x{2212}]?[1-9]\d{0,2}[.,]\d{3}"
 
 
 class Mistyped(Exception):
-    """A cell is not of the kind that the first rows suggested."""
+    """A column is not of the kind that its earlier rows suggested, so they must be read again."""
 
 
-@dataclass(frozen=True)
-class Kind:
-    """One way to understand a column. `value` is SQL for a cell, and NULL if it does not fit."""
-
-    value: str
-    convert: Callable[[Array], Column]
-    rounds: bool = False  # whether numbers too long to be held exactly count as not fitting
-    guess: str = ""  # the format of dates, unless the user gave it
-
-    @property
-    def misfit(self) -> str:
-        if self.rounds:
-            return f"coalesce(abs({self.value}) BETWEEN {EXACT} AND {-_MISFIT}, true)"
-        return f"{self.value} IS NULL"
-
-    def reading(self, *, sure: bool) -> Reading:
-        def checked(values: Array) -> Column:
-            wrong = values == _MISFIT
-            if self.rounds:
-                wrong = (abs(values) >= EXACT) & (abs(values) <= -_MISFIT)
-            if wrong.any():
-                raise Mistyped
-            return self.convert(values)
-
-        select = f"coalesce({self.value}, ({_MISFIT})::BIGINT)"
-        return Reading([select], self.convert if sure else checked)
+def matches(cells: Any, pattern: str) -> Any:
+    return pc.match_substring_regex(cells, f"^(?:{pattern})$")
 
 
-@dataclass(frozen=True)
-class Spelling:
-    """How a text file writes its values. The fields are the options of `read`."""
+def _all(flags: Any) -> bool:
+    return pc.all(flags).as_py() is not False
 
-    decimal: str = "."
-    thousands: str | None = None
-    na: Sequence[str] = ()
-    encoding: str = "utf-8"
-    date_format: str | None = None
 
-    def __post_init__(self) -> None:
-        extra = [self.na] if isinstance(self.na, (str, int, float)) else self.na or ()
-        object.__setattr__(self, "na", tuple(str(cell).strip(SPACES) for cell in extra))
-        if self.decimal not in (".", ","):
-            raise ValueError(f"`decimal` (--decimal) must be '.' or ',', not {self.decimal!r}.")
-        if self.thousands not in (None, *",.'_ \u2019\u00a0\u202f"):
-            raise ValueError(
-                "`thousands` (--thousands) must be a comma, a full stop, an apostrophe, an "
-                f"underscore or a space, not {self.thousands!r}."
+def _either(words: Sequence[str]) -> str:
+    return "|".join(f"\\Q{word}\\E" for word in words)
+
+
+class Cells:
+    """Reads one column, a batch at a time, as the first kind that fits every cell."""
+
+    def __init__(self, name: str, style: Style, is_text: bool, is_code: bool) -> None:
+        self._name, self._style, self._is_text, self._is_code = name, style, is_text, is_code
+        options = style.options
+        kinds = [partial(self._numbers, *marks) for marks in style.marks()]
+        kinds += [partial(self._booleans)]
+        kinds += [partial(self._dates, *spelling) for spelling in dates.SPELLINGS]
+        if options.date_format:
+            kinds.insert(0, partial(self._dates, None, [options.date_format.replace("%-", "%")]))
+        self._kinds: list[Callable[[Any], Column | None]] = [] if is_text else [*kinds]
+        self._seen: dict[str, tuple[int, str]] = {}  # the first cell of each telling sort
+        self._spellings: dict[float, str] = {}
+        self._start: int | None = None
+
+    def __call__(self, raw: Any, start: int) -> Column:
+        """`start` is the position of the first of these cells."""
+        is_first, self._start, before, column = self._start is None, start, len(self._kinds), None
+        if self._kinds:
+            cells = pc.utf8_trim(raw, SPACES)
+            absent = matches(
+                cells, f"{_either([*_ABSENT, *self._style.options.na])}|{_ABSENT_NUMBER}"
             )
-        if self.thousands == self.decimal:
-            raise ValueError(
-                f"`thousands` (--thousands) and `decimal` (--decimal) are both {self.decimal!r}. "
-                "Give the decimal mark too."
+            cells = (
+                pc.if_else(absent, pa.nulls(len(raw), raw.type), cells)
+                if absent.true_count
+                else cells
             )
-        try:
-            "".encode(self.encoding)
-        except LookupError:
-            raise ValueError(
-                f"There is no encoding {self.encoding!r}. Common choices for `encoding` "
-                "(--encoding) are utf-8, cp1252, latin-1 and utf-16."
-            ) from None
-        if self.date_format is not None and not re.fullmatch(_DATE_FORMAT, self.date_format):
-            raise ValueError(
-                "`date_format` (--date-format) is written with % codes, such as '%d/%m/%Y', "
-                f"not as {self.date_format!r}."
+        while self._kinds and (column := self._kinds[0](cells)) is None:
+            del self._kinds[0]
+            self._seen.clear()
+        if len(self._kinds) < before and not is_first:
+            raise Mistyped
+        return self._text(raw) if column is None else column
+
+    def _note(self, sort: str, cells: Any, flags: Any) -> None:
+        if sort not in self._seen and pc.any(flags).as_py():
+            row = int(as_mask(flags).argmax())
+            self._seen[sort] = (self._start or 0) + row, cells[row].as_py()
+
+    def _refuse(self, sort: str, problem: str) -> DataError:
+        row, cell = self._seen[sort]
+        return DataError(f"In {self._name!r}, {row_name(row)} holds {cell!r}, {problem}")
+
+    def _numbers(self, point: str, groupers: str, cells: Any) -> Column | None:
+        digits, signs = self._unsigned(cells)
+        whole = r"0|[1-9]\d*" + rf"|[1-9]\d{{0,2}}([{groupers}]\d{{3}})+" * bool(groupers)
+        plain = rf"(({whole})(\{point}\d*)?|\{point}\d+)(e[-+]?\d+)?"
+        shape = rf"(?i)[-+\x{{2212}}]?({plain}|inf|infinity|nan)"
+        if not (_all(matches(digits[:50], shape)) and _all(matches(digits, shape))):
+            return None
+        if "settled" not in self._seen:
+            marked, unclear = (
+                pc.match_substring_regex(digits, "[.,]"),
+                matches(digits, _TWO_READINGS),
             )
-
-    @property
-    def is_utf8(self) -> bool:
-        return codecs.lookup(self.encoding).name in ("utf-8", "utf-8-sig")
-
-    def level(self, cell: str) -> str | None:
-        """A cell of a text column as a level, or None if it is missing."""
-        cell = cell.strip(SPACES)
-        return None if cell in ("", "NA") or cell in self.na else cell
-
-    def kinds(self, cell: str) -> list[list[Kind]]:
-        """What a column could be, in groups from the likeliest. Within a group, one must fit."""
-        word = f"trim({cell}, {literal(SPACES)})"
-
-        def or_missing(value: str, absent: str = "'nan'::DOUBLE") -> str:
-            return f"if({cell} IS NULL OR {word} IN {self._missing}, {absent}, {value})"
-
-        def dates(shape: str, days: Sequence[str], given: bool = False) -> Kind:
-            times = [""] if given else _TIMES
-            formats = ", ".join(literal(day + time) for time in times for day in days)
-            parsed = f"epoch_us(try_strptime({word}, [{formats}]))"
-            value = f"if(regexp_matches({word}, {literal(shape)}), {parsed}, NULL)"
-            return Kind(or_missing(value), _as_dates, guess="" if given else days[0])
-
-        def in_figures(shape: str, *orders: str) -> list[Kind]:
-            return [dates(shape, [mark.join(o.split()) for mark in "/.-"]) for o in orders]
-
-        # Whole numbers too long for a float are identifiers, which rounding would merge.
-        long = f"if(regexp_full_match({word}, '-?[1-9][0-9]*|0'), try_cast({word} AS BIGINT), NULL)"
-        truth = f"CASE lower({word}) WHEN 'true' THEN 1 WHEN 'false' THEN 0 END"
-        iso = rf"regexp_matches({word}, '^\d{{4}}[-/]\d\d?[-/]\d\d?($|[T ]\d)')"
-        named = ["%d %b %Y", "%d-%b-%Y", "%d%b%Y", "%b %d, %Y", "%b %d %Y", "%d. %b %Y"]
-        named += [day.replace("%b", "%B") for day in named]
-        moment = f"if({iso}, epoch_us(try_cast({word} AS TIMESTAMPTZ)), NULL)"
-        number = f"coalesce({self._plain_number(cell)}, {or_missing(self._number(word))})"
-        given = [[dates("", [self.date_format], given=True)]] if self.date_format else []
-        return [
-            *given,
-            [Kind(number, self._floats, rounds=True)],
-            [Kind(or_missing(long, f"({_ABSENT})::BIGINT"), _as_integers)],
-            [Kind(number, self._floats)],
-            [Kind(or_missing(truth), _as_booleans)],
-            [Kind(or_missing(moment), _as_dates)],
-            [dates(r"^\d{4}\.\d\d\.\d\d", ["%Y.%m.%d"])],
-            [dates(r"[A-Za-z]{3}.*\d{4}", named)],
-            in_figures(r"^\d\d?[-/.]\d\d?[-/.]\d{4}", "%d %m %Y", "%m %d %Y"),
-            # With two digits for the year the century is a guess, so the format must be given.
-            in_figures(r"^(\d\d?/\d\d?/|\d\d[-.]\d\d[-.])\d\d\b", "%d %m %y", "%m %d %y"),
-            [dates(r"[A-Za-z]{3}[- ]\d\d\b", ["%d-%b-%y", "%d %b %y"])],
-        ]
-
-    @property
-    def _missing(self) -> str:
-        return f"({', '.join(map(literal, ['', 'NA', *self.na]))})"
-
-    def _plain_number(self, cell: str) -> str:
-        """The usual cell, told without trimming or a pattern, which cost more than the cast."""
-        usual = f"{cell} >= '-' AND NOT ({cell} >= '00' AND {cell} < '0:') AND {cell} < ':'"
-        usual += f" AND NOT contains({cell}, '_')"
-        if self.decimal == ",":
-            usual, cell = f"{usual} AND NOT contains({cell}, '.')", f"replace({cell}, ',', '.')"
-        return f"if({usual}, try_cast({cell} AS DOUBLE), NULL)"
-
-    def _number(self, word: str) -> str:
-        whole, point = r"0|[1-9]\d*", re.escape(self.decimal)
-        bare = f"replace({word}, '\u2212', '-')"
-        if self.thousands:
-            mark = "[ \u00a0\u202f]" if self.thousands in SPACES else f"[{self.thousands}]"
-            whole += rf"|[1-9]\d{{0,2}}({mark}\d{{3}})+"
-            bare = f"regexp_replace({bare}, {literal(mark)}, '', 'g')"
-        digits = rf"(({whole})({point}\d*)?|{point}\d+)(e[-+]?\d+)?"
-        shape = literal(f"(?i)[-+\u2212]?({digits}|inf|infinity|nan)")
-        value = f"try_cast(replace({bare}, ',', '.') AS DOUBLE)"
-        return f"if(regexp_full_match({word}, {shape}), {value}, NULL)"
-
-    def _floats(self, values: Array) -> Array:
-        """With -999 listed as missing, so is -999.0."""
-        for cell in self.na:
-            try:
-                code = float(cell.replace(self.thousands or "_", "").replace(self.decimal, "."))
-            except ValueError:
-                continue
+            self._note("settled", cells, pc.and_not(marked, unclear))
+            self._note("unclear", cells, unclear)
+            self._note("whole", cells, pc.invert(marked))
+            self._note("padded", cells, pc.and_(unclear, pc.ends_with(digits, "0")))
+        for mark, meant in {**dict.fromkeys(groupers, ""), point: ".", "\u2212": "-"}.items():
+            if (
+                mark != meant
+                and mark.encode() in (digits.buffers()[2] or pa.py_buffer(b"")).to_pybytes()
+            ):
+                digits = pc.replace_substring(digits, mark, meant)
+        values = np.asarray(from_arrow(self._name, digits.cast(pa.float64())))
+        for sign, flags in signs.items():
+            self._note(f"sign {sign}", cells, flags)
+        if "%" in signs:
+            self._note("no sign", cells, pc.invert(signs["%"]))
+            values = np.where(as_mask(signs["%"]), values / 100, values)
+        for code in self._style.missing_numbers(point):  # with -999 listed, so is -999.0
             values = np.where(values == code, np.nan, values)
+        if (np.abs(values) >= EXACT).any() and _all(matches(digits, r"-?\d+")):
+            whole = pc.if_else(pa.array(np.isnan(values)), None, digits)
+            with suppress(pa.ArrowInvalid):
+                return from_arrow(
+                    self._name, whole.cast("int64" if (values < 0).any() else "uint64")
+                )
+            if self._is_code:  # floats would merge them
+                return None
+        if self._is_code:
+            self._require_one_spelling(digits)
         return values
 
+    def _unsigned(self, cells: Any) -> tuple[Any, dict[str, Any]]:
+        """The cells without their currency or percent signs, and which of them had each."""
+        flags = {}
+        for sign in sorted(self._style.options.signs, key=len, reverse=True):
+            flags[sign] = pc.match_substring(cells, sign)
+            cells = pc.replace_substring_regex(
+                cells, f"[{SPACES}]*{_either([sign])}[{SPACES}]*", ""
+            )
+        return (pc.replace_substring_regex(cells, r"^\((.*)\)$", r"-\1") if flags else cells), flags
 
-def _as_integers(values: Array) -> Array:
-    return integers(values, values == _ABSENT)
+    def _require_one_spelling(self, digits: Any) -> None:
+        if pc.any(pc.match_substring(digits, ".")).as_py():
+            for cell in digits.drop_null().unique().to_pylist():
+                if (other := self._spellings.setdefault(float(cell), cell)) != cell:
+                    raise DataError(
+                        f"{self._name!r} holds {other!r} and {cell!r}, which are one number but "
+                        "may be two codes. Spell them alike or, to keep them apart, "
+                        f"{give('text', self._name, listed=True)}."
+                    )
+
+    def _booleans(self, cells: Any) -> Column | None:
+        if not _all(matches(cells, "(?i:true|false)")):
+            return None
+        return from_arrow(self._name, matches(cells, "(?i:true)"))
+
+    def _dates(self, shape: str | None, formats: Sequence[str], cells: Any) -> Column | None:
+        """A `shape` of None is for the user's own format."""
+        if cells.null_count == len(cells) and shape is None:
+            return np.full(len(cells), "NaT", "M8[us]")
+        if shape and not (_all(matches(cells[:50], shape)) and _all(matches(cells, shape))):
+            return None
+        coded = from_arrow(self._name, cells)
+        assert isinstance(coded, Factor)
+        if (parsed := dates.parse(list(map(str, coded.levels)), formats, shape is None)) is None:
+            return None
+        if shape and (formats[0] == dates.DAY_FIRST or "%y" in formats[0]):
+            self._note("date", cells, cells.is_valid())
+            if "%y" not in formats[0]:
+                self._note("settled", cells, matches(cells, r"(1[3-9]|[23]\d)\D.*"))
+        return dates.spread(parsed, coded.codes)
+
+    def _text(self, raw: Any) -> Factor:
+        """A bare NA is missing already. One that is left was quoted, or has spaces round it."""
+        coded, absent = from_arrow(self._name, raw), {*_ABSENT, *self._style.options.na}
+        assert isinstance(coded, Factor)
+        if (
+            "NA" in coded.levels
+            and "NA" not in absent
+            and not (self._is_text or self._style.has_bare_na)
+        ):
+            self._note("quoted", raw, matches(raw, "NA"))
+        levels: dict[str, int] = {}
+        words = ((cell, str(cell).strip(SPACES)) for cell in coded.levels)
+        places = [
+            -1 if word in absent or word == "NA" != cell else levels.setdefault(word, len(levels))
+            for cell, word in words
+        ]
+        return Factor(np.array([*places, -1], coded.codes.dtype)[coded.codes], list(levels))
+
+    def require_one_reading(self) -> None:
+        """Once every cell has been seen, refuse the column if it could mean something else."""
+        seen = self._seen
+        if "quoted" in seen:
+            as_level, as_gap = give("text", self._name, listed=True), give("na", "NA", listed=True)
+            raise self._refuse(
+                "quoted", f"in quotes. If it is a level, {as_level}; if missing, {as_gap}."
+            )
+        if len(signs := [sort for sort in seen if sort.startswith("sign ")]) > 1:
+            raise self._refuse(signs[1], f"but another holds {seen[signs[0]][1]!r}. Use one unit.")
+        if "sign %" in seen and "no sign" in seen:
+            raise self._refuse("no sign", "but others have a percent sign. Write them all alike.")
+        if "date" in seen and "settled" not in seen:
+            forms = " or ".join(map(repr, _formats(seen["date"][1])))
+            raise self._refuse("date", (
+                "a date that can be read in more than one way. Say how the dates are written with "
+                f"date_format= (--date-format): {forms}, where %d is the day."
+                + " Years from 69 on are then taken as 19xx." * ("%y" in forms)
+            ))  # fmt: skip
+        if "unclear" in seen and "settled" not in seen:
+            mark = "." if "." in seen["unclear"][1] else ","
+            if not self._style.is_decimal(mark, "whole" in seen, "padded" in seen):
+                raise self._refuse("unclear", (
+                    f"which has two readings. If {mark!r} groups thousands, "
+                    f"{give('thousands', mark)}; if it marks decimals, {give('decimal', mark)}."
+                ))  # fmt: skip
 
 
-def _as_booleans(values: Array) -> Factor:
-    return Factor(np.nan_to_num(values, nan=-1).astype(np.int8), (False, True))
-
-
-def _as_dates(microseconds: Array) -> Array:
-    return microseconds.astype("datetime64[us]")
+def _formats(cell: str) -> list[str]:
+    """The formats that a date may be in, with its own marks."""
+    parts = re.match(r"(\d+|[A-Za-z]+)(\W*)(\d+|[A-Za-z]+)(\W*)(\d+)", cell)
+    assert parts is not None
+    first, mark, second, later, year = parts.groups()
+    orders = ["db"] if second.isalpha() else ["bd"] if first.isalpha() else ["dm", "md"]
+    rest = (
+        ("%Y" if len(year) == 4 else "%y")
+        + " %H:%M" * (":" in cell)
+        + ":%S" * (cell.count(":") > 1)
+    )
+    return [f"%{order[0]}{mark}%{order[1]}{later}{rest}" for order in orders]

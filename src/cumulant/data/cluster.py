@@ -133,23 +133,17 @@ class DaskFrame(Source):
     def names(self) -> Sequence[str]:
         return [str(name) for name in self._frame.columns]
 
-    def read(self, names: Sequence[str], text: Collection[str] = ()) -> OnWorkers[Table]:
-        own = {name: self.resolve(name) for name in names}
-        chosen = self._frame[[label for label in self._frame.columns if str(label) in own.values()]]
-        meta = chosen._meta
-        examples = Frame(dd.utils.meta_nonempty(meta)).table(names).columns
-        unknown = [
-            str(label)
-            for label, values in meta.items()
-            if values.dtype == "category" and not dd.utils.has_known_categories(values)
-        ]
+    def read(
+        self, names: Sequence[str], text: Collection[str] = (), codes: Collection[str] = ()
+    ) -> OnWorkers[Table]:
+        own = set(map(self.resolve, names))
+        chosen = self._frame[[label for label in self._frame.columns if str(label) in own]]
+        examples = Frame(dd.utils.meta_nonempty(chosen._meta)).table(names).columns
 
         def table(partition: Any, start: int = 0) -> Table:
             columns = Frame(partition).table(names).columns
             for name, column in columns.items():
-                if isinstance(column, Factor) and own[name] in unknown:
-                    columns[name] = replace(column, declared=False)
-                elif not isinstance(column, Factor) and _is_blank(column):
+                if not isinstance(column, Factor) and _is_blank(column):
                     columns[name] = _all_missing(examples[name], len(column))
             return Table(columns, range(start, start + len(partition)), True, partition.index)
 

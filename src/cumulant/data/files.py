@@ -1,188 +1,266 @@
-"""CSV, TSV and Parquet files as a source of data."""
+"""Files as a source of data: in memory, or streamed through temporary disk."""
 
 from __future__ import annotations
 
+import copy
 import os
 from collections import Counter
-from collections.abc import Collection, Iterator, Sequence
-from contextlib import ExitStack, contextmanager, nullcontext, suppress
-from dataclasses import dataclass
-from itertools import islice
-from pathlib import Path
-from typing import TYPE_CHECKING
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from functools import partial
+from typing import Any
 
 import numpy as np
+import pyarrow as pa
 
-from cumulant.data import delimited, parquet
-from cumulant.data.cells import Mistyped, Spelling
+from cumulant.data.cells import Cells, Mistyped
+from cumulant.data.columns import from_arrow, meaning
 from cumulant.data.delimited import Delimited
-from cumulant.data.parquet import Parquet
-from cumulant.data.paths import Stamps, folder_values, is_parquet, list_files
+from cumulant.data.formats import Arrow, Statistical, sheet_as_text
+from cumulant.data.frames import undeclared
+from cumulant.data.layout import Style
+from cumulant.data.options import ReadOptions
+from cumulant.data.paths import Stamps, Stored, folder_values, stored
 from cumulant.data.source import Source
-from cumulant.data.sql import Reading, database
-from cumulant.data.table import Table
+from cumulant.data.spill import OnDisk
+from cumulant.data.table import Column, Factor, Table, as_factor, integers, is_float, is_missing
+from cumulant.data.totals import Totals
 from cumulant.errors import DataError, listing
-from cumulant.parts import InMemory, Parts
-from cumulant.types import Array
+from cumulant.parts import InMemory, Parts, add
+from cumulant.progress import advance
+from cumulant.threads import computing, fold
+from cumulant.types import Json
 
-if TYPE_CHECKING:
-    from duckdb import DuckDBPyConnection as Database
-
-File = Delimited | Parquet
-
-
-def read(
-    path: str | os.PathLike[str],
-    *,
-    decimal: str = ".",
-    thousands: str | None = None,
-    na: Sequence[str] = (),
-    encoding: str = "utf-8",
-    date_format: str | None = None,
-) -> Source:
-    """A CSV, TSV or Parquet file, or a folder or glob of them, to give as `data`.
-
-    A plain path does as well, unless a text file needs one of these options.
-
-    Args:
-        decimal: The decimal mark, "." or ",".
-        thousands: The mark between groups of three digits, if there is one.
-        na: How a missing value is spelt, besides an empty cell and NA.
-        encoding: Any that Python knows, such as "cp1252" or "utf-16".
-        date_format: How dates are written, such as "%d/%m/%Y".
-
-    >>> import pathlib, tempfile
-    >>> folder = tempfile.TemporaryDirectory()
-    >>> path = pathlib.Path(folder.name, "doses.csv")
-    >>> _ = path.write_text("dose;cured\\n0,5;3\\n1,5;-\\n")
-    >>> read(path, decimal=",", na=["-"]).names
-    ['dose', 'cured']
-    >>> folder.cleanup()
-    """
-    return Files(path, Spelling(decimal, thousands, na, encoding, date_format))
+File = Delimited | Arrow | Statistical
+Reader = Callable[[Any, int], Column]  # from an Arrow array, and the position of its first row
+_CHUNK_CELLS = 2**22
 
 
 class Files(Source):
     """Files with the same columns. Only their headers are read until columns are asked for."""
 
-    def __init__(self, path: str | os.PathLike[str], spelling: Spelling) -> None:
-        paths = list_files(path)
-        self._path, self._stamps = Path(path), Stamps(paths)
-        self._texts = [Delimited.open(file, spelling) for file in paths if not is_parquet(file)]
-        self._parquets: list[Parquet] = []
-        if not self._texts:
-            if spelling != Spelling():
-                raise ValueError(
-                    f"{paths[0]} is Parquet, which has types of its own. Leave out the options "
-                    "for text: decimal, thousands, na, encoding and date_format."
+    def __init__(
+        self,
+        path: str | os.PathLike[str],
+        given: ReadOptions,
+        remembered: Json,
+        chunk_rows: int | None = None,
+    ) -> None:
+        self._path, self._given, self._stored, self._chunk_rows = (
+            path,
+            given,
+            stored(path),
+            chunk_rows,
+        )
+        self._stamps = Stamps([file.path for file in self._stored if file.content is None])
+        self._open(remembered)
+
+    def _open(self, remembered: Json) -> None:
+        self._options = self._given.over(remembered)
+        self.files = files = [self._file(file, remembered) for file in self._stored]
+        for file in files:
+            if type(file) is not type(files[0]):
+                raise DataError(
+                    f"{file.path} and {files[0].path} are files of different kinds. Choose one "
+                    "kind with a pattern, such as *.parquet."
                 )
-            with database() as db:
-                for file in paths:
-                    with naming(file):
-                        self._parquets.append(Parquet.open(db, file, folder_values(file, path)))
-        elif len(self._texts) < len(paths):
-            raise DataError(
-                f"{self._texts[0].path} is text, but other files of {path} are Parquet. "
-                "Choose one kind with a pattern, such as *.parquet."
-            )
-        self._names = _common_names(self._texts or self._parquets)
+            if repeated := [name for name, count in Counter(file.names).items() if count > 1]:
+                raise DataError(
+                    f"The header of {file.path} has {listing(map(repr, repeated))} more than once. "
+                    "Give each column a name of its own, on a line above the rows."
+                )
+            if odd := sorted(set(files[0].names) ^ set(file.names)):
+                raise DataError(
+                    f"{file.path} and {files[0].path} must have the same columns, but only one of "
+                    f"them has {listing(map(repr, odd))}."
+                )
+        for name in self._given.text:
+            self.resolve(name)
+
+    def _file(self, file: Stored, remembered: Json) -> File:
+        given, is_text = self._given, file.kind in ("text", "gzip", "workbook")
+        usable = {*vars(given)} - {"encoding" if file.kind == "workbook" else "sheet"}
+        if useless := given.given().keys() - (usable if is_text else {"na"}):
+            raise ValueError(f"`{min(useless)}` does not apply to {file.path}. Leave it out.")
+        if file.kind == "workbook":
+            # Its numbers are written out with a point, whatever marks its text cells have.
+            own = {
+                key: value
+                for key, value in remembered.items()
+                if key not in ("encoding", "decimal", "thousands")
+            }
+            return Delimited(sheet_as_text(file, self._options.sheet), given, own)
+        if is_text:
+            return Delimited(file, given, remembered)
+        if file.kind in ("parquet", "feather"):
+            return Arrow(file, folder_values(file.path, self._path))
+        return Statistical(file)
 
     def __repr__(self) -> str:
         return f"<{self._path}, to give as `data`; its columns are {listing(self.names, 30)}>"
 
     @property
     def names(self) -> Sequence[str]:
-        return self._names
+        return self.files[0].names
 
-    def read(self, names: Sequence[str], text: Collection[str] = ()) -> Parts[Table]:
-        own = {name: self.resolve(name) for name in names}
+    def options(self) -> Json:
+        """A row of totals belongs to one file, so what was said of it is not kept."""
+        return replace(self._options, totals=None).given()
+
+    def remembering(self, options: Json) -> Source:
+        if self._given.over(options) == self._options:
+            return self
+        source = copy.copy(self)
+        source._open(options)
+        return source
+
+    def read(
+        self, names: Sequence[str], text: Collection[str] = (), codes: Collection[str] = ()
+    ) -> Parts[Table]:
+        own, text = {name: self.resolve(name) for name in names}, {*text, *self._options.text}
+        text = {own.get(name, name) for name in text} | {self.resolve(n) for n in self._given.text}
+        codes = {own[name] for name in codes if name in own}
+        readers = {name: self._reader(name, name in text, name in codes) for name in own.values()}
         self._stamps.check()
         try:
-            with database() as db:
-                if self._parquets:
-                    with naming(self._path):
-                        readings = parquet.readings(db, self._parquets, list(own.values()))
-                    return self._parts(db, self._parquets, Selection(own, readings))
-                return self._read_text(db, own, [own[name] for name in own if name in text])
+            while True:
+                with suppress(Mistyped):
+                    return self._parts(own, readers, text)
         finally:
             self._stamps.check()
 
-    def _read_text(self, db: Database, own: dict[str, str], text: Collection[str]) -> Parts[Table]:
-        import duckdb
+    def as_stored(self, names: Sequence[str]) -> Iterator[Any]:
+        """These columns as Arrow tables, with a text file's cells as they are written."""
+        self._stamps.check()
+        return (table for file in self.files for table in file.batches(names))
 
-        def typed(files: Sequence[Delimited], sure: bool = False) -> Parts[Table]:
-            readings = delimited.readings(db, files, list(own.values()), text, sure=sure)
-            with suppress(Mistyped):
-                return self._parts(db, files, Selection(own, readings))
-            return typed(files, sure=True)
-
-        self._texts[0].doubt_points([name for name in own.values() if name not in text])
-        with ExitStack() as copies, naming(self._path):
-            if all(file.is_plain for file in self._texts):
-                with suppress(duckdb.InvalidInputException):  # the copy mends it or names the line
-                    return typed(self._texts)
-            return typed([copies.enter_context(file.plain_copy()) for file in self._texts])
-
-    def _parts(self, db: Database, files: Sequence[File], selection: Selection) -> Parts[Table]:
-        tables, start = [], 0
-        for file in files:
-            tables.append(selection.whole(db, file, start))
-            start += len(tables[-1])
-        return InMemory(tables)
-
-
-@dataclass(frozen=True)
-class Selection:
-    """Some columns, and how to read them. `names` maps each name asked for to the files' own."""
-
-    names: dict[str, str]
-    readings: Sequence[Reading]
-
-    @contextmanager
-    def query(self, db: Database, file: File) -> Iterator[Database]:
-        cells = [cell for reading in self.readings for cell in reading.select] or ["true"]
-        select = ", ".join(f"{cell} AS v{j}" for j, cell in enumerate(cells))
-        with naming(file.path) if isinstance(file, Parquet) else nullcontext():
-            yield db.execute(f"SELECT {select} FROM {file.rows(list(self.names.values()))}")
-
-    def table(self, arrays: Sequence[Array], start: int) -> Table:
-        """The table that some rows of the query make."""
-        unused = map(np.asarray, arrays)
-        columns = {
-            name: reading.column(*islice(unused, len(reading.select)))
-            for name, reading in zip(self.names, self.readings, strict=True)
-        }
-        return Table(columns, range(start, start + len(arrays[0])))
-
-    def whole(self, db: Database, file: File, start: int = 0) -> Table:
-        with self.query(db, file) as result:
-            return self.table(list(result.fetchnumpy().values()), start)
-
-
-@contextmanager
-def naming(path: Path) -> Iterator[None]:
-    """DuckDB's errors as ours."""
-    import duckdb
-
-    try:
-        yield
-    except duckdb.OutOfMemoryException:
-        raise MemoryError(f"{path} does not fit in memory. Stream it with cm.scan.") from None
-    except duckdb.Error as error:
-        raise DataError(f"{path} cannot be read. {str(error).splitlines()[0]}") from None
-
-
-def _common_names(files: Sequence[File]) -> list[str]:
-    names = files[0].names
-    for file in files:
-        if repeated := [name for name, count in Counter(file.names).items() if count > 1]:
-            raise DataError(
-                f"The header of {file.path} has {listing(map(repr, repeated))} more than once. "
-                "Give each column a name of its own, on a line above the rows."
+    def _reader(self, name: str, is_text: bool, is_code: bool) -> Reader:
+        first = self.files[0]
+        if isinstance(first, Delimited):
+            return Cells(name, first.layout.style, is_text, is_code)
+        absent = list(Style(self._options).missing_numbers("."))
+        if isinstance(first, Statistical):
+            return partial(_typed, name, None, False, absent, self._options.na)
+        files, noted = (
+            [file for file in self.files if isinstance(file, Arrow)],
+            first.pandas.get(name, {}),
+        )
+        is_factor = noted.get("pandas_type") == "categorical"
+        if name in first.folders:
+            if is_factor and noted["metadata"]["ordered"] and not is_code:
+                raise DataError(
+                    f"The order of the levels of {name!r} was lost when they became the names of "
+                    f"folders. Give it in the formula: C({name}, levels=[...])."
+                )
+            is_text |= (
+                noted.get("pandas_type") in ("unicode", "object")
+                and "period" not in noted["numpy_type"]
             )
-        if odd := sorted(set(names) ^ set(file.names)):
+            cells = Cells(name, Style(self._options), is_text, is_code=True)
+            cells(pa.array([file.folders.get(name) for file in files], pa.string()), 0)
+            return lambda array, start: as_factor(cells(array, 0)) if is_factor else cells(array, 0)
+        kinds = {meaning(name, f.schema.field(name).type): f for f in files[::-1]}
+        if len(held := [kind for kind in kinds if kind != "nothing"] or list(kinds)) > 1:
             raise DataError(
-                f"{file.path} and {files[0].path} must have the same columns, but only one of "
-                f"them has {listing(map(repr, odd))}."
+                f"{name!r} holds {held[0]} in {kinds[held[0]].path}, but {held[1]} in "
+                f"{kinds[held[1]].path}. Save it as one type in every file."
             )
-    return names
+        return partial(
+            _typed, name, kinds[held[0]].schema.field(name), is_factor, absent, self._options.na
+        )
+
+    def _parts(
+        self, own: dict[str, str], readers: dict[str, Reader], text: Collection[str]
+    ) -> Parts[Table]:
+        return InMemory(list(self._tables(own, readers, text, 4)))
+
+    def _tables(
+        self, own: dict[str, str], readers: dict[str, Reader], text: Collection[str], scale: int = 1
+    ) -> Iterator[Table]:
+        """All the rows in order; a file that has none gives an empty table."""
+        start, size = 0, self._chunk_rows or scale * max(_CHUNK_CELLS // max(len(own), 4), 2048)
+        for file in self.files:
+            totals, is_text = Totals(), isinstance(file, Delimited)
+            if isinstance(file, Delimited):
+                file.require_no_units(readers.keys() - text)
+            for chunk in _regrouped(file.batches(list(readers)), size):
+                yield (table := typed_table(chunk, own, readers, start))
+                start += len(table)
+                if is_text:
+                    with computing():
+                        totals.add(table)
+                advance(f"Reading: {start:,} rows")
+            if isinstance(file, Delimited) and not self._options.totals:
+                totals.require_none(file.path, file.last_rows)
+        for reader in readers.values():
+            if isinstance(reader, Cells):
+                reader.require_one_reading()
+
+
+class Scan(Files):
+    def _parts(
+        self, own: dict[str, str], readers: dict[str, Reader], text: Collection[str]
+    ) -> Parts[Table]:
+        return OnDisk(self._tables(own, readers, text), self._stamps.check)
+
+
+def typed_table(chunk: Any, own: dict[str, str], readers: dict[str, Reader], start: int) -> Table:
+    """`own` has the file's name for each name that was asked for."""
+
+    def column(name: str) -> list[Column]:
+        array = chunk[name]
+        return [
+            readers[name](array.combine_chunks() if array.type == pa.string() else array, start)
+        ]
+
+    columns = dict(zip(readers, fold(column, list(readers), add) if readers else [], strict=True))
+    return Table({name: columns[own[name]] for name in own}, range(start, start + len(chunk)), True)
+
+
+def _typed(
+    name: str,
+    field: Any,
+    is_factor: bool,
+    numbers: list[float],
+    words: Sequence[str],
+    array: Any,
+    start: int,
+) -> Column:
+    """`numbers` and `words` are the values that stand for missing ones."""
+    if field is not None:
+        array = (
+            pa.nulls(len(array), field.type)
+            if array.type == pa.null()
+            else undeclared(field, array)
+        )
+    column = from_arrow(name, array)
+    if isinstance(column, Factor) and words:
+        is_absent = np.array([*(str(level) in words for level in column.levels), True])
+        column = replace(column, codes=np.where(is_absent[column.codes], -1, column.codes))
+    elif numbers and not isinstance(column, Factor) and column.dtype.kind != "M":
+        gaps = np.isin(column, numbers)
+        column = (
+            np.where(gaps, np.nan, column)
+            if is_float(column)
+            else integers(np.asarray(column), gaps | is_missing(column))
+        )
+    return (
+        replace(as_factor(column), declared=True)
+        if is_factor and not isinstance(column, Factor)
+        else column
+    )
+
+
+def _regrouped(batches: Iterable[Any], size: int) -> Iterator[Any]:
+    """Arrow tables of this many rows, and then the rest."""
+    waiting, count, is_first = [], 0, True
+    for batch in batches:
+        waiting.append(batch)
+        count += len(batch)
+        while count >= size:
+            whole = pa.concat_tables(waiting)
+            yield whole.slice(0, size)
+            waiting, count, is_first = [whole.slice(size)], count - size, False
+    if count or is_first:
+        yield pa.concat_tables(waiting)

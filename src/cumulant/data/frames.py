@@ -1,4 +1,4 @@
-"""Data that is already in memory: a frame of any kind that narwhals knows, or a dict of columns."""
+"""Data that is already in memory: a pandas or Polars frame, an Arrow table or a dict of columns."""
 
 from __future__ import annotations
 
@@ -10,9 +10,10 @@ from typing import Any
 
 import numpy as np
 
+from cumulant.data.columns import to_column
 from cumulant.data.identity import common_index, index_of, is_pandas
 from cumulant.data.source import Source
-from cumulant.data.table import EXACT, Column, Factor, Table, as_factor, as_level, integers
+from cumulant.data.table import Table
 from cumulant.errors import DataError, listing
 from cumulant.parts import InMemory
 
@@ -44,7 +45,9 @@ class Frame(Source):
     def names(self) -> Sequence[str]:
         return self._names
 
-    def read(self, names: Sequence[str], text: Collection[str] = ()) -> InMemory[Table]:
+    def read(
+        self, names: Sequence[str], text: Collection[str] = (), codes: Collection[str] = ()
+    ) -> InMemory[Table]:
         return InMemory([self.table(names)])
 
     def table(self, names: Sequence[str], first_position: int = 0) -> Table:
@@ -75,107 +78,27 @@ def _filled_out(data: Mapping[Any, Any]) -> list[tuple[str, Any]]:
 
 
 def _other_columns(data: Any) -> list[tuple[str, Any]]:
-    import narwhals as nw
-
-    frame = nw.from_native(data, eager_only=True, pass_through=True)
-    if not isinstance(frame, nw.DataFrame):
-        kind = type(data).__name__
+    kind = type(data).__name__
+    if kind in _INSTEAD or not hasattr(data, "__arrow_c_stream__"):
         raise TypeError(
             "`data` must be a pandas or Polars frame, an Arrow table, a dict of columns, a path, "
             f"cm.scan(path) or a Dask frame, not {kind}. {_INSTEAD.get(kind, '')}".rstrip()
         )
-    return [(name, frame[name]) for name in frame.columns]
+    if hasattr(data, "get_columns"):
+        return [(column.name, column) for column in data.get_columns()]
+    import pyarrow as pa
+
+    table = pa.table(data)
+    return [(field.name, undeclared(field, table[j])) for j, field in enumerate(table.schema)]
 
 
-def to_column(name: str, values: Any) -> Column:
-    """Any one-dimensional values as a column. Numbers are not copied where they need not be."""
-    if type(values).__module__.partition(".")[0] in ("narwhals", "polars", "pyarrow"):
-        return _from_narwhals(name, values)
-    dtype = getattr(values, "dtype", None)
-    if dtype is not None and not isinstance(dtype, np.dtype):
-        return _from_extension(name, values)
-    if isinstance(values, np.ma.MaskedArray):
-        values = values.tolist()
-    array = np.asarray(values)
-    if dtype is None and array.dtype.kind == "f" and (np.abs(array) >= EXACT).any():
-        array = np.asarray(values, dtype=object)  # NumPy rounds long integers beside a NaN
-    if array.ndim != 1:
-        raise DataError(f"{name!r} must be one column of values, but has the shape {array.shape}.")
-    kind = array.dtype.kind
-    if kind in "iuM":
-        return array
-    if kind == "f":
-        return array.astype(float, copy=False)
-    if kind == "b":
-        return as_factor(array)
-    if kind == "m":
-        return np.asarray(array / np.timedelta64(1, "D"))
-    if kind == "c":
-        raise DataError(f"{name!r} holds complex numbers. Give their real parts, or their sizes.")
-    return _from_objects(name, np.asarray(values, dtype=object))  # a NaN among text stays NaN
+def undeclared(field: Any, column: Any) -> Any:
+    """A Polars Categorical as plain text, since it lists its levels as they came."""
+    import pyarrow as pa
 
-
-def _from_objects(name: str, values: Any) -> Column:
-    import pandas as pd
-
-    try:
-        codes, distinct = pd.factorize(values)
-    except TypeError:
-        raise DataError(f"{name!r} must hold numbers, text, booleans or dates.") from None
-    found = list(distinct)
-    if found and all(isinstance(value, datetime.date) for value in found):
-        dates = pd.to_datetime(found, utc=True).tz_localize(None).to_numpy()
-        return np.asarray(np.append(dates, np.datetime64("NaT", "us"))[codes])
-    if all(isinstance(value, numbers.Number) and not isinstance(value, bool) for value in found):
-        if found and all(isinstance(value, numbers.Integral) for value in found):
-            for kind in (np.int64, np.uint64):
-                if np.iinfo(kind).min <= min(found) and max(found) <= np.iinfo(kind).max:
-                    return integers(np.array([*found, 0], dtype=kind)[codes], codes < 0)
-        return np.asarray(np.array([*found, np.nan], dtype=float)[codes])
-    return Factor(codes, [as_level(value) for value in found])
-
-
-def _from_extension(name: str, values: Any) -> Column:
-    """A pandas column whose type is not NumPy's."""
-    import pandas as pd
-
-    series = pd.Series(values, copy=False)
-    if isinstance(series.dtype, pd.CategoricalDtype):
-        levels = [as_level(level) for level in series.dtype.categories.tolist()]
-        return Factor(series.array.codes, levels, declared=True)
-    if series.dtype.kind in "iu":
-        return integers(
-            series.to_numpy(f"{series.dtype.kind}8", na_value=0), series.isna().to_numpy()
-        )
-    if series.dtype.kind == "f":
-        return np.asarray(series.to_numpy(dtype=float, na_value=np.nan))
-    if series.dtype.kind == "m":
-        return np.asarray((series / pd.Timedelta(days=1)).to_numpy(dtype=float, na_value=np.nan))
-    return _from_objects(name, series)
-
-
-def _from_narwhals(name: str, values: Any) -> Column:
-    import narwhals as nw
-
-    if hasattr(values, "buffers") and not hasattr(values, "chunks"):
-        values = sys.modules["pyarrow"].chunked_array([values])
-    series = nw.from_native(values, series_only=True)
-    if series.dtype.is_integer() and series.null_count():
-        return integers(series.fill_null(0).to_numpy(), series.is_null().to_numpy())
-    if series.dtype not in (nw.String, nw.Categorical, nw.Enum):
-        return to_column(name, series.to_numpy())
-    # A Polars Categorical lists levels as they came; an Enum or an Arrow dictionary declares them.
-    declared = series.dtype == nw.Enum or (
-        series.dtype == nw.Categorical and not series.implementation.is_polars()
+    is_casual = any(key.startswith(b"_PL_CATEGORICAL") for key in field.metadata or ())
+    return (
+        column.cast(pa.dictionary(pa.uint32(), pa.large_string())).cast(pa.large_string())
+        if is_casual
+        else column
     )
-    if declared:
-        levels = series.cat.get_categories().to_list()
-        series = series.cast(nw.String)
-        keys = nw.new_series("", levels, backend=series.implementation).cast(nw.String).to_list()
-    else:
-        series = series.cast(nw.String)
-        levels = keys = series.drop_nulls().unique().to_list()
-    if not levels:
-        return np.full(len(series), np.nan)
-    codes = series.replace_strict(keys, range(len(keys)), return_dtype=nw.Int32()).fill_null(-1)
-    return Factor(codes.to_numpy(), [as_level(level) for level in levels], declared)

@@ -5,21 +5,68 @@ from __future__ import annotations
 import difflib
 import errno
 import glob
+import io
 import os
 import re
+import sys
 from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
+from typing import BinaryIO
 from urllib.parse import unquote
 
 from cumulant.errors import DataError
 
-_SUFFIXES = (".csv", ".tsv", ".csv.gz", ".tsv.gz", ".parquet", ".parq", ".pq")
-_NOT_TABLES = {
-    b"PK\x03\x04": "an Excel workbook or another zip archive",
-    b"\xd0\xcf\x11\xe0": "an Excel workbook",
-    b"ARROW1": "an Arrow (Feather) file",
-    b"%PDF-": "a PDF document",
+_TABLE = (
+    r"(?i).*\.([ct]sv(\.(gz|bz2|xz|zst|zip))?|parquet|parq|pq|feather|arrow|xls[xmb]?|dta|z?sav"
+)
+_TABLE += r"|sas7bdat)|part-[-\w]+"
+_LOGS = {
+    "_delta_log": "a Delta table",
+    ".hoodie": "a Hudi table",
+    "metadata/*.metadata.json": "an Iceberg table",
 }
+# What a file is, by its first bytes, or else by its suffix. Any other is taken for text.
+_SIGNATURES = {
+    rb"PAR1\x15": "parquet",
+    rb"ARROW1|FEA1": "feather",
+    rb"\x1f\x8b": "gzip",
+    rb"PK\x03\x04|\xd0\xcf\x11\xe0": "workbook",
+    rb"<stata_dta>": "dta",
+    rb"\$FL[23]": "sav",
+    rb"\0{12}\xc2\xea\x81\x60": "sas7bdat",
+    rb"%PDF-|BZh\d1AY|\xfd7zXZ|\x28\xb5\x2f\xfd": "other",
+}
+_SUFFIXES = {".parquet": "parquet", ".parq": "parquet", ".pq": "parquet", ".dta": "dta"}
+
+
+@dataclass(frozen=True)
+class Stored:
+    """A file, or the `content` of a pipe, which can be read only once."""
+
+    path: Path
+    content: bytes | None = None
+
+    def open(self) -> BinaryIO:
+        return self.path.open("rb") if self.content is None else io.BytesIO(self.content)
+
+    @cached_property
+    def kind(self) -> str:
+        with self.open() as file:
+            start = file.read(16)
+        known = (kind for signature, kind in _SIGNATURES.items() if re.match(signature, start))
+        if (kind := next(known, _SUFFIXES.get(self.path.suffix.lower(), "text"))) == "other":
+            raise DataError(f"{self.path} is a document or an archive. Save or unpack its table.")
+        return kind
+
+
+def stored(path: str | os.PathLike[str]) -> list[Stored]:
+    if os.fspath(path) == "-":
+        return [Stored(Path("standard input"), sys.stdin.buffer.read())]
+    return [
+        Stored(file, None if file.is_file() else file.read_bytes()) for file in list_files(path)
+    ]
 
 
 def list_files(path: str | os.PathLike[str]) -> list[Path]:
@@ -30,44 +77,51 @@ def list_files(path: str | os.PathLike[str]) -> list[Path]:
     if not given:
         raise ValueError("The path of the data is empty.")
     whole = Path(given).expanduser().absolute()
-    if whole.is_file():
-        return [whole]
-    if whole.is_dir():
-        found = [
-            file
-            for file in whole.rglob("*")
-            if file.name.lower().endswith(_SUFFIXES)
-            and not any(part.startswith((".", "_")) for part in file.relative_to(whole).parts)
-        ]
-        absent = "No CSV, TSV or Parquet file in the folder"
-    elif whole.exists() or given == "-":
-        raise DataError(f"{given} is a pipe or a device. Save its data to a file first.")
-    else:
-        found = [Path(match) for match in glob.glob(str(whole), recursive=True)]
-        absent = "No such file" + _nearest(whole)
-    if files := [file for file in found if file.is_file()]:
-        return sorted(files, key=lambda file: re.sub(r"\d+", lambda n: n[0].zfill(20), str(file)))
-    raise FileNotFoundError(errno.ENOENT, absent, given)
+    if given == "-" or (whole.exists() and not whole.is_dir()):
+        return [whole] * (given != "-")
+    # Whatever exists under its own name is no pattern, though it may have brackets in it.
+    root = next(folder for folder in (whole, *whole.parents) if folder.is_dir())
+    pattern = "**/*" if root == whole else str(whole.relative_to(root))
+    matches = [Path(match) for match in glob.glob(pattern, root_dir=root, recursive=True)]
+    if root == whole:
+        shown = [m for m in matches if not any(part.startswith(("_", "~$")) for part in m.parts)]
+        for folder in filter(Path.is_dir, map(root.joinpath, shown)):
+            os.listdir(folder)  # raises where `glob` has passed over a folder that it may not read
+        matches = [match for match in shown if re.fullmatch(_TABLE, match.name)]
+    files = [root / match for match in matches if not (root / match).is_dir()]
+    if not files:
+        absent = "No table in the folder" if root == whole else "No such file" + _nearest(whole)
+        raise FileNotFoundError(errno.ENOENT, absent, given)
+    _require_each_once(files)
+    return sorted(files, key=lambda file: re.sub(r"\d+", lambda n: n[0].zfill(20), str(file)))
+
+
+def _require_each_once(files: Sequence[Path]) -> None:
+    for folder in {parent for file in files for parent in file.parents}:
+        for log, kind in _LOGS.items():
+            if any(folder.glob(log)):
+                raise DataError(
+                    f"{folder} is {kind}, whose files include rows that were replaced or deleted. "
+                    "Read it with its own library, and give that frame as the data."
+                )
+    first: dict[object, Path] = {}
+    for file in files:
+        status = file.stat()
+        for key in (
+            (status.st_dev, status.st_ino or file),
+            re.sub(r"(?i)(\.(gz|csv|tsv))+$", "", str(file)),
+        ):
+            if (other := first.setdefault(key, file)) != file:
+                raise DataError(
+                    f"{file} is a link to {other} or a copy of it, so its rows would count twice. "
+                    "Remove one, or choose the files with a pattern."
+                )
 
 
 def _nearest(path: Path) -> str:
     neighbours = {other.name.lower(): other.name for other in path.parent.glob("*")}
     nearest = difflib.get_close_matches(path.name.lower(), neighbours, n=1)
     return f" (did you mean {neighbours[nearest[0]]!r}?)" if nearest else ""
-
-
-def is_gzip(path: Path) -> bool:
-    return path.suffix.lower() == ".gz"
-
-
-def is_parquet(path: Path) -> bool:
-    """Whether a file is Parquet rather than text. Other well-known kinds of file are refused."""
-    with path.open("rb") as file:
-        start = file.read(8)
-    for signature, kind in _NOT_TABLES.items():
-        if start.startswith(signature):
-            raise DataError(f"{path} is {kind}. Save the table as CSV or Parquet.")
-    return start.startswith(b"PAR1\x15") or path.suffix.lower() in (".parquet", ".parq", ".pq")
 
 
 def folder_values(file: Path, given: str | os.PathLike[str]) -> dict[str, str | None]:

@@ -4,32 +4,26 @@ from __future__ import annotations
 
 import importlib.util
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator
 from concurrent.futures import CancelledError
 from contextlib import contextmanager
-from typing import TYPE_CHECKING, Any
 
-from cumulant.data.cells import Spelling
-from cumulant.data.files import File, Selection
-from cumulant.data.scan import Scan
-from cumulant.data.source import Source
-from cumulant.data.sql import database
+from cumulant.data.files import Files, Reader, typed_table
+from cumulant.data.formats import Arrow
+from cumulant.data.options import ReadOptions
 from cumulant.data.table import Table
 from cumulant.parts import Parts
-
-if TYPE_CHECKING:
-    from duckdb import DuckDBPyConnection as Database
+from cumulant.types import Json
 
 _CONNECT_SECONDS = 10
 
 
 @contextmanager
-def read_on_cluster(path: str | os.PathLike[str], address: str, **options: Any) -> Iterator[Source]:
-    """The data at a path, held by the workers of the scheduler at an address while this is open.
-
-    The options are those of `read`.
-    """
-    source = _Remote(path, Spelling(**options))
+def read_on_cluster(
+    path: str | os.PathLike[str], address: str, given: ReadOptions, remembered: Json
+) -> Iterator[Files]:
+    """The data at a path, held by the workers of the scheduler at an address while this is open."""
+    source = _Remote(path, given, remembered)
     if importlib.util.find_spec("distributed") is None:
         raise ValueError(
             "--scheduler needs Dask. Install it: pip install 'dask[dataframe,distributed]'"
@@ -52,25 +46,29 @@ def read_on_cluster(path: str | os.PathLike[str], address: str, **options: Any) 
             raise ConnectionError(f"The cluster lost part of the data: {error}") from None
 
 
-class _Remote(Scan):
-    """Workers read Parquet themselves. Text cannot be split safely, so it is parsed here."""
+class _Remote(Files):
+    """Workers read Parquet themselves, by groups of rows. Other files are parsed here, and sent."""
 
-    def _parts(self, db: Database, files: Sequence[File], selection: Selection) -> Parts[Table]:
+    def _parts(
+        self, own: dict[str, str], readers: dict[str, Reader], text: Collection[str]
+    ) -> Parts[Table]:
         import dask
+        import pyarrow as pa
         from distributed import default_client
 
         from cumulant.data.cluster import OnWorkers, Part, consecutive
 
-        if not self._parquets:
-            chunks = self._chunks(db, files, selection)
+        files = [file for file in self.files if isinstance(file, Arrow)]
+        if not any(file.n_groups for file in files):
+            chunks = self._tables(own, readers, text)
             sent = [default_client().scatter(Part(chunk), hash=False) for chunk in chunks]
             return OnWorkers(lambda: [dask.delayed(future) for future in sent])
 
-        def table(piece: File) -> Table:
-            with database() as worker_db:
-                return selection.whole(worker_db, piece)
+        def table(piece: tuple[Arrow, int | None]) -> Table:
+            return typed_table(
+                pa.concat_tables(piece[0].batches(list(readers), piece[1])), own, readers, 0
+            )
 
-        rows = self._rows_at_once(selection)
-        pieces = [piece for file in self._parquets for piece in file.split(db, rows)]
+        pieces = [(file, group) for file in files for group in range(file.n_groups) or [None]]
         tables = consecutive(table, [dask.delayed(piece, traverse=False) for piece in pieces])
         return OnWorkers(lambda: tables)

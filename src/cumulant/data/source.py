@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
+from collections import Counter
 from collections.abc import Callable, Collection, Sequence
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -12,7 +14,7 @@ from cumulant.data.identity import common_index, is_pandas, places_among, positi
 from cumulant.data.table import Table, folded
 from cumulant.errors import DataError, listing, unknown
 from cumulant.parts import Parts
-from cumulant.types import Array
+from cumulant.types import Array, Json
 
 
 class Source(ABC):
@@ -24,11 +26,22 @@ class Source(ABC):
         """The column names, as the source spells them."""
 
     @abstractmethod
-    def read(self, names: Sequence[str], text: Collection[str] = ()) -> Parts[Table]:
+    def read(
+        self, names: Sequence[str], text: Collection[str] = (), codes: Collection[str] = ()
+    ) -> Parts[Table]:
         """All rows of the named columns, under the names asked for (see `resolve`).
 
-        A file's columns that are listed in `text` stay text even if they look like numbers.
+        A file's columns that are listed in `text` stay text even if they look like numbers. Those
+        in `codes` name levels, so two spellings may not be read as one number.
         """
+
+    def options(self) -> Json:
+        """What it was read with, for a model to keep."""
+        return {}
+
+    def remembering(self, options: Json) -> Source:
+        """The same source, with a model's options where it was given none of its own."""
+        return self
 
     def read_beside(self, kept: Parts[Table], name: str) -> tuple[list[Table], Array]:
         """One more column for rows that were read before, and the place of each row in it."""
@@ -37,7 +50,7 @@ class Source(ABC):
             return Table({name: table.columns[name]}, table.positions)
 
         if self.is_repeatable:
-            return self.read([name]).gather(alone), positions(kept)
+            return self.read([name], codes=[name]).gather(alone), positions(kept)
         used = kept.fold(lambda table: list(table.columns), max)
         again = self.read(list(dict.fromkeys([*used, name])))
         return again.gather(alone), places_among(kept, again, used)
@@ -60,9 +73,13 @@ class Source(ABC):
         """One result a row, as the user gets it. `wrap` takes values (rows last) and an index."""
         return wrap(np.concatenate(results.gather(np.asarray), axis=-1), self.index())
 
+    @cached_property
+    def _counts(self) -> Counter[str]:
+        return Counter(self.names)
+
     def resolve(self, name: str) -> str:
         """The source's spelling of a name: the same, or the only one alike but for case."""
-        matches = [own for own in self.names if own == name] or [
+        matches = [name] * self._counts[name] or [
             own for own in self.names if folded(own) == folded(name)
         ]
         if not matches:

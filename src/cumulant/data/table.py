@@ -157,7 +157,20 @@ def as_level(value: object) -> Level:
         value = value.item()
     if isinstance(value, float) and value.is_integer():
         return int(value)
+    if (
+        isinstance(value, float)
+        and abs(value) < 1e6
+        and in_single(short := float(f"{value:.6g}")) == value
+    ):
+        return short  # as it was written, before single precision rounded it
     return value if isinstance(value, (str, int, float)) else str(value)
+
+
+def in_single(number: float) -> float:
+    """What single precision makes of a short decimal, such as 0.2. Others stay as they are."""
+    if not 1e-30 < abs(number) < 1e6 or number != float(f"{number:.6g}"):
+        return number
+    return float(np.float32(number))
 
 
 def as_factor(column: Column) -> Factor:
@@ -176,7 +189,11 @@ def as_factor(column: Column) -> Factor:
     codes[present] = inverse
     if values.dtype.kind == "M":
         values = np.datetime_as_string(values, unit="auto")
-    return Factor(codes, [as_level(value) for value in values.tolist()])
+    places: dict[Level, int] = {}
+    merged = [places.setdefault(as_level(value), len(places)) for value in values.tolist()]
+    return Factor(
+        codes if len(places) == len(values) else np.append(merged, -1)[codes], list(places)
+    )
 
 
 def days(dates: Array) -> Array:

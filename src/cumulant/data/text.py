@@ -8,14 +8,24 @@ from typing import NamedTuple
 
 import numpy as np
 
+from cumulant.data import dates
+from cumulant.data.options import give
 from cumulant.data.table import Factor, Table, folded, row_name
 from cumulant.errors import DataError, DataWarning, listing
-from cumulant.types import Level
+from cumulant.types import Array, Level
 
 _PLAIN = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?", re.ASCII)
 _DECORATED = re.compile(
     r"[-+(\u2212]?[$£€¥]?\s?[-\u2212]?[.,]?\d[\d.,'\u2019\s]*([eE][-+]?\d+)?\s?[%$£€)-]?"
 )
+_CURRENCY = (
+    r"[A-Z]{0,3}[$£€¥₹₩₽¢]|(?i:kr\.?|zł|kč|ft|eur|usd|gbp|chf|sek|nok|dkk|cad|aud|jpy|rs\.?)"
+)
+_DIGITS = r"[-+\u2212]?[.,]?\d[\d.,'\u2019\s]*"
+_MONEY = re.compile(rf"[-(]?(?:({_CURRENCY})\s?{_DIGITS}|{_DIGITS}({_CURRENCY}|%))\)?")
+_MEASURE = re.compile(rf"{_DIGITS}([^\W\d]+(?:/\w+)?|°\w?|days? [\d:.]+)")
+_FEW_MEASURES = 12  # such as the doses of a trial, which are levels
+_DIGIT = re.compile(r"\d")
 _CODE = re.compile(r"0\d+")
 
 
@@ -38,17 +48,56 @@ def uses(factor: Factor, table: Table) -> dict[Level, Use]:
     }
 
 
-def refuse_numbers(name: str, levels: dict[Level, Use]) -> None:
-    """Raise a DataError if the text is mostly numbers. Codes with leading zeros are not numbers."""
-    texts = [str(level).strip() for level in levels]
-    numeric = np.array([bool(_DECORATED.fullmatch(text)) for text in texts])
-    rows = np.array([use.rows for use in levels.values()])
-    codes = any(map(_CODE.fullmatch, texts)) and all(t.isdigit() for t in np.array(texts)[numeric])
-    if not codes and max(numeric.mean(), rows @ numeric / rows.sum()) > 0.5:
+def refuse_values(name: str, levels: dict[Level, Use]) -> None:
+    """Raise a DataError if the text is mostly numbers or dates. Codes such as 007 are neither."""
+    texts, rows = (
+        [str(level).strip() for level in levels],
+        np.array([use.rows for use in levels.values()]),
+    )
+    remedy = f"If it really is a factor, write C({name if name.isidentifier() else f'`{name}`'})."
+
+    def are_most(*shapes: re.Pattern[str]) -> bool:
+        flags = np.array([any(shape.fullmatch(text) for shape in shapes) for text in texts])
+        return bool(max(flags.mean(), rows @ flags / rows.sum()) > 0.5)
+
+    if not any(map(_DIGIT.search, texts)):
+        return
+    if are_most(dates.ANY_DATE):
         raise DataError(
-            f"The column {name!r} looks numeric but is text: {_cause(levels)} If it really is a "
-            f"factor, write C({name if name.isidentifier() else f'`{name}`'})."
+            f"The column {name!r} looks like dates but is text: {_odd_date(levels)} {remedy}"
         )
+    is_code = any(map(_CODE.fullmatch, texts)) and all(
+        t.isdigit() for t in filter(_DECORATED.fullmatch, texts)
+    )
+    if not is_code and are_most(_DECORATED, _MONEY, *[_MEASURE] * (len(texts) > _FEW_MEASURES)):
+        raise DataError(f"The column {name!r} looks numeric but is text: {_cause(levels)} {remedy}")
+
+
+def _odd_date(levels: dict[Level, Use]) -> str:
+    """The first cell that is not a valid date in the commonest spelling."""
+    texts = sorted(map(str, levels), key=lambda text: levels[text].first)
+    shape, formats = max(
+        dates.SPELLINGS, key=lambda s: sum(bool(re.fullmatch(s[0], t)) for t in texts)
+    )
+    odd = [text for text in texts if not re.fullmatch(shape, text)]
+    odd = (
+        odd or [text for text in texts[:2000] if dates.parse([text], formats) is None][:1] or texts
+    )
+    return (
+        f"{row_name(levels[odd[0]].first)} holds {odd[0]!r}. Write all its dates alike, "
+        "as 2024-01-31. In a file, list what means missing with na= (--na), or give date_format= "
+        "(--date-format); in a frame, convert the column to dates."
+    )
+
+
+def as_dates(column: Factor) -> Array | None:
+    """Text that is all written like 2024-01-31, as the dates that a file would give."""
+    if column.declared or not all(
+        isinstance(x, str) and re.fullmatch(dates.ISO, x) for x in column.levels
+    ):
+        return None
+    parsed = dates.parse(list(map(str, column.levels)), ["ISO8601"])
+    return None if parsed is None else dates.spread(parsed, column.codes)
 
 
 def not_numbers(shown: str, factor: Factor, table: Table) -> DataError:
@@ -67,29 +116,25 @@ def _cause(levels: dict[Level, Use]) -> str:
         return (
             f"{where} Convert the column to numbers. In a file, look for a leading zero, for a "
             "point though `decimal` is a comma (if it groups digits, give `thousands`), or for "
-            "text in a row that has a missing value, such as a row of units."
+            "text in a row that has a missing value."
         )
+    if signed := _MONEY.fullmatch(text) or _MEASURE.fullmatch(text):
+        sign = next(filter(None, signed.groups()))
+        return f"{where} To read numbers beside this sign, {give('signs', sign, listed=True)}."
     if not _DECORATED.fullmatch(text) or not re.search("[0-9]", text):
-        return f"{where} Correct it or, if it means missing, {_option('na', text, listed=True)}."
+        return f"{where} Correct it or, if it means missing, {give('na', text, listed=True)}."
     if text.endswith((")", "-")):
         return f"{where} Write negative numbers with a minus sign in front."
-    if re.search(r"[^-+\d.,'\u2019\seE]", text):
-        return f"{where} Remove the signs and units from the numbers."
     if re.search(r"[.\s'\u2019]\d{3},\d", text):
         mark = text.rpartition(",")[0][-4]
-        return f"{where} To read it, {_option('decimal', ',')} and {_option('thousands', mark)}."
+        return f"{where} To read it, {give('decimal', ',')} and {give('thousands', mark)}."
     if "," in text and "." not in text:
         return (
-            f"{where} If the comma is the decimal mark, {_option('decimal', ',')}; if it groups "
-            f"thousands, {_option('thousands', ',')}."
+            f"{where} If the comma is the decimal mark, {give('decimal', ',')}; if it groups "
+            f"thousands, {give('thousands', ',')}."
         )
     mark = next(iter(re.findall(r"(?<=\d)\D", text)), ",")
-    return f"{where} If {mark!r} groups thousands, {_option('thousands', mark)}."
-
-
-def _option(name: str, value: str, listed: bool = False) -> str:
-    argument = [value] if listed else value
-    return f"give --{name} {value!r} (in Python, cm.read(path, {name}={argument!r}))"
+    return f"{where} If {mark!r} groups thousands, {give('thousands', mark)}."
 
 
 def doubts(name: str, levels: dict[Level, Use], is_grouped: bool) -> list[DataWarning]:

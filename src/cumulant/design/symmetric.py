@@ -7,7 +7,8 @@ from functools import cached_property
 
 import numpy as np
 
-from cumulant.types import Array
+from cumulant.json_numbers import decode, packed
+from cumulant.types import Array, Json
 
 _EMPTY = np.empty(0)
 
@@ -28,6 +29,21 @@ class Symmetric:
     @classmethod
     def of(cls, dense: Array) -> Symmetric:
         return cls(dense, _EMPTY, np.empty((0, len(dense))), 0)
+
+    def to_json(self) -> Json:
+        """The core as its lower triangle, by rows."""
+        parts = self.core[np.tril_indices(len(self.core))], self.diagonal, self.border.ravel()
+        core, diagonal, border = map(packed, parts)
+        return {"core": core, "diagonal": diagonal, "border": border, "start": int(self.start)}
+
+    @classmethod
+    def from_json(cls, saved: Json, size: int) -> Symmetric:
+        diagonal, start = decode(saved["diagonal"], -1), int(saved["start"])
+        if not 0 <= start <= (outer := size - len(diagonal)):
+            raise ValueError("a matrix does not suit its parameters")
+        triangle, core = decode(saved["core"], outer * (outer + 1) // 2), np.empty((outer, outer))
+        core[np.tril_indices(outer)] = core.T[np.tril_indices(outer)] = triangle
+        return cls(core, diagonal, decode(saved["border"], len(diagonal), outer), start)
 
     def __len__(self) -> int:
         return len(self.core) + len(self.diagonal)

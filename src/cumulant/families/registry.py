@@ -78,6 +78,6 @@ def from_json(saved: Json) -> Family:
     link = saved["link"]
     family = FAMILIES[saved["name"]](**saved["settings"])
     family = family.with_link(Power(link) if isinstance(link, float) else link)
-    if family.response == "binary" and len(saved["labels"]) not in (0, 2):
+    if family.response in ("binary", "number") and len(saved["labels"]) not in (0, 2):
         raise ValueError("a binary response has two classes")
     return family.for_response(saved["labels"])

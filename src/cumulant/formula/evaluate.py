@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import ast
 import re
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import reduce
 from itertools import pairwise
@@ -14,8 +14,18 @@ from unicodedata import normalize
 
 import numpy as np
 
-from cumulant.data.frames import to_column
-from cumulant.data.table import EXACT, Factor, Table, as_factor, as_level, days, require_exact
+from cumulant.data import dates
+from cumulant.data.columns import to_column
+from cumulant.data.table import (
+    EXACT,
+    Factor,
+    Table,
+    as_factor,
+    as_level,
+    days,
+    in_single,
+    require_exact,
+)
 from cumulant.data.text import not_numbers
 from cumulant.errors import DataError, DataWarning, FormulaError, counted, listing, unknown, warn
 from cumulant.formula import contrasts
@@ -82,6 +92,7 @@ class Evaluator:
 
     functions: Functions
     states: dict[str, Json] = field(default_factory=dict)
+    zones: dict[str, str] = field(default_factory=dict)  # of the fit's columns of dates
 
     def nodes(self, node: ast.expr) -> Iterator[ast.expr]:
         """The nodes that stand for data, inner ones first."""
@@ -145,10 +156,11 @@ class Evaluator:
                 case ast.BoolOp(op, operands):
                     return reduce(_LOGIC[type(op)], [self.number(item, table) for item in operands])
                 case ast.Compare(left, ops, others):
+                    zone = next(filter(None, map(self.zones.get, self.columns(node))), None)
                     sides = pairwise(self.value(item, table) for item in [left, *others])
                     return reduce(
                         np.logical_and,
-                        [_compare(op, *pair) for op, pair in zip(ops, sides, strict=True)],
+                        [_compare(op, *pair, zone) for op, pair in zip(ops, sides, strict=True)],
                     )
             return literal(node)
 
@@ -316,22 +328,31 @@ def _cut(
             labels.append(f"{opening}{as_level(low)}, {as_level(high)}{closing}")
     if len(set(map(str, labels))) != len(labels) or len(labels) != len(edges) - 1:
         raise ValueError("give one label for each band, all different")
+    x = _snapped(x, edges)
     codes = np.searchsorted(edges[1:-1], x, side="left" if right else "right")
     codes[(x < edges[0]) | (x > edges[-1])] = -1
     return Factor(codes, [as_level(label) for label in labels], declared=True)
 
 
-def _compare(op: ast.cmpop, left: Any, right: Any) -> Any:
+def _snapped(x: Any, edges: Sequence[Any]) -> Any:
+    """The values, where one that is an edge in single precision counts as that edge."""
+    for edge in edges if isinstance(x, np.ndarray) and x.dtype.kind == "f" else ():
+        if isinstance(edge, float) and (single := in_single(edge)) != edge:
+            x = np.where(x == single, edge, x)
+    return x
+
+
+def _compare(op: ast.cmpop, left: Any, right: Any, zone: str | None) -> Any:
     if isinstance(op, (ast.In, ast.NotIn)):
         if not isinstance(right, list) or not right:
             raise ValueError("`in` needs a list of values, such as ['a', 'b']")
-        found = reduce(np.logical_or, [_compare(ast.Eq(), left, item) for item in right])
+        found = reduce(np.logical_or, [_compare(ast.Eq(), left, item, zone) for item in right])
         return found if isinstance(op, ast.In) else ~found
-    sides = [left, right]
+    sides = [_snapped(left, [right]), _snapped(right, [left])]
     if any(isinstance(side, (list, dict, Columns)) or side is None for side in sides):
         raise ValueError("each side must be one column or one value; for a list, use `in`")
     if any(isinstance(side, np.ndarray) and side.dtype.kind == "M" for side in sides):
-        sides = list(map(_as_date, sides))
+        sides = [_as_date(side, zone) for side in sides]
     elif any(isinstance(side, (Factor, str)) for side in sides):
         texts = [
             isinstance(s, str) or any(isinstance(x, str) for x in getattr(s, "levels", ()))
@@ -341,17 +362,18 @@ def _compare(op: ast.cmpop, left: Any, right: Any) -> Any:
             raise ValueError("it compares text with a number")
         if texts[0] and not isinstance(op, (ast.Eq, ast.NotEq)):
             raise ValueError("text is compared only with ==, != and in")
+        if texts[0]:  # by their places in one list, since NumPy would pad all to the longest
+            known: dict[object, int] = {}
+            words = [getattr(side, "levels", [side]) for side in sides]
+            coded = [np.array([known.setdefault(x, len(known)) for x in own]) for own in words]
+            sides = [own[getattr(side, "codes", 0)] for own, side in zip(coded, sides, strict=True)]
         sides = [np.array(s.levels)[s.codes] if isinstance(s, Factor) else s for s in sides]
     return np.asarray(_COMPARISONS[type(op)](*sides))
 
 
-def _as_date(side: Any) -> Any:
-    with suppress(ValueError):
-        if isinstance(side, str):
-            return np.datetime64(side)
-    if isinstance(side, np.ndarray) and side.dtype.kind == "M":
-        return side
-    raise ValueError("a date is compared with another, or with one written like '2024-01-31'")
+def _as_date(side: Any, zone: str | None) -> Any:
+    is_date = isinstance(side, np.ndarray) and side.dtype.kind == "M"
+    return side if is_date else dates.moment(side if isinstance(side, str) else "", zone)
 
 
 def _from_user(result: Any, n: int) -> Any:

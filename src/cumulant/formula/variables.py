@@ -11,8 +11,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from cumulant.data.table import Factor, Table, as_factor
-from cumulant.data.text import Use, doubts, refuse_numbers, uses
+from cumulant.data.table import Factor, Table, as_factor, as_level
+from cumulant.data.text import Use, doubts, refuse_values, uses
 from cumulant.errors import DataError, DataWarning, unknown
 from cumulant.formula.column import Values, WholeColumn
 from cumulant.formula.contrasts import Coding, coding
@@ -67,7 +67,7 @@ class Variable:
         factor = as_factor(value)
         if factor.levels == self.levels:
             return factor, np.arange(len(factor.levels))
-        names = self.level_names
+        names = [str(as_level(level)) for level in self.levels or ()]
         if all(isinstance(level, bool) for level in self.levels or ()):
             factor = Factor(factor.codes, [{0: False, 1: True}.get(x, x) for x in factor.levels])  # type: ignore[arg-type]
         return factor, places(factor, names)
@@ -88,12 +88,24 @@ class Seen(NamedTuple):
         for level, use in later.levels.items():
             before = levels.get(level)
             levels[level] = Use(before.rows + use.rows, before.first) if before and use else use
-        return Seen(levels, list(dict.fromkeys([*self.declared, *later.declared])))
+        declared = list(dict.fromkeys([*self.declared, *later.declared]))
+        # Parts that each sorted their own levels, as Dask's do, have declared no other order.
+        if len(declared) > len(self.declared) and all(
+            list(x) == _sorted(x) for x in (self.declared, later.declared)
+        ):
+            declared = _sorted(declared)
+        elif set(self.declared) < set(later.declared):
+            declared = list(later.declared)
+        return Seen(levels, declared)
 
     def sorted_levels(self) -> list[Level]:
         levels = self.levels or {}
         ordered = [level for level in self.declared if level in levels]
-        return ordered + sorted(levels.keys() - ordered, key=lambda x: (isinstance(x, str), x))
+        return ordered + _sorted(levels.keys() - ordered)
+
+
+def _sorted(levels: Iterable[Level]) -> list[Level]:
+    return sorted(levels, key=lambda x: (isinstance(x, str), x))
 
 
 def learn_states(
@@ -152,7 +164,7 @@ def look(
 
 
 def vetted(atom: Atom, seen: Seen, warnings: list[Warning], is_grouped: bool = False) -> Variable:
-    """The variable, unless it is text that was meant as numbers."""
+    """The variable, unless it is text that was meant as numbers or dates."""
     if seen.is_comparison:
         return Variable(atom, [False, True], is_comparison=True)
     if seen.levels is None:
@@ -160,7 +172,7 @@ def vetted(atom: Atom, seen: Seen, warnings: list[Warning], is_grouped: bool = F
     counted = {level: use for level, use in seen.levels.items() if use}
     if counted:
         if atom.function != "C" and any(isinstance(level, str) for level in counted):
-            refuse_numbers(atom.name, counted)
+            refuse_values(atom.name, counted)
         warnings += doubts(atom.name, counted, is_grouped)
     return Variable(atom, seen.sorted_levels())
 

@@ -47,6 +47,31 @@ class Explicit(Covariance):
 
 
 @dataclass(frozen=True)
+class Selected(Covariance):
+    """What a file keeps: the whole matrix or, beside a large factor, the entries that rows need."""
+
+    matrix: Symmetric
+
+    def __matmul__(self, vectors: Array) -> Array:
+        if vectors[self.matrix.inner].any():
+            raise ValueError(
+                "A saved model keeps no covariances between the levels of so large a factor. Fit "
+                "it again for what needs them."
+            )
+        return self.matrix @ vectors
+
+    def diagonal(self) -> Array:
+        return self.matrix.diag()
+
+    def dense(self) -> Array:
+        self @ np.ones(len(self.matrix))  # refused, unless there is no large factor
+        return self.matrix.core
+
+    def for_rows(self) -> Symmetric:
+        return self.matrix
+
+
+@dataclass(frozen=True)
 class Inverse(Covariance):
     """`scale` times the inverse of the free parameters' information, formed only if asked for."""
 

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from cumulant.data.frames import to_column
+from cumulant.data.columns import to_column
 from cumulant.data.identity import positions
 from cumulant.data.table import Column, Factor, as_factor, require_exact, row_name
 from cumulant.engine.rows import Block

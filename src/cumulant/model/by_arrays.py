@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 import sys
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -11,8 +12,8 @@ from typing import Any
 import numpy as np
 
 from cumulant.data.frames import Frame
-from cumulant.data.identity import common_index, index_of
-from cumulant.data.table import Table
+from cumulant.data.identity import common_index, index_of, is_pandas
+from cumulant.data.table import Factor, Table
 from cumulant.design.base import Design
 from cumulant.design.dense import Dense
 from cumulant.engine.rows import Block, Rows
@@ -25,6 +26,8 @@ from cumulant.model.base import Model, NewRows, Problem, Training, saved_roles
 from cumulant.model.response import Response
 from cumulant.parts import InMemory
 from cumulant.types import Array, Json
+
+_PLAIN = re.compile(r"(u?int|float|U?Int|Float)\d+|bool|Boolean|float|double")  # in any library
 
 
 @dataclass(frozen=True)
@@ -51,15 +54,22 @@ class ArrayModel(Model):
         return {name: range(j, j + 1) for j, name in enumerate(self.names) if j >= self.intercept}
 
     def _design(self, X: Any) -> Design:
+        """Where both the fit's columns and these have names, they are taken by name."""
+        labels = labels_of(X)
+        if labels != self.labels and _are_names(labels) and _are_names(self.labels):
+            if absent := set(self.labels) - set(labels):
+                raise DataError(
+                    f"X lacks the fit's columns {listing(map(repr, sorted(absent)))}. It has "
+                    f"{listing(map(repr, labels))}. To take columns by position, give X.to_numpy()."
+                )
+            if len(set(labels)) < len(labels) or len(set(self.labels)) < len(self.labels):
+                raise DataError("X has two columns of one name. Give them in the fit's order.")
+            places = list(map(dict(zip(labels, range(len(labels)), strict=True)).get, self.labels))
+            X = X.iloc[:, places] if is_pandas(X) else X.select(list(self.labels))
         design = as_design(X, self.intercept)
-        if (found := design.n_columns - self.intercept) != self.n_features:
+        if (count := design.n_columns - self.intercept) != self.n_features:
             raise DataError(
-                f"X must have the fit's {self.n_features:,} columns, and has {found:,}."
-            )
-        if (labels := labels_of(X)) != self.labels and sorted(labels) == sorted(self.labels):
-            raise DataError(
-                "X has the fit's columns in another order, and they are taken by position. Give "
-                f"them in this order: {listing(self.labels)}."
+                f"X must have the fit's {self.n_features:,} columns, and has {count:,}."
             )
         return design
 
@@ -116,6 +126,31 @@ def labels_of(X: Any) -> tuple[str, ...]:
     )
 
 
+def _are_names(labels: tuple[str, ...]) -> bool:
+    """Not the numbers that pandas gives to columns without names."""
+    return labels != tuple(map(str, range(len(labels))))
+
+
+def as_numbers(X: Any) -> Any:
+    """A frame whose columns mean what they do in a formula, as a matrix. Anything else as it is."""
+    if not labels_of(X):
+        return X
+    kinds = X.dtypes if hasattr(X, "dtypes") else X.schema.types
+    if all(_PLAIN.fullmatch(str(kind)) for kind in set(kinds)):
+        return X
+    table, columns = (frame := Frame(X)).table(frame.names), []
+    for name, column in table.columns.items():
+        if (isinstance(column, Factor) and not column.is_boolean) or getattr(
+            column, "dtype", np.dtype(float)
+        ).kind == "M":
+            raise DataError(
+                f"X must hold real numbers, but {name!r} is a factor, a categorical or a date. "
+                "Use a formula, or convert that column."
+            )
+        columns.append(screening.numbers(table, name))
+    return np.transpose(columns)
+
+
 def row_index(X: Any, given: Mapping[str, Any]) -> Any:
     """The pandas index of the rows, on which X and the values beside it must agree."""
     indexes = {name: index_of(values) for name, values in {"X": X, **given}.items()}
@@ -127,6 +162,7 @@ def as_design(X: Any, intercept: bool) -> Design:
     is_sparse = sparse is not None and sparse.issparse(X)
     if isinstance(X, str):
         raise TypeError(f"X must be a matrix, not {X[:80]!r}. For a formula, use cm.glm.")
+    X = as_numbers(X)
     if np.ma.isMA(X):
         X = np.ma.filled(X.astype(float), np.nan)
     values: Any = X if is_sparse else np.asarray(X)
@@ -210,9 +246,11 @@ def prepare(
 def _responses(y: Any, family: Family) -> dict[str, Any]:
     if np.ndim(y) == 0:
         raise DataError(f"y must have a value for each row, not be {y!r}.")
-    if np.ndim(y) == 1:
+    if len(getattr(y, "shape", None) or np.shape(y)) == 1:
         return {"y": y}
-    columns = list(np.asarray(y).T)
+    columns = (
+        [y[name] for name in getattr(y, "columns", ())] if is_pandas(y) else list(np.asarray(y).T)
+    )
     if family.response == "columns":
         return {f"y{j}": column for j, column in enumerate(columns)}
     if len(columns) != 1:

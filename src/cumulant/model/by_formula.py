@@ -8,8 +8,9 @@ from functools import cached_property, partial
 from typing import Any
 
 from cumulant.data.opening import open_source
+from cumulant.data.options import ReadOptions
 from cumulant.data.source import Source
-from cumulant.data.table import Factor, Table
+from cumulant.data.table import Table
 from cumulant.engine.rows import Block, Rows
 from cumulant.errors import DataError, DataWarning, FormulaError, listing
 from cumulant.families.base import Family
@@ -20,7 +21,7 @@ from cumulant.formula.own import require_by_row
 from cumulant.formula.parser import parse
 from cumulant.formula.syntax import ODD_NAME, Atom
 from cumulant.formula.variables import Variable, learn_states, look, unmatched, vetted
-from cumulant.model import exposure, screening
+from cumulant.model import exposure, kinds, screening
 from cumulant.model.base import Model, NewRows, Problem, Training, saved_roles
 from cumulant.model.response import Response
 from cumulant.parts import Parts
@@ -36,6 +37,7 @@ class FormulaModel(Model):
     offsets: Sequence[Atom]
     roles: Mapping[str, str]
     kinds: Mapping[str, str]  # "text" or "date", for the columns read that are not numbers
+    reading: Json  # the options that its file was read with
 
     @property
     def intercept(self) -> bool:  # type: ignore[override]
@@ -62,17 +64,13 @@ class FormulaModel(Model):
 
     def _read(self, source: Source, names: Iterable[str]) -> Parts[Table]:
         text = [name for name, kind in self.kinds.items() if kind == "text"]
-        return source.read(list(dict.fromkeys(names)), text)
+        atoms = [*self.encoder.variables, *self.response.atoms]
+        return source.read(
+            list(dict.fromkeys(names)), text, kinds.codes(self.encoder.evaluator, atoms)
+        )
 
-    def _check_kinds(self, table: Table) -> None:
-        for name, column in table.columns.items():
-            if len(table) and (_kind(column) == "date") != (self.kinds.get(name) == "date"):
-                was = self.kinds.get(name, "number")
-                hint = " In a file, write them like 2024-01-31, or give `date_format`."
-                raise DataError(
-                    f"{name!r} held {was} values in the fit, and must here too."
-                    + hint * (was == "date")
-                )
+    def _conformed(self, table: Table) -> Table:
+        return kinds.conformed(table, self.kinds, self.encoder.evaluator.zones)
 
     def _offsets(self, atoms: Iterable[Atom], table: Table) -> list[Array]:
         return [self.encoder.evaluator.finite(atom.node, table) for atom in atoms]
@@ -86,19 +84,22 @@ class FormulaModel(Model):
         )
 
     def observe(self, data: Any, family: Family) -> Problem:
-        source = open_source(data)
+        source = open_source(data, self.reading)
         atoms = [*self.response.atoms, *self.encoder.variables, *self.offsets]
         tables = self._read(source, [*self.columns(atoms), *self.roles.values()])
         needed = needs(self.encoder.evaluator, atoms, self.roles.values())
         tables, dropped, n_read = screening.keep_rows(
             tables, self.roles, self.response.name, "drop", needed
         )
-        tables.gather(self._check_kinds)
+        if "date" in self.kinds.values():
+            tables = tables.map(self._conformed)
+        else:
+            tables.gather(lambda table: len(self._conformed(table)))
         rows = Rows(tables.map(lambda table: self.block(family, table)))
         return Problem(self, family, Training(rows, tables, source, n_read), dropped)
 
     def new_rows(self, data: Any, given: Mapping[str, Any], unseen_is_error: bool) -> NewRows:
-        source, roles, values = open_source(data), {}, {}
+        source, roles, values = open_source(data, self.reading), {}, {}
         for role, value in given.items():
             if isinstance(value, str) or (value is None and role in self.roles):
                 roles[role] = value or self.roles[role]
@@ -122,7 +123,7 @@ class FormulaModel(Model):
             table = screening.with_given(table, values)
             if (usable := screening.complete_rows(table, needed)) is not None:
                 table = table.take(usable)
-            self._check_kinds(table)
+            table = self._conformed(table)
             if given.get("offset") is not None:
                 screening.require_new_offset(table, roles)
             X, unseen = self.encoder.design(table, unseen_is_error)
@@ -156,13 +157,15 @@ class FormulaModel(Model):
             "functions": sorted(self.functions),
             "roles": dict(self.roles),
             "columns": dict(self.kinds),
+            "zones": self.encoder.evaluator.zones,
+            "reading": self.reading,
         }
 
     @classmethod
     def from_json(cls, saved: Json, functions: Functions) -> FormulaModel:
         """A function that is not given again is needed only when the model meets data."""
         own = {name: functions.get(name) or _Absent(name) for name in saved["functions"]}
-        evaluator = Evaluator(own, dict(saved["transforms"]))
+        evaluator = Evaluator(own, dict(saved["transforms"]), dict(saved["zones"]))
         variables = [_variable(variable) for variable in saved["variables"]]
         terms = [tuple(variables[index].atom for index in term) for term in saved["terms"]]
         response = Response([_atom(atom) for atom in saved["responses"]], evaluator)
@@ -177,6 +180,7 @@ class FormulaModel(Model):
             offsets,
             saved_roles(saved),
             dict(saved["columns"]),
+            ReadOptions(**saved["reading"]).given(),
         )
 
 
@@ -228,12 +232,6 @@ def _columns(evaluator: Evaluator, atoms: Iterable[Atom]) -> list[str]:
     return list(dict.fromkeys(name for atom in atoms for name in evaluator.columns(atom.node)))
 
 
-def _kind(column: Array | Factor) -> str | None:
-    if isinstance(column, Factor):
-        return "text" if any(isinstance(level, str) for level in column.levels) else None
-    return "date" if column.dtype.kind == "M" else None
-
-
 def prepare(
     text: str,
     data: Any,
@@ -276,11 +274,16 @@ def prepare(
     atoms = list(dict.fromkeys(atom for term in terms for atom in term))
     everything = [*formula.responses, *atoms, *formula.offsets]
     advance("Reading the data")
-    tables = source.read(list(dict.fromkeys([*_columns(evaluator, everything), *roles.values()])))
+    names = list(dict.fromkeys([*_columns(evaluator, everything), *roles.values()]))
+    codes = kinds.codes(evaluator, everything)
+    if family.response in ("classes", "ordered"):
+        codes.add(formula.responses[0].name)
+    tables = source.read(names, codes=codes)
     response = Response(formula.responses, evaluator)
     needed = needs(evaluator, everything, roles.values())
     tables, dropped, n_read = screening.keep_rows(tables, roles, response.name, missing, needed)
     advance("Building the model matrix")
+    tables, held = kinds.learn(evaluator, everything, tables)
     learn_states(evaluator, everything, tables, roles.get("frequencies"))
     warnings: list[Warning] = []
     require_by_row(evaluator, everything, tables)
@@ -299,15 +302,13 @@ def prepare(
                     "it has no effect to estimate. Leave it out of the formula."
                 )
             )
-    kinds = tables.fold(
-        lambda table: {name: kind for name, c in table.columns.items() if (kind := _kind(c))},
-        lambda before, after: before | after,
-    )
     encoder = Encoder(terms, variables, evaluator)
     if not encoder.n_columns:
         raise FormulaError(
             "The formula leaves nothing to estimate. Add a term, or the intercept, 1."
         )
-    model = FormulaModel(" ".join(text.split()), encoder, response, formula.offsets, roles, kinds)
+    model = FormulaModel(
+        " ".join(text.split()), encoder, response, formula.offsets, roles, held, source.options()
+    )
     rows = Rows(tables.map(lambda table: model.block(family, table)))
     return Problem(model, family, Training(rows, tables, source, n_read), dropped, warnings)

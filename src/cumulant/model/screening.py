@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from cumulant.data.frames import to_column
+from cumulant.data.columns import to_column
 from cumulant.data.table import Column, Factor, Table, as_level, is_float, is_missing
 from cumulant.design.base import Design
 from cumulant.engine.rows import Block

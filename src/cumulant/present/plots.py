@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 from scipy import special
 
+from cumulant.data.identity import positions
 from cumulant.errors import counted, unknown
 from cumulant.inference.prediction import likeliest
 from cumulant.inference.residuals import quantile_residuals
@@ -218,14 +219,16 @@ class Plots:
         footnote(ax, _not_finite(np.isfinite(residuals)))
         return titled(ax, "Normal quantile", "Quantile residual")
 
-    def influence(self, *, ax: Axes | None = None) -> Axes:
-        """Cook's distance against leverage. The three most influential rows are named.
+    def influence(self, *, name_rows: bool = True, ax: Axes | None = None) -> Axes:
+        """Cook's distance against leverage. The three most influential rows are named or numbered.
 
         >>> import cumulant as cm
         >>> fit = cm.glm("y ~ x", {"x": [0, 0, 1, 1], "y": [1, 3, 5, 7]}, "poisson")
         >>> ax = fit.plot.influence()
         """
         table = self._fit.influence()[["leverage", "cooks"]]
+        if not name_rows:
+            table.index = positions(self._fit._rows().training.tables) + 1
         shown = np.isfinite(table.to_numpy()).all(axis=1)
         table, ax = table[shown], axes(ax)
         marks.cloud(ax, *table.to_numpy().T)
@@ -233,7 +236,13 @@ class Plots:
             ax.plot(*point, "o", color="C1", markersize=5)
             side, shift = ("right", -5) if turn % 2 == 0 else ("left", 5)
             text: dict[str, Any] = {"textcoords": "offset points", "fontsize": "small"}
-            ax.annotate(short(row, 16), tuple(point), (shift, 3 - 6 * turn), ha=side, **text)
+            ax.annotate(
+                short(row if name_rows else f"row {row}", 16),
+                tuple(point),
+                (shift, 3 - 6 * turn),
+                ha=side,
+                **text,
+            )
         ax.margins(0.1)
         footnote(ax, _not_finite(shown))
         return titled(ax, "Leverage", "Cook's distance")

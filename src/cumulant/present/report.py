@@ -19,7 +19,7 @@ from cumulant import __version__
 from cumulant.errors import WARNINGS, DataError, listing
 from cumulant.inference.measures import FromRows
 from cumulant.model.by_formula import FormulaModel
-from cumulant.output import replacing
+from cumulant.output import replacing, require_kind
 from cumulant.present.canvas import require_matplotlib
 from cumulant.present.marks import MOST_LABELS
 from cumulant.present.page import Grid, number, probability
@@ -40,16 +40,20 @@ _STYLE = {"svg.fonttype": "none", "svg.hashsalt": "cumulant", "font.size": 10}
 _STYLE |= {"axes.spines.top": False, "axes.spines.right": False}
 
 
-def write(fit: Fit, path: str | os.PathLike[str]) -> None:
+def write(fit: Fit, path: str | os.PathLike[str], name_rows: bool) -> None:
+    require_kind(path, "report")
     require_matplotlib()
     from matplotlib import style
 
     with replacing(path) as scratch, style.context(["default", _STYLE]):
-        scratch.write_text(_Report(fit).html(), encoding="utf-8", errors="backslashreplace")
+        scratch.write_text(
+            _Report(fit, name_rows).html(), encoding="utf-8", errors="backslashreplace"
+        )
 
 
 class _Report:
-    def __init__(self, fit: Fit) -> None:
+    def __init__(self, fit: Fit, name_rows: bool) -> None:
+        self.name_rows = name_rows
         self.fit, self.plot, self.has_rows = fit, fit.plot, isinstance(fit._measures, FromRows)
         self.absent: dict[str, list[str]] = {}  # what is left out, by the reason
         with computing():
@@ -183,7 +187,9 @@ class _Report:
             "Calibration: the points should follow the diagonal": self.plot.calibration,
             "Residuals: their running mean should stay near 0": self.plot.residuals,
             "Quantiles: if the family is right, the points follow the line": self.plot.quantiles,
-            "Influence: the rows that move the estimates most": self.plot.influence,
+            "Influence: the rows that move the estimates most": partial(
+                self.plot.influence, name_rows=self.name_rows
+            ),
         }
         numbers = [one.name for one in self.variables if not one.levels and not one.is_date]
         is_classifier = self.fit._family.response in ("binary", "classes", "ordered")

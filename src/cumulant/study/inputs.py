@@ -174,7 +174,9 @@ class Reach:
         # Then the inputs add the same amount to every row's predictor.
         self.is_additive = not self.moves_offset and all(reads(a) <= keys for a in self.atoms)
         self._encoder = part = copy.copy(whole)
-        part.evaluator = _Pinnable(whole.evaluator.functions, whole.evaluator.states)
+        part.evaluator = _Pinnable(
+            whole.evaluator.functions, whole.evaluator.states, whole.evaluator.zones
+        )
         part.intercept, part.n_columns, part._groups = False, 0, []
         for group in groups:
             start, part.n_columns = part.n_columns, part.n_columns + len(group.columns)

@@ -1,0 +1,170 @@
+"""Files that have types of their own, as Arrow tables; and workbooks, as the text they show."""
+
+from __future__ import annotations
+
+import csv
+import datetime
+import importlib
+import io
+import itertools
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import pyarrow as pa
+
+from cumulant.data.options import give
+from cumulant.data.paths import Stored
+from cumulant.data.table import as_level
+from cumulant.errors import DataError, listing, unknown
+
+_ROWS = 2**16
+
+
+@contextmanager
+def naming(path: Path, *errors: type[Exception]) -> Iterator[None]:
+    """A library's complaint about a file, as ours."""
+    try:
+        yield
+    except (MemoryError, DataError):
+        raise
+    except (pa.ArrowException, OSError, *errors) as error:
+        raise DataError(f"{path} cannot be read. {str(error).partition(chr(10))[0]}") from None
+
+
+class Arrow:
+    """Parquet or Feather. `folders` is what names like region=north say of all its rows."""
+
+    def __init__(self, file: Stored, folders: Mapping[str, str | None]) -> None:
+        self._file, self.path = file, file.path
+        with self._opened() as reader:
+            self.schema = reader.schema_arrow if file.kind == "parquet" else reader.schema
+            self.n_groups = reader.num_row_groups if file.kind == "parquet" else 0
+        noted = self.schema.pandas_metadata or {}
+        self.pandas = {column["field_name"]: column for column in noted.get("columns", ())}
+        self.folders = {
+            name: text for name, text in folders.items() if name not in self.schema.names
+        }
+        index = noted.get("index_columns", ())
+        self.names = [name for name in [*self.schema.names, *self.folders] if name not in index]
+        if any(column["numpy_type"].startswith("period") for column in self.pandas.values()):
+            importlib.import_module("pandas.core.arrays.arrow.extension_types")  # teaches Arrow
+
+    @contextmanager
+    def _opened(self) -> Iterator[Any]:
+        content = self._file.content
+        with (
+            naming(self.path),
+            pa.OSFile(str(self.path)) if content is None else pa.BufferReader(content) as source,
+        ):
+            if self._file.kind == "feather":
+                yield pa.ipc.open_file(source, options=pa.ipc.IpcReadOptions(use_threads=False))
+            else:
+                from pyarrow.parquet import ParquetFile
+
+                yield ParquetFile(
+                    source, buffer_size=2**18, pre_buffer=False, page_checksum_verification=True
+                )
+
+    def batches(self, names: Sequence[str], group: int | None = None) -> Iterator[Any]:
+        """At least one table of these columns, from all rows or from one group of them."""
+        own = [name for name in names if name not in self.folders]
+        with self._opened() as reader:
+            if self._file.kind == "feather":
+                batches = (
+                    reader.get_batch(j).select(own) for j in range(reader.num_record_batches)
+                )
+            else:
+                groups = range(self.n_groups) if group is None else [group]
+                batches = (b for g in groups for b in reader.iter_batches(_ROWS, [g], own, False))
+            fields = list(map(self.schema.field, own))
+            empty = pa.RecordBatch.from_arrays([pa.nulls(0, f.type) for f in fields], own)
+            for batch in itertools.chain([next(batches, empty)], batches):
+                for name in filter(self.folders.__contains__, names):
+                    batch = batch.append_column(
+                        name, pa.repeat(pa.scalar(self.folders[name], pa.string()), len(batch))
+                    )
+                yield (
+                    pa.Table.from_batches([batch])
+                    if names
+                    else pa.table({"": pa.nulls(len(batch))})
+                )
+
+
+class Statistical:
+    """A Stata, SPSS or SAS file. Value labels become levels, in the order of their codes."""
+
+    def __init__(self, file: Stored) -> None:
+        self._file, self.path = file, file.path
+        self.names = list(self._read(metadataonly=True)[1].column_names)
+
+    def _read(self, **options: Any) -> tuple[Any, Any]:
+        try:
+            import pyreadstat
+        except ImportError:
+            raise ImportError(
+                f"Reading {self.path} needs pyreadstat. Install it with: pip install pyreadstat"
+            ) from None
+        read = getattr(pyreadstat, f"read_{self._file.kind}")
+        with (
+            naming(self.path, pyreadstat.ReadstatError, pyreadstat.PyreadstatError),
+            self._file.open() as file,
+        ):
+            frame, meta = read(file, **options)
+            # SAS keeps its labels in a catalogue beside the table.
+            nearby = self.path.with_name("formats.sas7bcat"), self.path.with_suffix(".sas7bcat")
+            for catalogue in filter(Path.is_file, nearby if self._file.kind == "sas7bdat" else ()):
+                meta.value_labels |= pyreadstat.read_sas7bcat(catalogue)[1].value_labels
+        return frame, meta
+
+    def batches(self, names: Sequence[str]) -> Iterator[Any]:
+        import pandas as pd
+
+        frame, meta = self._read(usecols=list(names or self.names[:1]))
+        for name, values in frame.items():
+            values = values.mask(values == "")
+            labels = meta.value_labels.get(meta.variable_to_label.get(name), {})
+            # Labels on some values alone, such as 'refused' among ages, leave a number a number.
+            if labels and (codes := sorted(values.dropna().unique())) and set(codes) <= set(labels):
+                counts = Counter(labels[code] for code in codes)
+                levels = [labels[c] + f" ({as_level(c)})" * (counts[labels[c]] > 1) for c in codes]
+                values = pd.Categorical(values, codes).rename_categories(levels)
+            frame[name] = values
+        yield pa.Table.from_pandas(frame, preserve_index=False, nthreads=1)
+
+
+def sheet_as_text(file: Stored, sheet: str | None) -> Stored:
+    """The sheet as CSV, so that its titles, notes and types are found as a text file's are."""
+    from python_calamine import CalamineError, CalamineWorkbook, SheetVisibleEnum
+
+    with naming(file.path, CalamineError), file.open() as raw:
+        book = CalamineWorkbook.from_filelike(raw)
+        if sheet is not None and sheet not in book.sheet_names:
+            raise DataError(f"In {file.path}: {unknown('sheet', sheet, book.sheet_names)}")
+        shown = [
+            each.name
+            for each in book.sheets_metadata
+            if each.visible == SheetVisibleEnum.Visible and "Work" in str(each.typ)
+        ]
+        sheets = {
+            name: book.get_sheet_by_name(name).to_python() for name in ([sheet] if sheet else shown)
+        }
+    tables = [name for name, rows in sheets.items() if len(rows) > 1 and len(rows[0]) > 1]
+    tables = tables or [name for name, rows in sheets.items() if rows]
+    if len(tables) > 1:
+        raise DataError(
+            f"{file.path} has a table on each of the sheets {listing(map(repr, tables))}. To "
+            f"choose one, {give('sheet', tables[0])}."
+        )
+    text = io.StringIO()
+    csv.writer(text).writerows(map(_shown, row) for name in tables for row in sheets[name])
+    return replace(file, content=text.getvalue().encode())
+
+
+def _shown(cell: Any) -> object:
+    if isinstance(cell, datetime.timedelta):
+        return cell / datetime.timedelta(days=1)
+    return as_level(cell) if isinstance(cell, float) and abs(cell) < 1e15 else cell

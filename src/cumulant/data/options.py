@@ -1,0 +1,76 @@
+"""The options that say how a file spells its values."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+from cumulant.errors import unknown
+
+SPACES = " \t\r\n\u00a0\u202f"
+MARKS = ("decimal", "thousands")
+_DATE_FORMAT = r"[^%]*(%-?[aAbBdfHIjmMpSyYz][^%]*)+"
+
+
+@dataclass(frozen=True)
+class ReadOptions:
+    """The fields are the options of `read`."""
+
+    decimal: str | None = None
+    thousands: str | None = None
+    na: Sequence[str] = ()
+    encoding: str | None = None
+    date_format: str | None = None
+    signs: Sequence[str] = ()
+    text: Sequence[str] = ()
+    sheet: str | None = None
+    totals: str | None = None
+
+    def __post_init__(self) -> None:
+        for name in ("na", "signs", "text"):
+            given = getattr(self, name)
+            listed = [given] if isinstance(given, (str, int, float)) else given or ()
+            object.__setattr__(self, name, tuple(str(cell).strip(SPACES) for cell in listed))
+        if self.decimal not in (None, ".", ","):
+            raise ValueError(f"`decimal` (--decimal) must be '.' or ',', not {self.decimal!r}.")
+        if self.thousands not in (None, *",.'_ \u2019\u00a0\u202f") or self.thousands == (
+            self.decimal or ""
+        ):
+            raise ValueError(
+                "`thousands` (--thousands) must be a comma, a full stop, an apostrophe, an "
+                f"underscore or a space, and not the decimal mark. It is {self.thousands!r}."
+            )
+        try:
+            "".encode(self.encoding or "utf-8")
+        except LookupError:
+            raise ValueError(
+                f"There is no encoding {self.encoding!r}. Common choices for `encoding` "
+                "(--encoding) are utf-8, cp1252, latin-1 and utf-16."
+            ) from None
+        if self.date_format is not None and not re.fullmatch(_DATE_FORMAT, self.date_format):
+            raise ValueError(
+                "`date_format` (--date-format) is written with % codes, such as '%d/%m/%Y', "
+                f"not as {self.date_format!r}."
+            )
+        if not all(re.fullmatch(r"\D+", sign) for sign in self.signs):
+            raise ValueError(f"`signs` (--sign) are such as '$', 'kr' and '%', not {self.signs}.")
+        if self.totals not in (None, "drop", "keep"):
+            raise ValueError(unknown("setting of `totals`", self.totals, ["drop", "keep"]))
+
+    def given(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if value}
+
+    def over(self, remembered: Mapping[str, Any]) -> ReadOptions:
+        """These options, and a model's where these say nothing. Missing values add up."""
+        replaced = {*self.given(), *(MARKS if self.decimal or self.thousands else ())}
+        kept = {name: value for name, value in remembered.items() if name not in replaced}
+        kept["na"] = list(dict.fromkeys([*remembered.get("na", ()), *self.na]))
+        return replace(self, **kept)
+
+
+def give(name: str, value: object, listed: bool = False) -> str:
+    """The advice to set an option, for the command and for Python."""
+    flag, argument = name.replace("_", "-").replace("signs", "sign"), [value] if listed else value
+    return f"give --{flag} {value!r} (in Python, cm.read(path, {name}={argument!r}))"

@@ -1,0 +1,86 @@
+"""What kind of values each column held in the fit, and holding new rows to the same."""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Iterable, Mapping
+from dataclasses import replace
+
+from cumulant.data.dates import MIXED_ZONES, zone_of
+from cumulant.data.table import Column, Factor, Table
+from cumulant.data.text import as_dates
+from cumulant.errors import DataError
+from cumulant.formula.evaluate import Evaluator
+from cumulant.formula.syntax import Atom
+from cumulant.parts import Parts
+
+
+def codes(evaluator: Evaluator, atoms: Iterable[Atom]) -> set[str]:
+    """The columns that stand by themselves inside C()."""
+    calls = (node for atom in atoms if not atom.is_column for node in evaluator.nodes(atom.node))
+    inside = (
+        node.args[0]
+        for node in calls
+        if isinstance(node, ast.Call) and evaluator.builtin(node) == "C"
+    )
+    return {name for name in map(evaluator.column, inside) if name is not None}
+
+
+def learn(
+    evaluator: Evaluator, atoms: Iterable[Atom], tables: Parts[Table]
+) -> tuple[Parts[Table], dict[str, str]]:
+    """The tables, and "text" or "date" for each column that is not of numbers.
+
+    Text written like 2024-01-31 becomes dates, unless C() or the user's function is to have it.
+    The evaluator is told the zone of any dates that have one.
+    """
+    nodes = [node for atom in atoms if not atom.is_column for node in evaluator.nodes(atom.node)]
+    calls = (n for n in nodes if isinstance(n, ast.Call) and evaluator.builtin(n) in ("C", None))
+    as_written = {
+        evaluator.column(part) for call in calls for part in evaluator.data_arguments(call)
+    }
+
+    def seen(table: Table) -> set[tuple[str, str, str | None, bool]]:
+        traits = set()
+        for name, column in table.columns.items():
+            if (kind := _kind(column)) == "text" and name not in as_written:
+                dates = as_dates(column)  # type: ignore[arg-type]
+                traits.add((name, "text" if dates is None else "date", zone_of(dates), True))
+            elif kind:
+                traits.add((name, kind, zone_of(column), False))
+        return traits
+
+    traits = tables.fold(seen, lambda before, after: before | after)
+    kinds = {name: kind for name, kind, *_ in sorted(traits, key=lambda trait: trait[:2])}
+    for name, _, zone, _ in traits:
+        if zone and kinds[name] == "date":
+            evaluator.zones[name] = zone if evaluator.zones.get(name, zone) == zone else MIXED_ZONES
+    if any(is_text and kinds[name] == "date" for name, _, _, is_text in traits):
+        tables = tables.map(lambda table: conformed(table, kinds, {}))
+    return tables, kinds
+
+
+def conformed(table: Table, kinds: Mapping[str, str], zones: Mapping[str, str]) -> Table:
+    """New rows with dates where the fit had dates, and nowhere else."""
+    columns = dict(table.columns)
+    for name, column in table.columns.items():
+        was = kinds.get(name, "number")
+        if was == "date" and isinstance(column, Factor) and (dates := as_dates(column)) is not None:
+            columns[name] = column = dates
+        if len(table) and (_kind(column) == "date") != (was == "date"):
+            hint = " Write them like 2024-01-31 or, for a file, give `date_format`." * (
+                was == "date"
+            )
+            raise DataError(f"{name!r} held {was} values in the fit, and must here too.{hint}")
+        if len(table) and zones.get(name, "UTC") != "UTC" and not zone_of(column):
+            raise DataError(
+                f"The times in {name!r} had a zone in the fit ({zones[name]}), and have none here. "
+                "Give them their zone, or an offset such as +01:00."
+            )
+    return replace(table, columns=columns)
+
+
+def _kind(column: Column) -> str | None:
+    if isinstance(column, Factor):
+        return "text" if any(isinstance(level, str) for level in column.levels) else None
+    return "date" if column.dtype.kind == "M" else None
