@@ -18,16 +18,22 @@ class Cholesky:
 
     Columns whose pivot is not above `tolerance` are `dependent`: solutions are zero there. The
     inner columns of the matrix come first, so that their square is never formed.
+
+    Rounding can fake a pivot where long columns cancel, as in after - before. So a column is also
+    dependent if what it leaves is not above `resolution` times the squares of all that cancelled.
     """
 
-    def __init__(self, matrix: Symmetric, tolerance: float = 1e-14) -> None:
+    def __init__(
+        self, matrix: Symmetric, tolerance: float = 1e-14, resolution: float = 0.0
+    ) -> None:
         self.matrix = matrix
         schur = matrix.core
         if not matrix.is_dense:
             self._reciprocal = self._reweighed = _reciprocal(matrix.diagonal)
             schur = schur - _weighted_square(matrix.border, self._reciprocal)
+        self._schur = schur
         self._lower, self._kept, self.least_pivot = _factor(
-            schur, matrix.core.diagonal(), tolerance
+            schur, matrix.core.diagonal(), tolerance, resolution
         )
         self.is_definite = (self._kept is None and matrix.is_dense) or not self.dependent.any()
 
@@ -35,6 +41,10 @@ class Cholesky:
     def dependent(self) -> Array:
         outer = np.zeros(len(self.matrix.core), dtype=bool) if self._kept is None else ~self._kept
         return self.matrix.join(self.matrix.diagonal <= 0, outer)
+
+    def resolves(self, resolution: float) -> bool:
+        """Whether a definite matrix would still be so at this resolution."""
+        return bool(_pivots(self._lower, self.matrix.core.diagonal(), resolution).all())
 
     def reweigh(self, diagonal: Array) -> None:
         """Take this inner diagonal, and keep the Schur complement."""
@@ -78,6 +88,30 @@ class Cholesky:
         seed = (values.T * self.dependent).T
         return np.asarray(seed - self.solve(self.matrix @ seed))
 
+    def residuals(self) -> Array:
+        """For each dependent outer column, the vector that takes away the columns before it."""
+        assert self._kept is not None
+        kept, lost = np.flatnonzero(self._kept), np.flatnonzero(~self._kept)
+        outer = np.equal.outer(np.arange(len(self._kept)), lost).astype(float)
+        if len(kept):
+            half = lapack.dtrtrs(self._lower, self._schur[np.ix_(kept, lost)], lower=1)[0]
+            half *= np.less.outer(kept, lost)
+            outer[kept] = -lapack.dtrtrs(self._lower, half, lower=1, trans=1)[0]
+        if self.matrix.is_dense:
+            return outer
+        return self.matrix.join(-self._reciprocal[:, None] * (self.matrix.border @ outer), outer)
+
+    def draw(self, noise: Array) -> Array:
+        """From standard normal noise, a draw whose covariance is the inverse, which must exist."""
+        matrix = self.matrix
+        outer = noise[matrix.outer]
+        if len(outer):
+            outer = lapack.dtrtrs(self._lower, outer, lower=1, trans=1)[0]
+        if matrix.is_dense:
+            return np.asarray(outer)
+        inner = np.sqrt(self._reciprocal) * noise[matrix.inner]
+        return matrix.join(inner - self._reciprocal * (matrix.border @ outer), outer)
+
 
 def _reciprocal(diagonal: Array) -> Array:
     return np.divide(1, diagonal, out=np.zeros(len(diagonal)), where=diagonal > 0)
@@ -94,18 +128,27 @@ def _weighted_square(border: Array, weights: Array) -> Array:
     return fold(piece, range(0, len(border), size), operator.add)
 
 
-def _factor(matrix: Array, sizes: Array, tolerance: float) -> tuple[Array, Array | None, float]:
+def _pivots(lower: Array, sizes: Array, resolution: float) -> Array:
+    """Zero for a column that is not resolved."""
+    pivots: Array = lower.diagonal() ** 2 / sizes
+    if resolution and len(lower):
+        pivots *= resolution * (lapack.dtrtri(lower, lower=1)[0] ** 2 @ sizes) < 1
+    return pivots
+
+
+def _factor(
+    matrix: Array, sizes: Array, tolerance: float, resolution: float
+) -> tuple[Array, Array | None, float]:
     """The factor of the columns kept, a mask of them (None for all), and their least pivot."""
     if len(matrix):
         lower, failed = lapack.dpotrf(matrix.T, lower=1)  # LAPACK's order, which saves a shuffle
-        if not failed and (least := (lower.diagonal() ** 2 / sizes).min()) > tolerance:
+        if not failed and (least := _pivots(lower, sizes, resolution).min()) > tolerance:
             return lower, None, float(least)
     kept = matrix.diagonal() > tolerance * np.abs(sizes)
     while len(columns := np.flatnonzero(kept)):
         lower, failed = lapack.dpotrf(matrix[np.ix_(columns, columns)], lower=1)
-        pivots = lower.diagonal() ** 2 / sizes[columns]
-        if failed:
-            pivots[failed - 1 :] = 0
+        pivots, done = np.zeros(len(columns)), slice(failed - 1 if failed else None)
+        pivots[done] = _pivots(lower[done, done], sizes[columns[done]], resolution)
         if (pivots > tolerance).all():
             return lower, kept, float(pivots.min())
         first = int(np.argmin(pivots > tolerance))

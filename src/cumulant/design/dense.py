@@ -71,10 +71,16 @@ class Dense(Design):
             return Symmetric.of(self.transposed_times(self.scaled(weights).T))
         size = low + high or 1.0  # dividing by it keeps single precision in range, and the sign out
         root = self.scaled(np.sqrt(weights / size), np.float32 if rough else np.float64)
-        return Symmetric.of(np.multiply(np.dot(root.T, root), size, dtype=float))
+        product = np.dot(root.T, root)
+        if rough and not ((product.diagonal() > 1e-25) & (product.diagonal() < 1e35)).all():
+            return self.gram(weights)  # some column is beyond the range of single precision
+        return Symmetric.of(np.multiply(product, size, dtype=float))
 
     def squares(self, weights: Array) -> Array:
-        squares = np.dot(weights, np.square(self.values, dtype=float))
+        if (weights == 1).all():  # twice as fast
+            squares = np.einsum("ij,ij->j", self.values, self.values, dtype=float)
+        else:
+            squares = np.dot(weights, np.square(self.values, dtype=float))
         return np.concatenate([[weights.sum()] * self.first, squares])
 
     def quadratic(self, matrix: Symmetric) -> Array:

@@ -20,6 +20,7 @@ from cumulant.errors import DataError
 from cumulant.types import Array
 
 WELL_CONDITIONED = 1e-5  # the least pivot that X'WX resolves to about ten digits
+RESOLVED = 1e-8  # the same beside all the columns that cancel in it, to about seven
 ALIASED = 1e-11  # a residual's length over its column's: the tolerance of R's glm
 _ROUNDS = 50
 
@@ -87,26 +88,32 @@ def find_basis(
         basis = replace(basis, aliased=given.aliased, probe=given.probe)
     elif empty.any():
         basis = replace(basis, aliased=empty, probe=empty * (1 + np.sqrt(np.arange(len(raw)) % 7)))
-    for _ in range(_ROUNDS):
-        live = ~(basis.aliased | empty)
-        factor = Cholesky(gram.select(live), WELL_CONDITIONED)
-        if factor.is_definite:
-            break
-        suspects = np.flatnonzero(live)[factor.dependent]
-        vectors = np.zeros((len(suspects), len(raw)))
-        vectors[:, live] = factor.complete(units(factor.dependent)).T
-        vectors = basis.to_data(vectors)
-        residuals = np.sqrt(_squared_lengths(rows, vectors) / total_weight)
-        rounding = 8 * np.finfo(float).eps * (np.abs(vectors) @ lengths)
-        null = residuals <= np.maximum(ALIASED * lengths[suspects], rounding)
-        if given is not None:
-            empty[suspects[null]] = True
-        elif null.any():
-            columns = suspects[null] if raw.is_dense else _last_columns(vectors[null] * lengths)
-            basis, gram = basis._aliasing(columns, vectors[null], lengths), raw
-            continue
-        basis = basis._replacing(suspects, vectors)
-        gram = basis.apply(rows).gram()
+    # A large factor is eliminated first, so the columns before it are first settled without it.
+    columns = np.arange(len(raw))
+    for end in [len(raw)] if raw.is_dense or given is not None else [raw.start, len(raw)]:
+        for _ in range(_ROUNDS):
+            live = ~(basis.aliased | empty) & (columns < end)
+            factor = Cholesky(gram.select(live), WELL_CONDITIONED, RESOLVED)
+            if factor.is_definite:
+                break
+            suspects = columns[live][factor.dependent]
+            vectors = np.zeros((len(suspects), len(raw)))
+            vectors[:, live] = factor.residuals().T
+            vectors = basis.to_data(vectors)
+            residuals = np.sqrt(_squared_lengths(rows, vectors) / total_weight)
+            rounding = 8 * np.finfo(float).eps * (np.abs(vectors) @ lengths)
+            null = residuals <= np.maximum(ALIASED * lengths[suspects], rounding)
+            if given is not None:
+                empty[suspects[null]] = True
+            elif null.any():
+                if not factor.matrix.is_dense:  # levels come after these, so levels go instead
+                    early, noise = null & (suspects < raw.start), np.maximum(residuals, rounding)
+                    levels = (vectors * lengths)[early, raw.inner] / (100 * noise[early, None])
+                    suspects[early] = raw.start + _last_columns(levels)
+                basis, gram = basis._aliasing(suspects[null], vectors[null], lengths), raw
+                continue
+            basis = basis._replacing(suspects, vectors)
+            gram = basis.apply(rows).gram()
     return basis, gram
 
 
@@ -132,14 +139,17 @@ def _squared_lengths(rows: Rows, vectors: Array) -> Array:
 
 
 def _last_columns(null: Array) -> Array:
-    """The columns that a search from left to right would find aliased, given the null vectors."""
+    """The columns that a search from left to right would find aliased, given the null vectors.
+
+    Each is scaled so that entries below 1 are rounding noise.
+    """
     columns = []
     while len(null):
-        null = null / np.abs(null).max(axis=1, keepdims=True)
-        column = np.flatnonzero(np.abs(null).max(axis=0) > 1e-7)[-1]
+        sizes = np.abs(null).max(axis=0)
+        column = np.flatnonzero(sizes >= min(1, sizes.max()))[-1]
         row = np.abs(null[:, column]).argmax()
         null = np.delete(
             null - np.outer(null[:, column] / null[row, column], null[row]), row, axis=0
         )
         columns.append(column)
-    return np.array(columns)
+    return np.array(columns, dtype=int)

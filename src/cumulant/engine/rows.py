@@ -169,9 +169,9 @@ class Rows:
         """The task's result for each block."""
         return self.sum(lambda block: [task(block)], operator.add)
 
-    def gram(self, rough: bool = False) -> Symmetric:
+    def gram(self) -> Symmetric:
         """X'WX with the rows' own weights."""
-        return self.sum(lambda b: b.X.gram(b.weigh(np.ones(len(b))), rough), load="bulky")
+        return self.sum(lambda b: b.X.gram(b.weigh(np.ones(len(b)))), load="bulky")
 
     def sample(self, stride: int) -> Rows | None:
         """About one row in `stride`, copied into memory. The same rows are drawn every time."""

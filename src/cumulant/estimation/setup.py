@@ -8,7 +8,7 @@ import numpy as np
 
 from cumulant.design.cholesky import Cholesky
 from cumulant.design.symmetric import Symmetric
-from cumulant.engine.basis import WELL_CONDITIONED, Basis, find_basis
+from cumulant.engine.basis import RESOLVED, WELL_CONDITIONED, Basis, find_basis
 from cumulant.engine.layout import Layout
 from cumulant.engine.objective import Objective, Sample
 from cumulant.engine.rows import Block, Rows
@@ -17,10 +17,12 @@ from cumulant.errors import counted
 from cumulant.estimation.estimate import Estimate
 from cumulant.families.base import Family
 from cumulant.memory import require
-from cumulant.solvers.steered import ROUGH_PIVOT
+from cumulant.solvers.steered import ROUGH_PIVOT, ROUGH_RESOLUTION
+from cumulant.types import Array
 
 _LEAST_SAMPLE, _ROWS_PER_COLUMN, _ROWS_PER_LEVEL = 16_000, 40, 6
 _AMPLE_VALUES, _MOST_VALUES = 3_200_000, 20_000_000  # in a sample
+_MOST_UNSEEN = 30  # a column's sum of squares, over a sample's estimate of it
 
 
 def build(
@@ -40,7 +42,7 @@ def build(
     sample, gram = (sampled and _sample(rows)) or (None, None)
     if sampled and gram is None and not family.is_quadratic:
         gram = _gram_by_level(rows)
-    if gram is not None:  # a sample of full rank proves that all rows have it
+    if gram is not None:
         basis = Basis.plain(layout.p)
     else:
         given = Basis.plain(layout.p) if penalised else None
@@ -70,7 +72,11 @@ def recondition(rows: Rows, objective: Objective, found: Estimate) -> tuple[Obje
 
 
 def _sample(rows: Rows, basis: Basis | None = None) -> tuple[Sample, Symmetric] | None:
-    """A sample and its estimate of X'WX, if the rows are many and it resolves every column."""
+    """A sample and its estimate of X'WX, if the rows are many and it proves their full rank.
+
+    More rows can only lengthen a column's residual from the others. So one that the sample resolves
+    is not aliased, unless rows outside the sample make the column itself far longer.
+    """
     shape = rows.shape
     ample, most = (values / max(shape.row_size, 1) for values in (_AMPLE_VALUES, _MOST_VALUES))
     wanted = max(_LEAST_SAMPLE, _ROWS_PER_COLUMN * shape.n_columns, min(shape.n_rows / 16, ample))
@@ -80,9 +86,18 @@ def _sample(rows: Rows, basis: Basis | None = None) -> tuple[Sample, Symmetric] 
     sample = rows.sample(stride)
     if sample is None:
         return None
-    gram = sample.gram(rough=True) * stride
+    gram = sample.gram() * stride
     live = gram if basis is None else gram.select(~basis.aliased)
-    return (Sample(sample, stride), gram) if Cholesky(live, ROUGH_PIVOT).is_definite else None
+    if not Cholesky(live, ROUGH_PIVOT, ROUGH_RESOLUTION).is_definite:
+        return None
+    if basis is None and not (_squares(rows) <= _MOST_UNSEEN * gram.diag()).all():
+        return None
+    return Sample(sample, stride), gram
+
+
+def _squares(rows: Rows) -> Array:
+    """The diagonal of X'WX."""
+    return rows.sum(lambda block: block.X.squares(block.weigh(np.ones(len(block)))), load="light")
 
 
 def _gram_by_level(rows: Rows) -> Symmetric | None:
@@ -101,7 +116,9 @@ def _gram_by_level(rows: Rows) -> Symmetric | None:
         return None
     gram = sample.gram() * stride
     excess = gram + gram.unassociated(gram.diagonal) * -0.25
-    if Cholesky(excess, 2 * WELL_CONDITIONED).dependent[gram.outer].any():
+    if Cholesky(excess, 2 * WELL_CONDITIONED, RESOLVED).dependent[gram.outer].any():
         return None
-    totals = rows.sum(lambda b: b.X.inner_squares(b.weigh(np.ones(len(b)))), load="light")
+    totals = _squares(rows)
+    if not (totals <= _MOST_UNSEEN * gram.diag())[gram.outer].all():
+        return None
     return gram.unassociated(totals[gram.inner]) if totals[gram.inner].all() else None

@@ -113,8 +113,8 @@ class Factored:
         magnitude = float(np.abs(self.matrix.diag()).dot(point.x * point.x))
         return Step(point, size, correction, magnitude, self.least_pivot)
 
-    def is_delicate(self, point: Point, pivot: float) -> bool:
-        return self.least_pivot < pivot
+    def is_delicate(self, point: Point, pivot: float, resolution: float) -> bool:
+        return self.least_pivot < pivot or not self.factor.resolves(resolution)
 
 
 def guide_at(objective: Objective, point: Point, kind: Curvature) -> Factored | Proximal:

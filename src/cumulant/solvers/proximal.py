@@ -48,9 +48,9 @@ class Proximal:
             else:
                 self._factored = None
 
-    def is_delicate(self, point: Point, pivot: float) -> bool:
+    def is_delicate(self, point: Point, pivot: float, resolution: float) -> bool:
         active = (point.x != 0) | (self.kinks == 0)
-        return not Cholesky(self.matrix.select(active), pivot).is_definite
+        return not Cholesky(self.matrix.select(active), pivot, resolution).is_definite
 
     def _minimum(self, x: Array, slope: Array) -> Array:
         kinks, z, settled = self.kinks, x, False

@@ -20,7 +20,7 @@ from cumulant.solvers.newton import Factored, guide_at, is_spent
 from cumulant.solvers.proximal import Proximal
 from cumulant.types import Array
 
-ROUGH_PIVOT = 1e-4  # below this, single precision says little about a curvature
+ROUGH_PIVOT, ROUGH_RESOLUTION = 1e-4, 1e-5  # below these, single precision misjudges a curvature
 _PILOT_STEPS = 25
 _FAR = 3e-4  # a decrement for each row, at which their curvatures have a few percent to move
 
@@ -71,7 +71,11 @@ class Steered(Solver):
 
 def _cold(objective: Objective, x: Array) -> tuple[Point, Guide]:
     point = objective.evaluate(x, "expected", "rough" if objective.gram is None else "pooled")
-    return point, guide_at(objective, point, "expected")
+    guide = guide_at(objective, point, "expected")
+    if objective.gram is None and guide.is_delicate(point, ROUGH_PIVOT, ROUGH_RESOLUTION):
+        point = objective.evaluate(x, "expected")
+        guide = guide_at(objective, point, "expected")
+    return point, guide
 
 
 def _descend(
@@ -103,7 +107,7 @@ def _descend(
         (point, size), age, before = found, age + 1, decrement
         if renew:
             guide = guide_at(objective, point, "observed")
-            if form == "rough" and guide.is_delicate(point, ROUGH_PIVOT):
+            if form == "rough" and guide.is_delicate(point, ROUGH_PIVOT, ROUGH_RESOLUTION):
                 form, point = "exact", objective.evaluate(point.x, "observed")
                 guide = guide_at(objective, point, "observed")
             age, before = 0, math.inf
@@ -143,7 +147,7 @@ def _pilot(objective: Objective, sample: Sample, x: Array) -> tuple[Point, Guide
     is_cheap = objective.curvature_cost < sample.stride
     point = pilot.evaluate(point.x, "observed", "rough" if is_cheap else "pooled")
     assert point.hessian is not None
-    factor = Cholesky(point.hessian, ROUGH_PIVOT)
+    factor = Cholesky(point.hessian, ROUGH_PIVOT, ROUGH_RESOLUTION)
     if not factor.is_definite:
         return None
     guide = Factored(factor, factor.least_pivot)
