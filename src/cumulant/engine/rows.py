@@ -185,6 +185,24 @@ class Rows:
         blocks = [block for block in self.parts.fold(draw, operator.add) if len(block)]
         return _Sample(blocks, self._view) if blocks else None
 
+    def thinned(self, chances: Callable[[Block], Array]) -> Rows:
+        """Each row with its own chance, and weighted to make up for it, copied into memory."""
+        view = self._view
+
+        def draw(part: Block) -> list[Block]:
+            if not len(part):
+                return []
+            block = view(part)
+            pieces = block.pieces(_block_rows(part.X, None))
+            chance = np.concatenate(fold(lambda piece: [chances(piece)], pieces, operator.add))
+            rows = np.flatnonzero(np.random.default_rng(part.first_row).random(len(part)) < chance)
+            block, chance = block.take(rows), np.minimum(chance[rows], 1)
+            if (chance < 1).any():
+                block = replace(block, weights=block.weigh(1 / chance))
+            return [block] if len(block) else []
+
+        return Rows(InMemory(self.parts.fold(draw, operator.add)))
+
 
 class _Sample(Rows):
     """Small parts in memory, whose blocks the threads share as if they were of one part."""

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Literal
 
@@ -14,6 +15,8 @@ from cumulant.engine.objective import Objective
 from cumulant.engine.rows import Block
 from cumulant.errors import DataError
 from cumulant.estimation.boundary import follow_barrier, is_near_edge
+from cumulant.estimation.peaks import higher, peaks
+from cumulant.estimation.recession import is_receding
 from cumulant.estimation.separation import Separation, find_separation, is_moving
 from cumulant.estimation.start import find_start
 from cumulant.families.negative_binomial import NegativeBinomial
@@ -21,6 +24,7 @@ from cumulant.families.simplex import Beta
 from cumulant.solvers.auto import Auto
 from cumulant.solvers.driver import EPSILON, Solution, Solver, Step, TraceRow, minimise
 from cumulant.solvers.newton import Newton
+from cumulant.solvers.steered import Steered
 from cumulant.types import Array
 
 
@@ -47,23 +51,62 @@ class Estimate:
     direction: Array | None = None
     undetermined: Array | None = None
     separated_rows: float = 0
+    recedes: bool = False  # there is no maximum, though no limit was found in its place
 
 
 def estimate(
-    objective: Objective, basis: Basis, solver: Solver, start: Array | None = None
+    objective: Objective,
+    basis: Basis,
+    solver: Solver,
+    start: Array | None = None,
+    rivals: Sequence[Array] | None = None,
 ) -> Estimate:
-    """`start`, if given, is for the free parameters."""
+    """`start` is for the free parameters. `rivals` are more starts, in place of a search."""
     family = objective.family
     if isinstance(family, NegativeBinomial) and family.n_auxiliary and objective.free[-1]:
-        return _negative_binomial(objective, basis, solver, family, start)
-    found = maximum(objective, basis, solver, find_start(objective) if start is None else start)
+        found = _negative_binomial(objective, basis, solver, family, start)
+    else:
+        found = _nearest(
+            objective, basis, solver, find_start(objective) if start is None else start
+        )
     if isinstance(family, Beta) and objective.free[-1] and objective.penalty is None:
-        return _exact_beta(objective, found) or found
-    return found
+        return _exact_beta(objective, found) or _highest(objective, solver, found, rivals)
+    return _highest(objective, solver, found, rivals)
 
 
 def maximum(objective: Objective, basis: Basis, solver: Solver, start: Array) -> Estimate:
     """As `estimate`, where the family's own parameters are known to be finite."""
+    return _highest(objective, solver, _nearest(objective, basis, solver, start))
+
+
+def searches(solver: Solver) -> bool:
+    """A named solver, or a start of the user's, asks for the peak that it leads to."""
+    return isinstance(solver, Auto) and solver.start is None
+
+
+def _highest(
+    objective: Objective, solver: Solver, found: Estimate, rivals: Sequence[Array] | None = None
+) -> Estimate:
+    """The estimate, or else one at a higher peak."""
+    if objective.family.is_concave:
+        return found
+    if rivals is None:
+        is_cut_short = not found.converged and solver.max_iter is not None
+        # That theta is infinite is no solver's finding, so it is always put to the test.
+        if not ((searches(solver) and not is_cut_short) or found.boundary == "theta"):
+            return found
+        rivals = peaks(objective, found.parameters[objective.free])[1:]
+    start = higher(objective, rivals, found.value - found.value_error)
+    if start is None:
+        return found
+    if isinstance(solver, Steered):  # it would go on from where it last stopped
+        solver = Steered(tol=solver.tol, max_iter=solver.max_iter)
+    better = _nearest(objective, found.basis, solver, start)
+    return better if better.value < found.value else found
+
+
+def _nearest(objective: Objective, basis: Basis, solver: Solver, start: Array) -> Estimate:
+    """The peak that the solver reaches from this start."""
 
     def is_stuck(step: Step) -> bool:  # the barrier is far quicker than creeping along the edge
         creeps = isinstance(solver, Auto) and 0 < step.size < 1e-2
@@ -86,7 +129,11 @@ def maximum(objective: Objective, basis: Basis, solver: Solver, start: Array) ->
             solution, boundary = _after(own, found[0]), "mean" if found[1] else None
     if objective.penalty is not None and goes_on and _is_sliding(solution):
         solution = replace(_onward(objective, solution, tol=1e-30), converged=True)
-    if objective.penalty is None and not cut_short:
+    if objective.penalty is None and not cut_short and objective.family.may_recede:
+        probe = solution if solution.solver == "newton" else _onward(objective, solution)
+        if is_receding(objective, probe.x):
+            return replace(as_estimate(objective, basis, probe), converged=False, recedes=True)
+    elif objective.penalty is None and not cut_short:
         doubtful = not solution.converged or not solution.last.least_pivot
         if doubtful or boundary or is_moving(objective, solution):
             probe = solution if solution.solver == "newton" else _onward(objective, solution)
@@ -224,7 +271,7 @@ def _negative_binomial(
         anchor=objective.anchor[:-1],
         penalty=objective.penalty and objective.penalty.leading(layout.size),
     )
-    poisson = maximum(limit, basis, Auto(), find_start(limit))
+    poisson = _nearest(limit, basis, Auto(), find_start(limit))
     coefficients = poisson.parameters[None]
 
     def moments(block: Block) -> Array:
@@ -250,4 +297,4 @@ def _negative_binomial(
         start = np.append(poisson.parameters, math.log(squares / excess))[objective.free]
         if poisson.direction is not None or poisson.boundary:
             start[:-1] = find_start(limit)
-    return maximum(objective, basis, solver, start)
+    return _nearest(objective, basis, solver, start)

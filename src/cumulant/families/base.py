@@ -74,6 +74,8 @@ class Family(ABC):
     is_count = False  # `distribution` is of a count, and the response that count over its size
     is_canonical = False  # the observed curvature is the expected one
     is_quadratic = False  # the loss is a sum of squares, so one Newton step is exact
+    is_concave_given_auxiliary = False  # in the coefficients, once those are held
+    may_recede = False  # there can be no maximum, in ways that `escapes` does not tell
     takes_offset = True
     absorbs_intercept = False  # the intercept is reported through the auxiliary parameters
 
@@ -141,6 +143,11 @@ class Family(ABC):
     @abstractmethod
     def derivatives(self, y: Array, eta: Array, curvature: Curvature = None) -> Derivatives:
         """The loss is the negative log density, up to a term that depends on y alone."""
+
+    @property
+    def is_concave(self) -> bool:
+        """Whether the log-likelihood is concave for any data, so that it has one peak at most."""
+        return self.is_canonical
 
     @property
     def domain(self) -> tuple[float, float]:

@@ -33,6 +33,10 @@ class Binomial(ScalarFamily):
     def is_canonical(self) -> bool:  # type: ignore[override]
         return self.link_name == "logit"
 
+    @property
+    def is_concave(self) -> bool:
+        return self.link.is_log_concave
+
     def supports(self, y: Array) -> Array:
         return (y >= 0) & (y <= 1)
 

@@ -26,7 +26,8 @@ class ExponentialFamily(Family):
     `y`, and `log_partition` in `eta`; where `statistic` is a list, in `eta1`, `eta2` and so on,
     each with coefficients of its own. `support` (in `y`) and `domain` (in `eta`) are comparisons
     joined by `and`. `natural` gives a single `eta` in terms of the linear predictor `z`, where
-    that is not `eta` itself. Predictions are the expected statistic.
+    that is not `eta` itself. Predictions are the expected statistic. Without `log_base` the
+    coefficients and tests are the same, but `loglik` and `aic` are NaN.
 
     >>> import cumulant as cm
     >>> rayleigh = cm.ExponentialFamily(
@@ -68,6 +69,7 @@ class ExponentialFamily(Family):
             self.support = f"such that {' '.join(support.split())}, and {self.support}"
         self.is_canonical = natural is None
         self.takes_offset = self._derived.k == 1
+        self.may_recede = self._derived.k > 1
 
     @property
     def _derived(self) -> Derived:
@@ -111,7 +113,9 @@ class ExponentialFamily(Family):
         return np.array(self._derived.statistic(y[None]))
 
     def log_base(self, y: Array) -> Array:
-        return self._derived.log_base(y[None])[0].copy()
+        """Where it was not given it is unknown, and so is the log density."""
+        known = "log_base" in self._settings
+        return self._derived.log_base(y[None])[0].copy() if known else np.full(len(y), np.nan)
 
     def start(self, means: Array) -> Array:
         """The maximum with an intercept alone, by Newton's method from the best point known."""
@@ -195,10 +199,19 @@ class ExponentialFamily(Family):
         )
 
     def recipe(self) -> Recipe:
-        statistics, log_partition, log_base, support, domain, natural = self._texts
+        statistics, log_partition, _, support, domain, natural = self._texts
         stated = [" ".join(text.split()) for text in (support, domain) if text]
         note = f"Defined where {' and '.join(stated)}." if stated else ""
-        return Recipe(statistics, log_partition, log_base, (), (natural,) if natural else (), note)
+        if "log_base" not in self._settings:
+            note = f"{note} No log_base was given, so b(y) is unknown.".strip()
+        return Recipe(
+            statistics,
+            log_partition,
+            self._settings.get("log_base"),
+            (),
+            (natural,) if natural else (),
+            note,
+        )
 
     def __repr__(self) -> str:
         arguments = ", ".join(f"{name}={value!r}" for name, value in self.settings().items())

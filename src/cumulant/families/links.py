@@ -34,6 +34,8 @@ class Link(ABC):
     name: str
     means: tuple[float, float]  # the ends of the range of mu
     formula: str  # mu in terms of the predictor z, for `Family.explain`
+    exponent = math.nan  # where eta is a power of mu; zero for its log
+    is_log_concave = False  # whether log(mu) and log(1 - mu) both are concave
 
     @abstractmethod
     def predictor(self, mu: Any) -> Any:
@@ -64,6 +66,7 @@ class Link(ABC):
 
 class Log(Link):
     name, means, formula = "log", (0.0, math.inf), "exp(z)"
+    exponent, is_log_concave = 0.0, True
 
     def predictor(self, mu: Any) -> Any:
         return np.log(mu)
@@ -84,6 +87,7 @@ class _Monomial(Link):
 
     def __init__(self, name: str, exponent: float, factor: float = 1.0) -> None:
         self.name, self.exponent, self.factor = name, exponent, factor
+        self.is_log_concave = 0 < exponent <= 1
         self.means = (-math.inf if abs(exponent) == 1 else 0.0, math.inf)
         self.formula = f"(z/({factor!r}))**(1/({exponent!r}))"
 
@@ -141,6 +145,7 @@ class _Symmetric(Link):
 
 class Logit(_Symmetric):
     name, formula = "logit", "1/(1 + exp(-z))"
+    is_log_concave = True
 
     def predictor(self, mu: Any) -> Any:
         return special.logit(mu)
@@ -155,6 +160,7 @@ class Logit(_Symmetric):
 
 class Probit(_Symmetric):
     name, formula = "probit", "(1 + erf(z/sqrt(2)))/2"
+    is_log_concave = True
 
     def predictor(self, mu: Any) -> Any:
         return special.ndtri(mu)
@@ -184,6 +190,7 @@ class Cauchit(_Symmetric):
 
 class CLogLog(Link):
     name, means, formula = "cloglog", (0.0, 1.0), "1 - exp(-exp(z))"
+    is_log_concave = True
 
     def predictor(self, mu: Any) -> Any:
         return np.log(-np.log1p(-mu))

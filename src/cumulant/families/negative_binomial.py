@@ -60,6 +60,14 @@ class NegativeBinomial(ScalarFamily):
         """The limit as theta grows."""
         return Poisson().with_link(self.link)
 
+    @property
+    def is_concave(self) -> bool:
+        return self.is_concave_given_auxiliary and not self.n_auxiliary
+
+    @property
+    def is_concave_given_auxiliary(self) -> bool:  # type: ignore[override]
+        return self.link_name in ("log", "canonical")
+
     def supports(self, y: Array) -> Array:
         return y >= 0
 

@@ -27,6 +27,7 @@ class Ordinal(ClassFamily):
     link: Link = LINKS["logit"]
     response = "ordered"
     absorbs_intercept = True
+    is_concave = True  # Pratt, 1981
     thresholds: Array | None = None
 
     def with_link(self, link: str | Link | None) -> Self:

@@ -32,6 +32,10 @@ class PowerVariance(ScalarFamily):
         return self.link_name == ("log" if self.power == 1 else "canonical")
 
     @property
+    def is_concave(self) -> bool:
+        return 1 - self.power <= self.link.exponent <= 2 - self.power
+
+    @property
     def support(self) -> str:  # type: ignore[override]
         return "zero or more" if self.power < 2 else "above zero"
 

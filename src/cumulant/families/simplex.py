@@ -115,6 +115,7 @@ class Dirichlet(Family):
     support = f"shares above 0 that add up to 1 (to within {ROUNDING}) in each row"
     link = LINKS["log"]
     takes_offset = False
+    may_recede = True
 
     def for_response(self, labels: Sequence[Level]) -> Self:
         if len(labels) < 2:

@@ -12,7 +12,8 @@ from dataclasses import replace
 import numpy as np
 
 from cumulant.engine.rows import Block, Shape
-from cumulant.estimation.estimate import Estimate, estimate
+from cumulant.estimation.estimate import Estimate, estimate, searches
+from cumulant.estimation.peaks import peaks
 from cumulant.penalised.strengths import Strengths
 from cumulant.solvers.auto import Auto, is_large
 from cumulant.solvers.driver import Solver
@@ -97,12 +98,16 @@ def _in_turn(
     objective = problem.objective
     if not (problem.absolute.any() or objective.is_wide):
         problem = replace(problem, objective=replace(objective, gram=objective.rows.gram()))
+    rivals = None
+    if searches(solver):  # the peaks at a few alphas are the starts for all of them
+        some = alphas[:: -max(len(alphas) // 3, 1)]
+        rivals = [x for alpha in some for x in peaks(problem.at(alpha), start[objective.free])]
     chosen = solver.choose(problem.at(alphas[0]))
     if isinstance(chosen, Steered):
         solver = chosen  # one serves every alpha, as it remembers its curvature
     for alpha in alphas:
         given = start[objective.free] if np.isfinite(start).all() else None
-        found = estimate(problem.at(alpha), problem.basis, solver, given)
+        found = estimate(problem.at(alpha), problem.basis, solver, given, rivals)
         start = found.parameters
         yield found
 
