@@ -32,7 +32,7 @@ _RADII = (1.0, 10.0, 3.0, 100.0, 30.0)  # how far a start moves a typical row, i
 _WORST = 10  # the most that a start may add to the loss of the average row
 _LOG_THETAS = (0.0, 4.0, -3.0, 8.0)
 _SAMPLE, _ROWS_PER_COLUMN, _MOST_VALUES = 1000, 50, 20_000_000
-_BUDGET = 3e6  # the starts times the numbers read in a pass
+_BUDGET = 1e6  # the starts times the numbers read in a pass
 _STEPS, _RIVALS, _MISFITS = 30, 3, 4
 
 
