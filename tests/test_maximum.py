@@ -210,3 +210,11 @@ def test_a_family_without_log_base_has_tests_but_no_log_likelihood():
     tests = cm.anova(cm.glm("y ~ 1", data, family), own)
     assert_allclose(tests["statistic"].iloc[1], known.drop1()["statistic"], 1e-6)
     assert np.isnan(cm.glm("y ~ x", data, family, prior="weak").log_evidence)
+
+
+def test_counts_whose_probabilities_add_up_need_no_log_base():
+    y = np.array([0, 1, 1, 4, 2, 0])
+    geometric = cm.ExponentialFamily("y", "-log(1 - exp(eta))", domain="eta < 0")
+    fit = cm.glm("y ~ 1", {"y": y}, geometric)
+    assert_allclose(fit.loglik, stats.geom.logpmf(y + 1, 1 / (1 + y.mean())).sum())
+    assert np.isnan(cm.glm("y ~ 1", {"y": y + 0.5}, geometric).loglik)

@@ -27,7 +27,8 @@ class ExponentialFamily(Family):
     each with coefficients of its own. `support` (in `y`) and `domain` (in `eta`) are comparisons
     joined by `and`. `natural` gives a single `eta` in terms of the linear predictor `z`, where
     that is not `eta` itself. Predictions are the expected statistic. Without `log_base` the
-    coefficients and tests are the same, but `loglik` and `aic` are NaN.
+    coefficients and tests are the same, but `loglik` and `aic` are NaN, unless the probabilities
+    of the counts add up to 1 as they are.
 
     >>> import cumulant as cm
     >>> rayleigh = cm.ExponentialFamily(
@@ -113,9 +114,21 @@ class ExponentialFamily(Family):
         return np.array(self._derived.statistic(y[None]))
 
     def log_base(self, y: Array) -> Array:
-        """Where it was not given it is unknown, and so is the log density."""
-        known = "log_base" in self._settings
-        return self._derived.log_base(y[None])[0].copy() if known else np.full(len(y), np.nan)
+        """If none was given it is unknown, and so is the log density, unless zero proves right."""
+        if "log_base" in self._settings:
+            return self._derived.log_base(y[None])[0].copy()
+        return np.where((y % 1 == 0) & (y >= 0) & (y <= self._last_count()), 0.0, np.nan)
+
+    def _last_count(self) -> float:
+        """The count up to which probabilities add up to 1 with no log_base, or -1 for none."""
+        y, ends = np.arange(4096.0), set[float]()
+        with np.errstate(all="ignore"):
+            y = y[self._supports(y)]
+            for z in self._derived.probes.T[:3]:
+                totals = np.exp(-self.derivatives(y, np.outer(z, np.ones(len(y)))).loss).cumsum()
+                whole = y[np.abs(totals - 1) < 1e-9]
+                ends.add(-1 if not len(whole) else np.inf if whole[-1] == 4095 else whole[-1])
+        return ends.pop() if len(ends) == 1 else -1
 
     def start(self, means: Array) -> Array:
         """The maximum with an intercept alone, by Newton's method from the best point known."""
@@ -199,19 +212,13 @@ class ExponentialFamily(Family):
         )
 
     def recipe(self) -> Recipe:
-        statistics, log_partition, _, support, domain, natural = self._texts
+        statistics, log_partition, log_base, support, domain, natural = self._texts
         stated = [" ".join(text.split()) for text in (support, domain) if text]
         note = f"Defined where {' and '.join(stated)}." if stated else ""
-        if "log_base" not in self._settings:
-            note = f"{note} No log_base was given, so b(y) is unknown.".strip()
-        return Recipe(
-            statistics,
-            log_partition,
-            self._settings.get("log_base"),
-            (),
-            (natural,) if natural else (),
-            note,
-        )
+        is_known = "log_base" in self._settings or self._last_count() >= 0
+        note = f"{note} {'' if is_known else 'No log_base was given, so b(y) is unknown.'}".strip()
+        base = log_base if is_known else None
+        return Recipe(statistics, log_partition, base, (), (natural,) if natural else (), note)
 
     def __repr__(self) -> str:
         arguments = ", ".join(f"{name}={value!r}" for name, value in self.settings().items())

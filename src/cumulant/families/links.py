@@ -34,7 +34,7 @@ class Link(ABC):
     name: str
     means: tuple[float, float]  # the ends of the range of mu
     formula: str  # mu in terms of the predictor z, for `Family.explain`
-    exponent = math.nan  # where eta is a power of mu; zero for its log
+    power = math.nan  # where eta is a power of mu; zero for its log
     is_log_concave = False  # whether log(mu) and log(1 - mu) both are concave
 
     @abstractmethod
@@ -66,7 +66,7 @@ class Link(ABC):
 
 class Log(Link):
     name, means, formula = "log", (0.0, math.inf), "exp(z)"
-    exponent, is_log_concave = 0.0, True
+    power, is_log_concave = 0.0, True
 
     def predictor(self, mu: Any) -> Any:
         return np.log(mu)
@@ -87,7 +87,7 @@ class _Monomial(Link):
 
     def __init__(self, name: str, exponent: float, factor: float = 1.0) -> None:
         self.name, self.exponent, self.factor = name, exponent, factor
-        self.is_log_concave = 0 < exponent <= 1
+        self.power, self.is_log_concave = exponent, 0 < exponent <= 1
         self.means = (-math.inf if abs(exponent) == 1 else 0.0, math.inf)
         self.formula = f"(z/({factor!r}))**(1/({exponent!r}))"
 

@@ -33,7 +33,7 @@ class PowerVariance(ScalarFamily):
 
     @property
     def is_concave(self) -> bool:
-        return 1 - self.power <= self.link.exponent <= 2 - self.power
+        return 1 - self.power <= self.link.power <= 2 - self.power
 
     @property
     def support(self) -> str:  # type: ignore[override]
