@@ -40,14 +40,18 @@ CLASSICS = {
         lambda e: stats.binom(9, special.expit(e)),
     ),
     "poisson": (POISSON, [7], lambda e: stats.poisson(np.exp(e))),
-    "geometric": (("y", "eta - log(1 - exp(eta))"), [-0.3], lambda e: stats.geom(-np.expm1(e))),
+    "geometric": (
+        ("y", "eta - log(1 - exp(eta))", "0"),
+        [-0.3],
+        lambda e: stats.geom(-np.expm1(e)),
+    ),
     "negative binomial": (
         ("y", "-2.5*log(1 - exp(eta))", "loggamma(y + 2.5) - loggamma(2.5) - loggamma(y + 1)"),
         [-0.5],
         lambda e: stats.nbinom(2.5, -np.expm1(e)),
     ),
-    "pareto": (("log(y)", "-log(-1 - eta)", None, "y >= 1"), [-4], lambda e: stats.pareto(-1 - e)),
-    "laplace": (("abs(y)", "log(-2/eta)"), [-1e-7], lambda e: stats.laplace(scale=-1 / e)),
+    "pareto": (("log(y)", "-log(-1 - eta)", "0", "y >= 1"), [-4], lambda e: stats.pareto(-1 - e)),
+    "laplace": (("abs(y)", "log(-2/eta)", "0"), [-1e-7], lambda e: stats.laplace(scale=-1 / e)),
     "chi-squared": (
         ("log(y)", "loggamma(eta + 1) + (eta + 1)*log(2)", "-y/2"),
         [2],
@@ -63,14 +67,14 @@ CLASSICS = {
         [-0.4],
         lambda e: stats.logser(np.exp(e)),
     ),
-    "continuous bernoulli": (("y", "log((exp(eta) - 1)/eta)"), [0.01], ContinuousBernoulli),
+    "continuous bernoulli": (("y", "log((exp(eta) - 1)/eta)", "0"), [0.01], ContinuousBernoulli),
     "von mises": (
         (["cos(y)", "sin(y)"], VON_MISES, "-log(2*pi)"),
         [1, -2],
         lambda a, b: stats.vonmises(np.hypot(a, b), np.arctan2(b, a)),
     ),
     "gamma": (
-        (["log(y)", "y"], "loggamma(eta1 + 1) - (eta1 + 1)*log(-eta2)"),
+        (["log(y)", "y"], "loggamma(eta1 + 1) - (eta1 + 1)*log(-eta2)", "0"),
         [2, -1e-4],
         lambda a, b: stats.gamma(a + 1, scale=-1 / b),
     ),
