@@ -191,7 +191,7 @@ def test_a_factor_with_too_many_levels_to_sample_gets_newtons_answer(kind):
         said.append([str(warning.message) for warning in caught])
     auto, newton = fits
     assert said[0] == said[1]
-    assert bool(said[0]) == (kind in ("nested", "empty level", "separated"))
+    assert bool(said[0]) == (kind in ("nested", "separated"))
     assert (np.isfinite(auto.coef) == np.isfinite(newton.coef)).all()
     assert ((auto.coef - newton.coef) / newton.se).abs().max() < 2e-5
 

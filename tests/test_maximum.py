@@ -188,7 +188,7 @@ NORMAL = ["y", "y**2"], "-eta1**2/(4*eta2) - log(-2*eta2)/2", None, None, "eta2 
     ],
 )
 def test_a_family_of_several_statistics_does_not_converge_without_a_maximum(parts, y):
-    with pytest.warns(cm.ConvergenceWarning):
+    with pytest.warns(cm.ConvergenceWarning, match="separation"):
         fit = cm.glm("y ~ x", {"x": [0, 0, 0, 1, 1, 1], "y": y}, cm.ExponentialFamily(*parts))
     assert not fit.converged
 
@@ -218,3 +218,24 @@ def test_counts_whose_probabilities_add_up_need_no_log_base():
     fit = cm.glm("y ~ 1", {"y": y}, geometric)
     assert_allclose(fit.loglik, stats.geom.logpmf(y + 1, 1 / (1 + y.mean())).sum())
     assert np.isnan(cm.glm("y ~ 1", {"y": y + 0.5}, geometric).loglik)
+
+
+def test_the_evidence_chooses_a_prior_for_a_family_without_log_base():
+    data, prior = {"x": [0, 1, 2, 3, 4, 5], "y": [1, 0, 3, 4, 9, 12]}, cm.Normal(0, "evidence")
+    families = cm.ExponentialFamily("y", "exp(eta)"), "poisson"
+    own, known = (cm.glm("y ~ x", data, family, prior=prior) for family in families)
+    assert_allclose([own.coef, own.se], [known.coef, known.se], 1e-5)
+    assert np.isnan(own.log_evidence)
+
+
+def test_firths_correction_reaches_the_highest_peak():
+    data = with_outliers(28)
+    fit = cm.glm("y ~ x", data, **CAUCHIT, firth=True)
+    X = np.column_stack([np.ones(30), data["x"]])
+
+    def penalised(b):
+        eta = X @ b
+        weights = stats.cauchy.pdf(eta) ** 2 / (stats.cauchy.cdf(eta) * stats.cauchy.sf(eta))
+        return cauchit_loss(eta, data["y"]).sum() - np.linalg.slogdet(X.T * weights @ X)[1] / 2
+
+    assert_allclose(fit.coef, optimize.minimize(penalised, [-1, 2]).x, atol=1e-3)

@@ -47,7 +47,7 @@ MODELS = {
     "ordinal": ("grade ~ x + g * z", "ordinal", {}),
     "dirichlet": ("p + q + r ~ x + g", "dirichlet", {}),
     "several": ("y + cost ~ log(x) + g", "multivariate_gaussian", {}),
-    "own": ("y ~ x + g", cm.ExponentialFamily(**NORMAL), {}),
+    "own": ("y ~ x + g", cm.ExponentialFamily(**NORMAL, log_base="-log(2*pi)/2"), {}),
 }
 
 

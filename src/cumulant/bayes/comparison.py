@@ -50,7 +50,8 @@ def _check(fits: tuple[BayesianFit, ...]) -> None:
             )
         if math.isnan(fit.log_evidence):
             raise ValueError(
-                f"Fit {place} has no evidence, since its {fit._family.name} family has no density."
+                f"Fit {place} has no evidence, since its {fit._family.name} family has no density"
+                + (": give it a `log_base`." if fit._family.name == "custom" else ".")
             )
         if fit.nobs != fits[0].nobs or not _same_rows(fits[0], fit):
             counts = f" ({fits[0].nobs:,} and {fit.nobs:,})" * (fit.nobs != fits[0].nobs)

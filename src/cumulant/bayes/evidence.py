@@ -98,7 +98,15 @@ def choose(
         if np.abs(logs - before).max() <= 1 or logs[_DISPERSION] <= floor:
             break
 
-    evidence: Function = expansion if is_exact else lambda at: refitted(at, Newton()).log_evidence
+    def by_refitting(logs: Array) -> float:
+        found = refitted(logs, Newton())
+        if dispersion is None:
+            return found.log_evidence
+        # Only differences matter, so the loss will do, which needs no log_base.
+        loss = objective.evaluate(found.estimate.parameters).value
+        return found.log_occam_factor - loss / dispersion
+
+    evidence: Function = expansion if is_exact else by_refitting
     bends = [math.inf, math.inf]
     for _ in range(200):
         before = logs

@@ -123,13 +123,18 @@ class AtMode(FromRows):
 
     @cached_property
     def log_evidence(self) -> float:
+        return self.loglik + self.log_occam_factor
+
+    @cached_property
+    def log_occam_factor(self) -> float:
+        """The evidence over the likelihood at the mode."""
         mode = self.estimate.parameters
         with computing():
             log_prior = self.prior.log_height - self.prior.quadratic.value_and_gradient(mode)[0]
             log_width = (
                 len(mode) * np.log(self.dispersion) - self.information.log_determinant()
             ) / 2
-            return float(self.loglik + log_prior + log_width)
+            return float(log_prior + log_width)
 
     @cached_property
     def rows(self) -> Fingerprint:

@@ -67,6 +67,12 @@ def findings(model: Model, family: Family, estimate: Estimate) -> list[Warning]:
 
 def shortfall(estimate: Estimate) -> ConvergenceWarning:
     away, steps = estimate.trace[-1].distance, counted(len(estimate.trace) - 1, "iteration")
+    if estimate.recedes:
+        return ConvergenceWarning(
+            "The likelihood has no maximum: it keeps rising as some coefficients grow, since the "
+            "model can fit some rows perfectly (separation). Do not rely on the estimates: merge "
+            "or leave out the levels or terms concerned, or give prior='weak' or a penalty."
+        )
     if away <= estimate.tolerance:
         return ConvergenceWarning(
             f"After {steps} the likelihood is level but some coefficients are still growing, so it "

@@ -12,7 +12,8 @@ from cumulant.design.cholesky import Cholesky
 from cumulant.engine.basis import Basis
 from cumulant.engine.objective import Form, Objective, Point
 from cumulant.engine.rows import Block
-from cumulant.estimation.estimate import Estimate, as_estimate
+from cumulant.estimation.estimate import Estimate, as_estimate, searches
+from cumulant.estimation.peaks import higher, peaks
 from cumulant.estimation.start import find_start
 from cumulant.families.base import Curvature, Family
 from cumulant.inference.covariance import Inverse
@@ -99,11 +100,16 @@ def firth_estimate(
     start: Array | None = None,
 ) -> Estimate:
     """Its `value` is the plain objective's, from which the deviance and the like follow."""
+    is_searched, jeffreys = searches(solver), Jeffreys.of(objective, dispersion)
     if isinstance(solver, Auto):  # the curvature is approximate, so the last step gains few digits
         chosen = solver.choose(objective)
         solver = IRLS(tol=chosen.tol / 100, max_iter=chosen.max_iter)
     start = find_start(objective) if start is None else start
-    solution = minimise(solver, Jeffreys.of(objective, dispersion), start)
+    solution = minimise(solver, jeffreys, start)
+    if is_searched and solution.converged and objective.is_unbounded:
+        rivals = peaks(jeffreys, solution.x)[1:]
+        if (better := higher(jeffreys, rivals, solution.value - 1e-6)) is not None:
+            solution = minimise(solver, jeffreys, better)
     value = objective.evaluate(solution.x).value
     error = 1e-11 * abs(value) + 1e-8 * objective.unit(value)
     return replace(as_estimate(objective, basis, solution), value=value, value_error=error)
