@@ -179,7 +179,7 @@ def test_the_estimators_respect_categoricals():
         GLMClassifier("ordinal").fit(ROWS[["y"]], ROWS.word)
 
 
-@pytest.mark.parametrize("text", ["13JAN95", "31/12/2024", "US$1,250.00", "15 kr"])
+@pytest.mark.parametrize("text", ["13JAN95", "13/12/2024", "US$1,250.00", "15 kr"])
 def test_dates_and_money_are_factors_only_when_asked(text):
     rows = {"y": [1, 2, 4, 3], "x": [text, text.replace("1", "2", 1)] * 2}
     with pytest.raises(cm.DataError, match=r"'x' looks .* row 1 .* C\(x\)"):
@@ -220,7 +220,7 @@ def test_value_labels_are_levels_and_declared_gaps_are_missing(suffix):
             rows, "s.sav", variable_value_labels=labels, missing_ranges={"age": [999]}
         )
     else:
-        rows["age"] = [("a" if x == 999 else x) for x in age]
+        rows["age"] = pd.Series([("a" if x == 999 else x) for x in age.tolist()], dtype=object)
         pyreadstat.write_dta(
             rows, "s.dta", variable_value_labels=labels, missing_user_values={"age": ["a"]}
         )

@@ -18,7 +18,9 @@ from cumulant.data.layout import Style
 from cumulant.data.options import SPACES, give
 from cumulant.data.table import EXACT, Column, Factor, row_name
 from cumulant.errors import DataError
+from cumulant.types import Array
 
+_HEAD = 200  # cells, which mostly show a column's kind
 _ABSENT = ["", "#N/A"]
 _ABSENT_NUMBER = r"(?i:n/?a|#n/a n/a|#null!|null|<na>|nat|\\N|\.)"
 _TWO_READINGS = r"[-+\x{2212}]?[1-9]\d{0,2}[.,]\d{3}"
@@ -36,6 +38,10 @@ def _all(flags: Any) -> bool:
     return pc.all(flags).as_py() is not False
 
 
+def _has(cells: Any, mark: str) -> bool:
+    return mark.encode() in bytes(cells.buffers()[2] or b"")
+
+
 def _either(words: Sequence[str]) -> str:
     return "|".join(f"\\Q{word}\\E" for word in words)
 
@@ -47,6 +53,7 @@ class Cells:
         self._name, self._style, self._is_text, self._is_code = name, style, is_text, is_code
         options = style.options
         kinds = [partial(self._numbers, *marks) for marks in style.marks()]
+        self._usual = kinds[:1] if style.marks()[0][0] == "." else None
         kinds += [partial(self._booleans)]
         kinds += [partial(self._dates, *spelling) for spelling in dates.SPELLINGS]
         if options.date_format:
@@ -58,23 +65,43 @@ class Cells:
 
     def __call__(self, raw: Any, start: int) -> Column:
         """`start` is the position of the first of these cells."""
-        is_first, self._start, before, column = self._start is None, start, len(self._kinds), None
-        if self._kinds:
-            cells = pc.utf8_trim(raw, SPACES)
-            absent = matches(
-                cells, f"{_either([*_ABSENT, *self._style.options.na])}|{_ABSENT_NUMBER}"
-            )
-            cells = (
-                pc.if_else(absent, pa.nulls(len(raw), raw.type), cells)
-                if absent.true_count
-                else cells
-            )
-        while self._kinds and (column := self._kinds[0](cells)) is None:
-            del self._kinds[0]
-            self._seen.clear()
+        is_first, self._start, before = self._start is None, start, len(self._kinds)
+        self._typed(raw[:_HEAD])
+        column: Column | None = self._bare_numbers(raw)
+        column = self._typed(raw) if column is None else column
         if len(self._kinds) < before and not is_first:
             raise Mistyped
         return self._text(raw) if column is None else column
+
+    def _typed(self, raw: Any) -> Column | None:
+        if self._kinds:
+            cells = pc.utf8_trim(raw, SPACES)
+            absent = f"{_either([*_ABSENT, *self._style.options.na])}|{_ABSENT_NUMBER}"
+            cells = pc.if_else(matches(cells, absent), pa.nulls(len(raw), raw.type), cells)
+        while self._kinds:
+            if (column := self._kinds[0](cells)) is not None:
+                return column
+            del self._kinds[0]
+            self._seen.clear()
+        return None
+
+    def _bare_numbers(self, raw: Any) -> Array | None:
+        """The usual column, which Arrow converts several times as fast as patterns are matched."""
+        if self._kinds[:1] != self._usual or self._is_code or self._style.options.signs:
+            return None
+        with suppress(pa.ArrowInvalid):
+            values = np.asarray(from_arrow(self._name, raw.cast(pa.float64())))
+            digits = pc.ascii_ltrim(raw, "+-")
+            zeros = pc.and_not(pc.starts_with(digits, "0"), pc.starts_with(digits, "0."))
+            is_clear = "settled" in self._seen or ("whole" in self._seen and not _has(raw, "."))
+            if is_clear and _all(matches(digits.filter(zeros), "0")):  # 007 is a code
+                return None if (abs(values) >= EXACT).any() else self._without_gaps(values, ".")
+        return None
+
+    def _without_gaps(self, values: Array, point: str) -> Array:
+        """With -999 listed as missing, so is -999.0."""
+        codes = list(self._style.missing_numbers(point))
+        return np.where(np.isin(values, codes), np.nan, values) if codes else values
 
     def _note(self, sort: str, cells: Any, flags: Any) -> None:
         if sort not in self._seen and pc.any(flags).as_py():
@@ -90,22 +117,16 @@ class Cells:
         whole = r"0|[1-9]\d*" + rf"|[1-9]\d{{0,2}}([{groupers}]\d{{3}})+" * bool(groupers)
         plain = rf"(({whole})(\{point}\d*)?|\{point}\d+)(e[-+]?\d+)?"
         shape = rf"(?i)[-+\x{{2212}}]?({plain}|inf|infinity|nan)"
-        if not (_all(matches(digits[:50], shape)) and _all(matches(digits, shape))):
+        if not _all(matches(digits, shape)):
             return None
         if "settled" not in self._seen:
-            marked, unclear = (
-                pc.match_substring_regex(digits, "[.,]"),
-                matches(digits, _TWO_READINGS),
-            )
+            marked, unclear = matches(digits, ".*[.,].*"), matches(digits, _TWO_READINGS)
             self._note("settled", cells, pc.and_not(marked, unclear))
             self._note("unclear", cells, unclear)
             self._note("whole", cells, pc.invert(marked))
             self._note("padded", cells, pc.and_(unclear, pc.ends_with(digits, "0")))
         for mark, meant in {**dict.fromkeys(groupers, ""), point: ".", "\u2212": "-"}.items():
-            if (
-                mark != meant
-                and mark.encode() in (digits.buffers()[2] or pa.py_buffer(b"")).to_pybytes()
-            ):
+            if mark != meant and _has(digits, mark):
                 digits = pc.replace_substring(digits, mark, meant)
         values = np.asarray(from_arrow(self._name, digits.cast(pa.float64())))
         for sign, flags in signs.items():
@@ -113,8 +134,7 @@ class Cells:
         if "%" in signs:
             self._note("no sign", cells, pc.invert(signs["%"]))
             values = np.where(as_mask(signs["%"]), values / 100, values)
-        for code in self._style.missing_numbers(point):  # with -999 listed, so is -999.0
-            values = np.where(values == code, np.nan, values)
+        values = self._without_gaps(values, point)
         if (np.abs(values) >= EXACT).any() and _all(matches(digits, r"-?\d+")):
             whole = pc.if_else(pa.array(np.isnan(values)), None, digits)
             with suppress(pa.ArrowInvalid):
@@ -138,7 +158,7 @@ class Cells:
         return (pc.replace_substring_regex(cells, r"^\((.*)\)$", r"-\1") if flags else cells), flags
 
     def _require_one_spelling(self, digits: Any) -> None:
-        if pc.any(pc.match_substring(digits, ".")).as_py():
+        if _has(digits, "."):
             for cell in digits.drop_null().unique().to_pylist():
                 if (other := self._spellings.setdefault(float(cell), cell)) != cell:
                     raise DataError(
@@ -156,7 +176,7 @@ class Cells:
         """A `shape` of None is for the user's own format."""
         if cells.null_count == len(cells) and shape is None:
             return np.full(len(cells), "NaT", "M8[us]")
-        if shape and not (_all(matches(cells[:50], shape)) and _all(matches(cells, shape))):
+        if shape and not _all(matches(cells, shape)):
             return None
         coded = from_arrow(self._name, cells)
         assert isinstance(coded, Factor)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import datetime
 import numbers
+import sys
 from typing import Any
 
 import numpy as np
@@ -62,6 +63,9 @@ def _from_library(name: str, values: Any, library: str) -> Column:
 
 
 def _from_objects(name: str, values: Array) -> Column:
+    if "pandas" not in sys.modules and set(map(type, values)) == {str}:  # spares loading it
+        levels = {text: code for code, text in enumerate(dict.fromkeys(values))}
+        return Factor(np.array([levels[text] for text in values]), list(levels))
     import pandas as pd
 
     try:

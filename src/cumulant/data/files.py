@@ -29,7 +29,7 @@ from cumulant.data.totals import Totals
 from cumulant.errors import DataError, listing
 from cumulant.parts import InMemory, Parts, add
 from cumulant.progress import advance
-from cumulant.threads import computing, fold
+from cumulant.threads import fold
 from cumulant.types import Json
 
 File = Delimited | Arrow | Statistical
@@ -188,8 +188,7 @@ class Files(Source):
                 yield (table := typed_table(chunk, own, readers, start))
                 start += len(table)
                 if is_text:
-                    with computing():
-                        totals.add(table)
+                    totals.add(table)
                 advance(f"Reading: {start:,} rows")
             if isinstance(file, Delimited) and not self._options.totals:
                 totals.require_none(file.path, file.last_rows)

@@ -26,17 +26,19 @@ class Totals:
         self._units: dict[str, int] = {}  # in thousandths, a step of which the first are multiples
         self._last = Table({}, range(0))
 
+    @np.errstate(all="ignore")
     def add(self, table: Table) -> None:
         for name, column in table.columns.items():
             if is_float(column):
                 x = column[np.isfinite(column) & (column != 0)]
                 self._sums[name] = self._sums.get(name, 0) + np.array(
-                    [x.sum(), abs(x).sum(), x @ x, len(x)]
+                    [x.sum(), abs(x).sum(), (x * x).sum(), len(x)]
                 )
                 steps = np.rint(1000 * x[:100].clip(-1e15, 1e15)).astype(int)
                 self._units[name] = math.gcd(self._units.get(name, 0), *steps)
         self._last = table.take(slice(-1, None)) if len(table) else self._last
 
+    @np.errstate(all="ignore")
     def require_none(self, path: Path, last_rows: Sequence[list[str]]) -> None:
         digits = {}
         for name, last in self._last.columns.items():

@@ -335,10 +335,13 @@ def _cut(
 
 
 def _snapped(x: Any, edges: Sequence[Any]) -> Any:
-    """The values, where one that is an edge in single precision counts as that edge."""
+    """The values, where one that is an edge in single precision counts as that edge.
+
+    A spreadsheet keeps fifteen digits of it.
+    """
     for edge in edges if isinstance(x, np.ndarray) and x.dtype.kind == "f" else ():
         if isinstance(edge, float) and (single := in_single(edge)) != edge:
-            x = np.where(x == single, edge, x)
+            x = np.where(abs(x - single) < 1e-14 * abs(edge), edge, x)
     return x
 
 
