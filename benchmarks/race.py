@@ -11,7 +11,7 @@ import numpy as np
 from libraries import ours, peers
 from problems import PROBLEMS
 
-from cumulant.threads import thread_count
+from cumulant.support.threads import thread_count
 
 ACCURACY = 1e-3  # in -2 log-likelihood, from the best that any library reaches
 ROUNDS = 3

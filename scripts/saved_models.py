@@ -16,8 +16,8 @@ import pandas as pd
 from scipy import sparse
 
 import cumulant as cm
-from cumulant.json_numbers import encode
 from cumulant.storage import MOST_WHOLE
+from cumulant.support.json_numbers import encode
 
 FOLDER = Path(__file__).resolve().parent.parent / "tests" / "saved"
 FUNCTIONS = {"waves": lambda x: {"sin": np.sin(x), "cos": np.cos(x)}}

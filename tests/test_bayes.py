@@ -15,8 +15,8 @@ from numpy.testing import assert_allclose
 from scipy import integrate, optimize, special, stats
 
 import cumulant as cm
-from cumulant.bayes.importance import smoothed
 from cumulant.cli import main
+from cumulant.inference.posterior.importance import smoothed
 
 
 def rows(n, seed=0):
@@ -413,7 +413,7 @@ def test_rows_that_only_resemble_earlier_ones_are_new():
 
 
 def test_the_memory_of_batches_is_bounded(monkeypatch):
-    monkeypatch.setattr("cumulant.bayes.seen.MOST_BATCHES", 5)
+    monkeypatch.setattr("cumulant.fitting.bayes.seen.MOST_BATCHES", 5)
     fit, sizes = cm.glm("y ~ x", DATA[:4], prior="weak"), []
     for start in range(4, 60, 2):
         sizes.append(len(pickle.dumps(fit := fit.update(DATA[start : start + 2]))))
@@ -594,7 +594,7 @@ def test_two_classes_with_a_level_of_one_class_are_the_binomials(family):
 def test_classes_are_corrected_without_a_sample(family, monkeypatch):
     data, prior = two_levels([0, 1, 2] * 10, [0] * 5), cm.Normal(0, 5)
     want = cm.glm("y ~ g", data, family, prior=prior).predict(B)
-    monkeypatch.setattr("cumulant.bayes.sampling.MOST_ROWS", 0)
+    monkeypatch.setattr("cumulant.fitting.bayes.sampling.MOST_ROWS", 0)
     assert_allclose(cm.glm("y ~ g", data, family, prior=prior).predict(B), want, atol=0.01)
 
 

@@ -490,7 +490,8 @@ def test_streams_that_the_caller_closed(monkeypatch):
 
 STALLED = """
 import sys, time
-from cumulant import cli, progress
+from cumulant import cli
+from cumulant.support import progress
 from cumulant.cli import bar, rows
 
 def stall(label, done):

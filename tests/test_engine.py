@@ -14,12 +14,12 @@ from scipy import sparse, special
 from threadpoolctl import threadpool_info, threadpool_limits
 
 import cumulant as cm
-from cumulant.design.cholesky import Cholesky
 from cumulant.design.coded import Coded
 from cumulant.design.dense import Dense
 from cumulant.design.rebased import Rebased
 from cumulant.design.sparse import Sparse
-from cumulant.threads import thread_count
+from cumulant.linalg.cholesky import Cholesky
+from cumulant.support.threads import thread_count
 
 
 def designs(rng, n=40):

@@ -230,7 +230,7 @@ def test_known_coefficients_are_recovered(family):
     several = family.response == "columns"
     data = dict(zip(LABELS, example.y, strict=True)) if several else {"y": example.y}
     fit = cm.glm(f"{' + '.join(data)} ~ x", {**data, "x": example.x}, family)
-    truth = np.array([example.intercept, example.slope])[int(family.absorbs_intercept) :]
+    truth = np.array([example.intercept, example.slope])[int(family.has_thresholds) :]
     coef, se = (np.asarray(table).reshape(truth.shape) for table in (fit.coef, fit.se))
     assert fit.converged
     assert np.all(np.abs(coef - truth) < 4.5 * se)

@@ -11,7 +11,7 @@ from numpy.testing import assert_allclose
 from scipy import optimize, sparse, special, stats
 
 import cumulant as cm
-from cumulant.inference import clusters
+from cumulant.inference.errors import clusters
 
 TERMS = "x + z + g"
 KINDS = ["deviance", "pearson", "response", "working", "quantile"]

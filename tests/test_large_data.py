@@ -28,7 +28,7 @@ from cumulant.data.options import ReadOptions
 from cumulant.data.remote import read_on_cluster
 from cumulant.data.spill import OnDisk
 from cumulant.data.table import Factor, Table
-from cumulant.errors import DataError
+from cumulant.support.errors import DataError
 
 
 @pytest.fixture(scope="module")

@@ -16,8 +16,8 @@ import pytest
 from numpy.testing import assert_allclose
 
 import cumulant as cm
-from cumulant import memory
 from cumulant.cli import main
+from cumulant.support import memory
 
 
 def make_rows(seed=0, n=80):

@@ -239,7 +239,7 @@ def test_a_file_runs_no_code(path, monkeypatch):
 
 def test_a_file_too_large_for_memory_is_not_read(path, monkeypatch):
     os.truncate(path, 300 * 2**20)
-    monkeypatch.setattr("cumulant.memory.limit", lambda: 2**29)
+    monkeypatch.setattr("cumulant.support.memory.limit", lambda: 2**29)
     with pytest.raises(cm.DataError, match=r"would take 1\.3 GB"):
         cm.load(path)
 

@@ -1,27 +1,18 @@
 """The public names. Everything else in the package is private, and may change."""
 
 from cumulant.api import glm, glm_arrays
-from cumulant.bayes.comparison import compare
-from cumulant.bayes.fit import BayesianFit
-from cumulant.bayes.priors import Normal
 from cumulant.data.opening import read, scan
-from cumulant.errors import (
-    BoundaryWarning,
-    ConvergenceWarning,
-    DataError,
-    DataWarning,
-    FormulaError,
-    RankWarning,
-    SeparationWarning,
-)
 from cumulant.families.custom import ExponentialFamily
 from cumulant.families.links import Power
 from cumulant.families.negative_binomial import NegativeBinomial
 from cumulant.families.power import Tweedie
 from cumulant.families.wishart import Wishart
-from cumulant.fit import Fit
-from cumulant.inference.ratios import anova
-from cumulant.penalised.penalties import ElasticNet, Lasso, Ridge
+from cumulant.fitting.bayes.priors import Normal
+from cumulant.fitting.penalised.penalties import ElasticNet, Lasso, Ridge
+from cumulant.inference.posterior.comparison import compare
+from cumulant.inference.tests.ratios import anova
+from cumulant.results.bayesian import BayesianFit
+from cumulant.results.fit import Fit
 from cumulant.solvers.auto import Auto
 from cumulant.solvers.evolution import Evolution
 from cumulant.solvers.gd import GD
@@ -31,6 +22,15 @@ from cumulant.solvers.nelder_mead import NelderMead
 from cumulant.solvers.newton import IRLS, ClosedForm, Newton
 from cumulant.solvers.sgd import SGD
 from cumulant.storage import load
+from cumulant.support.errors import (
+    BoundaryWarning,
+    ConvergenceWarning,
+    DataError,
+    DataWarning,
+    FormulaError,
+    RankWarning,
+    SeparationWarning,
+)
 from cumulant.teaching.comparison import compare_solvers
 from cumulant.teaching.roots import maximize, newton_root
 

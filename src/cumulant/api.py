@@ -6,17 +6,17 @@ import inspect
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from cumulant.errors import DataError, unknown, warn
 from cumulant.families.base import Family
 from cumulant.families.links import Link
-from cumulant.fit import Fit
+from cumulant.fitting.likelihood import fit_likelihood
+from cumulant.fitting.options import Options, check
 from cumulant.formula.evaluate import Functions
-from cumulant.likelihood import fit_likelihood
 from cumulant.model import by_arrays, by_formula
 from cumulant.model.base import ROLES, Problem
-from cumulant.options import Options, check
+from cumulant.results.fit import Fit
 from cumulant.solvers.driver import Solver
-from cumulant.threads import computing
+from cumulant.support.errors import DataError, unknown, warn
+from cumulant.support.threads import computing
 
 
 def glm(
@@ -105,7 +105,7 @@ def glm_arrays(
     options = check(family, link, given, dispersion, penalty, prior, firth, solver, missing)
     if intercept not in (True, False):
         raise ValueError(f"`intercept` must be True or False, not {intercept!r}.")
-    intercept = bool(intercept) or options.family.absorbs_intercept
+    intercept = bool(intercept) or options.family.has_thresholds
     design = by_arrays.as_design(X, intercept)
     index = by_arrays.row_index(X, {"y": y, **given})
 
@@ -151,15 +151,15 @@ def formula_problem(
 
 def _fitted(problem: Problem, options: Options) -> Fit:
     if options.penalty is not None:
-        from cumulant.penalised.fitting import fit_penalised
+        from cumulant.fitting.penalised.method import fit_penalised
 
         return fit_penalised(problem, options.penalty, options.solver, options.dispersion)
     if options.prior is not None:
-        from cumulant.bayes.fitting import fit_bayesian
+        from cumulant.fitting.bayes.method import fit_bayesian
 
         return fit_bayesian(problem, options.prior, options.solver, options.dispersion)
     if options.firth:
-        from cumulant.firth import fit_firth
+        from cumulant.fitting.firth import fit_firth
 
         return fit_firth(problem, options.solver, options.dispersion)
     return fit_likelihood(problem, options.solver, options.dispersion)

@@ -25,11 +25,11 @@ except ImportError:
 from cumulant.api import glm, glm_arrays
 from cumulant.data.columns import to_column
 from cumulant.data.table import Column, Factor, as_level
-from cumulant.errors import DataError
 from cumulant.families import registry
+from cumulant.fitting.penalised.penalties import ElasticNet
 from cumulant.model.by_arrays import as_numbers, row_index
-from cumulant.penalised.penalties import ElasticNet
-from cumulant.types import Array
+from cumulant.support.errors import DataError
+from cumulant.support.types import Array
 
 __all__ = ["GLMClassifier", "GLMRegressor"]
 
@@ -99,7 +99,7 @@ class _GLM(BaseEstimator):  # type: ignore[misc]
         """The intercepts and the rest, with a row for each predictor."""
         check_is_fitted(self)
         table, fit = np.atleast_2d(np.array(self.fit_.coef).T), self.fit_
-        first = int(fit._model.intercept and not fit._family.absorbs_intercept)
+        first = int(fit._model.intercept and not fit._family.has_thresholds)
         return table[:, :first].sum(axis=1), table[:, first:]
 
     def __sklearn_tags__(self) -> Any:

@@ -12,35 +12,35 @@ from typing import Any
 import numpy as np
 
 from cumulant import __version__
-from cumulant.design.symmetric import Symmetric
 from cumulant.engine.basis import Basis
 from cumulant.engine.layout import Layout
-from cumulant.errors import WARNINGS, DataError
-from cumulant.estimation.estimate import Estimate
 from cumulant.families import registry
-from cumulant.fit import Fit
+from cumulant.fitting.covariance import Selected
+from cumulant.fitting.estimate import Estimate
+from cumulant.fitting.measures import Stored
+from cumulant.fitting.scatter import Scatter
 from cumulant.formula.evaluate import Functions
-from cumulant.inference.covariance import Selected
-from cumulant.inference.measures import Stored
-from cumulant.inference.scatter import Scatter
-from cumulant.json_numbers import decode, encode
-from cumulant.memory import require
-from cumulant.migration import migrated
+from cumulant.linalg.symmetric import Symmetric
 from cumulant.model.base import Dropped, Model
 from cumulant.model.by_arrays import ArrayModel
 from cumulant.model.by_formula import FormulaModel
-from cumulant.output import replacing, require_kind
+from cumulant.results.fit import Fit
+from cumulant.results.migration import migrated
 from cumulant.solvers.driver import TraceRow
-from cumulant.threads import computing
-from cumulant.types import Json
+from cumulant.support.errors import WARNINGS, DataError
+from cumulant.support.json_numbers import decode, encode
+from cumulant.support.memory import require
+from cumulant.support.output import replacing, require_kind
+from cumulant.support.threads import computing
+from cumulant.support.types import Json
 
 FORMAT, VERSION = "cumulant model", 2
 MOST_WHOLE = 1000  # parameters, beyond which a large factor's levels keep no covariances
 
 _KINDS = {
-    "likelihood": ("cumulant.fit", "Fit"),
-    "bayesian": ("cumulant.bayes.fit", "BayesianFit"),
-    "penalised": ("cumulant.penalised.fit", "PenalisedFit"),
+    "likelihood": ("cumulant.results.fit", "Fit"),
+    "bayesian": ("cumulant.results.bayesian", "BayesianFit"),
+    "penalised": ("cumulant.results.penalised", "PenalisedFit"),
 }
 _MEASURES = ("nobs", "deviance", "null_deviance", "loglik")
 

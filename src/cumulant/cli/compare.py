@@ -82,7 +82,7 @@ def _json(result: Comparison) -> str:
 def _draw(result: Comparison, path: str) -> None:
     from matplotlib.figure import Figure
 
-    from cumulant.output import replacing
+    from cumulant.support.output import replacing
 
     count = 2 + result._has_paths
     figure = Figure(figsize=(5.5 * count, 4.4), layout="constrained")

@@ -25,7 +25,7 @@ def example(
     """
     from importlib.resources import files
 
-    from cumulant.output import replacing
+    from cumulant.support.output import replacing
 
     text = files("cumulant").joinpath("examples", "voters.csv").read_text(encoding="utf-8")
     if output is None:

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from cumulant.cli.options import as_name
-from cumulant.errors import DataError, unknown
+from cumulant.support.errors import DataError, unknown
 
 if TYPE_CHECKING:
     from cumulant.families.base import Family

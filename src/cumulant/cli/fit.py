@@ -10,7 +10,7 @@ from cumulant.cli import options, terminal
 from cumulant.cli.families import family_from_option
 from cumulant.cli.options import option
 from cumulant.cli.show import described
-from cumulant.errors import unknown
+from cumulant.support.errors import unknown
 
 EXAMPLES = options.examples(
     'cumulant fit voters.csv "vote ~ party" --family binomial --exponentiate',
@@ -79,8 +79,8 @@ def fit(
 ) -> None:
     """Fit a model, and print its summary."""
     from cumulant.api import glm
-    from cumulant.output import replacing
     from cumulant.present.canvas import require_matplotlib
+    from cumulant.support.output import replacing
 
     _at_most_one(firth=firth or None, prior=prior, ridge=ridge, lasso=lasso)
     _at_most_one(robust=robust, prior=prior, ridge=ridge, lasso=lasso)
@@ -150,7 +150,7 @@ def _prior(text: str | None) -> Any:
     sd = None if text is None else _number_or("--prior", text, "weak", "evidence")
     if sd is None or sd == "weak":
         return sd
-    from cumulant.bayes.priors import Normal
+    from cumulant.fitting.bayes.priors import Normal
 
     return Normal(0, sd)
 
@@ -170,7 +170,7 @@ def _penalty(
         if not scaled:
             raise ValueError("--no-standardize is for --lasso and --ridge.")
         return None
-    from cumulant.penalised.penalties import ElasticNet
+    from cumulant.fitting.penalised.penalties import ElasticNet
 
     share = float(ridge is None) if l1_ratio is None else l1_ratio
     return ElasticNet(alpha, share, standardize=scaled, **cv)

@@ -16,12 +16,12 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 from typer.core import TyperCommand
 
-from cumulant.output import require_kind
+from cumulant.support.output import require_kind
 
 if TYPE_CHECKING:
     from cumulant.data.files import Files
     from cumulant.data.options import ReadOptions
-    from cumulant.fit import Fit
+    from cumulant.results.fit import Fit
 
 
 class Command(TyperCommand):
@@ -129,8 +129,8 @@ Level = Annotated[float, option(_OUTPUT, "NUMBER", "The level of the intervals."
 
 
 def loaded(model: str) -> Fit:
-    from cumulant.errors import DataError
     from cumulant.storage import load
+    from cumulant.support.errors import DataError
 
     try:
         return load(model)

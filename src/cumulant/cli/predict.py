@@ -11,8 +11,8 @@ from typing import TYPE_CHECKING, Annotated, Any, TextIO
 
 from cumulant.cli import options, terminal
 from cumulant.cli.options import option
-from cumulant.errors import counted
-from cumulant.output import replacing
+from cumulant.support.errors import counted
+from cumulant.support.output import replacing
 
 if TYPE_CHECKING:
     from cumulant.data.source import Source

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 from cumulant.cli import options, terminal
 
 if TYPE_CHECKING:
-    from cumulant.fit import Fit
+    from cumulant.results.fit import Fit
 
 EXAMPLES = options.examples(
     "cumulant show vote.json --exponentiate", "cumulant show vote.json --json"

@@ -13,8 +13,8 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 
 from cumulant.cli.bar import Bar
-from cumulant.errors import WARNINGS
-from cumulant.progress import listening
+from cumulant.support.errors import WARNINGS
+from cumulant.support.progress import listening
 
 _CLOSED_PIPE = 141  # as a shell reports a death by SIGPIPE
 _KEYWORDS = (

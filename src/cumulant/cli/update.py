@@ -36,9 +36,9 @@ def update(
     reading: Any,
 ) -> None:
     """Add new rows to a model that was fitted with --prior, and replace its file."""
-    from cumulant.bayes.fit import BayesianFit
-    from cumulant.output import replacing
+    from cumulant.results.bayesian import BayesianFit
     from cumulant.storage import load
+    from cumulant.support.output import replacing
 
     options.check_level(level)
     target, as_read = model if save is None else save, _stamp(model)

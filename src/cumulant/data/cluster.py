@@ -16,9 +16,9 @@ import numpy as np
 from cumulant.data.frames import Frame
 from cumulant.data.source import Source
 from cumulant.data.table import PARTITION_SPAN, Column, Factor, Table, is_missing
-from cumulant.errors import DataError
-from cumulant.parts import Parts, R, T, add
-from cumulant.types import Array
+from cumulant.support.errors import DataError
+from cumulant.support.partitions import Partitions, R, T, add
+from cumulant.support.types import Array
 
 Delayed = Any
 _BRANCHES = 8
@@ -33,8 +33,8 @@ class Origin:
     part: Callable[[Any, int], Any]
 
 
-class OnWorkers(Parts[T]):
-    """Parts that are computed when a fold first needs them, and are kept from then on."""
+class OnWorkers(Partitions[T]):
+    """Partitions that are computed when a fold first needs them, and are kept from then on."""
 
     def __init__(self, plan: Callable[[], Sequence[Delayed]], origin: Origin | None = None) -> None:
         self._plan, self.origin = plan, origin
@@ -152,7 +152,7 @@ class DaskFrame(Source):
     def index(self) -> Any:
         return self._frame.index.compute()
 
-    def labels(self, kept: Parts[Table]) -> Any:
+    def labels(self, kept: Partitions[Table]) -> Any:
         first, *others = kept.gather(lambda table: table.labels)
         return first.append(others)
 
@@ -165,7 +165,7 @@ class DaskFrame(Source):
             )
         super().require_paired(name, values)
 
-    def collect(self, results: Parts[Array], wrap: Callable[[Array, Any], Any]) -> Any:
+    def collect(self, results: Partitions[Array], wrap: Callable[[Array, Any], Any]) -> Any:
         """A lazy result, made partition by partition so that Dask can set it beside the frame.
 
         No partition waits for those before it, so here positions are not consecutive. That would

@@ -21,16 +21,16 @@ from cumulant.data.formats import Arrow, Statistical, sheet_as_text
 from cumulant.data.frames import undeclared
 from cumulant.data.layout import Style
 from cumulant.data.options import ReadOptions
-from cumulant.data.paths import Stamps, Stored, folder_values, stored
+from cumulant.data.paths import FileVersions, Stored, folder_values, stored
 from cumulant.data.source import Source
 from cumulant.data.spill import OnDisk
 from cumulant.data.table import Column, Factor, Table, as_factor, integers, is_float, is_missing
 from cumulant.data.totals import Totals
-from cumulant.errors import DataError, listing
-from cumulant.parts import InMemory, Parts, add
-from cumulant.progress import advance
-from cumulant.threads import fold
-from cumulant.types import Json
+from cumulant.support.errors import DataError, listing
+from cumulant.support.partitions import InMemory, Partitions, add
+from cumulant.support.progress import advance
+from cumulant.support.threads import fold
+from cumulant.support.types import Json
 
 File = Delimited | Arrow | Statistical
 Reader = Callable[[Any, int], Column]  # from an Arrow array, and the position of its first row
@@ -53,7 +53,7 @@ class Files(Source):
             stored(path),
             chunk_rows,
         )
-        self._stamps = Stamps([file.path for file in self._stored if file.content is None])
+        self._stamps = FileVersions([file.path for file in self._stored if file.content is None])
         self._open(remembered)
 
     def _open(self, remembered: Json) -> None:
@@ -117,7 +117,7 @@ class Files(Source):
 
     def read(
         self, names: Sequence[str], text: Collection[str] = (), codes: Collection[str] = ()
-    ) -> Parts[Table]:
+    ) -> Partitions[Table]:
         own, text = {name: self.resolve(name) for name in names}, {*text, *self._options.text}
         text = {own.get(name, name) for name in text} | {self.resolve(n) for n in self._given.text}
         codes = {own[name] for name in codes if name in own}
@@ -172,7 +172,7 @@ class Files(Source):
 
     def _parts(
         self, own: dict[str, str], readers: dict[str, Reader], text: Collection[str]
-    ) -> Parts[Table]:
+    ) -> Partitions[Table]:
         return InMemory(list(self._tables(own, readers, text, 4)))
 
     def _tables(
@@ -200,7 +200,7 @@ class Files(Source):
 class Scan(Files):
     def _parts(
         self, own: dict[str, str], readers: dict[str, Reader], text: Collection[str]
-    ) -> Parts[Table]:
+    ) -> Partitions[Table]:
         return OnDisk(self._tables(own, readers, text), self._stamps.check)
 
 

@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-from cumulant.errors import unknown
+from cumulant.support.errors import unknown
 
 SPACES = " \t\r\n\u00a0\u202f"
 MARKS = ("decimal", "thousands")

@@ -16,7 +16,7 @@ from pathlib import Path
 from typing import BinaryIO
 from urllib.parse import unquote
 
-from cumulant.errors import DataError
+from cumulant.support.errors import DataError
 
 _TABLE = (
     r"(?i).*\.([ct]sv(\.(gz|bz2|xz|zst|zip))?|parquet|parq|pq|feather|arrow|xls[xmb]?|dta|z?sav"
@@ -134,7 +134,7 @@ def folder_values(file: Path, given: str | os.PathLike[str]) -> dict[str, str | 
     }
 
 
-class Stamps:
+class FileVersions:
     """The size and time of some files, to tell later whether they are still the same."""
 
     def __init__(self, paths: Sequence[Path]) -> None:

@@ -12,8 +12,8 @@ from cumulant.data.files import Files, Reader, typed_table
 from cumulant.data.formats import Arrow
 from cumulant.data.options import ReadOptions
 from cumulant.data.table import Table
-from cumulant.parts import Parts
-from cumulant.types import Json
+from cumulant.support.partitions import Partitions
+from cumulant.support.types import Json
 
 _CONNECT_SECONDS = 10
 
@@ -51,7 +51,7 @@ class _Remote(Files):
 
     def _parts(
         self, own: dict[str, str], readers: dict[str, Reader], text: Collection[str]
-    ) -> Parts[Table]:
+    ) -> Partitions[Table]:
         import dask
         import pyarrow as pa
         from distributed import default_client

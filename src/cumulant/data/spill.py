@@ -1,4 +1,4 @@
-"""Parts that are kept on temporary disk, and are in memory only one at a time."""
+"""Partitions that are kept on temporary disk, and are in memory only one at a time."""
 
 from __future__ import annotations
 
@@ -13,12 +13,12 @@ from typing import IO, NamedTuple
 
 import numpy as np
 
-from cumulant.parts import Parts, R, T, add
+from cumulant.support.partitions import Partitions, R, T, add
 
 _ALIGNMENT = 64
 
 
-class OnDisk(Parts[T]):
+class OnDisk(Partitions[T]):
     """Pickled parts, whose arrays are used where they lie in a mapped file.
 
     An array that `map` passes through unchanged is not written a second time.

@@ -7,8 +7,8 @@ from typing import Self
 
 import numpy as np
 
-from cumulant.design.symmetric import Symmetric
-from cumulant.types import Array
+from cumulant.linalg.symmetric import Symmetric
+from cumulant.support.types import Array
 
 
 class Design(ABC):

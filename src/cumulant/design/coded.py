@@ -10,8 +10,8 @@ import numpy as np
 
 from cumulant.design.base import Design
 from cumulant.design.dense import Dense
-from cumulant.design.symmetric import Symmetric
-from cumulant.types import Array
+from cumulant.linalg.symmetric import Symmetric
+from cumulant.support.types import Array
 
 
 @dataclass(frozen=True)

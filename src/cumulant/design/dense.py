@@ -7,9 +7,9 @@ from functools import cached_property
 import numpy as np
 
 from cumulant.design.base import Design
-from cumulant.design.symmetric import Symmetric
-from cumulant.threads import each
-from cumulant.types import Array
+from cumulant.linalg.symmetric import Symmetric
+from cumulant.support.threads import each
+from cumulant.support.types import Array
 
 _SMALL, _CACHED_FLOATS = 2**14, 2**19
 _LEAST_UNLOCKED = 501  # `@` holds the interpreter's lock if its result has fewer numbers

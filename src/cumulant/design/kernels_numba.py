@@ -10,8 +10,8 @@ import numba
 import numpy as np
 from numba import f8, u4
 
-from cumulant.compiling import compile_loop
-from cumulant.types import Array
+from cumulant.support.compiling import compile_loop
+from cumulant.support.types import Array
 
 Kernel = Callable[..., None]
 

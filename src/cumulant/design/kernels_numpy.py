@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from cumulant.types import Array
+from cumulant.support.types import Array
 
 
 def _filled(codes: Array, values: Array) -> Array:

@@ -5,8 +5,8 @@ from __future__ import annotations
 import numpy as np
 
 from cumulant.design.base import Design
-from cumulant.design.symmetric import Symmetric
-from cumulant.types import Array
+from cumulant.linalg.symmetric import Symmetric
+from cumulant.support.types import Array
 
 
 class Rebased(Design):

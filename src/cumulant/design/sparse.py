@@ -9,8 +9,8 @@ import numpy as np
 from scipy import sparse
 
 from cumulant.design.base import Design
-from cumulant.design.symmetric import Symmetric
-from cumulant.types import Array
+from cumulant.linalg.symmetric import Symmetric
+from cumulant.support.types import Array
 
 
 class Sparse(Design):

@@ -12,12 +12,12 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from cumulant.design.base import Design
-from cumulant.design.cholesky import Cholesky
 from cumulant.design.rebased import Rebased
-from cumulant.design.symmetric import Symmetric
 from cumulant.engine.rows import Rows
-from cumulant.errors import DataError
-from cumulant.types import Array
+from cumulant.linalg.cholesky import Cholesky
+from cumulant.linalg.symmetric import Symmetric
+from cumulant.support.errors import DataError
+from cumulant.support.types import Array
 
 WELL_CONDITIONED = 1e-5  # the least pivot that X'WX resolves to about ten digits
 RESOLVED = 1e-8  # the same beside all the columns that cancel in it, to about seven

@@ -8,8 +8,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from cumulant.design.base import Design
-from cumulant.design.symmetric import Symmetric
-from cumulant.types import Array
+from cumulant.linalg.symmetric import Symmetric
+from cumulant.support.types import Array
 
 
 class Layout(NamedTuple):

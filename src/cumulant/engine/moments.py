@@ -8,9 +8,9 @@ import numpy as np
 
 from cumulant.engine.basis import ALIASED, require_finite, units
 from cumulant.engine.rows import Block, Rows
-from cumulant.errors import counted
-from cumulant.memory import require
-from cumulant.types import Array
+from cumulant.support.errors import counted
+from cumulant.support.memory import require
+from cumulant.support.types import Array
 
 _FAR_FROM_ZERO = 1e-6  # a variance over a mean square, below which their difference cancels
 

@@ -9,12 +9,12 @@ from typing import Any, Literal, NamedTuple, Protocol, TypeAlias
 
 import numpy as np
 
-from cumulant.design.symmetric import Symmetric
 from cumulant.engine.layout import Layout
 from cumulant.engine.rows import Block, Load, Rows
-from cumulant.engine.survey import Survey
+from cumulant.engine.totals import Totals
 from cumulant.families.base import Curvature, Derivatives, Family
-from cumulant.types import Array
+from cumulant.linalg.symmetric import Symmetric
+from cumulant.support.types import Array
 
 # How the curvature is summed. "rough" allows single precision. "pooled" gives every row the mean
 # curvature, and so reuses X'WX.
@@ -97,15 +97,15 @@ class Tally:
 
 @dataclass(frozen=True)
 class Objective:
-    """A function of the `free` parameters. The others keep their values in `anchor`."""
+    """A function of the `free` parameters. The others keep their values in `held_values`."""
 
     rows: Rows
     family: Family
     layout: Layout
-    survey: Survey
+    totals: Totals
     gram: Symmetric | None  # X'WX, perhaps from a sample; None where it was not formed
     free: Array
-    anchor: Array
+    held_values: Array
     penalty: Quadratic | None = None
     loss: RowLoss | None = None  # in place of the family's own
     sample: Sample | None = None
@@ -121,13 +121,13 @@ class Objective:
         """All parameters, given the free ones."""
         if self.size == len(self.free):
             return x
-        parameters = self.anchor.copy()
+        parameters = self.held_values.copy()
         parameters[self.free] = x
         return parameters
 
     def holding(self, held: Array, parameters: Array) -> Objective:
         """The objective with these parameters, too, fixed at the values given."""
-        return replace(self, free=self.free & ~held, anchor=parameters)
+        return replace(self, free=self.free & ~held, held_values=parameters)
 
     def evaluate(self, x: Array, curvature: Curvature = None, form: Form = "exact") -> Point:
         """One pass over the rows."""
@@ -184,7 +184,7 @@ class Objective:
     def _pooled(self, entries: _Entries) -> Symmetric:
         gram = self.gram
         assert gram is not None
-        share = 1 / self.survey.total_weight
+        share = 1 / self.totals.total_weight
         return self.layout.assemble(entries, lambda total: gram * (total[0] * share), lambda _: 0.0)
 
     def diagonal(self, x: Array) -> tuple[Array, Array]:
@@ -205,7 +205,7 @@ class Objective:
         return squares + self.penalty_diagonal, totals
 
     @cached_property
-    def kinks(self) -> Array | None:
+    def l1_weights(self) -> Array | None:
         """The weight of each free parameter's absolute value in the penalty, if any has one."""
         return self.penalty.absolute[self.free] if isinstance(self.penalty, Elastic) else None
 
@@ -229,11 +229,11 @@ class Objective:
 
         Tolerances are shares of it, which frees them of the scale of the response and the weights.
         """
-        survey, family = self.survey, self.family
+        totals, family = self.totals, self.family
         if family.estimates_dispersion and family.response != "binary":
-            return 2 * abs(value) / survey.nobs
-        events = min(1.0, 1e4 * abs(survey.means.item(0)) or 1.0)
-        return float(min(1.0, events * survey.total_weight / survey.nobs))
+            return 2 * abs(value) / totals.nobs
+        events = min(1.0, 1e4 * abs(totals.means.item(0)) or 1.0)
+        return float(min(1.0, events * totals.total_weight / totals.nobs))
 
     @cached_property
     def is_unbounded(self) -> bool:

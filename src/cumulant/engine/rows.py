@@ -12,11 +12,11 @@ from typing import Literal, NamedTuple, TypeAlias, TypeVar, cast
 import numpy as np
 
 from cumulant.design.base import Design
-from cumulant.design.symmetric import Symmetric
 from cumulant.families.elementary import with_compiled
-from cumulant.parts import InMemory, Parts, add
-from cumulant.threads import alone, fold
-from cumulant.types import Array
+from cumulant.linalg.symmetric import Symmetric
+from cumulant.support.partitions import InMemory, Partitions, add
+from cumulant.support.threads import alone, fold
+from cumulant.support.types import Array
 
 R = TypeVar("R")
 
@@ -113,7 +113,7 @@ class Rows:
     `view` is applied to each block as it is used, so that a changed design costs no memory.
     """
 
-    def __init__(self, parts: Parts[Block], view: Callable[[Block], Block] = _same) -> None:
+    def __init__(self, parts: Partitions[Block], view: Callable[[Block], Block] = _same) -> None:
         self.parts, self._view, self._only = parts, view, _only_block(parts)
 
     @cached_property
@@ -221,7 +221,7 @@ class _Sample(Rows):
         return fold(lambda block: _run(task, block), blocks, combine)
 
 
-def _only_block(parts: Parts[Block]) -> Block | None:
+def _only_block(parts: Partitions[Block]) -> Block | None:
     """The rows, if they are so few that sharing them out would take as long as the sums."""
     if isinstance(parts, InMemory) and len(parts.parts) == 1 and 0 < len(parts.parts[0]) <= _FEW:
         return cast(Block, parts.parts[0])

@@ -15,7 +15,7 @@ from typing import TYPE_CHECKING, Any, Literal, NamedTuple, Self, TypeAlias
 
 import numpy as np
 
-from cumulant.types import Array, Json, Level
+from cumulant.support.types import Array, Json, Level
 
 if TYPE_CHECKING:
     from cumulant.families.explain import Explanation
@@ -77,7 +77,18 @@ class Family(ABC):
     is_concave_given_auxiliary = False  # in the coefficients, once those are held
     may_recede = False  # there can be no maximum, in ways that `escapes` does not tell
     takes_offset = True
-    absorbs_intercept = False  # the intercept is reported through the auxiliary parameters
+    has_thresholds = False  # the intercept is reported through the auxiliary parameters
+    means = (-math.inf, math.inf)  # the ends of the range of each mean
+    is_continuous = False
+    is_quasi = False  # it states a count's mean and variance alone
+    is_softmax = False  # the means are the shares of the predictors' exponentials
+    symmetric = False  # adding one number to every predictor changes nothing
+    counts_events = False  # the mean is a rate, times any exposure
+    gives_risk_ratios = False  # it takes a response of two classes as a count of 0 or 1
+    can_be_overdispersed = False  # the variance is a quadratic in the mean, with no scale
+    has_mass_at_zero = False  # zero has a probability, and other amounts a density
+    mean_is_of_statistic = False  # and not of the response itself
+    ratio_name = "ratio of means"  # the exponential of a coefficient, under the log link
 
     # Setting up
 
@@ -97,6 +108,14 @@ class Family(ABC):
         """The family with these auxiliary parameters."""
         return self._with(auxiliary=tuple(map(float, auxiliary))) if len(auxiliary) else self
 
+    def for_comparison(self) -> Family:
+        """The fitted family for the smaller models of a test. R's hold theta at its estimate."""
+        return self
+
+    def for_penalty(self) -> Self:
+        """The family in a form that a penalty treats evenly."""
+        return self
+
     def settings(self) -> Json:
         """The arguments that construct this family."""
         return {}
@@ -110,6 +129,21 @@ class Family(ABC):
     def link_name(self) -> str:
         """The link, as the summary names it."""
         return self.link.name if self.link else "canonical"
+
+    @property
+    def mean_link(self) -> Link | None:
+        """The link, if there is a single mean that it ties to a single predictor."""
+        return None
+
+    @property
+    def n_held_in_tests(self) -> int:
+        """How many auxiliary parameters `for_comparison` holds. They cost no degree of freedom."""
+        return 0
+
+    @property
+    def weights_are_precisions(self) -> bool:
+        """Whether a row's weight divides its variance."""
+        return self.estimates_dispersion
 
     @property
     def predictors(self) -> tuple[Level, ...] | None:
@@ -165,7 +199,28 @@ class Family(ABC):
         """Which margins lower the loss for ever as they grow, or None if none can."""
         return None
 
+    def limit(self) -> Family | None:
+        """The family that this one becomes as its last parameter grows without bound, if any."""
+        return None
+
+    def departure(self, y: Array, eta: Array) -> Array:
+        """How rows depart from the `limit`: twice the score for the last parameter's reciprocal,
+        twice its information, and the size of the score's terms, on which rounding acts."""
+        raise NotImplementedError
+
+    def largest_auxiliary(self, means: Array) -> float:
+        """The value of the last parameter beyond which only rounding keeps it finite."""
+        return math.inf
+
     # Results
+
+    def observed(self, y: Array) -> Array:
+        """What `mean` is the expected value of."""
+        return y if self.response == "columns" else self.statistic(y)
+
+    def variance(self, mu: Array) -> Array:
+        """The variance function, where there is a `mean_link`."""
+        raise NotImplementedError
 
     @abstractmethod
     def mean(self, eta: Array) -> Array:

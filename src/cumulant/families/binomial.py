@@ -7,13 +7,13 @@ from typing import Any
 import numpy as np
 from scipy import special
 
-from cumulant.errors import DataError
 from cumulant.families.base import Curvature, Derivatives, Recipe
 from cumulant.families.elementary import exp, log
 from cumulant.families.links import LINKS, Link
 from cumulant.families.scalar import ScalarFamily
 from cumulant.families.special import poisson_at_its_mean
-from cumulant.types import Array
+from cumulant.support.errors import DataError
+from cumulant.support.types import Array
 
 
 class Binomial(ScalarFamily):
@@ -22,7 +22,7 @@ class Binomial(ScalarFamily):
     name = "binomial"
     link = LINKS["logit"]
     response = "binary"
-    is_count = True
+    is_count = can_be_overdispersed = True
     support = "between 0 and 1 (or, with `trials`, between 0 and the number of trials)"
     means = (0.0, 1.0)
 
@@ -90,7 +90,7 @@ class Binomial(ScalarFamily):
 
 class QuasiBinomial(Binomial):
     name = "quasibinomial"
-    estimates_dispersion = True
+    estimates_dispersion = is_quasi = True
     has_density = False
 
 

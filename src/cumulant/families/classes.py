@@ -7,9 +7,9 @@ from typing import Any, Self
 
 import numpy as np
 
-from cumulant.errors import DataError
 from cumulant.families.base import Family, Recipe
-from cumulant.types import Array, Level
+from cumulant.support.errors import DataError
+from cumulant.support.types import Array, Level
 
 MOST_CLASSES = 1000
 THREE_CLASSES = Recipe(
@@ -24,6 +24,7 @@ THREE_CLASSES = Recipe(
 class ClassFamily(Family):
     support = "one of its classes"
     has_deviance = True
+    means = (0.0, 1.0)
 
     def for_response(self, labels: Sequence[Level]) -> Self:
         if not 2 <= len(labels) <= MOST_CLASSES:

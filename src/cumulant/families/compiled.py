@@ -20,9 +20,9 @@ import numpy as np
 import sympy
 from scipy import special
 
-from cumulant.errors import FormulaError
 from cumulant.families.interpolation import interpolated
-from cumulant.types import Array
+from cumulant.support.errors import FormulaError
+from cumulant.support.types import Array
 
 Expression: TypeAlias = Any
 

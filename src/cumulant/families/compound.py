@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from scipy import special, stats
 
-from cumulant.types import Array
+from cumulant.support.types import Array
 
 
 class CompoundPoisson:

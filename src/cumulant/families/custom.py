@@ -8,10 +8,10 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from cumulant.errors import FormulaError
 from cumulant.families.base import Curvature, Derivatives, Family, Recipe
 from cumulant.families.special import tabulated
-from cumulant.types import Array, Json, Level
+from cumulant.support.errors import FormulaError
+from cumulant.support.types import Array, Json, Level
 
 if TYPE_CHECKING:
     from cumulant.families.derived import Derived
@@ -39,6 +39,7 @@ class ExponentialFamily(Family):
     """
 
     name = "custom"
+    mean_is_of_statistic = True
 
     def __init__(
         self,

@@ -10,10 +10,10 @@ from collections.abc import Sequence
 import numpy as np
 import sympy
 
-from cumulant.errors import FormulaError
 from cumulant.families.compiled import Compiled, Expression
 from cumulant.families.expressions import Comparison, Parser, numbered
-from cumulant.types import Array
+from cumulant.support.errors import FormulaError
+from cumulant.support.types import Array
 
 _CURVATURE_SLACK = 1e8  # seven digits at the very worst; it moves no estimate
 

@@ -12,7 +12,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from cumulant.types import Array
+from cumulant.support.types import Array
 
 R = TypeVar("R")
 

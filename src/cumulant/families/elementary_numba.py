@@ -13,8 +13,8 @@ from typing import Any
 import numpy as np
 from numba import f8
 
-from cumulant.compiling import compile_loop
-from cumulant.types import Array
+from cumulant.support.compiling import compile_loop
+from cumulant.support.types import Array
 
 # log(2) in two parts. The first has so few bits that its product with an exponent is exact.
 _LOG_2, _LOG_2_REST = 0.693145751953125, 1.4286068203094173e-06

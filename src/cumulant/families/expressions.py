@@ -13,8 +13,8 @@ from typing import Any, NamedTuple, NoReturn
 import numpy as np
 import sympy
 
-from cumulant.errors import FormulaError, unknown
 from cumulant.families.compiled import Abs, Compiled, Constant, Expression
+from cumulant.support.errors import FormulaError, unknown
 
 MOST_CHARACTERS = 1000
 MOST_OPERATIONS = 100

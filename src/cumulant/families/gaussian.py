@@ -11,13 +11,14 @@ from cumulant.families.base import Curvature, Derivatives, Family, Recipe
 from cumulant.families.links import LINKS, Link
 from cumulant.families.scalar import ScalarFamily, through
 from cumulant.families.special import LOG_2PI
-from cumulant.types import Array, Level
+from cumulant.support.types import Array, Level
 
 
 class Gaussian(ScalarFamily):
     name = "gaussian"
     link = LINKS["identity"]
     means = (-math.inf, math.inf)
+    is_continuous = True
     estimates_dispersion = True
 
     def canonical_link(self) -> Link:

@@ -8,7 +8,7 @@ from collections.abc import Callable
 import numpy as np
 from numpy.polynomial import chebyshev
 
-from cumulant.types import Array
+from cumulant.support.types import Array
 
 _NODES = chebyshev.chebpts2(14)
 _TO_COEFFICIENTS = np.linalg.inv(chebyshev.chebvander(_NODES, len(_NODES) - 1))

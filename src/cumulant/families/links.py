@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy import special
 
-from cumulant.types import Array
+from cumulant.support.types import Array
 
 
 class Jet(NamedTuple):

@@ -10,7 +10,7 @@ from scipy import special
 from cumulant.families.base import NO_DRIFT, Curvature, Derivatives, Recipe
 from cumulant.families.classes import THREE_CLASSES, ClassFamily
 from cumulant.families.elementary import exp, log
-from cumulant.types import Array, Json, Level
+from cumulant.support.types import Array, Json, Level
 
 
 class Multinomial(ClassFamily):
@@ -18,7 +18,7 @@ class Multinomial(ClassFamily):
 
     name = "multinomial"
     response = "classes"
-    is_canonical = True
+    is_canonical = is_softmax = True
     takes_offset = False
 
     def __init__(self, symmetric: bool = False) -> None:
@@ -27,7 +27,7 @@ class Multinomial(ClassFamily):
     def settings(self) -> Json:
         return {"symmetric": True} if self.symmetric else {}
 
-    def without_reference(self) -> Self:
+    def for_penalty(self) -> Self:
         return self._with(symmetric=True)
 
     def fitted(self, reported: Array, dispersion: Any) -> Self:

@@ -15,7 +15,7 @@ from cumulant.families.links import LINKS, Link, NegativeBinomialCanonical
 from cumulant.families.power import Poisson
 from cumulant.families.scalar import ScalarFamily, through
 from cumulant.families.special import poisson_at_its_mean, stirling_error, tabulated
-from cumulant.types import Array, Json
+from cumulant.support.types import Array, Json
 
 
 class NegativeBinomial(ScalarFamily):
@@ -30,7 +30,8 @@ class NegativeBinomial(ScalarFamily):
     name = "negative_binomial"
     link = LINKS["log"]
     support = "zero or more"
-    is_count = True
+    is_count = counts_events = can_be_overdispersed = True
+    ratio_name = "rate ratio"
 
     def __init__(self, theta: float | None = None) -> None:
         if theta is not None and not (isinstance(theta, (float, Real)) and 0 < theta < math.inf):
@@ -59,6 +60,22 @@ class NegativeBinomial(ScalarFamily):
     def poisson(self) -> Poisson:
         """The limit as theta grows."""
         return Poisson().with_link(self.link)
+
+    def limit(self) -> Poisson | None:
+        return self.poisson if self.n_auxiliary else None
+
+    def departure(self, y: Array, eta: Array) -> Array:
+        mu = self.mean(eta)[0]
+        return np.stack([(y - mu) ** 2 - y, mu**2, y])
+
+    def for_comparison(self) -> ScalarFamily:
+        if self.theta == math.inf:
+            return self.poisson
+        return NegativeBinomial(self.theta).with_link(self.link) if self.n_auxiliary else self
+
+    @property
+    def n_held_in_tests(self) -> int:
+        return self.n_auxiliary
 
     @property
     def is_concave(self) -> bool:
@@ -166,10 +183,3 @@ class NegativeBinomial(ScalarFamily):
                 "estimated along with the coefficients." if self.n_auxiliary else f"{self.theta:g}."
             ),
         )
-
-
-def at_own_theta(family: NegativeBinomial) -> ScalarFamily:
-    """The family that fixes theta at a fitted one's, for the smaller models compared with it."""
-    if family.theta == math.inf:
-        return family.poisson
-    return NegativeBinomial(family.theta).with_link(family.link)

@@ -8,11 +8,11 @@ from typing import Any, Self
 
 import numpy as np
 
-from cumulant.errors import unknown
 from cumulant.families.base import Curvature, Derivatives, Recipe, limit
 from cumulant.families.classes import THREE_CLASSES, ClassFamily
 from cumulant.families.links import LINKS, Link, log1mexp
-from cumulant.types import Array, Level
+from cumulant.support.errors import unknown
+from cumulant.support.types import Array, Level
 
 _LINKS = ("logit", "probit", "cloglog")
 
@@ -26,7 +26,7 @@ class Ordinal(ClassFamily):
     name = "ordinal"
     link: Link = LINKS["logit"]
     response = "ordered"
-    absorbs_intercept = True
+    has_thresholds = True
     is_concave = True  # Pratt, 1981
     thresholds: Array | None = None
 

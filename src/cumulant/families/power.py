@@ -14,7 +14,7 @@ from cumulant.families.elementary import exp, is_compiled, log
 from cumulant.families.links import LINKS, Link, natural_parameter
 from cumulant.families.scalar import ScalarFamily, through
 from cumulant.families.special import LOG_2PI, poisson_at_its_mean, stirling_error, tabulated
-from cumulant.types import Array, Json
+from cumulant.support.types import Array, Json
 
 _TINY = np.finfo(float).tiny
 
@@ -38,6 +38,14 @@ class PowerVariance(ScalarFamily):
     @property
     def support(self) -> str:  # type: ignore[override]
         return "zero or more" if self.power < 2 else "above zero"
+
+    @property
+    def is_continuous(self) -> bool:  # type: ignore[override]
+        return self.power >= 2
+
+    @property
+    def has_mass_at_zero(self) -> bool:  # type: ignore[override]
+        return 1 < self.power < 2
 
     def supports(self, y: Array) -> Array:
         return y >= 0 if self.power < 2 else y > 0
@@ -117,15 +125,19 @@ class PowerVariance(ScalarFamily):
 
 class Poisson(PowerVariance):
     name, power, estimates_dispersion = "poisson", 1, False
-    is_count = True
+    is_count = counts_events = gives_risk_ratios = can_be_overdispersed = True
+    ratio_name = "rate ratio"
 
 
 class QuasiPoisson(PowerVariance):
     name, power, has_density = "quasipoisson", 1, False
+    is_quasi = counts_events = gives_risk_ratios = can_be_overdispersed = True
+    ratio_name = "rate ratio"
 
 
 class Exponential(PowerVariance):
     name, power, estimates_dispersion = "exponential", 2, False
+    weights_are_precisions = can_be_overdispersed = True
 
 
 class Gamma(PowerVariance):

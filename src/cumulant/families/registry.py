@@ -5,7 +5,6 @@ from __future__ import annotations
 import inspect
 from collections.abc import Callable
 
-from cumulant.errors import unknown
 from cumulant.families.base import Family
 from cumulant.families.binomial import Binomial, QuasiBinomial
 from cumulant.families.custom import ExponentialFamily
@@ -24,7 +23,8 @@ from cumulant.families.power import (
 )
 from cumulant.families.simplex import Beta, Dirichlet
 from cumulant.families.wishart import Wishart
-from cumulant.types import Json
+from cumulant.support.errors import unknown
+from cumulant.support.types import Json
 
 FAMILIES: dict[str, Callable[..., Family]] = {
     "gaussian": Gaussian,
@@ -81,3 +81,8 @@ def from_json(saved: Json) -> Family:
     if family.response in ("binary", "number") and len(saved["labels"]) not in (0, 2):
         raise ValueError("a binary response has two classes")
     return family.for_response(saved["labels"])
+
+
+def quasi_twin(family: Family) -> str | None:
+    """The name of the family with the same variance function and a dispersion to estimate."""
+    return name if (name := f"quasi{family.name}") in FAMILIES else None

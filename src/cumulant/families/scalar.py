@@ -9,15 +9,15 @@ from typing import Any, Self
 
 import numpy as np
 
-from cumulant.errors import unknown
 from cumulant.families.base import Curvature, Derivatives, Family, Recipe
 from cumulant.families.links import LINKS, Jet, Link, Power
-from cumulant.types import Array
+from cumulant.support.errors import unknown
+from cumulant.support.types import Array
 
 
 class ScalarFamily(Family):
     link: Link
-    means = (0.0, math.inf)  # the ends of the range of the mean
+    means = (0.0, math.inf)
     has_deviance = True
 
     @abstractmethod
@@ -27,6 +27,13 @@ class ScalarFamily(Family):
     @abstractmethod
     def variance(self, mu: Array) -> Array:
         """The variance function."""
+
+    @property
+    def mean_link(self) -> Link:
+        return self.link
+
+    def observed(self, y: Array) -> Array:
+        return y[None]
 
     def with_link(self, link: str | Link | None) -> Self:
         if isinstance(link, Power):
@@ -89,7 +96,7 @@ class ScalarFamily(Family):
     def _recipe(self, log_partition: str, log_base: str | None, link: str, note: str) -> Recipe:
         """For the statistic y, given the canonical link."""
         natural = () if self.is_canonical else (link.replace("mu", f"({self.link.formula})"),)
-        if self.name.startswith("quasi"):
+        if self.is_quasi:
             log_base = None
             note = (
                 "A quasi family has no density: it states the mean and the variance alone, and "

@@ -9,12 +9,12 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 from scipy import special
 
-from cumulant.errors import DataError
 from cumulant.families.base import Curvature, Derivatives, Family, Recipe
 from cumulant.families.links import LINKS, Link
 from cumulant.families.scalar import ScalarFamily
 from cumulant.families.special import LOG_2PI, stirling_error
-from cumulant.types import Array, Level
+from cumulant.support.errors import DataError
+from cumulant.support.types import Array, Level
 
 ROUNDING = 0.01  # how far from 1 a Dirichlet row's sum may be
 
@@ -27,6 +27,7 @@ class Beta(ScalarFamily):
     support = "above 0 and below 1 (for proportions that reach 0 or 1, use quasibinomial)"
     means = (0.0, 1.0)
     has_deviance = False
+    is_continuous = True
     n_auxiliary = 1
     precision = math.nan
 
@@ -74,6 +75,10 @@ class Beta(ScalarFamily):
             entries[1, 1] += by_precision
         return Derivatives(loss, np.stack([by_eta, by_precision]), entries)
 
+    def largest_auxiliary(self, means: Array) -> float:
+        """The means are then the responses to nine digits."""
+        return math.log(1e18 / means[1])
+
     def log_base(self, y: Array) -> Array:
         return np.asarray(-np.log(y) - np.log1p(-y))
 
@@ -115,7 +120,9 @@ class Dirichlet(Family):
     support = f"shares above 0 that add up to 1 (to within {ROUNDING}) in each row"
     link = LINKS["log"]
     takes_offset = False
-    may_recede = True
+    may_recede = is_softmax = True
+    means = (0.0, 1.0)
+    ratio_name = "ratio of concentrations"
 
     def for_response(self, labels: Sequence[Level]) -> Self:
         if len(labels) < 2:
@@ -156,6 +163,9 @@ class Dirichlet(Family):
 
     def mean(self, eta: Array) -> Array:
         return np.asarray(special.softmax(eta, axis=0))
+
+    def observed(self, y: Array) -> Array:
+        return np.asarray(y / y.sum(axis=0))
 
     def pearson(self, y: Array, eta: Array) -> Array:
         """Each share's error over its own standard deviation."""

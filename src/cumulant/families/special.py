@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from scipy import special
 
-from cumulant.types import Array
+from cumulant.support.types import Array
 
 LOG_2PI = math.log(2 * math.pi)
 _STIRLING = np.array([1 / 12, -1 / 360, 1 / 1260, -1 / 1680, 1 / 1188, -691 / 360360])

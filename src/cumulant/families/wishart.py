@@ -10,9 +10,9 @@ from typing import Any, Self
 import numpy as np
 from scipy import special
 
-from cumulant.errors import DataError, counted
 from cumulant.families.base import Curvature, Derivatives, Family, Recipe
-from cumulant.types import Array, Json, Level
+from cumulant.support.errors import DataError, counted
+from cumulant.support.types import Array, Json, Level
 
 
 class Wishart(Family):

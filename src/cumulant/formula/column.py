@@ -9,8 +9,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from cumulant.parts import Parts
-from cumulant.types import Array
+from cumulant.support.partitions import Partitions
+from cumulant.support.types import Array
 
 _SORTED_AT_ONCE = 2_000_000
 _BINS = 4096
@@ -22,7 +22,7 @@ class Values(NamedTuple):
 
 
 class WholeColumn:
-    def __init__(self, parts: Parts[Any], values: Callable[[Any], Values]) -> None:
+    def __init__(self, parts: Partitions[Any], values: Callable[[Any], Values]) -> None:
         self._parts, self._values = parts, values
 
     def _gather(self, function: Callable[[Array, Array], Any]) -> list[Any]:

@@ -9,10 +9,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from cumulant.data.table import as_level
-from cumulant.errors import listing, unknown
 from cumulant.formula.syntax import arguments, dotted, literal
-from cumulant.memory import require
-from cumulant.types import Array
+from cumulant.support.errors import listing, unknown
+from cumulant.support.memory import require
+from cumulant.support.types import Array
 
 
 class Coding(NamedTuple):

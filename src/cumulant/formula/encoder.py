@@ -14,15 +14,15 @@ from cumulant.data.table import Table
 from cumulant.design.base import Design
 from cumulant.design.coded import Coded
 from cumulant.design.dense import Dense
-from cumulant.errors import DataError, FormulaError, counted, unknown
 from cumulant.formula.contrasts import Coding
 from cumulant.formula.evaluate import Evaluator
 from cumulant.formula.parser import Term
 from cumulant.formula.syntax import Atom
 from cumulant.formula.variables import Variable
-from cumulant.memory import require
-from cumulant.threads import each
-from cumulant.types import Array
+from cumulant.support.errors import DataError, FormulaError, counted, unknown
+from cumulant.support.memory import require
+from cumulant.support.threads import each
+from cumulant.support.types import Array
 
 MOST_COLUMNS = 2_000_000
 _MOST_CROSSED_FACTORS = 8

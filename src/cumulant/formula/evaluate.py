@@ -27,7 +27,6 @@ from cumulant.data.table import (
     require_exact,
 )
 from cumulant.data.text import not_numbers
-from cumulant.errors import DataError, DataWarning, FormulaError, counted, listing, unknown, warn
 from cumulant.formula import contrasts
 from cumulant.formula.syntax import (
     ARITHMETIC,
@@ -40,8 +39,17 @@ from cumulant.formula.syntax import (
     walk,
 )
 from cumulant.formula.transforms import TRANSFORMS, Columns, numbered
-from cumulant.habits import advice_on_name
-from cumulant.types import Array, Json
+from cumulant.support.errors import (
+    DataError,
+    DataWarning,
+    FormulaError,
+    counted,
+    listing,
+    unknown,
+    warn,
+)
+from cumulant.support.hints import advice_on_name
+from cumulant.support.types import Array, Json
 
 Functions: TypeAlias = Mapping[str, Callable[..., Any]]
 
@@ -102,7 +110,7 @@ class Evaluator:
         """The columns that an expression reads. An unknown function is refused here."""
         return [name for inner in self.nodes(node) if (name := self.column(inner)) is not None]
 
-    def rehearse(self, node: ast.expr) -> None:
+    def validate(self, node: ast.expr) -> None:
         """Raise unless each function is known and each saved state can be applied."""
         for inner in self.nodes(node):
             if (name := self.builtin(inner)) in TRANSFORMS:

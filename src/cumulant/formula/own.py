@@ -9,17 +9,17 @@ from functools import partial
 import numpy as np
 
 from cumulant.data.table import Factor, Table
-from cumulant.errors import DataError, FormulaError
 from cumulant.formula.evaluate import Evaluator, shown
 from cumulant.formula.syntax import Atom
 from cumulant.formula.transforms import Columns
-from cumulant.parts import Parts
-from cumulant.types import Array
+from cumulant.support.errors import DataError, FormulaError
+from cumulant.support.partitions import Partitions
+from cumulant.support.types import Array
 
 _SPREAD_ROWS = 64
 
 
-def require_by_row(evaluator: Evaluator, atoms: Iterable[Atom], tables: Parts[Table]) -> None:
+def require_by_row(evaluator: Evaluator, atoms: Iterable[Atom], tables: Partitions[Table]) -> None:
     if evaluator.functions:
         for node in (node for atom in atoms for node in evaluator.nodes(atom.node)):
             if isinstance(node, ast.Call) and evaluator.builtin(node) is None:

@@ -8,9 +8,9 @@ from dataclasses import dataclass
 from itertools import product
 from typing import NamedTuple, TypeAlias
 
-from cumulant.errors import FormulaError
 from cumulant.formula.syntax import MOST_NESTING, ODD_NAME, QUOTED, Atom
-from cumulant.habits import advice_on_spelling
+from cumulant.support.errors import FormulaError
+from cumulant.support.hints import advice_on_spelling
 
 MOST_CHARACTERS = 100_000
 MOST_TERMS = 20_000

@@ -13,8 +13,8 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from cumulant.errors import FormulaError
-from cumulant.habits import advice_on_spelling
+from cumulant.support.errors import FormulaError
+from cumulant.support.hints import advice_on_spelling
 
 MOST_NESTING = 100
 ODD_NAME = "A column with an odd name goes between backticks."

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from cumulant.formula.column import WholeColumn
-from cumulant.types import Array, Json
+from cumulant.support.types import Array, Json
 
 MOST_COLUMNS = 1000
 _MOST_DEGREE = 30

@@ -13,14 +13,14 @@ import numpy as np
 
 from cumulant.data.table import Factor, Table, as_factor, as_level
 from cumulant.data.text import Use, doubts, refuse_values, uses
-from cumulant.errors import DataError, DataWarning, unknown
 from cumulant.formula.column import Values, WholeColumn
 from cumulant.formula.contrasts import Coding, coding
 from cumulant.formula.evaluate import Evaluator, as_number, blaming, places, require_finite, shown
 from cumulant.formula.syntax import Atom, arguments, literal
 from cumulant.formula.transforms import TRANSFORMS, Columns
-from cumulant.parts import Parts
-from cumulant.types import Array, Level
+from cumulant.support.errors import DataError, DataWarning, unknown
+from cumulant.support.partitions import Partitions
+from cumulant.support.types import Array, Level
 
 _GLANCE = 2**16
 
@@ -89,7 +89,7 @@ class Seen(NamedTuple):
             before = levels.get(level)
             levels[level] = Use(before.rows + use.rows, before.first) if before and use else use
         declared = list(dict.fromkeys([*self.declared, *later.declared]))
-        # Parts that each sorted their own levels, as Dask's do, have declared no other order.
+        # Partitions that each sorted their own levels, as Dask's do, have declared no other order.
         if len(declared) > len(self.declared) and all(
             list(x) == _sorted(x) for x in (self.declared, later.declared)
         ):
@@ -109,7 +109,7 @@ def _sorted(levels: Iterable[Level]) -> list[Level]:
 
 
 def learn_states(
-    evaluator: Evaluator, atoms: Iterable[Atom], tables: Parts[Table], frequencies: str | None
+    evaluator: Evaluator, atoms: Iterable[Atom], tables: Partitions[Table], frequencies: str | None
 ) -> None:
     """Fill in the evaluator's states, inner transforms first."""
     for node in (node for atom in atoms for node in evaluator.nodes(atom.node)):
@@ -130,8 +130,8 @@ def learn_states(
             evaluator.states[ast.unparse(node)] = state
 
 
-def look(
-    evaluator: Evaluator, atoms: Sequence[Atom], tables: Parts[Table], classes: bool = False
+def collect_levels(
+    evaluator: Evaluator, atoms: Sequence[Atom], tables: Partitions[Table], classes: bool = False
 ) -> list[Seen]:
     """What each atom gives on all rows. With `classes`, numbers count as levels too."""
 
@@ -163,7 +163,9 @@ def look(
     )
 
 
-def vetted(atom: Atom, seen: Seen, warnings: list[Warning], is_grouped: bool = False) -> Variable:
+def checked_variable(
+    atom: Atom, seen: Seen, warnings: list[Warning], is_grouped: bool = False
+) -> Variable:
     """The variable, unless it is text that was meant as numbers or dates."""
     if seen.is_comparison:
         return Variable(atom, [False, True], is_comparison=True)
@@ -178,7 +180,7 @@ def vetted(atom: Atom, seen: Seen, warnings: list[Warning], is_grouped: bool = F
 
 
 def unmatched(
-    evaluator: Evaluator, atoms: Iterable[Atom], tables: Parts[Table]
+    evaluator: Evaluator, atoms: Iterable[Atom], tables: Partitions[Table]
 ) -> Iterator[DataWarning]:
     """A warning for each text that a factor is compared with and never holds, as if misspelt."""
     nodes = (node for atom in atoms for node in evaluator.nodes(atom.node))
@@ -188,7 +190,9 @@ def unmatched(
                 items = other.elts if isinstance(other, (ast.List, ast.Tuple)) else [other]
                 values = [literal(item) for item in items if isinstance(item, ast.Constant)]
                 if texts := [value for value in values if isinstance(value, str)]:
-                    (seen,) = look(evaluator, [Atom(shown(column), False, column)], tables)
+                    (seen,) = collect_levels(
+                        evaluator, [Atom(shown(column), False, column)], tables
+                    )
                     levels = list(map(str, seen.sorted_levels()))
                     for text in (text for text in texts if levels and text not in levels):
                         yield DataWarning(

@@ -1,1 +1,1 @@
-"""What follows from an estimate: covariance, tests, intervals, predictions and diagnostics."""
+"""What follows from a fitted model. Each function takes a `Fitted`."""

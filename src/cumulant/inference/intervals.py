@@ -11,17 +11,17 @@ from scipy import special
 
 from cumulant.design.rebased import Rebased
 from cumulant.engine.rows import Block
-from cumulant.errors import unknown
 from cumulant.families.base import NO_DRIFT, Family
-from cumulant.families.scalar import ScalarFamily
-from cumulant.inference import prediction, wald
-from cumulant.inference.prediction import Predictor, RowFunction
-from cumulant.inference.predictors import PredictorCovariance, slopes
-from cumulant.threads import computing
-from cumulant.types import Array, Level
+from cumulant.fitting import prediction
+from cumulant.fitting.prediction import Predictor, RowFunction
+from cumulant.fitting.predictors import PredictorCovariance, slopes
+from cumulant.inference import wald
+from cumulant.support.errors import unknown
+from cumulant.support.threads import computing
+from cumulant.support.types import Array, Level
 
 if TYPE_CHECKING:
-    from cumulant.fit import Fit
+    from cumulant.results.fit import Fit
 
 _KINDS, _COLUMNS = ("mean", "observation"), ("mean", "lower", "upper")
 _SIDES = np.array([[-1.0], [1.0]])
@@ -62,7 +62,7 @@ def _require_distribution(family: Family) -> None:
         reason = "gives a mean and a variance, but no distribution"
     elif family.response in ("classes", "ordered"):
         reason = "has classes, whose probabilities `predict` gives"
-    elif not (isinstance(family, ScalarFamily) or family.is_quadratic):
+    elif not (family.mean_link or family.is_quadratic):
         reason = "has no quantile function"
     else:
         return
@@ -119,8 +119,8 @@ class _Limits:
         proportion to their sizes. That is exact for a Gaussian response with the identity link.
         """
         family, sizes = self.predictor.family, block.sizes
-        assert isinstance(family, ScalarFamily)
-        mu = family.link.mean_jet(eta[0])
+        assert family.mean_link
+        mu = family.mean_link.mean_jet(eta[0])
         error, noise = mu.first * se, np.sqrt(self.dispersion * family.variance(mu.value) / sizes)
         angle = np.arctan2(error, noise)
         shift = se * self.critical * np.sin(angle)
@@ -140,7 +140,7 @@ class _Limits:
         if self.dispersion is not None:
             variance += np.diag(self.dispersion)[:, None] / block.sizes
         margin = _SIDES[..., None] * self.critical * np.sqrt(np.maximum(variance, 0))
-        if family.response not in ("classes", "ordered") and family.name != "dirichlet":
+        if family.means != (0, 1):
             return np.concatenate(mu + margin)
         rest = (1 - np.eye(len(mu))) @ mu  # 1 - mu, without the cancellation
         return np.concatenate(special.expit(np.log(mu / rest) + margin / (mu * rest)))

@@ -7,13 +7,13 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from cumulant.engine.rows import Block
-from cumulant.errors import DataError
-from cumulant.inference.prediction import as_classes, as_numbers, for_rows
+from cumulant.fitting.prediction import as_classes, as_numbers, for_rows
 from cumulant.solvers.driver import require_count
-from cumulant.types import Array
+from cumulant.support.errors import DataError
+from cumulant.support.types import Array
 
 if TYPE_CHECKING:
-    from cumulant.fit import Fit
+    from cumulant.results.fit import Fit
 
 
 def simulate(fit: Fit, data: Any, seed: int, given: dict[str, Any]) -> Any:

@@ -8,7 +8,7 @@ from numbers import Real
 import numpy as np
 from scipy import special
 
-from cumulant.types import Array
+from cumulant.support.types import Array
 
 
 def pvalues(statistics: Array, df: float) -> Array:

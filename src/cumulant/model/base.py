@@ -11,8 +11,8 @@ from cumulant.data.source import Source
 from cumulant.data.table import Table
 from cumulant.engine.rows import Block, Rows
 from cumulant.families.base import Family
-from cumulant.parts import Parts
-from cumulant.types import Array, Json
+from cumulant.support.partitions import Partitions
+from cumulant.support.types import Array, Json
 
 ROLES = ("weights", "frequencies", "trials", "offset", "exposure")
 
@@ -25,7 +25,7 @@ class NewRows(NamedTuple):
     """Rows to predict. `encode` gives a table's usable rows, and a mask of them (None for all)."""
 
     source: Source
-    tables: Parts[Table]
+    tables: Partitions[Table]
     encode: Callable[[Table], tuple[Block, Array | None]]
 
 
@@ -80,7 +80,7 @@ class Training:
     """The rows kept. `tables` has their columns as read, part for part and row for row."""
 
     rows: Rows
-    tables: Parts[Table]
+    tables: Partitions[Table]
     source: Source
     n_read: int  # the source's rows, with those that were left out
 

@@ -17,15 +17,15 @@ from cumulant.data.table import Factor, Table
 from cumulant.design.base import Design
 from cumulant.design.dense import Dense
 from cumulant.engine.rows import Block, Rows
-from cumulant.errors import DataError, listing
 from cumulant.families.base import Family
 from cumulant.formula.evaluate import Evaluator
 from cumulant.formula.syntax import Atom
 from cumulant.model import exposure, screening
 from cumulant.model.base import Model, NewRows, Problem, Training, saved_roles
 from cumulant.model.response import Response
-from cumulant.parts import InMemory
-from cumulant.types import Array, Json
+from cumulant.support.errors import DataError, listing
+from cumulant.support.partitions import InMemory
+from cumulant.support.types import Array, Json
 
 _PLAIN = re.compile(r"(u?int|float|U?Int|Float)\d+|bool|Boolean|float|double")  # in any library
 

@@ -12,7 +12,6 @@ from cumulant.data.options import ReadOptions
 from cumulant.data.source import Source
 from cumulant.data.table import Table
 from cumulant.engine.rows import Block, Rows
-from cumulant.errors import DataError, DataWarning, FormulaError, listing
 from cumulant.families.base import Family
 from cumulant.formula.encoder import Encoder
 from cumulant.formula.evaluate import Evaluator, Functions
@@ -20,13 +19,20 @@ from cumulant.formula.missing import needs
 from cumulant.formula.own import require_by_row
 from cumulant.formula.parser import parse
 from cumulant.formula.syntax import ODD_NAME, Atom
-from cumulant.formula.variables import Variable, learn_states, look, unmatched, vetted
+from cumulant.formula.variables import (
+    Variable,
+    checked_variable,
+    collect_levels,
+    learn_states,
+    unmatched,
+)
 from cumulant.model import exposure, kinds, screening
 from cumulant.model.base import Model, NewRows, Problem, Training, saved_roles
 from cumulant.model.response import Response
-from cumulant.parts import Parts
-from cumulant.progress import advance
-from cumulant.types import Array, Json
+from cumulant.support.errors import DataError, DataWarning, FormulaError, listing
+from cumulant.support.partitions import Partitions
+from cumulant.support.progress import advance
+from cumulant.support.types import Array, Json
 
 
 @dataclass(frozen=True)
@@ -62,7 +68,7 @@ class FormulaModel(Model):
     def columns(self, atoms: Iterable[Atom]) -> list[str]:
         return _columns(self.encoder.evaluator, atoms)
 
-    def _read(self, source: Source, names: Iterable[str]) -> Parts[Table]:
+    def _read(self, source: Source, names: Iterable[str]) -> Partitions[Table]:
         text = [name for name, kind in self.kinds.items() if kind == "text"]
         atoms = [*self.encoder.variables, *self.response.atoms]
         return source.read(
@@ -171,7 +177,7 @@ class FormulaModel(Model):
         response = Response([_atom(atom) for atom in saved["responses"]], evaluator)
         offsets = [_atom(atom) for atom in saved["offsets"]]
         for atom in [*response.atoms, *(v.atom for v in variables), *offsets]:
-            evaluator.rehearse(atom.node)
+            evaluator.validate(atom.node)
         encoder = Encoder(terms, variables, evaluator)
         return cls(
             str(saved["formula"]),
@@ -262,7 +268,7 @@ def prepare(
         (Atom.column(own),) for name in formula.absent if (own := source.resolve(name)) != name
     }
     terms = tuple(term for term in formula.terms if term not in respelt)
-    if family.absorbs_intercept and () not in terms:
+    if family.has_thresholds and () not in terms:
         terms = ((), *terms)
     if () in terms and (Atom.column("Intercept"),) in terms:
         raise FormulaError(
@@ -290,9 +296,11 @@ def prepare(
     shifts = {atom.name: partial(evaluator.finite, atom.node) for atom in formula.offsets}
     exposure.require_once(tables, family, roles, shifts, response.divisor())
     family = response.bind(family, tables, "trials" in roles, warnings)
-    seen = look(evaluator, atoms, tables)
+    seen = collect_levels(evaluator, atoms, tables)
     is_grouped = "frequencies" in roles or "trials" in roles
-    variables = [vetted(*pair, warnings, is_grouped) for pair in zip(atoms, seen, strict=True)]
+    variables = [
+        checked_variable(*pair, warnings, is_grouped) for pair in zip(atoms, seen, strict=True)
+    ]
     warnings += unmatched(evaluator, everything, tables)
     for variable in variables:
         if len(variable.level_names) == 1:

@@ -9,11 +9,11 @@ from typing import TypeAlias
 import numpy as np
 
 from cumulant.data.table import Table
-from cumulant.errors import DataError
 from cumulant.families.base import Family
 from cumulant.model.screening import numbers
-from cumulant.parts import Parts
-from cumulant.types import Array
+from cumulant.support.errors import DataError
+from cumulant.support.partitions import Partitions
+from cumulant.support.types import Array
 
 Shift: TypeAlias = Callable[[Table], Array]  # what one part of a model adds to the predictor
 
@@ -21,7 +21,7 @@ _ROUNDING = 0.01  # of a column of logs in a file, as a share of its range
 
 
 def require_once(
-    tables: Parts[Table],
+    tables: Partitions[Table],
     family: Family,
     roles: Mapping[str, str],
     terms: Mapping[str, Shift],
@@ -38,7 +38,7 @@ def require_once(
         pairs += [(shift, unlogged) for shift in list(shifts.items())[:-1]]
     if family.link_name == "log":
         others = {"the response's divisor": lambda t: np.log(divisor(t))} if divisor else {}
-        if "weights" in roles and family.name.endswith(("poisson", "negative_binomial")):
+        if "weights" in roles and family.counts_events:
             others["`weights`"] = _column(roles["weights"], logged=True)
         pairs += [(shift, other) for shift in shifts.items() for other in others.items()]
     for (name, first), (other, second) in pairs:
@@ -53,7 +53,7 @@ def _column(name: str, logged: bool) -> Shift:
     return lambda table: np.log(numbers(table, name)) if logged else numbers(table, name)
 
 
-def _move_together(tables: Parts[Table], first: Shift, second: Shift) -> bool:
+def _move_together(tables: Partitions[Table], first: Shift, second: Shift) -> bool:
     """Whether two shifts differ by a constant, as the logs of years and of days do."""
 
     def ends(table: Table) -> Array:

@@ -9,10 +9,10 @@ from dataclasses import replace
 from cumulant.data.dates import MIXED_ZONES, zone_of
 from cumulant.data.table import Column, Factor, Table
 from cumulant.data.text import as_dates
-from cumulant.errors import DataError
 from cumulant.formula.evaluate import Evaluator
 from cumulant.formula.syntax import Atom
-from cumulant.parts import Parts
+from cumulant.support.errors import DataError
+from cumulant.support.partitions import Partitions
 
 
 def codes(evaluator: Evaluator, atoms: Iterable[Atom]) -> set[str]:
@@ -27,8 +27,8 @@ def codes(evaluator: Evaluator, atoms: Iterable[Atom]) -> set[str]:
 
 
 def learn(
-    evaluator: Evaluator, atoms: Iterable[Atom], tables: Parts[Table]
-) -> tuple[Parts[Table], dict[str, str]]:
+    evaluator: Evaluator, atoms: Iterable[Atom], tables: Partitions[Table]
+) -> tuple[Partitions[Table], dict[str, str]]:
     """The tables, and "text" or "date" for each column that is not of numbers.
 
     Text written like 2024-01-31 becomes dates, unless C() or the user's function is to have it.

@@ -11,14 +11,14 @@ from functools import partial
 import numpy as np
 
 from cumulant.data.table import Factor, Table
-from cumulant.errors import DataError, FormulaError, listing, unknown
 from cumulant.families.base import Family
 from cumulant.formula.evaluate import Evaluator
 from cumulant.formula.syntax import Atom
-from cumulant.formula.variables import Seen, Variable, look, vetted
+from cumulant.formula.variables import Seen, Variable, checked_variable, collect_levels
 from cumulant.model.outcomes import names_event
-from cumulant.parts import Parts
-from cumulant.types import Array, Level
+from cumulant.support.errors import DataError, FormulaError, listing, unknown
+from cumulant.support.partitions import Partitions
+from cumulant.support.types import Array, Level
 
 
 @dataclass(frozen=True)
@@ -31,7 +31,7 @@ class Response:
         return " + ".join(atom.name for atom in self.atoms)
 
     def bind(
-        self, family: Family, tables: Parts[Table], has_trials: bool, warnings: list[Warning]
+        self, family: Family, tables: Partitions[Table], has_trials: bool, warnings: list[Warning]
     ) -> Family:
         """The family, knowing the response's classes or columns."""
         if family.response == "columns":
@@ -41,12 +41,18 @@ class Response:
                 f"The {family.name} family takes one response, not {self.name}. For their sum "
                 f"write I({self.name}); for several use multivariate_gaussian or dirichlet."
             )
-        if family.name.endswith("poisson"):
+        if family.gives_risk_ratios:
             return family.for_response(self._event(tables))
         if family.response == "number" or has_trials:
             return family.for_response([])
-        (seen,) = look(self.evaluator, self.atoms, tables, classes=family.response != "binary")
-        levels = list(vetted(self.atoms[0], seen, warnings).levels or []) if seen.levels else []
+        (seen,) = collect_levels(
+            self.evaluator, self.atoms, tables, classes=family.response != "binary"
+        )
+        levels = (
+            list(checked_variable(self.atoms[0], seen, warnings).levels or [])
+            if seen.levels
+            else []
+        )
         if family.response == "binary" and seen.levels is not None:
             levels = self._two_classes(levels, seen)
         if (
@@ -60,9 +66,9 @@ class Response:
             )
         return family.for_response(levels)
 
-    def _event(self, tables: Parts[Table]) -> list[Level]:
+    def _event(self, tables: Partitions[Table]) -> list[Level]:
         """The two words of a response that counts one event or none, as for a risk ratio."""
-        (seen,) = look(self.evaluator, self.atoms, tables)
+        (seen,) = collect_levels(self.evaluator, self.atoms, tables)
         levels = seen.sorted_levels()
         are_words = all(isinstance(x, str) and re.search(r"[^\W\d]", x) for x in levels)
         return self._two_classes(levels, seen) if len(levels) == 2 and are_words else []

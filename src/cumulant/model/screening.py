@@ -12,14 +12,14 @@ from cumulant.data.columns import to_column
 from cumulant.data.table import Column, Factor, Table, as_level, is_float, is_missing
 from cumulant.design.base import Design
 from cumulant.engine.rows import Block
-from cumulant.errors import DataError, listing
 from cumulant.families.base import Family
 from cumulant.formula.evaluate import as_number
 from cumulant.formula.missing import Needs
 from cumulant.formula.syntax import Atom
 from cumulant.model.base import Dropped
-from cumulant.parts import Parts
-from cumulant.types import Array
+from cumulant.support.errors import DataError, listing
+from cumulant.support.partitions import Partitions
+from cumulant.support.types import Array
 
 _WEIGHTS = ("weights", "frequencies", "trials")
 
@@ -59,13 +59,13 @@ def complete_rows(table: Table, needs: Needs | None = None) -> Array | None:
 
 
 class Kept(NamedTuple):
-    tables: Parts[Table]
+    tables: Partitions[Table]
     dropped: Dropped
     n_read: int
 
 
 def keep_rows(
-    tables: Parts[Table],
+    tables: Partitions[Table],
     roles: Mapping[str, str],
     response: str,
     missing: str,

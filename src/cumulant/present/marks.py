@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from cumulant.present.canvas import literal
-from cumulant.types import Array
+from cumulant.support.types import Array
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

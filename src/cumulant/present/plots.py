@@ -10,21 +10,21 @@ import pandas as pd
 from scipy import special
 
 from cumulant.data.identity import positions
-from cumulant.errors import counted, unknown
-from cumulant.inference.prediction import likeliest
-from cumulant.inference.residuals import quantile_residuals
+from cumulant.fitting.prediction import likeliest
+from cumulant.inference.diagnostics.residuals import quantile_residuals
+from cumulant.inference.effects import observed, scores
+from cumulant.inference.effects.margins import find, variables
 from cumulant.present import marks
 from cumulant.present.canvas import axes
 from cumulant.present.marks import GUIDE, MOST_LABELS, MOST_POINTS, footnote, short, titled
 from cumulant.present.summary import ratio_name
-from cumulant.study import observed, scores
-from cumulant.study.effects import find, variables
-from cumulant.types import Array
+from cumulant.support.errors import counted, unknown
+from cumulant.support.types import Array
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
-    from cumulant.fit import Fit
+    from cumulant.results.fit import Fit
 
 _MOST_LINES = 10
 _GRID = 150
@@ -69,7 +69,7 @@ class Plots:
                 if name not in table.index:
                     raise ValueError(unknown("coefficient", name, every))
             table = table.loc[names]
-        elif fit._model.intercept and not fit._family.absorbs_intercept:
+        elif fit._model.intercept and not fit._family.has_thresholds:
             slopes = np.arange(len(table)) % fit._estimate.layout.p > 0
             table = table[slopes] if slopes.any() else table
         total, finite = len(table), np.isfinite(table["estimate"])
@@ -378,7 +378,7 @@ class Plots:
             return f"Probability of {response} = {family.labels[1]}"
         if family.response in ("binary", "classes", "ordered"):
             return f"Probability of {response}"
-        if family.name == "custom":
+        if family.mean_is_of_statistic:
             return "Mean of the statistic"
         return f"{'Rate' if is_rate else 'Mean'} of {response}"
 

@@ -16,21 +16,21 @@ import numpy as np
 import pandas as pd
 
 from cumulant import __version__
-from cumulant.errors import WARNINGS, DataError, listing
-from cumulant.inference.measures import FromRows
+from cumulant.fitting.measures import Measures
+from cumulant.inference.effects.inputs import Input, Reach, inputs
+from cumulant.inference.effects.margins import variables
+from cumulant.inference.effects.scores import MEANINGS
 from cumulant.model.by_formula import FormulaModel
-from cumulant.output import replacing, require_kind
 from cumulant.present.canvas import require_matplotlib
 from cumulant.present.marks import MOST_LABELS
 from cumulant.present.page import Grid, number, probability
 from cumulant.present.summary import has_ratios, ratio_name
-from cumulant.study.effects import variables
-from cumulant.study.inputs import Input, Reach, inputs
-from cumulant.study.scores import MEANINGS
-from cumulant.threads import computing
+from cumulant.support.errors import WARNINGS, DataError, listing
+from cumulant.support.output import replacing, require_kind
+from cumulant.support.threads import computing
 
 if TYPE_CHECKING:
-    from cumulant.fit import Fit
+    from cumulant.results.fit import Fit
 
 _MOST_VARIABLES, _MOST_ROWS = 12, 200
 _POLICY = "default-src 'none'; img-src data:; style-src 'unsafe-inline'"
@@ -54,7 +54,7 @@ def write(fit: Fit, path: str | os.PathLike[str], name_rows: bool) -> None:
 class _Report:
     def __init__(self, fit: Fit, name_rows: bool) -> None:
         self.name_rows = name_rows
-        self.fit, self.plot, self.has_rows = fit, fit.plot, isinstance(fit._measures, FromRows)
+        self.fit, self.plot, self.has_rows = fit, fit.plot, isinstance(fit._measures, Measures)
         self.absent: dict[str, list[str]] = {}  # what is left out, by the reason
         with computing():
             self.page, self.variables = fit._page(), self._variables()
@@ -120,7 +120,7 @@ class _Report:
 
     def _intercepts(self) -> list[str]:
         fit = self.fit
-        is_shown = fit._model.intercept and not fit._family.absorbs_intercept
+        is_shown = fit._model.intercept and not fit._family.has_thresholds
         return fit._parameters.names[:: fit._estimate.layout.p] if is_shown else []
 
     def _effects(self) -> str:

@@ -8,12 +8,12 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from cumulant.errors import counted, listing
 from cumulant.present.page import Grid, Page, number, probability
-from cumulant.types import Array
+from cumulant.support.errors import counted, listing
+from cumulant.support.types import Array
 
 if TYPE_CHECKING:
-    from cumulant.fit import Fit
+    from cumulant.results.fit import Fit
 
 _MOST_ROWS = 200
 Facts = list[tuple[str, str]]
@@ -49,7 +49,7 @@ def _notes(fit: Fit) -> list[str]:
     if len(lacking) and fit._robust:
         names = listing((fit._parameters.names[j] for j in lacking), 4)
         notes.append(f"There is no standard error for {names}. {why_no_errors(fit)}")
-    if family.name == "poisson" and family.labels and not fit._robust:
+    if family.gives_risk_ratios and family.labels and not family.is_quasi and not fit._robust:
         notes.append("For a binary response these errors are too large. Use robust errors.")
     return notes
 
@@ -92,9 +92,7 @@ def ratio_name(fit: Fit) -> str:
         return "odds ratio"
     if family.response == "binary" or (family.response == "number" and family.labels):
         return "risk ratio"
-    if family.name.endswith(("poisson", "negative_binomial")) or "exposure" in fit._model.roles:
-        return "rate ratio"
-    return "ratio of concentrations" if family.name == "dirichlet" else "ratio of means"
+    return "rate ratio" if "exposure" in fit._model.roles else family.ratio_name
 
 
 def grid(names: Sequence[str], columns: Mapping[str, Array]) -> Grid:
@@ -118,7 +116,7 @@ def auxiliary_grids(fit: Fit, spread: str | None) -> list[Grid]:
         place = fit._parameters.auxiliary
         values, slopes = family.report(fit._values[place])
         columns = {"estimate": values} | ({spread: slopes * fit._errors[place]} if spread else {})
-        title = "threshold" if family.absorbs_intercept else ""
+        title = "threshold" if family.has_thresholds else ""
         grids.append(Grid([title, *columns], grid(names, columns).rows))
     if np.ndim(matrix := fit._measures.dispersion):
         labels = list(map(str, family.labels))

@@ -7,10 +7,10 @@ from dataclasses import dataclass
 
 from cumulant.engine.objective import Objective
 from cumulant.solvers.driver import Solver, Step
+from cumulant.solvers.matrix_free import MatrixFree
 from cumulant.solvers.newton import ClosedForm, Newton
-from cumulant.solvers.steered import Steered
-from cumulant.solvers.wide import Wide
-from cumulant.types import Array
+from cumulant.solvers.quasi_newton import QuasiNewton
+from cumulant.support.types import Array
 
 _LARGE = 300_000  # numbers read in a pass, above which a pass costs more than the calls around it
 
@@ -43,11 +43,15 @@ class Auto(Solver):
     def choose(self, objective: Objective) -> Solver:
         method: type[Solver] = Newton
         if objective.is_wide:
-            method = Wide
-        elif objective.family.is_quadratic and objective.sample is None and objective.kinks is None:
+            method = MatrixFree
+        elif (
+            objective.family.is_quadratic
+            and objective.sample is None
+            and objective.l1_weights is None
+        ):
             method = ClosedForm
         elif is_large(objective) and objective.is_unbounded:
-            method = Steered
+            method = QuasiNewton
         return self._as(method)
 
     def steps(self, objective: Objective, x: Array) -> Iterator[Step]:

@@ -13,8 +13,8 @@ from typing import ClassVar, NamedTuple
 import numpy as np
 
 from cumulant.engine.objective import Objective, Point
-from cumulant.progress import advance
-from cumulant.types import Array
+from cumulant.support.progress import advance
+from cumulant.support.types import Array
 
 EPSILON = float(np.finfo(float).eps)
 
@@ -104,7 +104,7 @@ def minimise(
         solver.anticipates and objective.is_unbounded and not objective.family.is_quadratic
     )
     solver = solver.choose(objective)
-    if objective.kinks is not None and not solver.finishes:
+    if objective.l1_weights is not None and not solver.finishes:
         raise ValueError(
             f"The solver {solver.name!r} cannot give the exact zeros of a lasso or an elastic net. "
             "Use 'auto', 'newton' or 'irls'."

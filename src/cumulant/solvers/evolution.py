@@ -8,7 +8,7 @@ import numpy as np
 
 from cumulant.engine.objective import Objective, Point
 from cumulant.solvers.driver import require_count
-from cumulant.solvers.judged import Moves
+from cumulant.solvers.monitored import Moves
 from cumulant.solvers.search import FINEST, Landscape, Search, is_level
 
 _BOUND = 1024.0  # SciPy needs one; a power of two lets it rescale the members without rounding

@@ -8,14 +8,14 @@ from dataclasses import dataclass
 
 from cumulant.engine.objective import Objective, Point
 from cumulant.solvers.driver import Step, require_positive
-from cumulant.solvers.judged import Judged, Moves
 from cumulant.solvers.line_search import backtrack
+from cumulant.solvers.monitored import MonitoredSolver, Moves
 from cumulant.solvers.scales import standardised
-from cumulant.types import Array
+from cumulant.support.types import Array
 
 
 @dataclass(frozen=True, kw_only=True)
-class GD(Judged):
+class GD(MonitoredSolver):
     """Gradient descent on all rows, with a line search or else a fixed `rate`.
 
     It steps as if the columns were centred and scaled, so that a rate of 1 is about right for
@@ -46,7 +46,7 @@ class GD(Judged):
         def steepest(gradient: Array) -> Array:
             if self.standardize:
                 return scales.solve(gradient)
-            return gradient / objective.survey.total_weight
+            return gradient / objective.totals.total_weight
 
         if self.rate is not None:
             yield from _at_a_fixed_rate(objective, point, steepest, self.rate)

@@ -9,7 +9,7 @@ import numpy as np
 
 from cumulant.engine.objective import Objective, Point
 from cumulant.solvers.driver import Solver, require_count
-from cumulant.solvers.judged import Moves
+from cumulant.solvers.monitored import Moves
 from cumulant.solvers.search import FINEST, Landscape, Search
 
 MOST_POINTS = 20_000

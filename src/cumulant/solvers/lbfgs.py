@@ -10,15 +10,15 @@ from dataclasses import dataclass
 from cumulant.engine.objective import Objective, Point
 from cumulant.solvers.driver import Step, require_count
 from cumulant.solvers.gd import secant_rate
-from cumulant.solvers.judged import Judged, Moves
 from cumulant.solvers.line_search import backtrack
+from cumulant.solvers.monitored import MonitoredSolver, Moves
 from cumulant.solvers.scales import standardised
 from cumulant.solvers.secants import Secants
-from cumulant.types import Array
+from cumulant.support.types import Array
 
 
 @dataclass(frozen=True, kw_only=True)
-class LBFGS(Judged):
+class LBFGS(MonitoredSolver):
     """Gradient steps, bent by the curvature that the last `memory` steps have shown.
 
     >>> import cumulant as cm

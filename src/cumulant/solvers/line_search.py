@@ -9,7 +9,7 @@ import numpy as np
 from cumulant.engine.objective import Form, Point
 from cumulant.families.base import Curvature
 from cumulant.solvers.driver import Step
-from cumulant.types import Array
+from cumulant.support.types import Array
 
 # A step must earn this share of the fall that its slope promises. A smaller share would let it
 # overshoot on to a plateau.

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from cumulant.engine.objective import Objective, Point
-from cumulant.solvers.judged import Moves
+from cumulant.solvers.monitored import Moves
 from cumulant.solvers.search import FINEST, Landscape, Search, is_level
 
 

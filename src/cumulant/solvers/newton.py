@@ -9,16 +9,16 @@ from typing import ClassVar
 
 import numpy as np
 
-from cumulant.design.cholesky import Cholesky
-from cumulant.design.symmetric import Symmetric
 from cumulant.engine.objective import Objective, Point
 from cumulant.families.base import Curvature
-from cumulant.memory import require
+from cumulant.linalg.cholesky import Cholesky
+from cumulant.linalg.symmetric import Symmetric
 from cumulant.solvers.driver import Solver, Step
 from cumulant.solvers.line_search import backtrack
 from cumulant.solvers.proximal import Proximal
 from cumulant.solvers.secants import Secants
-from cumulant.types import Array
+from cumulant.support.memory import require
+from cumulant.support.types import Array
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -43,7 +43,7 @@ class Newton(Solver):
     def steps(self, objective: Objective, x: Array) -> Iterator[Step]:
         point, size = objective.evaluate(x, self.curvature), 0.0
         while True:
-            step = guide_at(objective, point, self.curvature).step(point, size)
+            step = step_model(objective, point, self.curvature).step(point, size)
             yield step
             if is_spent(step) or not (found := backtrack(objective, step, self.curvature)):
                 return
@@ -77,7 +77,7 @@ class ClosedForm(Newton):
 
     def choose(self, objective: Objective) -> Solver:
         family = objective.family
-        if objective.kinks is not None:
+        if objective.l1_weights is not None:
             raise ValueError("A lasso or an elastic net has no closed form. Use the solver 'auto'.")
         if not family.is_quadratic:
             raise ValueError(
@@ -117,14 +117,14 @@ class Factored:
         return self.least_pivot < pivot or not self.factor.resolves(resolution)
 
 
-def guide_at(objective: Objective, point: Point, kind: Curvature) -> Factored | Proximal:
+def step_model(objective: Objective, point: Point, kind: Curvature) -> Factored | Proximal:
     """What steers by the point's curvature, which is of this kind."""
-    if objective.kinks is None:
+    if objective.l1_weights is None:
         return Factored(*positive_factor(objective, point, kind))
     assert point.hessian is not None
     if not objective.family.is_canonical:
-        return Proximal(positive_factor(objective, point, kind)[0].matrix, objective.kinks)
-    return Proximal(point.hessian, objective.kinks)
+        return Proximal(positive_factor(objective, point, kind)[0].matrix, objective.l1_weights)
+    return Proximal(point.hessian, objective.l1_weights)
 
 
 def newton_step(point: Point, size: float, factor: Cholesky, least_pivot: float) -> Step:

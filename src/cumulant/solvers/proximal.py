@@ -10,12 +10,12 @@ from __future__ import annotations
 import numpy as np
 from scipy.linalg import blas
 
-from cumulant.design.cholesky import Cholesky
-from cumulant.design.symmetric import Symmetric
 from cumulant.engine.objective import Point
+from cumulant.linalg.cholesky import Cholesky
+from cumulant.linalg.symmetric import Symmetric
 from cumulant.solvers.driver import Step
 from cumulant.solvers.secants import Secants
-from cumulant.types import Array
+from cumulant.support.types import Array
 
 
 class Proximal:
@@ -23,20 +23,20 @@ class Proximal:
 
     least_pivot = 1.0
 
-    def __init__(self, matrix: Symmetric, kinks: Array, damping: float = 1e-13) -> None:
-        self.matrix, self.kinks, self._damping = matrix, kinks, damping
+    def __init__(self, matrix: Symmetric, l1_weights: Array, damping: float = 1e-13) -> None:
+        self.matrix, self.l1_weights, self._damping = matrix, l1_weights, damping
         self._factored: tuple[Array, Cholesky, Secants] | None = None  # for the last active set
 
     def step(self, point: Point, size: float) -> Step:
-        slope = smooth_slope(point, self.kinks)
+        slope = smooth_slope(point, self.l1_weights)
         magnitude = float(np.abs(self.matrix.diag()) @ point.x**2)
         if not np.isfinite(point.value + magnitude):
             return Step(point, size, point.gradient, 0.0)
-        return towards(self._minimum(point.x, slope), point, self.kinks, size, magnitude)
+        return towards(self._minimum(point.x, slope), point, self.l1_weights, size, magnitude)
 
     def learn(self, before: Point, after: Point) -> None:
         s = after.x - before.x
-        y = smooth_slope(after, self.kinks) - smooth_slope(before, self.kinks)
+        y = smooth_slope(after, self.l1_weights) - smooth_slope(before, self.l1_weights)
         guess = self.matrix @ s
         if self.matrix.is_dense and s @ y > 1e-3 * (s @ guess) > 0:
             left, right = np.stack([y / (s @ y), -guess / (s @ guess)]), np.stack([y, guess])
@@ -49,15 +49,15 @@ class Proximal:
                 self._factored = None
 
     def is_delicate(self, point: Point, pivot: float, resolution: float) -> bool:
-        active = (point.x != 0) | (self.kinks == 0)
+        active = (point.x != 0) | (self.l1_weights == 0)
         return not Cholesky(self.matrix.select(active), pivot, resolution).is_definite
 
     def _minimum(self, x: Array, slope: Array) -> Array:
-        kinks, z, settled = self.kinks, x, False
+        l1_weights, z, settled = self.l1_weights, x, False
         lengths = np.sqrt(np.abs(self.matrix.diag())) + 1e-150
         for _ in range(100 + 4 * len(x)):
-            pull, active = least_slope(z, slope, kinks), (z != 0) | (kinks == 0)
-            entering = ~active & (np.abs(pull) > 1e-10 * kinks)
+            pull, active = least_slope(z, slope, l1_weights), (z != 0) | (l1_weights == 0)
+            entering = ~active & (np.abs(pull) > 1e-10 * l1_weights)
             if settled and not entering.any():
                 break
             # Letting in too many at once would only make the system singular.
@@ -75,7 +75,7 @@ class Proximal:
 
     def _along(self, z: Array, move: Array, slope: Array) -> tuple[Array, bool]:
         """A better point along the move, where none changes sign, and whether it is the end."""
-        crossing = (self.kinks > 0) & (z * (z + move) < 0)
+        crossing = (self.l1_weights > 0) & (z * (z + move) < 0)
         if not crossing.any():
             return z + move, True
         reach = np.where(crossing, -z / np.where(crossing, move, 1), np.inf)
@@ -85,7 +85,9 @@ class Proximal:
 
         def model(target: Array) -> float:
             d = target - z
-            return float(d @ (slope + self.matrix @ d / 2) + self.kinks @ (abs(target) - abs(z)))
+            return float(
+                d @ (slope + self.matrix @ d / 2) + self.l1_weights @ (abs(target) - abs(z))
+            )
 
         shares = np.unique(np.quantile(reach[crossing], [0, 0.1, 0.5, 1], method="lower"))
         return min(map(at, [*shares, 1.0]), key=model), False
@@ -108,21 +110,21 @@ class Proximal:
         return factor
 
 
-def smooth_slope(point: Point, kinks: Array) -> Array:
+def smooth_slope(point: Point, l1_weights: Array) -> Array:
     """The gradient of all but the absolute values."""
-    return np.asarray(point.gradient - kinks * np.sign(point.x))
+    return np.asarray(point.gradient - l1_weights * np.sign(point.x))
 
 
-def least_slope(x: Array, slope: Array, kinks: Array) -> Array:
+def least_slope(x: Array, slope: Array, l1_weights: Array) -> Array:
     """The shortest subgradient, which is zero just at the optimum."""
-    pulls = np.where(x != 0, -kinks * np.sign(x), np.clip(slope, -kinks, kinks))
+    pulls = np.where(x != 0, -l1_weights * np.sign(x), np.clip(slope, -l1_weights, l1_weights))
     return np.asarray(slope - pulls)
 
 
-def towards(z: Array, point: Point, kinks: Array, size: float, magnitude: float) -> Step:
+def towards(z: Array, point: Point, l1_weights: Array, size: float, magnitude: float) -> Step:
     """The step to z. Its gradient has each absolute value's mean slope on the way, so that the line
     search and the test of convergence read it as they would a smooth function's."""
-    x, slope = point.x, smooth_slope(point, kinks)
+    x, slope = point.x, smooth_slope(point, l1_weights)
     signs = np.where(x * z < 0, (abs(z) - abs(x)) / np.where(z == x, 1, z - x), np.sign(x + z))
-    gradient = np.where(z != x, slope + kinks * signs, least_slope(x, slope, kinks))
+    gradient = np.where(z != x, slope + l1_weights * signs, least_slope(x, slope, l1_weights))
     return Step(point._replace(gradient=gradient), size, x - z, magnitude)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from cumulant.errors import unknown
 from cumulant.solvers.auto import Auto
 from cumulant.solvers.driver import Solver
 from cumulant.solvers.evolution import Evolution
@@ -12,6 +11,7 @@ from cumulant.solvers.lbfgs import LBFGS
 from cumulant.solvers.nelder_mead import NelderMead
 from cumulant.solvers.newton import IRLS, ClosedForm, Newton
 from cumulant.solvers.sgd import SGD
+from cumulant.support.errors import unknown
 
 _KINDS: list[type[Solver]] = [
     Auto,

@@ -8,11 +8,11 @@ from typing import Any
 
 import numpy as np
 
-from cumulant.design.cholesky import Cholesky
 from cumulant.engine.moments import column_means
 from cumulant.engine.objective import Objective, Point
 from cumulant.engine.rows import Block
-from cumulant.types import Array
+from cumulant.linalg.cholesky import Cholesky
+from cumulant.support.types import Array
 
 
 class Centred:
@@ -53,7 +53,7 @@ def centred_at(objective: Objective, x: Array) -> Centred:
 
 def standardised(objective: Objective, x: Array) -> Centred:
     """By the mean curvature of the model with no terms, so that a method learns nothing from it."""
-    layout, weight = objective.layout, objective.survey.total_weight
+    layout, weight = objective.layout, objective.totals.total_weight
     k, entries = layout.k, _total_curvature(objective, x)
     own = np.array([entries.get((i, i), 0.0) for i in range(k + layout.n_auxiliary)])
     totals, diagonal = (
@@ -65,7 +65,7 @@ def standardised(objective: Objective, x: Array) -> Centred:
 
 def uncorrelated(objective: Objective, x: Array) -> Cholesky | Centred:
     """As `standardised`, with the columns made uncorrelated too if X'WX has been formed."""
-    gram, weight = objective.gram, objective.survey.total_weight
+    gram, weight = objective.gram, objective.totals.total_weight
     if gram is None:
         return standardised(objective, x)
     means = column_means(objective.rows, weight)[0] if objective.layout.n_auxiliary else 0.0
@@ -86,7 +86,7 @@ def inverse_curvature(
     """v -> H^-1 v to about two digits: conjugate gradients, on differences of the gradient."""
     from scipy.sparse.linalg import LinearOperator, cg
 
-    reach = 1e-6 * math.sqrt(objective.unit(point.value) * objective.survey.nobs)
+    reach = 1e-6 * math.sqrt(objective.unit(point.value) * objective.totals.nobs)
 
     def curvature_times(v: Array) -> Array:
         h = reach / (math.sqrt(scales.diagonal @ v**2) or 1.0)
@@ -103,7 +103,7 @@ def _total_curvature(objective: Objective, x: Array) -> dict[tuple[int, int], fl
     """The sums of the rows' second derivatives, where every row has the same predictor."""
     k = objective.layout.k
     family = objective.family.at(objective.layout.split(objective.parameters(x))[1])
-    level = family.start(objective.survey.means)[:k]
+    level = family.start(objective.totals.means)[:k]
 
     def totals(block: Block) -> list[dict[tuple[int, int], Any]]:
         row = family.derivatives(block.y, np.outer(level, np.ones(len(block))), "expected")

@@ -10,16 +10,16 @@ import numpy as np
 
 from cumulant.engine.objective import Objective, Point
 from cumulant.solvers.driver import Solver
-from cumulant.solvers.judged import Judged
+from cumulant.solvers.monitored import MonitoredSolver
 from cumulant.solvers.scales import uncorrelated
-from cumulant.types import Array
+from cumulant.support.types import Array
 
 MOST_PARAMETERS = 40
 FINEST = 1e-13  # a width below this is lost in rounding
 
 
 @dataclass(frozen=True, kw_only=True)
-class Search(Judged):
+class Search(MonitoredSolver):
     tol: float = 1e-4  # values alone locate a minimum to only half their digits
 
     def choose(self, objective: Objective) -> Solver:
@@ -46,7 +46,7 @@ class Landscape:
         spread = np.sqrt(inverse.diagonal())
         spread[spread == 0] = 1.0
         values, vectors = np.linalg.eigh(inverse / np.outer(spread, spread))
-        reach = math.sqrt(objective.unit(start.value) * objective.survey.nobs)
+        reach = math.sqrt(objective.unit(start.value) * objective.totals.nobs)
         root = vectors * np.sqrt(np.maximum(values, 1e-14)) @ vectors.T
         self._objective, self._origin, self._axes = objective, start.x, reach * spread * root
         self.best, self.z = start, np.zeros(objective.size)

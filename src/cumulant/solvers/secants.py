@@ -6,7 +6,7 @@ from collections import deque
 from collections.abc import Callable
 
 from cumulant.engine.objective import Point
-from cumulant.types import Array
+from cumulant.support.types import Array
 
 
 class Secants:

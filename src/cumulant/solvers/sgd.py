@@ -15,13 +15,13 @@ import numpy as np
 from cumulant.engine.objective import Objective, Point
 from cumulant.engine.rows import Block
 from cumulant.solvers.driver import require_count, require_positive
-from cumulant.solvers.judged import Judged, Moves
+from cumulant.solvers.monitored import MonitoredSolver, Moves
 from cumulant.solvers.scales import uncorrelated
-from cumulant.types import Array
+from cumulant.support.types import Array
 
 
 @dataclass(frozen=True, kw_only=True)
-class SGD(Judged):
+class SGD(MonitoredSolver):
     """Steps on shuffled batches of rows; an iteration is one epoch. Its tolerance is loose.
 
     `batch_size=1` takes single rows, and the default is the square root of the number of rows.

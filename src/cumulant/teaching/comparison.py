@@ -10,28 +10,28 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from cumulant.api import formula_problem
-from cumulant.design.symmetric import Symmetric
 from cumulant.engine.objective import Objective
-from cumulant.errors import DataError, counted, unknown, warn
-from cumulant.estimation.estimate import estimate
-from cumulant.estimation.setup import build
-from cumulant.estimation.start import find_start
 from cumulant.families.base import Family
 from cumulant.families.links import Link
+from cumulant.fitting.estimate import estimate
+from cumulant.fitting.findings import findings
+from cumulant.fitting.likelihood import given_start
+from cumulant.fitting.options import check
+from cumulant.fitting.parameters import Parameters
+from cumulant.fitting.setup import build
+from cumulant.fitting.start import find_start
 from cumulant.formula.evaluate import Functions
-from cumulant.inference.findings import findings
-from cumulant.inference.parameters import Parameters
-from cumulant.likelihood import given_start
+from cumulant.linalg.symmetric import Symmetric
 from cumulant.model.base import ROLES, Problem
-from cumulant.options import check
 from cumulant.present.page import Grid, Page
 from cumulant.solvers.driver import Solution, Solver, TraceRow, minimise
 from cumulant.solvers.newton import Newton, positive_factor
 from cumulant.solvers.registry import SOLVERS, resolve
 from cumulant.solvers.search import Search
+from cumulant.support.errors import DataError, counted, unknown, warn
+from cumulant.support.threads import computing
+from cumulant.support.types import Array
 from cumulant.teaching import plots
-from cumulant.threads import computing
-from cumulant.types import Array
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -177,7 +177,7 @@ class Comparison:
         ]
         facts = [
             ("Family", f"{family.name}, {family.link_name} link"),
-            ("Rows", f"{self._objective.survey.nobs:,.0f} used"),
+            ("Rows", f"{self._objective.totals.nobs:,.0f} used"),
             ("Parameters", f"{self._objective.size:,}"),
         ]
         notes = ["The distance from the optimum and the tolerance are in standard errors."]

@@ -13,7 +13,7 @@ import numpy as np
 from cumulant.engine.objective import Form, Point
 from cumulant.families.base import Curvature
 from cumulant.solvers.driver import EPSILON
-from cumulant.types import Array
+from cumulant.support.types import Array
 
 Given = Callable[[Any], Any]
 Map = Callable[[Array], Array]

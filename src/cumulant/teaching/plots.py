@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from cumulant.present.canvas import axes, literal
-from cumulant.types import Array
+from cumulant.support.types import Array
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

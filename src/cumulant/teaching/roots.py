@@ -9,12 +9,12 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from cumulant.errors import ConvergenceWarning, counted, warn
 from cumulant.solvers.driver import Step, require_count, require_positive
 from cumulant.solvers.line_search import backtrack
+from cumulant.support.errors import ConvergenceWarning, counted, warn
+from cumulant.support.types import Array
 from cumulant.teaching import plots
 from cumulant.teaching.functions import Given, Peak, Target, Zero
-from cumulant.types import Array
 
 if TYPE_CHECKING:
     import pandas as pd

@@ -1,1 +1,0 @@
-"""Priors, and the Laplace approximation to the posterior."""

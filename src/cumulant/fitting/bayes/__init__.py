@@ -1,0 +1,1 @@
+"""Priors, the posterior and its evidence."""

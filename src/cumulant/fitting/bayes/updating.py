@@ -1,0 +1,177 @@
+"""From a posterior and new rows to the next posterior."""
+
+from __future__ import annotations
+
+import math
+from collections import Counter
+from dataclasses import replace
+from itertools import compress
+from typing import Any
+
+import numpy as np
+from scipy import special
+
+from cumulant.fitting.bayes.evidence import choose_again
+from cumulant.fitting.bayes.normal import Gaussian
+from cumulant.fitting.bayes.posterior import History, Likelihood, Posterior, PosteriorMeasures
+from cumulant.fitting.bayes.priors import Joint, Prior
+from cumulant.fitting.bayes.skew import Skew, assess
+from cumulant.fitting.bayes.variational import variational
+from cumulant.fitting.findings import findings
+from cumulant.fitting.measures import Stored
+from cumulant.fitting.parameters import Parameters
+from cumulant.fitting.setup import build
+from cumulant.linalg.symmetric import Symmetric
+from cumulant.model.base import Dropped, Problem
+from cumulant.results.bayesian import BayesianFit
+from cumulant.solvers.auto import Auto
+from cumulant.support.errors import DataError, DataWarning, counted, listing, unknown, warn
+from cumulant.support.memory import require
+from cumulant.support.types import Array
+
+
+def update(fit: BayesianFit, data: Any, missing: str, allow_repeats: bool) -> BayesianFit:
+    """The new fit holds no rows, since it could never hold them all."""
+    model, family, before = fit._model, fit._family, fit._posterior
+    if missing not in ("drop", "raise"):
+        raise ValueError(unknown("setting of `missing`", missing, ["drop", "raise"]))
+    try:
+        problem = model.observe(data, family)
+        likelihood = _likelihood(fit, problem)
+    except DataError as error:
+        message, unseen, _ = str(error).partition(" To get NaN")
+        if not unseen:
+            raise
+        raise DataError(
+            f"{message} An update cannot add a coefficient: leave those rows out, or fit again "
+            "with rows of every level."
+        ) from None
+    if missing == "raise" and problem.dropped.rows:
+        where = listing(f"{name} in {n:,}" for name, n in problem.dropped.by_column.items())
+        raise DataError(f"Values are missing: {where}. Fill them in, or give missing='drop'.")
+    seen = before.seen
+    if seen:
+        batch = seen.batch(problem.training)
+        if not allow_repeats and seen.repeats(batch):
+            raise DataError(
+                f"The model has already seen these same rows ({batch.total.nobs:,}), and would "
+                "count them twice. If they are new and only look the same, give "
+                "allow_repeats=True (--allow-repeats)."
+            )
+        seen = seen.then(batch)
+    parameters = replace(fit._parameters, basis=likelihood.basis)
+    prior, skew, normal = _as_prior(fit, parameters)
+    start = prior.quadratic.centre
+    usable = likelihood.objective.evaluate(start).value < math.inf
+    dispersion = fit._known_dispersion or 1.0
+    found = likelihood.mode(prior, dispersion, Auto(), start if usable else None)
+    if usable and not found.estimate.converged:  # the new rows lie far from what was expected
+        found = likelihood.mode(prior, dispersion, Auto())
+    warnings = [*problem.warnings, *findings(model, family, found.estimate)]
+    ratio, df, log_evidence = 1.0, fit._df, found.log_evidence
+    if df < math.inf:
+        ratio, df, log_evidence = choose_again(found, df)
+    elif fit._history.chose_dispersion:
+        warnings += _drift(found, fit._history)
+    laplace = Gaussian(found.estimate.parameters, found.precision * (1 / ratio))
+    if skew:
+        _require_reach(fit, parameters.report(laplace.centre)[parameters.coefficients])
+        if not 0.8 < ratio < 1.25:  # the sample was weighed at the old dispersion
+            skew = skew._replace(sample=None)
+        skew = assess(found.objective, likelihood.basis, laplace, dispersion * ratio, skew)
+    objective = found.objective
+    if normal:  # the better account of the old rows, where means are concerned
+        objective = replace(
+            objective, penalty=Joint.of(normal.precision * dispersion, normal.centre)
+        )
+    normal = (
+        variational(objective, laplace, dispersion * ratio) if skew and skew.is_marked else None
+    )
+    by_column = Counter(fit._dropped.by_column) + Counter(problem.dropped.by_column)
+    updated = replace(
+        fit,
+        _estimate=replace(found.estimate, converged=fit.converged and found.estimate.converged),
+        _known_dispersion=fit._known_dispersion and dispersion * ratio,
+        _measures=Stored(
+            nobs=fit._measures.nobs + found.nobs,
+            dispersion=dispersion * ratio,
+            deviance=math.nan,
+            null_deviance=math.nan,
+            loglik=math.nan,
+            scatter=fit._measures.scatter._replace(dispersion=dispersion * ratio),
+            covariance=laplace.covariance,
+            variances=parameters.variances(laplace.covariance),
+        ),
+        _dropped=Dropped(fit._dropped.rows + problem.dropped.rows, dict(by_column)),
+        _warnings=tuple({str(each): each for each in (*fit._warnings, *warnings)}.values()),
+        _posterior=Posterior(
+            laplace.precision,
+            before.log_evidence + log_evidence,
+            before.rows.then(found.rows),
+            seen,
+            skew,
+            normal,
+        ),
+        _history=fit._history._replace(updates=fit._history.updates + 1, df=df),
+    )
+    for warning in warnings:
+        warn(warning)
+    return updated
+
+
+def _likelihood(fit: BayesianFit, problem: Problem) -> Likelihood:
+    """In the basis that suits whichever are more, the old rows or the new."""
+    rows, old = problem.training.rows, fit._estimate.basis
+    objective, basis = build(rows, fit._family, fit._model.intercept, True, True)
+    if objective.totals.nobs < fit.nobs and len(old.replaced) + len(basis.replaced):
+        basis, rows = old, old.apply(rows)
+        objective = replace(objective, rows=rows, gram=rows.gram(), sample=None)
+    return Likelihood(objective, basis, problem.training)
+
+
+def _as_prior(fit: BayesianFit, new: Parameters) -> tuple[Prior, Skew | None, Gaussian | None]:
+    """The posterior, in the new working parameters."""
+    old, size = fit._parameters, fit._estimate.layout.size
+    precision, mode, skew = fit._posterior.precision, fit._estimate.parameters, fit._posterior.skew
+    normal = fit._posterior.variational
+    log_height = fit._laplace.covariance.factor.log_determinant() / 2
+    if new.basis is not old.basis and len(old.basis.replaced) + len(new.basis.replaced):
+        require(6 * size**2, f"Updating {counted(size, 'coefficient')}", "Fit all rows at once.")
+        change = np.stack([old.working(column) for column in new.report(np.eye(size))], axis=1)
+        precision = Symmetric.of(change.T @ (precision @ change))
+        mode, skew = new.working(old.report(mode)), skew and skew.rebased(change)
+        normal = normal and normal.rebased(change)
+        log_height += np.linalg.slogdet(change)[1]
+    return Prior(Joint.of(precision, mode), log_height), skew, normal
+
+
+def _require_reach(fit: BayesianFit, modes: Array) -> None:
+    """Refuse modes that the old rows rule out, although their normal approximation does not."""
+    if not (fit._far.any() and (weighted := fit._weighted)):
+        return
+    values, weights = weighted
+    # The steep side of a skewed posterior is the one away from its mean.
+    steep = np.sign(fit._values[fit._parameters.coefficients] - weights @ values)
+    beyond = fit._far & (weights @ (steep * (values - modes) > 0) < 1e-4)
+    if beyond.any():
+        raise DataError(
+            f"The new rows move {listing(compress(fit._parameters.names, beyond))} further than "
+            "the normal approximation to the old rows can follow, since those left the posterior "
+            "far from normal. Fit all the rows at once."
+        )
+
+
+def _drift(found: PosteriorMeasures, history: History) -> list[Warning]:
+    """Whether the new rows plainly contradict a chosen dispersion that counts as known."""
+    most, least = found.nobs, found.nobs - len(found.estimate.parameters)
+    if found.family.has_mass_at_zero:  # the deviance then says little of the dispersion
+        return []
+    scaled = found.deviance / found.dispersion
+    above = scaled > max(1.5 * most, special.chdtri(most, 1e-5))
+    below = least > 0 and scaled < min(least / 1.5, special.chdtri(least, 1 - 1e-5))
+    message = (
+        f"The new rows suggest a dispersion {scaled / most:.2g} times the one that the first "
+        f"{counted(history.first_nobs, 'row')} chose, which updates keep. The intervals are too "
+        f"{'narrow' if above else 'wide'}: fit all rows again, or give `dispersion` at the start."
+    )
+    return [DataWarning(message)] if above or below else []

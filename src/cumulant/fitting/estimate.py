@@ -1,0 +1,297 @@
+"""From an objective to the maximum of the likelihood, or to the reason that there is none."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Literal
+
+import numpy as np
+
+from cumulant.engine.basis import Basis
+from cumulant.engine.layout import Layout
+from cumulant.engine.objective import Objective
+from cumulant.engine.rows import Block
+from cumulant.families.base import Family
+from cumulant.fitting.boundary import follow_barrier, is_near_edge
+from cumulant.fitting.peaks import higher, peaks
+from cumulant.fitting.recession import is_receding
+from cumulant.fitting.separation import Separation, find_separation, is_moving
+from cumulant.fitting.start import find_start
+from cumulant.solvers.auto import Auto
+from cumulant.solvers.driver import EPSILON, Solution, Solver, Step, TraceRow, minimise
+from cumulant.solvers.newton import Newton
+from cumulant.solvers.quasi_newton import QuasiNewton
+from cumulant.support.errors import DataError
+from cumulant.support.types import Array
+
+
+@dataclass(frozen=True)
+class Estimate:
+    """Parameters are in the working basis. A separated fit adds infinity times `direction`.
+
+    `held` marks the parameters that have no variance: aliased ones, an infinite theta or precision,
+    and enough separated ones to determine the rest.
+    """
+
+    parameters: Array
+    layout: Layout
+    basis: Basis
+    held: Array
+    value: float
+    value_error: float  # how far rounding may take a second computation of the value
+    least_pivot: float
+    converged: bool
+    solver: str
+    tolerance: float
+    trace: list[TraceRow]
+    boundary: Literal["mean", "theta", "precision"] | None = None
+    direction: Array | None = None
+    undetermined: Array | None = None
+    separated_rows: float = 0
+    recedes: bool = False  # there is no maximum, though no limit was found in its place
+
+
+def estimate(
+    objective: Objective,
+    basis: Basis,
+    solver: Solver,
+    start: Array | None = None,
+    rivals: Sequence[Array] | None = None,
+) -> Estimate:
+    """`start` is for the free parameters. `rivals` are more starts, in place of a search."""
+    family, is_free = objective.family, objective.free[-1]
+    if is_free and (simpler := family.limit()):
+        found = _from_limit(objective, basis, solver, simpler, start)
+    else:
+        found = _nearest(
+            objective, basis, solver, find_start(objective) if start is None else start
+        )
+    most = family.largest_auxiliary(objective.totals.means)
+    if is_free and most <= found.parameters[-1] and most < math.inf and objective.penalty is None:
+        return _exact_fit(objective, found, most)
+    return _highest(objective, solver, found, rivals)
+
+
+def maximum(objective: Objective, basis: Basis, solver: Solver, start: Array) -> Estimate:
+    """As `estimate`, where the family's own parameters are known to be finite."""
+    return _highest(objective, solver, _nearest(objective, basis, solver, start))
+
+
+def searches(solver: Solver) -> bool:
+    """A named solver, or a start of the user's, asks for the peak that it leads to."""
+    return isinstance(solver, Auto) and solver.start is None
+
+
+def _highest(
+    objective: Objective, solver: Solver, found: Estimate, rivals: Sequence[Array] | None = None
+) -> Estimate:
+    """The estimate, or else one at a higher peak."""
+    if objective.family.is_concave:
+        return found
+    if rivals is None:
+        is_cut_short = not found.converged and solver.max_iter is not None
+        # That theta is infinite is no solver's finding, so it is always put to the test.
+        if not ((searches(solver) and not is_cut_short) or found.boundary == "theta"):
+            return found
+        rivals = peaks(objective, found.parameters[objective.free])[1:]
+    start = higher(objective, rivals, found.value - found.value_error)
+    if start is None:
+        return found
+    if isinstance(solver, QuasiNewton):  # it would go on from where it last stopped
+        solver = QuasiNewton(tol=solver.tol, max_iter=solver.max_iter)
+    better = _nearest(objective, found.basis, solver, start)
+    return better if better.value < found.value else found
+
+
+def _nearest(objective: Objective, basis: Basis, solver: Solver, start: Array) -> Estimate:
+    """The peak that the solver reaches from this start."""
+
+    def is_stuck(step: Step) -> bool:  # the barrier is far quicker than creeping along the edge
+        creeps = isinstance(solver, Auto) and 0 < step.size < 1e-2
+        return creeps and is_near_edge(objective, step.point.x, start)
+
+    own = solution = minimise(solver, objective, start, is_stuck=is_stuck)
+    if solution.value == math.inf:
+        raise DataError(
+            "The likelihood cannot be computed at the starting point. Check the start if you gave "
+            "one, and look for extreme values in the response, the weights and the offset."
+        )
+    chosen = solver.choose(objective)
+    cut_short = not own.converged and len(own.trace) > chosen.max_iter < type(chosen).max_iter
+    # Newton may show that there is no regular maximum, but never finishes another method's work.
+    goes_on = isinstance(solver, Auto) or (own.solver == "newton" and solver.tol <= Newton.tol)
+    boundary: Literal["mean"] | None = None
+    if is_near_edge(objective, solution.x, start) and not cut_short:
+        found = follow_barrier(objective, start)
+        if found and (found[1] or (goes_on and not solution.converged)):
+            solution, boundary = _after(own, found[0]), "mean" if found[1] else None
+    if objective.penalty is not None and goes_on and _is_sliding(solution):
+        solution = replace(_onward(objective, solution, tol=1e-30), converged=True)
+    if objective.penalty is None and not cut_short and objective.family.may_recede:
+        probe = solution if solution.solver == "newton" else _onward(objective, solution)
+        if is_receding(objective, probe.x):
+            return replace(as_estimate(objective, basis, probe), converged=False, recedes=True)
+    elif objective.penalty is None and not cut_short:
+        doubtful = not solution.converged or not solution.last.least_pivot
+        if doubtful or boundary or is_moving(objective, solution):
+            probe = solution if solution.solver == "newton" else _onward(objective, solution)
+            if separation := find_separation(objective, probe):
+                return _limit(objective, basis, probe, separation, boundary)
+            if solution.converged and not boundary and not doubtful:
+                probe = _onward(objective, solution, tol=1e-9)
+                sound = probe.value <= solution.value + 1e-6 * objective.unit(solution.value)
+                settled = sound and not is_moving(objective, probe)
+                solution = replace(probe if goes_on and sound else solution, converged=settled)
+    return as_estimate(objective, basis, solution, boundary)
+
+
+def _is_sliding(solution: Solution) -> bool:
+    """Whether Newton ended slowly, as it does on a flat tail that a very weak penalty ends."""
+    before, last = [math.inf, *(row.distance for row in solution.trace)][-2:]
+    return solution.converged and solution.solver == "newton" and last > 0.3 * before
+
+
+def _onward(objective: Objective, solution: Solution, tol: float = Newton.tol) -> Solution:
+    return _after(solution, minimise(Newton(tol=tol), objective, solution.x))
+
+
+def _after(first: Solution, second: Solution) -> Solution:
+    """The second solution, with a trace that goes on from the first's."""
+    trace = list(first.trace)
+    for before, row in zip([None, *second.trace], second.trace, strict=False):
+        if before is None or row.passes < before.passes:
+            end = trace[-1]
+        trace.append(
+            row._replace(passes=end.passes + row.passes, seconds=end.seconds + row.seconds)
+        )
+    solver = (
+        first.solver
+        if second.solver in first.solver.split()
+        else f"{first.solver}, then {second.solver}"
+    )
+    return replace(second, trace=trace, solver=solver, tolerance=first.tolerance)
+
+
+def as_estimate(
+    objective: Objective, basis: Basis, solution: Solution, boundary: Literal["mean"] | None = None
+) -> Estimate:
+    value, magnitude = abs(solution.value), solution.last.magnitude
+    fall = solution.trace[-1].distance ** 2 if solution.converged else 1e-6
+    unchecked = max(min(100 * fall, 1e-4), fall)  # the last step's fall is a guess
+    if objective.family.is_quadratic:
+        magnitude = math.sqrt(magnitude * (value + EPSILON**2 * magnitude))
+    return Estimate(
+        objective.parameters(solution.x),
+        objective.layout,
+        basis,
+        ~objective.free,
+        solution.value,
+        1e-11 * value + (1e-8 + unchecked) * objective.unit(value) + 16 * EPSILON * magnitude,
+        solution.last.least_pivot,
+        solution.converged,
+        solution.solver,
+        solution.tolerance,
+        solution.trace,
+        boundary,
+    )
+
+
+def _limit(
+    objective: Objective,
+    basis: Basis,
+    solution: Solution,
+    separation: Separation,
+    boundary: Literal["mean"] | None,
+) -> Estimate:
+    """Go far enough along the direction for the separated rows to drop out, and fit the rest."""
+    direction, undetermined = np.zeros((2, objective.layout.size))
+    direction[objective.free], undetermined[objective.free] = separation[:2]
+    held = np.zeros(objective.layout.size, dtype=bool)
+    held[objective.free] = separation.held
+    parameters = objective.parameters(_far_along(objective, solution.x, separation))
+    rest = replace(objective.holding(held, parameters), sample=None)
+    if boundary:
+        solution = replace(
+            solution, x=parameters[rest.free], value=rest.evaluate(parameters[rest.free]).value
+        )
+    else:
+        solution = _after(solution, minimise(Newton(), rest, parameters[rest.free]))
+    found = as_estimate(rest, basis, solution, boundary)
+    return replace(
+        found, direction=direction, undetermined=undetermined, separated_rows=separation.n_rows
+    )
+
+
+def _far_along(objective: Objective, x: Array, separation: Separation) -> Array:
+    """Exponential tails vanish within a margin of 40. Heavier ones, such as Cauchy's, need more."""
+    distance = min(40 / separation.least_margin, 1e4)
+    best = objective.evaluate(x + distance * separation.direction)
+    while (distance := 30 * distance) < 1e8:
+        further = objective.evaluate(x + distance * separation.direction)
+        if not further.value < best.value - 1e-9 * max(abs(best.value), objective.unit(best.value)):
+            break
+        best = further
+    return best.x
+
+
+def _exact_fit(objective: Objective, found: Estimate, most: float) -> Estimate:
+    """The means are the responses, so the precision is infinite. It is held at `most`."""
+    parameters = np.append(found.parameters[:-1], most)
+    value = objective.evaluate(parameters[objective.free]).value
+    return replace(
+        found,
+        parameters=parameters,
+        held=np.append(found.held[:-1], True),
+        value=value,
+        value_error=1e-6 * abs(value),
+        converged=True,
+        boundary="precision",
+    )
+
+
+def _from_limit(
+    objective: Objective,
+    basis: Basis,
+    solver: Solver,
+    simpler: Family,
+    start: Array | None,
+) -> Estimate:
+    """The fit of the limit, such as the Poisson, says whether theta is finite and gives a start."""
+    layout = objective.layout._replace(n_auxiliary=0)
+    limit = replace(
+        objective,
+        family=simpler,
+        layout=layout,
+        free=objective.free[:-1],
+        held_values=objective.held_values[:-1],
+        penalty=objective.penalty and objective.penalty.leading(layout.size),
+    )
+    poisson = _nearest(limit, basis, Auto(), find_start(limit))
+    family, coefficients = objective.family, poisson.parameters[None]
+
+    def moments(block: Block) -> Array:
+        terms = family.departure(block.y, block.predictor(coefficients))
+        return np.asarray(block.weigh(terms).sum(axis=1))
+
+    score, information, size = objective.rows.sum(moments)
+    if not score > 1e-9 * size:
+        direction, undetermined = (
+            None if vector is None else np.append(vector, 0.0)
+            for vector in (poisson.direction, poisson.undetermined)
+        )
+        return replace(
+            poisson,
+            parameters=np.append(poisson.parameters, math.inf),
+            layout=objective.layout,
+            held=np.append(poisson.held, True),
+            boundary="theta",
+            direction=direction,
+            undetermined=undetermined,
+        )
+    if start is None:
+        start = np.append(poisson.parameters, math.log(information / score))[objective.free]
+        if poisson.direction is not None or poisson.boundary:
+            start[:-1] = find_start(limit)
+    return _nearest(objective, basis, solver, start)

@@ -1,0 +1,62 @@
+"""The maximum-likelihood fit of a problem."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from cumulant.engine.basis import Basis
+from cumulant.engine.objective import Objective
+from cumulant.fitting.estimate import estimate
+from cumulant.fitting.findings import findings
+from cumulant.fitting.measures import Measures
+from cumulant.fitting.parameters import Parameters, by_name
+from cumulant.fitting.setup import build, recondition
+from cumulant.fitting.start import find_start
+from cumulant.model.base import Problem
+from cumulant.results.fit import Fit
+from cumulant.solvers.auto import Auto
+from cumulant.solvers.driver import Solver
+from cumulant.support.errors import unknown
+from cumulant.support.types import Array
+
+_ILL_CONDITIONED = 1e-8
+
+
+def fit_likelihood(problem: Problem, solver: Solver, dispersion: float | None) -> Fit:
+    model, family, rows = problem.model, problem.family, problem.training.rows
+    objective, basis = build(rows, family, model.intercept, sampled=isinstance(solver, Auto))
+    found = estimate(objective, basis, solver, given_start(problem, objective, basis, solver))
+    regular = found.direction is None and found.boundary in (None, "theta")
+    if found.least_pivot < _ILL_CONDITIONED and regular and family.n_predictors == 1:
+        better, basis = recondition(rows, objective, found)
+        if len(basis.replaced):
+            start = given_start(problem, better, basis, solver)
+            objective, found = better, estimate(better, basis, solver, start)
+    measures = Measures(objective, found, problem.training, dispersion)
+    warnings = (*problem.warnings, *findings(model, family, found))
+    return Fit(model, family, found, measures, dispersion, problem.dropped, warnings)
+
+
+def given_start(
+    problem: Problem, objective: Objective, basis: Basis, solver: Solver
+) -> Array | None:
+    """The solver's `start` as free working parameters. Coefficients that it leaves out are zero."""
+    if solver.start is None:
+        return None
+    parameters = Parameters(problem.model.names, problem.family, objective.layout, basis)
+    names, start = parameters.names, solver.start
+    if hasattr(start, "keys"):
+        given = by_name(start)
+        for name in set(given) - set(names):
+            raise ValueError(f"In `start`: {unknown('coefficient', name, names)}")
+        start = [given.get(name, 0.0) for name in names]
+    values = np.asarray(start, dtype=float)
+    if values.shape != (len(names),) or np.isinf(values).any():
+        raise ValueError(
+            f"`start` needs a finite number for each of the {len(names)} coefficients."
+        )
+    reported = np.zeros(objective.layout.size)
+    if len(parameters.auxiliary):
+        reported = parameters.report(objective.parameters(find_start(objective)))
+    reported[parameters.coefficients] = np.nan_to_num(values)
+    return np.asarray(parameters.working(reported)[objective.free])

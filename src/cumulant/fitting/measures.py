@@ -1,0 +1,185 @@
+"""What a fit knows beyond its estimate: computed from the rows when asked, or read from a file."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from cumulant.design.dense import Dense
+from cumulant.engine.objective import Objective, Point
+from cumulant.engine.rows import Block
+from cumulant.families.base import Curvature, Family
+from cumulant.fitting.covariance import Covariance, Explicit, Inverse
+from cumulant.fitting.estimate import Estimate, estimate
+from cumulant.fitting.scatter import Scatter, scatter
+from cumulant.fitting.setup import build
+from cumulant.linalg.cholesky import Cholesky
+from cumulant.model.base import Training
+from cumulant.solvers.auto import Auto
+from cumulant.support.errors import DataError
+from cumulant.support.threads import computing
+from cumulant.support.types import Array
+
+_ROUNDING = 1e-15  # of a predictor, as a share of it
+
+
+@dataclass(frozen=True)
+class Stored:
+    """`variances`, of the reported parameters, stands in for a covariance too large to save."""
+
+    nobs: float
+    dispersion: Any
+    deviance: float
+    null_deviance: float
+    loglik: float
+    covariance: Covariance | None
+    variances: Array
+    scatter: Scatter
+    unsupported: Sequence[int] = ()
+
+
+def residual_df(nobs: float, family: Family, found: Estimate) -> float:
+    rank = int((~found.basis.aliased).sum())
+    if family.estimates_dispersion or family.n_held_in_tests:
+        return nobs - rank
+    return nobs - family.n_predictors * rank - family.n_auxiliary
+
+
+@dataclass(frozen=True)
+class Measures:
+    """`objective` is the one minimised. The dispersion is a matrix for several responses."""
+
+    objective: Objective
+    estimate: Estimate
+    training: Training
+    known_dispersion: float | None = None
+
+    @property
+    def nobs(self) -> float:
+        return self.objective.totals.nobs
+
+    @cached_property
+    def family(self) -> Family:
+        return self.objective.family.at(self.estimate.layout.split(self.estimate.parameters)[1])
+
+    @property
+    def coefficients(self) -> Array:
+        return self.estimate.layout.split(self.estimate.parameters)[0]
+
+    def checked(self, curvature: Curvature = None) -> Point:
+        """The objective at the estimate. The rows are the caller's, so they may have changed."""
+        found = self.estimate
+        objective = self.objective.holding(found.held, found.parameters)
+        with computing():
+            point = objective.evaluate(found.parameters[objective.free], curvature)
+        if not abs(point.value - found.value) <= found.value_error:
+            raise DataError(
+                "The data has changed since the fit, so what needs its rows cannot be computed. "
+                "Fit again, or give a copy of data that you mean to change."
+            )
+        return point
+
+    @cached_property
+    def information(self) -> Cholesky:
+        """Of the parameters that are not held, at unit dispersion, with any penalty's."""
+        hessian = self.checked("expected").hessian
+        assert hessian is not None
+        with computing():
+            return Cholesky(hessian, 1e-15)
+
+    @cached_property
+    def covariance(self) -> Covariance:
+        free, dispersion = ~self.estimate.held, self.dispersion
+        if np.ndim(dispersion) == 0:
+            return Inverse(self.information, free, dispersion)
+        p = self.estimate.layout.p
+        return Explicit(np.kron(dispersion, Inverse(self.information, free).dense()[:p, :p]))
+
+    @cached_property
+    def _totals(self) -> tuple[float, Any]:
+        """The deviance, and the weighted sum of the Pearson residuals' squares and products."""
+        self.checked()
+        family, coefficients = self.family, self.coefficients
+
+        def totals(block: Block) -> tuple[float, Any, float]:
+            eta, deviance, squares, noise = block.predictor(coefficients), math.nan, None, 0.0
+            if family.has_deviance:
+                deviance = block.weigh(family.deviance(block.y, eta)).sum()
+            if family.estimates_dispersion:
+                residuals = family.pearson(block.y, eta)
+                squares = block.weigh(residuals) @ np.where(block.sizes > 0, residuals, 0).T
+                rounding = family.pearson(block.y, eta * (1 + _ROUNDING)) - residuals
+                noise = np.nansum(block.weigh(rounding**2))
+            return deviance, squares, noise
+
+        deviance, squares, noise = self.objective.rows.sum(totals)
+        if squares is not None and not family.predictors:
+            squares = squares.item() if squares.item() > noise else 0.0  # an exact fit
+        return float(deviance), squares
+
+    @property
+    def deviance(self) -> float:
+        return self._totals[0] if self.family.has_deviance else math.nan
+
+    @property
+    def dispersion(self) -> Any:
+        if self.known_dispersion or not self.family.estimates_dispersion:
+            return self.known_dispersion or 1.0
+        df = residual_df(self.nobs, self.family, self.estimate)
+        return self._totals[1] * (1 / df if df > 0 else math.nan)
+
+    @cached_property
+    def scatter(self) -> Scatter:
+        self.checked()
+        rows, known = self.objective.rows, bool(self.known_dispersion)
+        with computing():
+            return scatter(rows, self.family, self.coefficients, self.dispersion, known)
+
+    @cached_property
+    def loglik(self) -> float:
+        family, coefficients = self.family, self.coefficients
+        dispersion = self.known_dispersion or 1.0
+        if not family.has_density:
+            return math.nan
+        if self.estimate.boundary == "precision":
+            return math.inf
+        self.checked()
+        if family.estimates_dispersion and not self.known_dispersion:
+            deviance, squares = self._totals
+            dispersion = (deviance if family.has_deviance else squares) / self.nobs
+            if np.all(dispersion == 0) or np.all(squares == 0):
+                return math.inf
+
+        def total(block: Block) -> float:
+            eta = block.predictor(coefficients)
+            logs = family.log_density(block.y, eta, block.sizes, block.trials, dispersion)
+            return float(block.count(logs).sum())
+
+        return self.objective.rows.sum(total)
+
+    @cached_property
+    def null_deviance(self) -> float:
+        family, intercept = self.family.for_comparison(), self.estimate.layout.intercept
+        if not family.has_deviance:
+            return math.nan
+        self.checked()
+        rows = self.training.rows.of(
+            lambda b: replace(b, X=Dense(np.empty((len(b), 0)), intercept))
+        )
+        coefficients = np.zeros((family.n_predictors, 0))
+        with computing():
+            if intercept:
+                try:
+                    null = estimate(*build(rows, family, intercept, sampled=False), Auto())
+                except DataError:  # with this offset, no intercept alone is valid
+                    return math.nan
+                coefficients, auxiliary = null.layout.split(null.parameters)
+                family = family.at(auxiliary)
+            return float(
+                rows.sum(lambda b: b.weigh(family.deviance(b.y, b.predictor(coefficients))).sum())
+            )

@@ -1,0 +1,93 @@
+"""The place of each row that was kept, and values held apart from the rows, such as clusters."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from cumulant.data.columns import to_column
+from cumulant.data.identity import positions
+from cumulant.data.table import Column, Factor, as_factor, require_exact, row_name
+from cumulant.engine.rows import Block
+from cumulant.model.base import Model, Training
+from cumulant.model.by_arrays import ArrayModel
+from cumulant.support.errors import DataError
+from cumulant.support.types import Array
+
+
+class Numbering:
+    """Where a block stands among the rows kept."""
+
+    def __init__(self, training: Training) -> None:
+        parts = training.rows.parts.gather(lambda part: (part.first_row, len(part)))
+        self._firsts, lengths = np.array([part for part in parts if part[1]]).T
+        self._starts, self.n_rows = lengths.cumsum() - lengths, int(lengths.sum())
+
+    def __call__(self, block: Block) -> slice:
+        part = np.searchsorted(self._firsts, block.first_row, side="right") - 1
+        start = self._starts[part] + block.first_row - self._firsts[part]
+        return slice(start, start + len(block))
+
+
+def cluster_codes(model: Model, training: Training, cluster: Any, option: str = "cluster") -> Array:
+    """Each kept row's cluster, numbered in the order of appearance. Errors name the `option`."""
+    import pandas as pd
+
+    source, named = training.source, isinstance(cluster, str)
+    if named and isinstance(model, ArrayModel):
+        raise DataError(
+            f"A fit to arrays has no column names. Give `{option}` a value for each row."
+        )
+    if named:
+        tables, places = source.read_beside(training.tables, cluster)
+        columns = [table.columns[cluster] for table in tables]
+    else:
+        source.require_paired(f"`{option}`", cluster)
+        if np.shape(cluster) != (training.n_read,):
+            raise DataError(
+                f"`{option}` must name one column, or have a value for each of the "
+                f"{training.n_read:,} rows. To use several columns, combine them into one."
+            )
+        columns, places = [to_column(option, cluster)], positions(training.tables)
+    for column in columns:
+        require_exact(repr(cluster) if named else f"`{option}`", column)
+    codes = _codes(columns)[places]
+    if (missing := codes < 0).any():
+        raise DataError(
+            f"The {option.rstrip('s')}{f' {cluster!r}' * named} is missing in "
+            f"{row_name(int(places[missing.argmax()]))}. Fill it in, or fit without such rows."
+        )
+    return np.asarray(pd.factorize(codes)[0], dtype=np.int32)
+
+
+def _codes(columns: Sequence[Column]) -> Array:
+    """One coding for a column's parts, each of which may have its own; -1 is missing."""
+    import pandas as pd
+
+    if len({getattr(column, "dtype", None) for column in columns}) > 1 or any(
+        map(np.ma.isMA, columns)
+    ):
+        columns = list(map(as_factor, columns))  # or integers would be rounded to floats
+    parts = [
+        (c.codes, np.array(c.levels, dtype=object)) if isinstance(c, Factor) else pd.factorize(c)
+        for c in columns
+    ]
+    levels = [own for _, own in parts]
+    common = pd.factorize(np.concatenate([own for own in levels if len(own)] or levels))[0]
+    recodings = np.split(common, np.cumsum(list(map(len, levels)))[:-1])
+    return np.concatenate(
+        [
+            np.append(recoding, -1).astype(np.int32)[codes]
+            for (codes, _), recoding in zip(parts, recodings, strict=True)
+        ]
+    )
+
+
+def require_clusters(count: int) -> None:
+    if count < 2:
+        raise DataError(
+            "All rows are in one cluster, so nothing shows how clusters differ. Choose a column "
+            "with many values."
+        )

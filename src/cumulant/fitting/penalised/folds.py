@@ -1,0 +1,95 @@
+"""Dealing observations into folds. A row that stands for many is shared out, as they would be."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+
+import numpy as np
+
+from cumulant.engine.rows import Block, Rows
+from cumulant.fitting.numbering import Numbering, cluster_codes
+from cumulant.fitting.penalised.penalties import ElasticNet
+from cumulant.fitting.scatter import is_weighted, is_whole
+from cumulant.model.base import Problem
+from cumulant.support.errors import DataError, counted
+from cumulant.support.types import Array
+
+_MOST_DEALT = 5_000_000  # observations of grouped rows that are dealt one by one
+
+
+def splits(problem: Problem, penalty: ElasticNet) -> Iterator[tuple[Rows, Rows]]:
+    """The rows outside and inside each fold, whatever parts they lie in."""
+    counts, place = _observations(problem), Numbering(problem.training)
+    in_fold, totals = _deal(problem, penalty, counts), counts.sum(axis=1)
+
+    def only(some: Array) -> Rows:
+        def view(block: Block) -> Block:
+            own = some[place(block)]
+            kept = own.sum(axis=1)
+            y = block.y if own.shape[1] == 1 else own[:, 1] / np.maximum(kept, 1)
+            return replace(block, y=y, weights=block.weigh(kept / totals[place(block)]))
+
+        return problem.training.rows.viewed(view)
+
+    for fold in range(penalty.folds):
+        yield only(counts - (held := in_fold(fold))), only(held)
+
+
+def _column(problem: Problem, values: Callable[[Block], Array]) -> Array:
+    return np.concatenate(problem.training.rows.gather(values), axis=-1)
+
+
+def _observations(problem: Problem) -> Array:
+    """A column of each row's observations; or two, of its failures and its successes."""
+    family, roles = problem.family, problem.model.roles
+    counts = _column(problem, lambda block: block.count(np.ones(len(block))))
+    if family.estimates_dispersion or not ("trials" in roles or "weights" in roles):
+        return counts.astype(np.int64)[:, None]
+    sizes = _column(problem, lambda block: block.sizes if block.trials is None else block.trials)
+    y = _column(problem, lambda block: block.y)
+    if y.ndim == 1 and is_whole(sizes).all():
+        has_trials = "trials" in roles or is_weighted(problem.training.rows, family)
+        if family.response == "binary" and has_trials and is_whole(y * sizes).all():
+            return np.asarray(np.rint(np.stack([1 - y, y]) * sizes * counts).T, np.int64)
+        if not has_trials and _is_a_table_of_counts(problem, y):
+            counts = np.rint(counts * sizes)
+    return counts.astype(np.int64)[:, None]
+
+
+def _is_a_table_of_counts(problem: Problem, y: Array) -> bool:
+    """Whether rows share their predictors, with one row for each response: then weights count.
+
+    Other weights, such as a survey's, belong to single observations, which stay whole.
+    """
+    blend = np.random.default_rng(0).uniform(1, 2, (1, problem.training.rows.shape.n_columns))
+    fractions, powers = np.frexp(_column(problem, lambda block: block.X.times(blend)[0]))
+    cells = np.unique(np.ldexp(fractions.round(11), powers), return_inverse=True)[1]
+    is_distinct = len(np.unique(np.column_stack([cells, y]), axis=0)) == len(y)
+    return bool(is_distinct and cells.max() < 0.75 * len(y))
+
+
+def _deal(problem: Problem, penalty: ElasticNet, counts: Array) -> Callable[[int], Array]:
+    """For each fold, how many of the `counts` are in it."""
+    rng, k = np.random.default_rng(penalty.seed), penalty.folds
+    if penalty.groups is not None:
+        groups = cluster_codes(problem.model, problem.training, penalty.groups, "groups")
+        folds = _in_turn(rng.permutation(groups.max() + 1), k, "group")[groups]
+        return lambda fold: counts * (folds == fold)[:, None]
+    if counts.sum() > max(_MOST_DEALT, len(counts)):
+        shares = rng.multinomial(counts, np.full(k, 1 / k))
+        return lambda fold: shares[..., fold]
+    cells = np.repeat(np.arange(counts.size), counts.ravel())
+    order = rng.permutation(len(cells))
+    if problem.family.response in ("binary", "classes", "ordered"):
+        is_split = counts.shape[1] == 2
+        classes = cells % 2 if is_split else _column(problem, lambda b: np.rint(b.y))[cells]
+        order = order[np.argsort(classes[order], kind="stable")]
+    folds = _in_turn(order, k, "row")
+    return lambda fold: np.bincount(cells[folds == fold], None, counts.size).reshape(counts.shape)
+
+
+def _in_turn(order: Array, k: int, noun: str) -> Array:
+    if len(order) < k:
+        raise DataError(f"There are {k} folds and only {counted(len(order), noun)}. Lower `folds`.")
+    return np.asarray(np.argsort(order) % k, dtype=np.int32)

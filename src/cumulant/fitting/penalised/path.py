@@ -1,0 +1,123 @@
+"""The whole path for some rows: the limit of a large penalty, and the fits below it."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from cumulant.engine.basis import Basis
+from cumulant.engine.rows import Rows
+from cumulant.families.base import Family
+from cumulant.fitting.estimate import Estimate, estimate
+from cumulant.fitting.penalised.descent import descend, entry_alphas
+from cumulant.fitting.penalised.penalties import ElasticNet
+from cumulant.fitting.penalised.strengths import Strengths, strengths
+from cumulant.fitting.setup import build
+from cumulant.solvers.auto import Auto
+from cumulant.solvers.driver import Solver
+from cumulant.support.errors import DataError
+from cumulant.support.types import Array
+
+_N_ALPHAS = 60
+
+
+@dataclass(frozen=True)
+class Walk:
+    """`null` fits the unpenalised terms alone. No penalty can mend what is aliased or separated
+    among those, so every fit on the path takes that over."""
+
+    problem: Strengths
+    null: Estimate
+
+    @classmethod
+    def over(
+        cls, rows: Rows, family: Family, intercept: bool, penalty: ElasticNet, weights: Array
+    ) -> Walk:
+        problem = strengths(rows, family, intercept, penalty, weights)
+        try:
+            null = _null(problem)
+        except DataError:
+            if intercept or problem.objective.is_wide:
+                raise
+            null = _shrunk(problem)
+        held = null.held & ~problem.penalised & np.isfinite(null.parameters)
+        objective = problem.objective.holding(held, np.where(held, null.parameters, 0.0))
+        return cls(replace(problem, objective=objective), null)
+
+    def alphas(self) -> list[float]:
+        """From where the penalty leaves next to nothing, to where it has little effect."""
+        problem, objective = self.problem, self.problem.objective
+        ends, live = [], problem.penalised & objective.free
+        if self.null.separated_rows >= objective.totals.nobs:  # no row is left to set a scale
+            live[:] = False
+        elif problem.absolute.any():
+            ends.append(entry_alphas(problem, [self.null.parameters]).max() * (1 + 1e-6) or 1.0)
+        if problem.squared.any() and live.any():
+            curvatures = objective.diagonal(self.null.parameters[objective.free])[0]
+            ends.append(100 * np.median(curvatures[live] / problem.squared[live]) or 1.0)
+        decades = 4 if objective.totals.nobs > objective.layout.p else 2
+        decades += 3 * (int(np.argmin(ends or [1])) == 1 or not problem.absolute.any())
+        return list(map(float, min(ends or [1]) * np.logspace(0, -decades, _N_ALPHAS)))
+
+    def fits(
+        self, alphas: Sequence[float], solver: Solver, start: Array | None = None
+    ) -> Iterator[Estimate]:
+        """In the data's own columns. The alphas fall, and `start` has the free parameters."""
+        objective, null = self.problem.objective, self.null
+        first = null.parameters if start is None else objective.parameters(start)
+        probe = self.problem.basis.to_data(null.basis.probe)
+        basis = replace(Basis.plain(len(probe)), aliased=null.basis.aliased, probe=probe)
+        for found in descend(self.problem, alphas, solver, first):
+            yield replace(
+                found,
+                basis=basis,
+                parameters=self._for_data(found.parameters),
+                direction=None if null.direction is None else self._for_data(null.direction),
+                undetermined=None
+                if null.undetermined is None
+                else self._for_data(null.undetermined),
+                separated_rows=null.separated_rows,
+            )
+
+    def _for_data(self, working: Array) -> Array:
+        objective, parameters = self.problem.objective, working.copy()
+        coefficients = objective.layout.split(parameters)[0]
+        coefficients[:] = self.problem.basis.to_data(coefficients)
+        if objective.family.symmetric and self.null.direction is None:
+            level = ~self.problem.penalised[: objective.layout.p]
+            coefficients[:, level] -= coefficients[:, level].mean(axis=0)
+        return parameters
+
+
+def _shrunk(problem: Strengths) -> Estimate:
+    """Stands for the null where coefficients of zero give no valid mean, as under 1 / eta."""
+    objective = problem.at(1.0)
+    return estimate(replace(objective, gram=objective.rows.gram()), problem.basis, Auto())
+
+
+def _null(problem: Strengths) -> Estimate:
+    layout, keep = problem.objective.layout, problem.columns(~problem.penalised)
+    narrow = problem.narrowed(keep)
+    whole = narrow.objective
+    objective, basis = build(whole.rows, whole.family, layout.intercept, sampled=False)
+    objective = objective.holding(narrow.penalised | ~whole.free, objective.held_values)
+    found = estimate(objective, basis, Auto())
+
+    def spread(working: Array) -> Array:
+        coefficients, auxiliary = objective.layout.split(working)
+        wide = np.zeros((layout.k, layout.p))
+        wide[:, keep] = basis.to_data(coefficients)
+        return np.append(wide, auxiliary)
+
+    marks = Basis.plain(layout.p)
+    marks.aliased[keep] = basis.aliased & ~narrow.penalised[: objective.layout.p]
+    marks.probe[keep] = basis.probe * marks.aliased.any()
+    return replace(
+        problem.widened(keep, found),
+        basis=marks,
+        parameters=spread(found.parameters),
+        direction=None if found.direction is None else spread(found.direction),
+        undetermined=None if found.undetermined is None else spread(found.undetermined),
+    )

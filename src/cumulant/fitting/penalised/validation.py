@@ -1,0 +1,102 @@
+"""Cross-validation. A fold is left out by giving its rows no weight, so no row is copied."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from cumulant.engine.rows import Block, Rows
+from cumulant.families.base import Family
+from cumulant.fitting.estimate import Estimate
+from cumulant.fitting.penalised.folds import splits
+from cumulant.fitting.penalised.penalties import ElasticNet
+from cumulant.model.base import Problem
+from cumulant.support.errors import DataError
+from cumulant.support.types import Array
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+
+@dataclass(frozen=True)
+class CrossValidation:
+    """The deviance of held-out rows, per unit of weight: its mean and standard error by alpha.
+
+    >>> import cumulant as cm
+    >>> data = {"x": [0, 1, 2, 3, 4, 5], "y": [1, 3, 2, 5, 4, 7]}
+    >>> cm.glm("y ~ x", data, penalty=cm.Lasso("cv", alphas=[10, 0.1], folds=3)).cv.best
+    0.1
+    """
+
+    _alphas: Array
+    _means: Array
+    _errors: Array
+
+    @property
+    def table(self) -> pd.DataFrame:
+        """The columns `deviance` and `se`, by alpha."""
+        import pandas as pd
+
+        columns = {"deviance": self._means, "se": self._errors}
+        return pd.DataFrame(columns, pd.Index(self._alphas, name="alpha"), copy=True)
+
+    @property
+    def best(self) -> float:
+        """The alpha with the least deviance."""
+        return float(self._alphas[self._means.argmin()])
+
+    @property
+    def one_se(self) -> float:
+        """The largest alpha whose deviance is within a standard error of the least."""
+        best = self._means.argmin()
+        return float(self._alphas[self._means <= self._means[best] + self._errors[best]].max())
+
+    def __repr__(self) -> str:
+        return f"<cross-validation: best alpha {self.best:.4g}, one-SE alpha {self.one_se:.4g}>"
+
+
+def cross_validate(
+    problem: Problem,
+    penalty: ElasticNet,
+    alphas: Sequence[float],
+    fits: Callable[[Rows], Iterable[Estimate]],
+) -> CrossValidation:
+    """`fits` gives the estimate at each alpha, from some rows."""
+    totals = np.array(
+        [
+            _held_out(tested, problem.family, list(fits(kept)))
+            for kept, tested in splits(problem, penalty)
+        ]
+    )
+    shares, scores = totals[:, 0] / totals[:, 0].sum(), totals[:, 1:] / totals[:, :1]
+    means = np.nan_to_num(shares @ scores, nan=np.inf, posinf=np.inf)
+    if not np.isfinite(means).any():
+        raise DataError(
+            "At every alpha, the fit to the other folds finds some held-out row impossible. Look "
+            "for a class, or a level of an unpenalised term, that one fold or group alone has."
+        )
+    errors = np.sqrt(shares @ (scores - means) ** 2 / (len(shares) - 1))
+    return CrossValidation(np.array(alphas), means, errors)
+
+
+def _held_out(rows: Rows, family: Family, fits: Sequence[Estimate]) -> Array:
+    """The rows' total weight, then their deviance under each fit."""
+    models = [found.layout.split(found.parameters) for found in fits]
+
+    is_binomial = family.response == "binary" and not family.is_quasi
+
+    def totals(block: Block) -> Array:
+        assert block.weights is not None
+        block, sums = block.take(np.flatnonzero(block.weights)), []
+        for coefficients, auxiliary in models:
+            eta, fitted = block.predictor(coefficients), family.at(auxiliary)
+            if family.has_deviance and not family.n_auxiliary and not is_binomial:
+                sums.append(block.weigh(fitted.deviance(block.y, eta)).sum())
+            else:  # unlike a deviance, the loss depends on neither theta nor how trials are grouped
+                sums.append(2 * block.weigh(fitted.derivatives(block.y, eta).loss).sum())
+        return np.array([block.weigh(np.ones(len(block))).sum(), *sums])
+
+    return rows.sum(totals)

@@ -1,0 +1,124 @@
+"""The objective for some rows and a family, in a basis that is safe to compute in."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+import numpy as np
+
+from cumulant.engine.basis import RESOLVED, WELL_CONDITIONED, Basis, find_basis
+from cumulant.engine.layout import Layout
+from cumulant.engine.objective import Objective, Sample
+from cumulant.engine.rows import Block, Rows
+from cumulant.engine.totals import sum_up
+from cumulant.families.base import Family
+from cumulant.fitting.estimate import Estimate
+from cumulant.linalg.cholesky import Cholesky
+from cumulant.linalg.symmetric import Symmetric
+from cumulant.solvers.quasi_newton import ROUGH_PIVOT, ROUGH_RESOLUTION
+from cumulant.support.errors import counted
+from cumulant.support.memory import require
+from cumulant.support.types import Array
+
+_LEAST_SAMPLE, _ROWS_PER_COLUMN, _ROWS_PER_LEVEL = 16_000, 40, 6
+_AMPLE_VALUES, _MOST_VALUES = 3_200_000, 20_000_000  # in a sample
+_MOST_UNSEEN = 30  # a column's sum of squares, over a sample's estimate of it
+
+
+def build(
+    rows: Rows, family: Family, intercept: bool, sampled: bool, penalised: bool = False
+) -> tuple[Objective, Basis]:
+    """`sampled` allows a sample of the rows to stand in for them wherever that is exact enough.
+
+    If the objective is to be `penalised`, every coefficient is determined, so none is aliased.
+    """
+    layout = Layout(family.n_predictors, rows.shape.n_columns, family.n_auxiliary, intercept)
+    require(
+        6 * (rows.shape.gram_size if layout.k == 1 else layout.size**2),
+        f"The curvature of a model with {counted(layout.size, 'coefficient')}",
+        "Use fewer terms or levels, or a penalty such as cm.Ridge, which needs no such matrix.",
+    )
+    totals = sum_up(rows, family)
+    sample, gram = (sampled and _sample(rows)) or (None, None)
+    if sampled and gram is None and not family.is_quadratic:
+        gram = _gram_by_level(rows)
+    if gram is not None:
+        basis = Basis.plain(layout.p)
+    else:
+        given = Basis.plain(layout.p) if penalised else None
+        basis, gram = find_basis(rows, totals.total_weight, given)
+        if sampled and len(basis.replaced) + np.count_nonzero(basis.aliased):
+            sample = (_sample(basis.apply(rows), basis) or (None,))[0]
+    free = layout.spread(~basis.aliased, True)
+    held_values = np.zeros(layout.size)
+    objective = Objective(
+        basis.apply(rows), family, layout, totals, gram, free, held_values, sample=sample
+    )
+    return objective, basis
+
+
+def recondition(rows: Rows, objective: Objective, found: Estimate) -> tuple[Objective, Basis]:
+    """The same, in a basis made for the rows' curvature at an estimate, which is very uneven."""
+    coefficients, auxiliary = found.layout.split(found.parameters)
+    coefficients, family = found.basis.to_data(coefficients), objective.family.at(auxiliary)
+
+    def curved(block: Block) -> Block:
+        row = family.derivatives(block.y, block.predictor(coefficients), "expected")
+        return replace(block, weights=block.weigh(row.curvature[0, 0]))
+
+    basis, _ = find_basis(rows.viewed(curved), 1.0, given=found.basis)
+    rows = basis.apply(rows)
+    return replace(objective, rows=rows, gram=rows.gram(), sample=None), basis
+
+
+def _sample(rows: Rows, basis: Basis | None = None) -> tuple[Sample, Symmetric] | None:
+    """A sample and its estimate of X'WX, if the rows are many and it proves their full rank.
+
+    More rows can only lengthen a column's residual from the others. So one that the sample resolves
+    is not aliased, unless rows outside the sample make the column itself far longer.
+    """
+    shape = rows.shape
+    ample, most = (values / max(shape.row_size, 1) for values in (_AMPLE_VALUES, _MOST_VALUES))
+    wanted = max(_LEAST_SAMPLE, _ROWS_PER_COLUMN * shape.n_columns, min(shape.n_rows / 16, ample))
+    stride = int(shape.n_rows / min(wanted, most))
+    if stride < 4 or shape.n_rows < stride * 10 * shape.n_columns:
+        return None
+    sample = rows.sample(stride)
+    if sample is None:
+        return None
+    gram = sample.gram() * stride
+    live = gram if basis is None else gram.select(~basis.aliased)
+    if not Cholesky(live, ROUGH_PIVOT, ROUGH_RESOLUTION).is_definite:
+        return None
+    if basis is None and not (_squares(rows) <= _MOST_UNSEEN * gram.diag()).all():
+        return None
+    return Sample(sample, stride), gram
+
+
+def _squares(rows: Rows) -> Array:
+    """The diagonal of X'WX."""
+    return rows.sum(lambda block: block.X.squares(block.weigh(np.ones(len(block)))), load="light")
+
+
+def _gram_by_level(rows: Rows) -> Symmetric | None:
+    """A stand-in for X'WX where a factor has too many levels for a sample to resolve them.
+
+    The levels' totals come from all rows. A sample must show that the other columns vary freely
+    within levels, which proves full rank and keeps the stand-in within a small factor of the truth.
+    """
+    shape = rows.shape
+    n_outer = shape.gram_size // shape.n_columns
+    wanted = max(_LEAST_SAMPLE, _ROWS_PER_COLUMN * n_outer, _ROWS_PER_LEVEL * shape.n_columns)
+    stride = shape.n_rows // wanted
+    if n_outer >= shape.n_columns or stride < 4 or wanted * shape.row_size > _MOST_VALUES:
+        return None
+    if (sample := rows.sample(stride)) is None:
+        return None
+    gram = sample.gram() * stride
+    excess = gram + gram.unassociated(gram.diagonal) * -0.25
+    if Cholesky(excess, 2 * WELL_CONDITIONED, RESOLVED).dependent[gram.outer].any():
+        return None
+    totals = _squares(rows)
+    if not (totals <= _MOST_UNSEEN * gram.diag())[gram.outer].all():
+        return None
+    return gram.unassociated(totals[gram.inner]) if totals[gram.inner].all() else None

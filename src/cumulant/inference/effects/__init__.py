@@ -1,0 +1,1 @@
+"""Effects and scores on the scale of the response."""

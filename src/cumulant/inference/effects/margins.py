@@ -1,0 +1,200 @@
+"""Effects that people can read: on the scale of the mean, or as ratios."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping, Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+
+from cumulant.data.table import Table
+from cumulant.design.dense import Dense
+from cumulant.families.links import LINKS
+from cumulant.inference import wald
+from cumulant.inference.effects.averages import Averages, Estimates, standard_errors
+from cumulant.inference.effects.inputs import Input, Reach, changed, choose, inputs
+from cumulant.model.by_formula import FormulaModel
+from cumulant.support.errors import RankWarning, listing, unknown, warn
+from cumulant.support.threads import computing
+from cumulant.support.types import Array, Level
+
+if TYPE_CHECKING:
+    from cumulant.results.fit import Fit
+
+_POINTS = 50
+
+
+def variables(fit: Fit) -> dict[str, Input]:
+    model = fit._model
+    if isinstance(model, FormulaModel):
+        return inputs(model, fit._rows().training.tables)
+    return {name: Input(name, name) for name in model.terms}
+
+
+def find(fit: Fit, known: Mapping[str, Input], name: str) -> Input:
+    if isinstance(fit._model, FormulaModel):
+        return choose(fit._model, known, name)
+    if name not in known:
+        raise ValueError(f"In this model: {unknown('variable', name, known)}")
+    return known[name]
+
+
+def margins(fit: Fit, wanted: str | Sequence[str] | None, level: float) -> pd.DataFrame:
+    wald.critical_value(level, fit._df)
+    names: list[str] = []
+    blocks = [np.empty((2, 0, len(fit._family.outcomes or [None])))]
+    with computing():
+        averages, known = Averages(fit), variables(fit)
+        asked = known if wanted is None else [wanted] if isinstance(wanted, str) else wanted
+        chosen = list({(one := find(fit, known, name)).name: one for name in asked}.values())
+        found: dict[str, Array] = {}
+        for owners, estimates in _marginal(averages, chosen, known):
+            both = np.stack(_with_errors(averages, estimates, owners))
+            found |= dict(zip(owners, np.split(both, len(owners), axis=1), strict=True))
+    for one in (one for one in chosen if one.name in found):
+        others = [x for place, x in enumerate(one.levels or ()) if place != one.reference]
+        names += (
+            [f"{one.name}[T.{x}]" for x in others] if others and not one.is_binary else [one.name]
+        )
+        blocks.append(found[one.name])
+    values, errors = (part.T.ravel() for part in np.concatenate(blocks, axis=1))
+    if fit._family.outcomes is not None:
+        names = [f"{outcome}:{name}" for outcome in fit._family.outcomes for name in names]
+    table = pd.DataFrame(wald.columns(values, errors, fit._df, level), names)
+    return trimmed(fit, table.rename(columns={"estimate": "effect"}))
+
+
+def trimmed(fit: Fit, table: pd.DataFrame) -> pd.DataFrame:
+    """Without the columns that this kind of fit cannot honestly fill."""
+    absent = [] if fit._has_errors else ["se", "lower", "upper"]
+    try:
+        fit._require_likelihood("tests")
+    except (TypeError, ValueError):
+        absent += ["statistic", "pvalue"]
+    return table.drop(columns=absent, errors="ignore")
+
+
+def _marginal(
+    averages: Averages, chosen: list[Input], known: Mapping[str, Input]
+) -> Iterator[tuple[list[str], Estimates]]:
+    """Slopes and contrasts, with the variables that they belong to."""
+    model, linear = averages.fit._model, {}
+    is_straight = averages.mean.family.link_name == "identity"  # so a difference is the slope
+    steps = [one for one in known.values() if one.is_binary]
+    for one in chosen:
+        if isinstance(model, FormulaModel):
+            reach, is_binary = Reach(model, [one]), one.is_binary
+            is_plain = reach.is_additive and all(atom.is_column for atom in reach.atoms)
+            column = reach.columns[0] if is_plain and not one.levels else None
+        else:
+            column = model.terms[one.name].start
+            is_binary = not is_straight and averages.indicators[column]
+        if column is not None and (is_straight or not is_binary):
+            linear[one.name] = column
+        elif one.levels or is_binary:
+            means = _means(averages, {one.name: (one, np.arange(len(one.levels or (0, 1))))})
+            yield [one.name], means.against(one.reference)
+        elif reach.sloping(one.name, steps):
+            yield [one.name], averages.slope(one, reach, steps)
+    if linear:
+        yield list(linear), averages.linear_slopes(np.array(list(linear.values())))
+
+
+def _means(averages: Averages, held: Mapping[str, tuple[Input, Array]]) -> Estimates:
+    """The average mean at each of the first input's values. The others have one value each."""
+    model = averages.fit._model
+    moved = [one for one, _ in held.values()]
+    values = np.broadcast_arrays(*(values for _, values in held.values()))
+    if not isinstance(model, FormulaModel):
+        columns = np.array([model.terms[one.name].start for one in moved])
+        return averages.shifted(columns, Dense(np.stack(values, axis=1, dtype=float), False))
+    reach = Reach(model, moved)
+    if reach.is_additive:
+        grid = changed(Table({}, range(len(values[0]))), zip(moved, values, strict=True))
+        return averages.shifted(reach.columns, reach.design(grid))
+    settings = [list(zip(moved, row, strict=True)) for row in zip(*values, strict=True)]
+    return averages.set_to(reach, settings)
+
+
+def _with_errors(averages: Averages, estimates: Estimates, names: list[str]) -> tuple[Array, Array]:
+    undetermined = averages.undetermined(estimates)
+    if undetermined.any():
+        if len(names) > 1:
+            names = [names[row] for row in np.flatnonzero(undetermined.any(axis=1))]
+        warn(RankWarning(
+            f"Effects of {listing(map(repr, names))} need a coefficient that is aliased, since the "
+            "data has no rows like those that they compare. They are NaN."
+        ))  # fmt: skip
+    values = np.where(undetermined, np.nan, estimates.values)
+    return values, np.where(np.isnan(values), np.nan, standard_errors(averages.fit, estimates))
+
+
+def effect(
+    fit: Fit, name: str, at: Any, given: Mapping[str, Any] | None, level: float
+) -> pd.DataFrame:
+    quantile = wald.critical_value(level, fit._df)
+    if isinstance(at, Mapping) or not isinstance(given, Mapping | None):
+        raise TypeError(
+            "`at` lists values of the variable itself, and `given` holds others at one value each, "
+            "as in effect('age', at=[30, 60], given={'sex': 'f'})."
+        )
+    with computing():
+        averages, known = Averages(fit), variables(fit)
+        variable = find(fit, known, name)
+        values = _grid(averages, variable) if at is None else variable.coded(at)
+        if not len(values):
+            raise ValueError("`at` needs at least one value.")
+        held = {variable.name: (variable, values)}
+        if isinstance(model := fit._model, FormulaModel):
+            offsets = [model.roles[role] for role in ("offset", "exposure") if role in model.roles]
+            known = {x: Input(x, x) for x in [*offsets, *model.columns(model.offsets)]} | known
+        for key, value in (given or {}).items():
+            if (other := find(fit, known, key)).name in held or np.ndim(value):
+                raise ValueError(
+                    f"`given` takes one value each for other variables, unlike {key!r}."
+                )
+            held[other.name] = other, other.coded(value)
+        means, errors = (v.T for v in _with_errors(averages, _means(averages, held), [name]))
+        if fit._unsupported.any():  # a mean, unlike a difference, rests on every coefficient
+            errors = np.full_like(errors, np.nan)
+        lower, upper = _limits(fit, means, quantile * errors)
+    columns = {"mean": means, "se": errors, "lower": lower, "upper": upper}
+    index = stacked(fit._family.outcomes, pd.Index(variable.labels(values), name=variable.name))
+    return trimmed(fit, pd.DataFrame({key: v.ravel() for key, v in columns.items()}, index))
+
+
+def stacked(outcomes: Sequence[Level] | None, index: pd.Index) -> pd.Index:
+    """The index once for each outcome, in an order that pandas can look up without sorting."""
+    if outcomes is None:
+        return index
+    inner, labels = index.factorize()
+    codes = [np.repeat(range(len(outcomes)), len(index)), np.tile(inner, len(outcomes))]
+    return pd.MultiIndex([list(outcomes), labels], codes, names=["outcome", index.name])
+
+
+def _grid(averages: Averages, variable: Input) -> Array:
+    if variable.levels:
+        return np.arange(len(variable.levels))
+    if variable.is_binary:
+        return np.array([0.0, 1.0])
+    if isinstance(averages.fit._model, FormulaModel):
+        return np.linspace(*averages.span(variable), _POINTS)
+    unit = np.zeros((1, averages.mean.layout.p))
+    unit[0, averages.fit._model.terms[variable.name].start] = 1
+    ends = averages.rows.gather(lambda block: np.quantile(block.X.times(unit), [0, 1]))
+    return np.linspace(np.min(ends), np.max(ends), _POINTS)
+
+
+def _limits(fit: Fit, means: Array, margins: Array) -> Array:
+    """Symmetric on the scale of the link, if that keeps them within the range of the mean."""
+    family, signs = fit._family, np.array([-1, 1])[:, None, None]
+    if family.mean_link and family.link_name in ("log", "logit", "probit", "cloglog"):
+        link = family.mean_link
+    elif family.outcomes and family.means == (0, 1):
+        link = LINKS["logit"]
+    else:
+        return np.asarray(np.clip(means + signs * margins, *family.means))
+    eta = link.predictor(means.ravel())
+    spread = margins / link.mean_jet(eta).first.reshape(means.shape)
+    return link.mean((eta.reshape(means.shape) + signs * spread).ravel()).reshape(2, *means.shape)

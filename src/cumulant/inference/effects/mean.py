@@ -1,0 +1,128 @@
+"""The fitted mean as a function of the predictors, with the derivatives that effects need."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+import numpy as np
+
+from cumulant.design.base import Design
+from cumulant.engine.layout import Layout
+from cumulant.engine.rows import Block, Rows
+from cumulant.families.base import Family
+from cumulant.fitting.estimate import Estimate
+from cumulant.support.types import Array
+
+_FAR = 1e6  # along a direction of separation: far enough for the means to have reached their limits
+_STEP = 1e-4
+
+
+class Tangent(NamedTuple):
+    """The (m, n) means, and their (m, j, n) slopes by the predictors and then any thresholds."""
+
+    mean: Array
+    slopes: Array
+
+
+def finite_parameters(found: Estimate) -> tuple[Array, Array]:
+    """The (k, p) coefficients of the data's own columns, and the auxiliary parameters."""
+    far = 0.0 if found.direction is None else _FAR * found.direction
+    coefficients, auxiliary = found.layout.split(found.parameters + far)
+    return found.basis.to_data(coefficients), auxiliary
+
+
+@dataclass(frozen=True)
+class Mean:
+    """It holds no rows, so it can travel to where they are."""
+
+    family: Family
+    layout: Layout
+    coefficients: Array
+    steps: Array  # a small change in each predictor
+
+    @classmethod
+    def of(cls, family: Family, found: Estimate, rows: Rows) -> Mean:
+        coefficients, auxiliary = finite_parameters(found)
+        mean = cls(family.at(auxiliary), found.layout, coefficients, np.full(found.layout.k, _STEP))
+        if family.mean_link or family.is_softmax or family.has_thresholds:
+            return mean
+
+        def curvatures(block: Block) -> tuple[Array, int]:
+            row = family.derivatives(block.y, block.predictor(coefficients), "expected")
+            return np.array([np.nansum(row.curvature[j, j]) for j in range(mean.layout.k)]), len(
+                block
+            )
+
+        # A natural parameter has units, and the curvature says what they are.
+        total, n = rows.sum(curvatures)
+        return replace(mean, steps=_STEP * np.sqrt(n / total))
+
+    def tangent(self, eta: Array) -> Tangent:
+        family, k = self.family, len(eta)
+        if family.mean_link and family.link_name == "logit":
+            against = np.exp(-eta)  # one exponential, where the link's own derivatives take four
+            mean = 1 / (1 + against)
+            return Tangent(mean, (mean / (1 + 1 / against))[None])
+        if link := family.mean_link:
+            mean = family.mean(eta)
+            first = mean[0] if family.link_name == "log" else link.mean_jet(eta[0]).first
+            return Tangent(mean, self._settled(first, eta))
+        mean = family.mean(eta)
+        if family.is_quadratic:
+            return Tangent(mean, np.broadcast_to(np.eye(k)[..., None], (k, *eta.shape)))
+        if family.is_softmax:
+            return Tangent(mean, mean[:, None] * (np.eye(len(mean))[:, -k:, None] - mean[-k:]))
+        slopes = [
+            (family.mean(eta + step[:, None]) - family.mean(eta - step[:, None])) / (2 * step.sum())
+            for step in np.diag(self.steps)
+        ]
+        if family.has_thresholds:
+            cuts = np.array(family.auxiliary)
+            slopes += [
+                (family.at(cuts + step).mean(eta) - family.at(cuts - step).mean(eta)) / (2 * _STEP)
+                for step in _STEP * np.eye(len(cuts))
+            ]
+        return Tangent(mean, np.stack(slopes, axis=1))
+
+    def bend(self, eta: Array, predictor: int) -> Array:
+        """The derivatives of the tangent's slopes by one predictor."""
+        if link := self.family.mean_link:
+            return self._settled(link.mean_jet(eta[0]).second, eta)
+        step = np.diag(self.steps)[:, [predictor]]
+        change = self.tangent(eta + step).slopes - self.tangent(eta - step).slopes
+        return np.asarray(change / (2 * step.sum()))
+
+    @staticmethod
+    def _settled(derivative: Array, eta: Array) -> Array:
+        """Far out, where a link's formula may overflow, its mean no longer changes."""
+        if not np.isfinite(np.sum(derivative)):
+            derivative = np.where(np.isnan(derivative) & (np.abs(eta[0]) > 500), 0.0, derivative)
+        return np.broadcast_to(derivative, (1, *eta.shape))
+
+    def by_columns(self, X: Design, slopes: Array) -> Array:
+        """The rows' (m, j, n) slopes, summed into (m, k, p) slopes by X's coefficients."""
+        m, k = len(slopes), self.layout.k
+        return X.transposed_times(slopes[:, :k].reshape(m * k, -1)).reshape(m, k, -1)
+
+    def gradient(self, X: Design, slopes: Array) -> Array:
+        """The rows' (m, j, n) slopes, summed into (m, size) slopes by all the parameters."""
+        m, j, _ = slopes.shape
+        k, end = self.layout.k, self.layout.k * self.layout.p
+        gradient = np.zeros((m, self.layout.size))
+        gradient[:, :end] = self.by_columns(X, slopes).reshape(m, end)
+        gradient[:, end : end + j - k] = slopes[:, k:].sum(axis=2)
+        return gradient
+
+    def places(self, columns: Array) -> Array:
+        """Where the (k, columns) coefficients stand among the parameters."""
+        return np.add.outer(self.layout.p * np.arange(self.layout.k), columns)
+
+
+def counted(family: Family, block: Block, values: Array) -> Array:
+    """The values times the observations that each row stands for.
+
+    Weights count as trials or time at risk, unless they divide an estimated dispersion.
+    """
+    is_precision = family.estimates_dispersion and not family.is_quasi
+    return block.count(values) if is_precision else block.weigh(values)

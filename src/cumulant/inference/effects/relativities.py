@@ -1,0 +1,106 @@
+"""Each level of a factor as a multiple of its reference."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+import numpy as np
+import pandas as pd
+
+from cumulant.data.table import Table, as_factor
+from cumulant.design.base import Design
+from cumulant.fitting.measures import Measures
+from cumulant.formula.evaluate import recode
+from cumulant.inference import wald
+from cumulant.inference.effects.averages import Estimates, doubtful_blend, standard_errors
+from cumulant.inference.effects.inputs import Input, Reach, changed, choose, inputs, pin
+from cumulant.inference.effects.margins import stacked, trimmed
+from cumulant.inference.effects.mean import finite_parameters
+from cumulant.model import screening
+from cumulant.model.by_formula import FormulaModel
+from cumulant.present.summary import ratio_name
+from cumulant.support.threads import computing
+from cumulant.support.types import Array
+
+if TYPE_CHECKING:
+    from cumulant.results.fit import Fit
+
+
+def relativities(fit: Fit, name: str, level: float) -> pd.DataFrame:
+    model, family = fit._model, fit._family
+    ratio_name(fit)
+    if not isinstance(model, FormulaModel):
+        raise ValueError("A fit to arrays has no factors. Use table(exponentiate=True).")
+    has_rows = isinstance(fit._measures, Measures)
+    with computing():
+        tables = fit._rows().training.tables if has_rows else None
+        factor = choose(model, inputs(model, tables), name)
+        if not factor.levels:
+            raise ValueError(f"{name!r} is a number, not a factor. Use effect({name!r}).")
+        reach, n = Reach(model, [factor]), len(factor.levels)
+        if not reach.is_additive:
+            raise ValueError(
+                f"{name!r} interacts with another variable, so its levels have no one relativity. "
+                f"Use effect({name!r}, given=...), or table(exponentiate=True)."
+            )
+        levels = reach.design(changed(Table({}, range(n)), [(factor, np.arange(n))]))
+        logs = _logs(fit, levels, reach.columns, factor.reference, level)
+        columns = dict(zip(["relativity", "lower", "upper"], np.exp(logs), strict=True))
+        if has_rows:
+            totals = np.tile(_totals(fit, model, factor), family.n_predictors)
+            columns |= {"exposure": totals[0], "rows": totals[1].round().astype(int)}
+    index = stacked(family.predictors, pd.Index(factor.levels, name=factor.name))
+    return trimmed(fit, pd.DataFrame({key: v.ravel() for key, v in columns.items()}, index))
+
+
+def _logs(fit: Fit, levels: Design, columns: Array, reference: int, level: float) -> Array:
+    """The (k, levels) log relativities, their lower limits and their upper ones."""
+    layout, quantile = fit._estimate.layout, wald.critical_value(level, fit._df)
+
+    def relative(coefficients: Array) -> Array:
+        shifts = levels.times(np.atleast_2d(coefficients)[:, columns])
+        return np.asarray(shifts - shifts[:, [reference]])
+
+    def gradients(rows: Array) -> Array:
+        own = levels.take(np.append(rows, reference)).transposed_times(np.eye(len(rows) + 1))
+        result = np.zeros((len(rows), layout.k, layout.size))
+        for j in range(layout.k):
+            result[:, j, j * layout.p + columns] = own[:-1] - own[-1]
+        return result
+
+    logs = relative(finite_parameters(fit._estimate)[0])
+    numbers = relative(np.arange(1.0, layout.p + 1))[0]
+    if fit._has_errors and np.array_equal(np.delete(numbers, reference), columns + 1):
+        names = np.array(fit._parameters.names)
+        own = fit._parameters.of_columns(columns.tolist()) - fit._parameters.coefficients.start
+        limits = fit.confint(level, names=names[own]).to_numpy().T.reshape(2, layout.k, -1)
+        limits = np.insert(limits, reference, 0.0, axis=2)
+    else:  # the levels are not the coefficients themselves
+        doubtful = relative(doubtful_blend(fit))[0]
+        errors = standard_errors(fit, Estimates(logs.T, gradients, doubtful)).T
+        errors[:, reference] = 0
+        limits = np.stack([logs - quantile * errors, logs + quantile * errors])
+    aliased = np.abs(relative(fit._estimate.basis.probe)) > 1e-8
+    return np.where(aliased, np.nan, [logs, *limits])
+
+
+def _totals(fit: Fit, model: FormulaModel, factor: Input) -> Array:
+    """Each level's exposure, times any weights, and its rows."""
+    evaluator, names = model.encoder.evaluator, [str(level) for level in factor.levels or ()]
+    made = [atom.node for atom in model.encoder.variables if pin(atom.node) == factor.key]
+    offset_is_exposure = fit._family.link_name == "log" and "exposure" not in model.roles
+
+    def totals(table: Table) -> Array:
+        column = evaluator.value(made[0], table) if made else table.columns[factor.key]
+        codes = recode(as_factor(column), names)
+        given = {role: screening.numbers(table, name) for role, name in model.roles.items()}
+        offset, rows = given.pop("offset", 0.0), given.get("frequencies", np.ones(len(table)))
+        exposure = np.prod([np.ones(len(table)), *given.values()], axis=0)
+        if offset_is_exposure:
+            terms = (evaluator.finite(atom.node, table) for atom in model.offsets)
+            exposure = exposure * np.exp(sum(terms, offset))
+        return np.array(
+            [np.bincount(codes, v, len(names)) for v in (exposure, rows * (exposure > 0))]
+        )
+
+    return fit._rows().training.tables.fold(totals)

@@ -1,0 +1,1 @@
+"""Standard errors that do not trust the family's variance."""

@@ -1,0 +1,54 @@
+"""The coefficients that rest on a single cluster, such as that cluster's own level.
+
+A clustered error comes from how the clusters' scores differ. If a combination of columns is zero
+outside one cluster, the fit makes that cluster's score zero, so no data could show its variance.
+"""
+
+from __future__ import annotations
+
+import numpy as np
+
+from cumulant.engine.rows import Block
+from cumulant.families.gaussian import Gaussian
+from cumulant.fitting.covariance import Inverse
+from cumulant.fitting.measures import Measures
+from cumulant.fitting.numbering import Numbering
+from cumulant.fitting.parameters import Parameters
+from cumulant.linalg.cholesky import Cholesky
+from cumulant.support.types import Array
+
+_MOST_ROUNDS = 60
+_SHARE = 1e-8  # of a coefficient's variance, from which such combinations count as part of it
+
+
+def confined_columns(measures: Measures, codes: Array) -> Array:
+    """A mask of the model's columns, by a random probe that forms no matrix of clusters.
+
+    Each round turns the probe's fitted values by a random angle in each cluster, and fits them
+    again. What lies in one cluster is only turned. What clusters share soon cancels.
+    """
+    rows, basis, where = (
+        measures.objective.rows,
+        measures.estimate.basis,
+        Numbering(measures.training),
+    )
+    gram, live, rng = rows.gram(), ~basis.aliased, np.random.default_rng(0)
+    inverse = Inverse(Cholesky(gram.select(live), 1e-15), live)
+    sums = np.sqrt(gram.diag())[:, None] * rng.standard_normal((len(live), 2))
+    probe, before = np.nan_to_num(inverse @ sums), np.inf
+    for _ in range(_MOST_ROUNDS):
+        length = float((probe * sums).sum())
+        if length < _SHARE / 100 or before - length < 1e-10 * max(1, length / 1000):
+            break
+        turns = np.exp(2j * np.pi * rng.random(codes.max() + 1))
+
+        def turned(block: Block, probe: Array = probe, turns: Array = turns) -> Array:
+            real, imaginary = block.X.times(probe.T)
+            values = (real + 1j * imaginary) * turns[codes[where(block)]]
+            return block.X.transposed_times(block.weigh(np.stack([values.real, values.imag])))
+
+        sums, before = rows.sum(turned).T, length
+        probe = np.nan_to_num(inverse @ sums)
+    layout = measures.estimate.layout._replace(k=1, n_auxiliary=0)
+    variances = Parameters((), Gaussian(), layout, basis).variances(inverse)
+    return np.asarray(live & ((basis.to_data(probe.T) ** 2).sum(axis=0) > _SHARE * variances))

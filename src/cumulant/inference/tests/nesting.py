@@ -1,0 +1,79 @@
+"""Whether one fit is a special case of another, on the same rows."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from cumulant.engine.moments import column_means
+from cumulant.engine.rows import Block
+from cumulant.families import registry
+from cumulant.fitting.measures import Measures
+from cumulant.fitting.numbering import Numbering
+from cumulant.linalg.cholesky import Cholesky
+from cumulant.results.fit import Fit
+from cumulant.support.errors import DataError
+from cumulant.support.types import Array
+
+
+def require_comparable(small: Fit, large: Fit) -> None:
+    if small._firth or large._firth:
+        raise ValueError(
+            "Firth's penalty differs from model to model, so two fits cannot be compared. Use the "
+            "larger one's drop1(), which keeps one penalty."
+        )
+    if small.nobs != large.nobs:
+        raise DataError(
+            f"The fits are not of the same rows: one has {small.nobs:,} and another "
+            f"{large.nobs:,}. If values are missing, fit both to the rows that the larger keeps."
+        )
+    kinds = [(registry.to_json(fit._family), fit._known_dispersion) for fit in (small, large)]
+    if kinds[0] != kinds[1]:
+        raise ValueError(
+            f"The fits are not nested: they differ in family, link, classes or fixed dispersion "
+            f"({small._family!r}, {large._family!r}). Compare their `aic`."
+        )
+
+
+def require_nested(smaller: Measures, larger: Measures, names: Sequence[str]) -> None:
+    """A random predictor of the smaller model must be one that the larger can fit exactly."""
+
+    def column(measures: Measures, values: Any) -> Array:
+        return np.concatenate(measures.objective.rows.gather(values), axis=-1)
+
+    for what, values in (
+        ("responses", lambda b: b.y),
+        ("weights", lambda b: b.weigh(np.ones(len(b)))),
+    ):
+        if not np.array_equal(column(smaller, values), column(larger, values)):
+            raise DataError(
+                f"The fits are not of the same rows: their {what} differ. Fit both to the same "
+                "data, in the same order."
+            )
+    squares = column_means(smaller.objective.rows, smaller.objective.totals.total_weight)[1]
+    lengths = np.sqrt(squares)
+    live = ~smaller.estimate.basis.aliased
+    random = np.where(live, np.random.default_rng(0).uniform(1, 2, len(live)) / lengths, 0.0)
+    target = column(smaller, lambda block: block.predictor(random[None]))[0]
+    rows, where = larger.objective.rows, Numbering(larger.training)
+    live = ~larger.estimate.basis.aliased
+    factor, coefficients = Cholesky(rows.gram().select(live)), np.zeros((1, len(live)))
+
+    def misfit(block: Block) -> tuple[Array, float]:
+        error = target[where(block)] - block.predictor(coefficients)
+        return block.X.transposed_times(block.weigh(error))[0], block.weigh(error**2).sum()
+
+    for _ in range(3):  # least squares, refined once and then measured
+        gradient, left = rows.sum(misfit)
+        coefficients[0, live] += factor.solve(gradient[live])
+    if not left <= 1e-12 * larger.objective.totals.total_weight:
+        raise ValueError(
+            f"The fits are not nested: {names[1]!r} does not contain {names[0]!r} as a special "
+            "case on these rows. Compare their `aic`."
+        )
+    if live.sum() == (~smaller.estimate.basis.aliased).sum():
+        raise ValueError(
+            f"{names[0]!r} and {names[1]!r} are the same model, so there is nothing to test."
+        )

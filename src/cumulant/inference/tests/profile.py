@@ -1,0 +1,213 @@
+"""The best fit with some coefficients fixed, and the intervals that follow from it."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from cumulant.engine.basis import units
+from cumulant.engine.objective import Objective
+from cumulant.fitting.estimate import estimate
+from cumulant.fitting.jeffreys import Jeffreys
+from cumulant.fitting.measures import Measures
+from cumulant.fitting.start import find_start
+from cumulant.inference import wald
+from cumulant.linalg.cholesky import Cholesky
+from cumulant.solvers.auto import Auto
+from cumulant.solvers.driver import Solver, Step, minimise
+from cumulant.solvers.line_search import backtrack
+from cumulant.solvers.newton import is_spent, newton_step, positive_factor
+from cumulant.support.errors import ConvergenceWarning, DataError, listing, warn
+from cumulant.support.progress import advance
+from cumulant.support.threads import computing
+from cumulant.support.types import Array
+
+if TYPE_CHECKING:
+    from cumulant.results.fit import Fit
+
+_MOST_STRIDES, _MOST_HALVINGS = 40, 8
+_NEVER = 4096  # Wald half-widths, beyond which a level profile has an infinite limit
+
+
+class Stuck(Exception):
+    """No maximum was found with the coefficients fixed as asked."""
+
+
+def likelihood_rows(fit: Fit, what: str, instead: str) -> Measures:
+    """The rows of a fit whose likelihood ratios can be trusted as far as its errors can."""
+    fit._require_likelihood(what)
+    if fit._robust is not None:
+        raise ValueError(
+            f"A {what} trusts the family's variance, so it would ignore this fit's "
+            f"{fit._robust.description} errors. Use {instead}, or the original fit."
+        )
+    if not fit.converged:
+        raise ValueError(f"A {what} starts from the maximum, and this fit did not converge.")
+    return fit._rows()
+
+
+def with_theta_held(objective: Objective, parameters: Array) -> Objective:
+    """As in R. The coefficients' information does not involve theta."""
+    if not objective.family.n_held_in_tests:
+        return objective
+    held = objective.layout.spread(np.zeros(objective.layout.p, dtype=bool), True)
+    return objective.holding(held, parameters)
+
+
+def _shift(factor: Cholesky, A: Array, change: Array) -> Array:
+    """The cheapest move that changes A'x by this much."""
+    directions = factor.solve(A)
+    return np.asarray(directions @ np.linalg.solve(A.T @ directions, change))
+
+
+@dataclass(frozen=True, kw_only=True)
+class _Constrained(Solver):
+    """Newton's method, in steps that leave A'x as it is."""
+
+    name = "newton"
+    A: Array
+
+    def steps(self, objective: Objective, x: Array) -> Iterator[Step]:
+        point, size = objective.evaluate(x, "observed"), 0.0
+        while True:
+            factor, least_pivot = positive_factor(objective, point, "observed")
+            step = newton_step(point, size, factor, least_pivot)
+            along = step.correction - _shift(factor, self.A, self.A.T @ step.correction)
+            yield (step := step._replace(correction=along))
+            if is_spent(step) or not (found := backtrack(objective, step, "observed")):
+                return
+            point, size = found
+
+
+class Profile:
+    """The objective's least value as a function of the reported parameters at `places`."""
+
+    def __init__(self, fit: Fit, measures: Measures, places: Sequence[int] | Array) -> None:
+        found = fit._estimate
+        objective = with_theta_held(measures.objective, found.parameters)
+        if fit._firth:
+            objective = Jeffreys.of(objective, fit._known_dispersion)
+        if np.isinf(fit._values[places]).any():
+            self.least, x = found.value, find_start(objective)
+        else:
+            objective = objective.holding(found.held, found.parameters)
+            x = found.parameters[objective.free]
+            self.least = objective.evaluate(x).value if fit._firth else found.value
+        A = fit._parameters.contrasts(units(np.isin(np.arange(found.layout.size), places)))
+        self.objective, self.A = objective, A[objective.free]
+        self.fixed = A[~objective.free].T @ np.nan_to_num(
+            objective.held_values[~objective.free], posinf=0
+        )
+        self.factor = positive_factor(objective, objective.evaluate(x, "expected"), "expected")[0]
+        self.start, self._visited = self.A.T @ x + self.fixed, [x]
+        self._basis, self._places = found.basis, places
+        self._may_meet_edge = not (
+            objective.is_unbounded or fit._firth or len(found.basis.replaced)
+        )
+
+    def deviance(self, values: Array | float) -> float:
+        """Twice the rise over the fit's own objective."""
+        value = self._refitted(values) if self._may_meet_edge else self._followed(values)
+        return max(2 * (value - self.least), 0.0)
+
+    def _refitted(self, values: Array | float) -> float:
+        """Newton's method stalls at the edge of the valid means, so this is a whole new fit."""
+        parameters, held = self.objective.held_values.copy(), np.zeros_like(self.objective.free)
+        parameters[self._places], held[self._places] = values, True
+        objective = self.objective.holding(held, parameters)
+        if not objective.size:
+            value = objective.evaluate(np.empty(0)).value
+        else:
+            try:
+                found = estimate(objective, self._basis, Auto())
+            except DataError:
+                raise Stuck from None
+            value = found.value if found.converged else math.inf
+        if value == math.inf:
+            raise Stuck
+        return value
+
+    def _followed(self, values: Array | float) -> float:
+        target = values - self.fixed
+        x = min(self._visited, key=lambda x: float(np.abs(self.A.T @ x - target).sum()))
+        share = 1.0
+        for _ in range(4 * _MOST_HALVINGS):  # a move that leaves the domain is made in stages
+            moved = x + _shift(self.factor, self.A, share * (target - self.A.T @ x))
+            solution = None
+            if self.objective.evaluate(moved).value < math.inf:
+                solution = minimise(_Constrained(A=self.A, tol=1e-4), self.objective, moved)
+            if solution and solution.converged:
+                self._visited.append(x := solution.x)
+                if share == 1:
+                    return solution.value
+                share = 1.0
+            elif (share := share / 2) < 2**-_MOST_HALVINGS:
+                break
+        raise Stuck
+
+
+def profile_limits(fit: Fit, level: float, places: Array) -> Array:
+    """For the coefficients at these places in a reported vector, (n, 2)."""
+    measures = likelihood_rows(fit, "profile-likelihood interval", "confint()")
+    critical, names = wald.critical_value(level, fit._df), fit._parameters.names
+    if fit._family.is_quadratic:  # the profile is a parabola
+        return np.asarray(
+            fit._values[places, None] + np.outer(fit._errors[places], [-critical, critical])
+        )
+    result, stuck = np.full((len(places), 2), np.nan), {}
+    with computing():
+        height = critical * math.sqrt(measures.dispersion)
+        for row, place in zip(result, places, strict=True):
+            name, value = names[place - fit._parameters.coefficients.start], fit._values[place]
+            if math.isnan(value + 0 * height):
+                continue
+            advance(f"Profiling: {name}")
+            profile = Profile(fit, measures, [place])
+            for column, side in enumerate((-1, 1)):
+                try:
+                    row[column] = _limit(profile, value, side, height)
+                except (Stuck, np.linalg.LinAlgError):
+                    stuck[name] = True
+    if stuck:
+        warn(ConvergenceWarning(
+            f"The profile could not be followed to a limit for {listing(stuck)}, which is left as "
+            "NaN. It may run along the edge of what the link allows: try bootstrap()."
+        ))  # fmt: skip
+    return result
+
+
+def _limit(profile: Profile, centre: float, side: int, height: float) -> float:
+    """Where the root of the deviance, which is nearly straight, reaches this height."""
+    from scipy import optimize
+
+    if centre == side * math.inf or not height:
+        return centre
+    known: dict[float, float] = {} if math.isinf(centre) else {centre: -height}
+
+    def excess(value: float) -> float:
+        if value not in known:
+            known[value] = math.sqrt(profile.deviance(value)) - height
+        return known[value]
+
+    step = wald_step = height * math.sqrt((profile.A.T @ profile.factor.solve(profile.A)).item())
+    near = profile.start.item() if math.isinf(centre) else centre
+    outside, setbacks = excess(near) > 0, 0
+    for _ in range(_MOST_STRIDES):
+        far = near + (-side if outside else side) * step
+        try:
+            crossed = (excess(far) > 0) != outside
+        except Stuck:  # the limit may yet lie short of what stopped it
+            step, setbacks = step / 2, setbacks + 1
+            if setbacks > _MOST_HALVINGS:
+                raise
+            continue
+        if crossed:
+            return float(optimize.brentq(excess, near, far, xtol=1e-7 * step))
+        if step > _NEVER * wald_step and not outside and excess(far) - excess(near) < 1e-3 * height:
+            return side * math.inf
+        near, step = far, 2 * step
+    raise Stuck

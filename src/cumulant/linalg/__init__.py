@@ -1,0 +1,1 @@
+"""Symmetric matrices and their factorisations. No other folder knows how they are stored."""

@@ -1,1 +1,0 @@
-"""Ridge, lasso and elastic net: paths and cross-validation."""

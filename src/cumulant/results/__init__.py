@@ -1,0 +1,1 @@
+"""The results that users hold, and the file that keeps them."""

@@ -1,1 +1,0 @@
-"""Effects that people can read, and scores on new rows."""

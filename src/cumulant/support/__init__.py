@@ -1,0 +1,1 @@
+"""What every other folder leans on: errors, threads, memory and progress."""
