@@ -13,6 +13,7 @@ from scipy import sparse, stats
 from sklearn import metrics
 
 import cumulant as cm
+from cumulant.results.fit import state_of
 
 
 def simulated(n, seed):
@@ -67,12 +68,13 @@ def slope(fit, name, data=DATA, step=1e-4):
 
 def delta_method(fit, function):
     def at(step):
-        moved = dataclasses.replace(fit._estimate, parameters=fit._estimate.parameters + step)
-        return function(dataclasses.replace(fit, _estimate=moved))
+        moved = dataclasses.replace(state.estimate, parameters=state.estimate.parameters + step)
+        return function(type(fit)(dataclasses.replace(state, estimate=moved)))
 
-    steps = 1e-4 * np.eye(len(fit._estimate.parameters))
+    state = state_of(fit)
+    steps = 1e-4 * np.eye(len(state.estimate.parameters))
     gradient = np.array([(at(step) - at(-step)) / 2e-4 for step in steps])
-    return np.sqrt(np.diag(gradient.T @ fit._covariance.dense() @ gradient))
+    return np.sqrt(np.diag(gradient.T @ state.covariance.dense() @ gradient))
 
 
 @pytest.mark.parametrize("name", MODELS)

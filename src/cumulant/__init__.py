@@ -3,7 +3,9 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-__version__ = "0.1.0"
+from cumulant.support import RELEASE
+
+__version__ = RELEASE
 
 if TYPE_CHECKING:
     from cumulant._public import *  # noqa: F403

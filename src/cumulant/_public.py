@@ -9,9 +9,8 @@ from cumulant.families.power import Tweedie
 from cumulant.families.wishart import Wishart
 from cumulant.fitting.bayes.priors import Normal
 from cumulant.fitting.penalised.penalties import ElasticNet, Lasso, Ridge
-from cumulant.inference.posterior.comparison import compare
-from cumulant.inference.tests.ratios import anova
 from cumulant.results.bayesian import BayesianFit
+from cumulant.results.comparisons import anova, compare
 from cumulant.results.fit import Fit
 from cumulant.solvers.auto import Auto
 from cumulant.solvers.evolution import Evolution

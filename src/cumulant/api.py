@@ -8,12 +8,13 @@ from typing import Any
 
 from cumulant.families.base import Family
 from cumulant.families.links import Link
-from cumulant.fitting.likelihood import fit_likelihood
+from cumulant.fitting.fitted import Fitted
 from cumulant.fitting.options import Options, check
 from cumulant.formula.evaluate import Functions
 from cumulant.model import by_arrays, by_formula
 from cumulant.model.base import ROLES, Problem
 from cumulant.results.fit import Fit
+from cumulant.results.kinds import result_of
 from cumulant.solvers.driver import Solver
 from cumulant.support.errors import DataError, unknown, warn
 from cumulant.support.threads import computing
@@ -69,7 +70,7 @@ def glm(
     options = check(family, link, roles, dispersion, penalty, prior, firth, solver, missing)
     with computing():
         problem = formula_problem(formula, data, options, roles, functions)
-        return _announced(_fitted(problem, options))
+        return _announced(options.method.fit(problem))
 
 
 def glm_arrays(
@@ -109,7 +110,7 @@ def glm_arrays(
     design = by_arrays.as_design(X, intercept)
     index = by_arrays.row_index(X, {"y": y, **given})
 
-    def attempt(screen: bool) -> Fit:
+    def attempt(screen: bool) -> Fitted:
         problem = by_arrays.prepare(
             design,
             y,
@@ -121,7 +122,7 @@ def glm_arrays(
             screen,
             labels=by_arrays.labels_of(X),
         )
-        return _fitted(problem, options)
+        return options.method.fit(problem)
 
     with computing():
         try:  # X is searched for missing values only if they show, which spares a pass
@@ -149,22 +150,6 @@ def formula_problem(
     )
 
 
-def _fitted(problem: Problem, options: Options) -> Fit:
-    if options.penalty is not None:
-        from cumulant.fitting.penalised.method import fit_penalised
-
-        return fit_penalised(problem, options.penalty, options.solver, options.dispersion)
-    if options.prior is not None:
-        from cumulant.fitting.bayes.method import fit_bayesian
-
-        return fit_bayesian(problem, options.prior, options.solver, options.dispersion)
-    if options.firth:
-        from cumulant.fitting.firth import fit_firth
-
-        return fit_firth(problem, options.solver, options.dispersion)
-    return fit_likelihood(problem, options.solver, options.dispersion)
-
-
 def _given(*values: Any) -> dict[str, Any]:
     return {role: value for role, value in zip(ROLES, values, strict=True) if value is not None}
 
@@ -174,7 +159,7 @@ def _refuse(keywords: Mapping[str, Any], function: Callable[..., Any]) -> None:
         raise TypeError(unknown("option", name, list(inspect.signature(function).parameters)[:-1]))
 
 
-def _announced(fit: Fit) -> Fit:
-    for warning in fit._warnings:
+def _announced(fit: Fitted) -> Fit:
+    for warning in fit.warnings:
         warn(warning)
-    return fit
+    return result_of(fit)

@@ -6,6 +6,8 @@ from typing import Any, Self
 
 import numpy as np
 
+from cumulant.results.fit import state_of
+
 try:
     from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
     from sklearn.utils.multiclass import check_classification_targets
@@ -98,8 +100,8 @@ class _GLM(BaseEstimator):  # type: ignore[misc]
     def _coefficients(self) -> tuple[Array, Array]:
         """The intercepts and the rest, with a row for each predictor."""
         check_is_fitted(self)
-        table, fit = np.atleast_2d(np.array(self.fit_.coef).T), self.fit_
-        first = int(fit._model.intercept and not fit._family.has_thresholds)
+        table, fit = np.atleast_2d(np.array(self.fit_.coef).T), state_of(self.fit_)
+        first = int(fit.model.intercept and not fit.family.has_thresholds)
         return table[:, :first].sum(axis=1), table[:, first:]
 
     def __sklearn_tags__(self) -> Any:

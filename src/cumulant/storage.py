@@ -1,56 +1,14 @@
-"""A fit as versioned JSON: no rows of data, and no code."""
+"""Opening a saved or pickled model."""
 
 from __future__ import annotations
 
-import hashlib
-import json
 import os
-from importlib import import_module
-from pathlib import Path
-from typing import Any
 
-import numpy as np
-
-from cumulant import __version__
-from cumulant.engine.basis import Basis
-from cumulant.engine.layout import Layout
-from cumulant.families import registry
-from cumulant.fitting.covariance import Selected
-from cumulant.fitting.estimate import Estimate
-from cumulant.fitting.measures import Stored
-from cumulant.fitting.scatter import Scatter
 from cumulant.formula.evaluate import Functions
-from cumulant.linalg.symmetric import Symmetric
-from cumulant.model.base import Dropped, Model
-from cumulant.model.by_arrays import ArrayModel
-from cumulant.model.by_formula import FormulaModel
+from cumulant.results import model_file
 from cumulant.results.fit import Fit
-from cumulant.results.migration import migrated
-from cumulant.solvers.driver import TraceRow
-from cumulant.support.errors import WARNINGS, DataError
-from cumulant.support.json_numbers import decode, encode
-from cumulant.support.memory import require
-from cumulant.support.output import replacing, require_kind
-from cumulant.support.threads import computing
+from cumulant.results.kinds import result_of
 from cumulant.support.types import Json
-
-FORMAT, VERSION = "cumulant model", 2
-MOST_WHOLE = 1000  # parameters, beyond which a large factor's levels keep no covariances
-
-_KINDS = {
-    "likelihood": ("cumulant.results.fit", "Fit"),
-    "bayesian": ("cumulant.results.bayesian", "BayesianFit"),
-    "penalised": ("cumulant.results.penalised", "PenalisedFit"),
-}
-_MEASURES = ("nobs", "deviance", "null_deviance", "loglik")
-
-
-def save(fit: Fit, path: str | os.PathLike[str]) -> None:
-    require_kind(path, "model")
-    content = to_json(fit)
-    text = json.dumps({**content, "checksum": _checksum(content)}, allow_nan=False) + "\n"
-    with replacing(path) as scratch:
-        scratch.write_text(text, encoding="utf-8")
 
 
 def load(path: str | os.PathLike[str], functions: Functions | None = None) -> Fit:
@@ -61,179 +19,9 @@ def load(path: str | os.PathLike[str], functions: Functions | None = None) -> Fi
     >>> cm.load("line.json").predict({"x": [3]}).round(6).tolist()
     [3.0]
     """
-    file = Path(path).expanduser()
-    require(file.stat().st_size / 2, f"Opening {path}", "Check the path.")
-    with file.open("rb") as opened:
-        raw = opened.read(2**16)
-        raw += opened.read() if raw.lstrip().startswith(b"{") else b""
-    try:
-        content = json.loads(raw)
-    except (ValueError, RecursionError):
-        content = None
-    if not isinstance(content, dict) or content.get("format") != FORMAT:
-        raise DataError(
-            f"{path} is not a cumulant model, or it was cut short. Save the model again."
-        )
-    version = content.get("version")
-    if isinstance(version, int) and version > VERSION:
-        raise DataError(
-            f"{path} has format version {version}, from a newer cumulant; this one ({__version__}) "
-            f"reads up to version {VERSION}. Upgrade cumulant to open it."
-        )
-    try:
-        if content.pop("checksum") != _checksum(content) or version not in range(1, VERSION + 1):
-            raise ValueError("its content does not match its checksum")
-        return from_json(content, functions or {})
-    except (
-        ArithmeticError,
-        AttributeError,
-        LookupError,
-        RecursionError,
-        TypeError,
-        ValueError,
-    ) as error:
-        reason = f"{error} is missing" if isinstance(error, KeyError) else str(error).rstrip(".")
-        raise DataError(f"{path} is damaged: {reason[:200]}. Save the model again.") from None
-
-
-def _checksum(content: Json) -> str:
-    return hashlib.sha256(json.dumps(content, sort_keys=True).encode()).hexdigest()
-
-
-def to_json(fit: Fit) -> Json:
-    found, measures = fit._estimate, fit._measures
-    covariance = None
-    with computing():
-        if fit._has_errors and not (isinstance(measures, Stored) and measures.covariance is None):
-            is_small = found.layout.size <= MOST_WHOLE
-            own = fit._covariance
-            covariance = (Symmetric.of(own.dense()) if is_small else own.for_rows()).to_json()
-        variances = encode(fit._errors**2) if fit._has_errors else None
-    return {
-        "format": FORMAT,
-        "version": VERSION,
-        "written_by": __version__,
-        "kind": fit._kind,
-        "model": fit._model.to_json(),
-        "family": registry.to_json(fit._family),
-        "estimate": _estimate_json(found),
-        "measures": {
-            **{name: encode(getattr(measures, name)) for name in (*_MEASURES, "dispersion")},
-            "known_dispersion": fit._known_dispersion,
-            "variances": variances,
-            "covariance": covariance,
-            "unsupported": np.flatnonzero(fit._unsupported).tolist(),
-            "scatter": [encode(measures.scatter.dispersion), measures.scatter.is_weighted],
-        },
-        "dropped": fit._dropped._asdict(),
-        "warnings": [[type(warning).__name__, str(warning)] for warning in fit._warnings],
-        "own": fit._own_json(),
-    }
-
-
-def _estimate_json(found: Estimate) -> Json:
-    basis = found.basis
-    return {
-        "parameters": encode(found.parameters),
-        "held": np.flatnonzero(found.held).tolist(),
-        "aliased": np.flatnonzero(basis.aliased).tolist(),
-        "probe": encode(basis.probe) if basis.aliased.any() else None,
-        "replaced": basis.replaced.tolist(),
-        "vectors": encode(basis.vectors.ravel()),
-        "direction": encode(found.direction),
-        "undetermined": encode(found.undetermined),
-        "separated_rows": found.separated_rows,
-        "boundary": found.boundary,
-        "objective": encode(found.value),
-        "converged": bool(found.converged),
-        "solver": found.solver,
-        "tolerance": found.tolerance,
-        "trace": encode(found.trace),
-    }
+    return result_of(model_file.read(path, functions or {}))
 
 
 def from_json(saved: Json, functions: Functions) -> Fit:
-    saved = migrated(saved)
-    model: Model
-    if saved["model"]["kind"] == "arrays":
-        model = ArrayModel.from_json(saved["model"])
-        p = model.n_features + model.intercept
-    else:
-        model = FormulaModel.from_json(saved["model"], functions)
-        p = model.encoder.n_columns
-    family = registry.from_json(saved["family"])
-    layout = Layout(family.n_predictors, p, family.n_auxiliary, model.intercept)
-    found, measures = _estimate(saved["estimate"], layout), saved["measures"]
-    if isinstance(measures["dispersion"], list) and not family.predictors:
-        raise ValueError("its dispersion does not suit its family")
-    module, name = _KINDS[saved["kind"]]
-    kind: type[Fit] = getattr(import_module(module), name)
-    return kind(
-        model,
-        family,
-        found,
-        _measures(measures, layout),
-        measures["known_dispersion"] and float(measures["known_dispersion"]),
-        Dropped(
-            int(saved["dropped"]["rows"]),
-            {str(k): int(n) for k, n in saved["dropped"]["by_column"].items()},
-        ),
-        tuple(WARNINGS[category](str(message)) for category, message in saved["warnings"]),
-        **kind._own_fields(saved["own"], layout.size),
-    )
-
-
-def _mask(places: Any, size: int) -> Any:
-    mask = np.zeros(size, dtype=bool)
-    mask[np.array(places, dtype=int)] = True
-    return mask
-
-
-def _estimate(saved: Json, layout: Layout) -> Estimate:
-    size, p = layout.size, layout.p
-    parameters = decode(saved["parameters"], size)
-    replaced = np.arange(p)[np.array(saved["replaced"], dtype=int)]
-    probe = np.zeros(p) if saved["probe"] is None else decode(saved["probe"], p)
-    basis = Basis(
-        replaced, decode(saved["vectors"], len(replaced), p), _mask(saved["aliased"], p), probe
-    )
-    separated = saved["direction"] is not None
-    return Estimate(
-        parameters,
-        layout,
-        basis,
-        held=_mask(saved["held"], size),
-        value=float(saved["objective"]),
-        value_error=0.0,
-        least_pivot=1.0,
-        converged=bool(saved["converged"]),
-        solver=str(saved["solver"]),
-        tolerance=float(saved["tolerance"]),
-        trace=[TraceRow(*map(float, row)) for row in saved["trace"]],
-        boundary=saved["boundary"],
-        direction=decode(saved["direction"], size) if separated else None,
-        undetermined=decode(saved["undetermined"], size) if separated else None,
-        separated_rows=float(saved["separated_rows"]),
-    )
-
-
-def _measures(saved: Json, layout: Layout) -> Stored:
-    size, covariance = layout.size, None
-
-    def dispersion(value: Any) -> Any:
-        return decode(value, layout.k, layout.k) if isinstance(value, list) else float(value)
-
-    if saved["covariance"] is not None:
-        covariance = Selected(Symmetric.from_json(saved["covariance"], size))
-    if not 1 <= float(saved["nobs"]) < np.inf:
-        raise ValueError("it counts no rows")
-    return Stored(
-        **{name: float(saved[name]) for name in _MEASURES},
-        dispersion=dispersion(saved["dispersion"]),
-        scatter=Scatter(dispersion(saved["scatter"][0]), bool(saved["scatter"][1])),
-        unsupported=np.flatnonzero(_mask(saved["unsupported"], layout.p)).tolist(),
-        covariance=covariance,
-        variances=np.full(size, np.nan)
-        if saved["variances"] is None
-        else decode(saved["variances"], size),
-    )
+    """Pickles of every release call this by its name."""
+    return result_of(model_file.from_json(saved, functions))

@@ -176,8 +176,9 @@ def opened(
     from cumulant.data.files import Files, Scan
     from cumulant.data.opening import is_large
     from cumulant.data.remote import read_on_cluster
+    from cumulant.results.fit import state_of
 
-    remembered = getattr(fit and fit._model, "reading", {})
+    remembered = getattr(fit and state_of(fit).model, "reading", {})
     if scheduler is None:
         yield (Scan if is_large(data) else Files)(data, reading, remembered)
     else:

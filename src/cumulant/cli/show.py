@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 from cumulant.cli import options, terminal
 
 if TYPE_CHECKING:
+    from cumulant.fitting.fitted import Fitted
     from cumulant.results.fit import Fit
 
 EXAMPLES = options.examples(
@@ -34,34 +35,38 @@ def show(
 
 
 def described(fit: Fit, as_json: bool, exponentiate: bool, level: float) -> str:
+    from cumulant.results.fit import state_of
+
     if not as_json:
         return str(fit.summary(exponentiate=exponentiate, level=level))
-    family, cv = fit.family, getattr(fit, "cv", None)
+    state, family, cv = state_of(fit), fit.family, getattr(fit, "cv", None)
     content = {
-        "formula": fit._model.description,
+        "formula": state.model.description,
         "family": family.name,
         "link": family.link_name,
         "family_parameters": _those_present(family, _FAMILY_PARAMETERS),
         "classes": family.labels if family.response != "columns" else (),
-        "coefficients": _coefficients(fit, level, exponentiate),
-        "level": level if fit._has_errors else None,
-        "robust": fit._robust and fit._robust.description,
-        "firth": fit._firth,
+        "coefficients": _coefficients(state, level, exponentiate),
+        "level": level if state.has_errors else None,
+        "robust": state.robust and state.robust.description,
+        "firth": state.firth,
         "exponentiated": exponentiate,
-        "dropped": fit._dropped.rows,
+        "dropped": state.dropped.rows,
         **_those_present(fit, _MEASURES),
         **({"cv": _those_present(cv, ["best", "one_se"])} if cv else {}),
-        "warnings": [{"kind": type(w).__name__, "message": str(w)} for w in fit._warnings],
+        "warnings": [{"kind": type(w).__name__, "message": str(w)} for w in state.warnings],
     }
     return json.dumps(_strict(content), indent=2, allow_nan=False)
 
 
-def _coefficients(fit: Fit, level: float, exponentiate: bool) -> dict[str, Any]:
+def _coefficients(fit: Fitted, level: float, exponentiate: bool) -> dict[str, Any]:
     """The rows of `fit.table()`, without the time that pandas takes to load."""
-    columns = fit._shown(level, exponentiate)
+    from cumulant.inference.tests.limits import table_columns
+
+    columns = table_columns(fit, level, exponentiate)
     return {
         name: {key: column[j] for key, column in columns.items()}
-        for j, name in enumerate(fit._parameters.names)
+        for j, name in enumerate(fit.parameters.names)
     }
 
 

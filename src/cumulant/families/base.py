@@ -15,6 +15,7 @@ from typing import TYPE_CHECKING, Any, Literal, NamedTuple, Self, TypeAlias
 
 import numpy as np
 
+from cumulant.families.recipe import Recipe
 from cumulant.support.types import Array, Json, Level
 
 if TYPE_CHECKING:
@@ -35,20 +36,6 @@ class Derivatives(NamedTuple):
     loss: Array
     slope: Array
     curvature: dict[tuple[int, int], Array]
-
-
-class Recipe(NamedTuple):
-    """A density exp(log_base + (eta . statistic - log_partition) / phi), as expressions.
-
-    Components are numbered from 1 (`y1`, `eta1`, `mu1`, `z1`) where there are several.
-    """
-
-    statistic: tuple[str, ...]
-    log_partition: str
-    log_base: str | None  # None where there is no density, or no closed form
-    link: tuple[str, ...] = ()  # eta from the statistic's mean mu, where that has a closed form
-    natural: tuple[str, ...] = ()  # eta from the linear predictor z, where they differ
-    note: str = ""
 
 
 class Family(ABC):
@@ -288,7 +275,9 @@ class Family(ABC):
         """
         from cumulant.families.explain import Explanation
 
-        return Explanation(self)
+        title = f"The {self.name} family, with the {self.link_name} link"
+        title_or_none = None if self.name == "custom" else title
+        return Explanation(self.recipe(), title_or_none, self.estimates_dispersion)
 
     def __repr__(self) -> str:
         settings = "".join(f"{name}={value!r}, " for name, value in self.settings().items())

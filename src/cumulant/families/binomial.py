@@ -7,9 +7,10 @@ from typing import Any
 import numpy as np
 from scipy import special
 
-from cumulant.families.base import Curvature, Derivatives, Recipe
+from cumulant.families.base import Curvature, Derivatives
 from cumulant.families.elementary import exp, log
 from cumulant.families.links import LINKS, Link
+from cumulant.families.recipe import Recipe
 from cumulant.families.scalar import ScalarFamily
 from cumulant.families.special import poisson_at_its_mean
 from cumulant.support.errors import DataError

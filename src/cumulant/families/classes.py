@@ -7,7 +7,8 @@ from typing import Any, Self
 
 import numpy as np
 
-from cumulant.families.base import Family, Recipe
+from cumulant.families.base import Family
+from cumulant.families.recipe import Recipe
 from cumulant.support.errors import DataError
 from cumulant.support.types import Array, Level
 

@@ -8,15 +8,14 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from cumulant.families.base import Curvature, Derivatives, Family, Recipe
+from cumulant.families.base import Curvature, Derivatives, Family
+from cumulant.families.recipe import MOST_COMPONENTS, Recipe
 from cumulant.families.special import tabulated
 from cumulant.support.errors import FormulaError
 from cumulant.support.types import Array, Json, Level
 
 if TYPE_CHECKING:
     from cumulant.families.derived import Derived
-
-MOST_COMPONENTS = 10
 
 
 class ExponentialFamily(Family):

@@ -9,10 +9,9 @@ from typing import NamedTuple
 
 import sympy
 
-from cumulant.families.base import Family
 from cumulant.families.compiled import Constant, Expression
-from cumulant.families.custom import MOST_COMPONENTS, ExponentialFamily
 from cumulant.families.expressions import Parser, numbered
+from cumulant.families.recipe import MOST_COMPONENTS, Recipe
 
 _PLAIN = ("y", "eta", "mu", "z", "c")
 _VARIABLES = [
@@ -47,13 +46,13 @@ class Explanation:
     -log(-eta)
     """
 
-    def __init__(self, family: Family) -> None:
-        recipe = family.recipe()
-        self.title = f"The {family.name} family, with the {family.link_name} link"
+    def __init__(self, recipe: Recipe, title: str | None, has_dispersion: bool) -> None:
+        """A family of the user's own has no title."""
+        self.title = title or "An exponential family"
         simplify = sympy.simplify
-        if isinstance(family, ExponentialFamily):  # simplifying a stranger's work may never end
-            self.title, simplify = "An exponential family", sympy.factor_terms
-        phi = sympy.Symbol("phi") if family.estimates_dispersion else sympy.S.One
+        if title is None:  # simplifying a stranger's work may never end
+            simplify = sympy.factor_terms
+        phi = sympy.Symbol("phi") if has_dispersion else sympy.S.One
 
         def parse(texts: Sequence[str]) -> Expression:
             found = [Parser("recipe", text, _VARIABLES).expression() for text in texts]
@@ -77,7 +76,7 @@ class Explanation:
             parts["link"] = parse(recipe.link)
         elif k == 1 and (inverse := _inverse(mean[0], eta[0], mu[0])) is not None:
             parts["link"] = sympy.Matrix([inverse])
-        self._dispersed, self._curved = family.estimates_dispersion, bool(recipe.natural)
+        self._dispersed, self._curved = has_dispersion, bool(recipe.natural)
         self.notes = [
             recipe.note,
             "The sums are over rows, each with its weight w, its columns x and its linear predictor"

@@ -7,8 +7,9 @@ from typing import Any, Self
 
 import numpy as np
 
-from cumulant.families.base import Curvature, Derivatives, Family, Recipe
+from cumulant.families.base import Curvature, Derivatives, Family
 from cumulant.families.links import LINKS, Link
+from cumulant.families.recipe import Recipe
 from cumulant.families.scalar import ScalarFamily, through
 from cumulant.families.special import LOG_2PI
 from cumulant.support.types import Array, Level

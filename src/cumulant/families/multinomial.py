@@ -7,9 +7,10 @@ from typing import Any, Self
 import numpy as np
 from scipy import special
 
-from cumulant.families.base import NO_DRIFT, Curvature, Derivatives, Recipe
+from cumulant.families.base import NO_DRIFT, Curvature, Derivatives
 from cumulant.families.classes import THREE_CLASSES, ClassFamily
 from cumulant.families.elementary import exp, log
+from cumulant.families.recipe import Recipe
 from cumulant.support.types import Array, Json, Level
 
 

@@ -9,10 +9,11 @@ from typing import Any, Self
 
 import numpy as np
 
-from cumulant.families.base import Curvature, Derivatives, Recipe
+from cumulant.families.base import Curvature, Derivatives
 from cumulant.families.elementary import exp
 from cumulant.families.links import LINKS, Link, NegativeBinomialCanonical
 from cumulant.families.power import Poisson
+from cumulant.families.recipe import Recipe
 from cumulant.families.scalar import ScalarFamily, through
 from cumulant.families.special import poisson_at_its_mean, stirling_error, tabulated
 from cumulant.support.types import Array, Json

@@ -8,9 +8,10 @@ from typing import Any, Self
 
 import numpy as np
 
-from cumulant.families.base import Curvature, Derivatives, Recipe, limit
+from cumulant.families.base import Curvature, Derivatives, limit
 from cumulant.families.classes import THREE_CLASSES, ClassFamily
 from cumulant.families.links import LINKS, Link, log1mexp
+from cumulant.families.recipe import Recipe
 from cumulant.support.errors import unknown
 from cumulant.support.types import Array, Level
 

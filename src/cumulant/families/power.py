@@ -9,9 +9,10 @@ from typing import Any
 
 import numpy as np
 
-from cumulant.families.base import Curvature, Derivatives, Recipe
+from cumulant.families.base import Curvature, Derivatives
 from cumulant.families.elementary import exp, is_compiled, log
 from cumulant.families.links import LINKS, Link, natural_parameter
+from cumulant.families.recipe import Recipe
 from cumulant.families.scalar import ScalarFamily, through
 from cumulant.families.special import LOG_2PI, poisson_at_its_mean, stirling_error, tabulated
 from cumulant.support.types import Array, Json

@@ -9,8 +9,9 @@ from typing import Any, Self
 
 import numpy as np
 
-from cumulant.families.base import Curvature, Derivatives, Family, Recipe
+from cumulant.families.base import Curvature, Derivatives, Family
 from cumulant.families.links import LINKS, Jet, Link, Power
+from cumulant.families.recipe import Recipe
 from cumulant.support.errors import unknown
 from cumulant.support.types import Array
 

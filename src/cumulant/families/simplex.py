@@ -9,8 +9,9 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 from scipy import special
 
-from cumulant.families.base import Curvature, Derivatives, Family, Recipe
+from cumulant.families.base import Curvature, Derivatives, Family
 from cumulant.families.links import LINKS, Link
+from cumulant.families.recipe import Recipe
 from cumulant.families.scalar import ScalarFamily
 from cumulant.families.special import LOG_2PI, stirling_error
 from cumulant.support.errors import DataError

@@ -10,7 +10,8 @@ from typing import Any, Self
 import numpy as np
 from scipy import special
 
-from cumulant.families.base import Curvature, Derivatives, Family, Recipe
+from cumulant.families.base import Curvature, Derivatives, Family
+from cumulant.families.recipe import Recipe
 from cumulant.support.errors import DataError, counted
 from cumulant.support.types import Array, Json, Level
 

@@ -2,33 +2,37 @@
 
 from __future__ import annotations
 
+from cumulant.engine.objective import Objective
 from cumulant.families.base import Family
-from cumulant.fitting.findings import findings
-from cumulant.fitting.jeffreys import firth_estimate
+from cumulant.fitting.fitted import Fitted, Method
+from cumulant.fitting.jeffreys import Jeffreys, firth_estimate
 from cumulant.fitting.likelihood import given_start
 from cumulant.fitting.measures import Measures
 from cumulant.fitting.setup import build
 from cumulant.model.base import Problem
-from cumulant.results.fit import Fit
 from cumulant.solvers.driver import Solver
 from cumulant.support.errors import DataError
 
 
-def fit_firth(problem: Problem, solver: Solver, dispersion: float | None) -> Fit:
-    model, family = problem.model, problem.family
-    _check(family, solver, dispersion)
-    objective, basis = build(problem.training.rows, family, model.intercept, sampled=False)
-    start = given_start(problem, objective, basis, solver)
-    found = firth_estimate(objective, basis, solver, dispersion, start)
-    if not found.converged and not objective.is_unbounded and solver.name == "auto":
-        raise DataError(
-            f"Firth's correction has no maximum here: with the {family.link_name} link the "
-            "information grows without limit at the edge of the valid means. Use the family's "
-            "default link."
-        )
-    measures = Measures(objective, found, problem.training, dispersion)
-    warnings = (*problem.warnings, *findings(model, family, found))
-    return Fit(model, family, found, measures, dispersion, problem.dropped, warnings, _firth=True)
+class Firth(Method):
+    def objective(self, likelihood: Objective) -> Objective:
+        return Jeffreys.of(likelihood, self.dispersion)
+
+    def fit(self, problem: Problem) -> Fitted:
+        solver, dispersion = self.solver, self.dispersion
+        model, family = problem.model, problem.family
+        _check(family, solver, dispersion)
+        objective, basis = build(problem.training.rows, family, model.intercept, sampled=False)
+        start = given_start(problem, objective, basis, solver)
+        found = firth_estimate(objective, basis, solver, dispersion, start)
+        if not found.converged and not objective.is_unbounded and solver.name == "auto":
+            raise DataError(
+                f"Firth's correction has no maximum here: with the {family.link_name} link the "
+                "information grows without limit at the edge of the valid means. Use the family's "
+                "default link."
+            )
+        measures = Measures(objective, found, problem.training, dispersion)
+        return Fitted.of(problem, self, measures, firth=True)
 
 
 def _check(family: Family, solver: Solver, dispersion: float | None) -> None:

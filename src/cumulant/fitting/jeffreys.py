@@ -15,7 +15,7 @@ from cumulant.families.base import Curvature, Family
 from cumulant.fitting.covariance import Inverse
 from cumulant.fitting.estimate import Estimate, as_estimate, searches
 from cumulant.fitting.peaks import higher, peaks
-from cumulant.fitting.predictors import PredictorCovariance, slopes, square
+from cumulant.fitting.predictor_covariance import PredictorCovariance, slopes, square
 from cumulant.fitting.start import find_start
 from cumulant.linalg.cholesky import Cholesky
 from cumulant.solvers.auto import Auto

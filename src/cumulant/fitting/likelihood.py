@@ -7,13 +7,12 @@ import numpy as np
 from cumulant.engine.basis import Basis
 from cumulant.engine.objective import Objective
 from cumulant.fitting.estimate import estimate
-from cumulant.fitting.findings import findings
+from cumulant.fitting.fitted import Fitted, Method
 from cumulant.fitting.measures import Measures
 from cumulant.fitting.parameters import Parameters, by_name
 from cumulant.fitting.setup import build, recondition
 from cumulant.fitting.start import find_start
 from cumulant.model.base import Problem
-from cumulant.results.fit import Fit
 from cumulant.solvers.auto import Auto
 from cumulant.solvers.driver import Solver
 from cumulant.support.errors import unknown
@@ -22,19 +21,20 @@ from cumulant.support.types import Array
 _ILL_CONDITIONED = 1e-8
 
 
-def fit_likelihood(problem: Problem, solver: Solver, dispersion: float | None) -> Fit:
-    model, family, rows = problem.model, problem.family, problem.training.rows
-    objective, basis = build(rows, family, model.intercept, sampled=isinstance(solver, Auto))
-    found = estimate(objective, basis, solver, given_start(problem, objective, basis, solver))
-    regular = found.direction is None and found.boundary in (None, "theta")
-    if found.least_pivot < _ILL_CONDITIONED and regular and family.n_predictors == 1:
-        better, basis = recondition(rows, objective, found)
-        if len(basis.replaced):
-            start = given_start(problem, better, basis, solver)
-            objective, found = better, estimate(better, basis, solver, start)
-    measures = Measures(objective, found, problem.training, dispersion)
-    warnings = (*problem.warnings, *findings(model, family, found))
-    return Fit(model, family, found, measures, dispersion, problem.dropped, warnings)
+class MaximumLikelihood(Method):
+    def fit(self, problem: Problem) -> Fitted:
+        family, rows, solver = problem.family, problem.training.rows, self.solver
+        objective, basis = build(rows, family, problem.model.intercept, isinstance(solver, Auto))
+        found = estimate(objective, basis, solver, given_start(problem, objective, basis, solver))
+        regular = found.direction is None and found.boundary in (None, "theta")
+        if found.least_pivot < _ILL_CONDITIONED and regular and family.n_predictors == 1:
+            better, basis = recondition(rows, objective, found)
+            if len(basis.replaced):
+                start = given_start(problem, better, basis, solver)
+                objective, found = better, estimate(better, basis, solver, start)
+        return Fitted.of(
+            problem, self, Measures(objective, found, problem.training, self.dispersion)
+        )
 
 
 def given_start(

@@ -11,6 +11,11 @@ from typing import Any
 from cumulant.families import registry as families
 from cumulant.families.base import Family
 from cumulant.families.links import Link
+from cumulant.fitting.bayes.method import Bayesian
+from cumulant.fitting.firth import Firth
+from cumulant.fitting.fitted import Method
+from cumulant.fitting.likelihood import MaximumLikelihood
+from cumulant.fitting.penalised.method import Penalised
 from cumulant.solvers import registry as solvers
 from cumulant.solvers.driver import Solver
 from cumulant.support.errors import unknown
@@ -19,11 +24,7 @@ from cumulant.support.errors import unknown
 @dataclass(frozen=True)
 class Options:
     family: Family
-    solver: Solver
-    dispersion: float | None
-    penalty: Any
-    prior: Any
-    firth: bool
+    method: Method
     missing: str
 
 
@@ -65,6 +66,9 @@ def check(
     chosen = [name for name, value in shrinking.items() if value is not None]
     if len(chosen) > 1:
         raise ValueError(f"`{chosen[0]}` and `{chosen[1]}` both shrink the estimates. Choose one.")
-    return Options(
-        family, solvers.resolve(solver), dispersion, penalty, prior, bool(firth), missing
-    )
+    common = solvers.resolve(solver), dispersion
+    if penalty is not None:
+        return Options(family, Penalised(*common, penalty), missing)
+    if prior is not None:
+        return Options(family, Bayesian(*common, prior), missing)
+    return Options(family, (Firth if firth else MaximumLikelihood)(*common), missing)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 from scipy import special
@@ -12,33 +12,33 @@ from scipy import special
 from cumulant.design.rebased import Rebased
 from cumulant.engine.rows import Block
 from cumulant.families.base import NO_DRIFT, Family
-from cumulant.fitting import prediction
-from cumulant.fitting.prediction import Predictor, RowFunction
-from cumulant.fitting.predictors import PredictorCovariance, slopes
-from cumulant.inference import wald
+from cumulant.fitting import wald
+from cumulant.fitting.fitted import Fitted
+from cumulant.fitting.plug_in import PlugIn, RowFunction
+from cumulant.fitting.predictor_covariance import PredictorCovariance, slopes
+from cumulant.inference import prediction
+from cumulant.inference.prediction import new_rows
 from cumulant.support.errors import unknown
 from cumulant.support.threads import computing
 from cumulant.support.types import Array, Level
-
-if TYPE_CHECKING:
-    from cumulant.results.fit import Fit
 
 _KINDS, _COLUMNS = ("mean", "observation"), ("mean", "lower", "upper")
 _SIDES = np.array([[-1.0], [1.0]])
 
 
 def predict_interval(
-    fit: Fit, data: Any, kind: str, level: float, unseen: str, given: dict[str, Any]
+    fit: Fitted, data: Any, kind: str, level: float, unseen: str = "raise", **given: Any
 ) -> Any:
-    family = fit._family
-    if not fit._has_errors:
-        fit._require_likelihood("intervals")
+    given = dict.fromkeys(["offset", "exposure", "trials", "weights"]) | given
+    family = fit.family
+    if not fit.has_errors:
+        fit.require_likelihood("intervals")
     if kind not in _KINDS:
         raise ValueError(unknown("kind of interval", kind, _KINDS))
     observed = kind == "observation"
     if observed:
         _require_distribution(family)
-    noise, is_weighted = fit._measures.scatter if observed else (None, False)
+    noise, is_weighted = fit.measures.scatter if observed else (None, False)
     for role, used in (
         ("trials", family.response == "binary"),
         ("weights", is_weighted and given["trials"] is None),
@@ -49,11 +49,11 @@ def predict_interval(
                 "Leave it out."
             )
     with computing():
-        covariance = PredictorCovariance(fit._covariance, fit._estimate.layout)
-    critical = wald.critical_value(level, fit._df)
-    limits = _Limits(fit._predictor, fit._mean, covariance, critical, noise, fit._unsupported)
-    new, width = fit._new_rows(data, unseen, **given), 3 * len(family.outcomes or [None])
-    results = prediction.for_rows(new, fit._predictor, fit._limits(limits, level, noise), width)
+        covariance = PredictorCovariance(fit.covariance, fit.estimate.layout)
+    critical = wald.critical_value(level, fit.df)
+    limits = _Limits(fit.predictor, fit.mean, covariance, critical, noise, fit.unsupported)
+    new, width = new_rows(fit, data, unseen, **given), 3 * len(family.outcomes or [None])
+    results = prediction.for_rows(new, fit.predictor, fit.limits(limits, level, noise), width)
     return new.source.collect(results, _as_table(family.outcomes))
 
 
@@ -74,7 +74,7 @@ def _require_distribution(family: Family) -> None:
 
 @dataclass(frozen=True)
 class _Limits:
-    predictor: Predictor
+    predictor: PlugIn
     mean: RowFunction
     covariance: PredictorCovariance
     critical: float

@@ -2,34 +2,32 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from cumulant.engine.rows import Block
-from cumulant.fitting.prediction import as_classes, as_numbers, for_rows
+from cumulant.fitting.fitted import Fitted
+from cumulant.inference.prediction import as_classes, as_numbers, for_rows, new_rows
 from cumulant.solvers.driver import require_count
 from cumulant.support.errors import DataError
 from cumulant.support.types import Array
 
-if TYPE_CHECKING:
-    from cumulant.results.fit import Fit
 
-
-def simulate(fit: Fit, data: Any, seed: int, given: dict[str, Any]) -> Any:
+def simulate(fit: Fitted, data: Any, seed: int, given: dict[str, Any]) -> Any:
     require_count("seed", seed)
-    predictor, family, name = fit._predictor, fit._predictor.family, fit._model.response_name
+    predictor, family, name = fit.predictor, fit.predictor.family, fit.model.response_name
     if not family.has_density:
         raise ValueError(
             f"The {family.name} family gives a mean and a variance, but nothing to draw from."
         )
     if given["trials"] is not None and family.response != "binary":
         raise ValueError(f"The {family.name} family has no trials.")
-    dispersion, is_weighted = fit._measures.scatter
+    dispersion, is_weighted = fit.measures.scatter
     is_rate = is_weighted and family.is_count and given["trials"] is None
     if not (is_rate if family.is_count else is_weighted) and given.pop("weights") is not None:
         raise ValueError(f"Weights do not change a draw from this {family.name} model.")
-    new = fit._new_rows(data, "raise", **given)
+    new = new_rows(fit, data, "raise", **given)
     if np.isnan(dispersion).any():
         raise ValueError(
             "This fit has no residual degrees of freedom, and so no dispersion to draw with. Fit "

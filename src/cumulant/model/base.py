@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 from cumulant.data.source import Source
@@ -94,3 +94,7 @@ class Problem:
     training: Training
     dropped: Dropped
     warnings: list[Warning] = field(default_factory=list)
+
+    def on(self, rows: Rows) -> Problem:
+        """The same model for these rows, which are its own with other weights or columns."""
+        return replace(self, training=replace(self.training, rows=rows), warnings=[])

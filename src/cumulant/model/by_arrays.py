@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 import sys
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -259,3 +259,12 @@ def _responses(y: Any, family: Family) -> dict[str, Any]:
             "successes out of a total, give `trials`."
         )
     return {"y": columns[0]}
+
+
+def narrowed(problem: Problem, keep: Array) -> Problem:
+    """The problem in the columns where the mask is true, which it is for any intercept."""
+    if keep.all():
+        return problem
+    intercept = problem.model.intercept
+    model = ArrayModel(int(keep.sum()) - intercept, intercept, problem.model.roles)
+    return replace(problem.on(problem.training.rows.select(keep)), model=model)

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from cumulant.fitting.penalised.fitted import FittedPath
 from cumulant.present.canvas import axes
 from cumulant.present.marks import footnote, titled
 from cumulant.present.plots import Plots
@@ -14,7 +15,6 @@ from cumulant.present.plots import Plots
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
-    from cumulant.results.penalised import PenalisedFit
 
 _NAMED, _DRAWN = 7, 300
 
@@ -28,7 +28,7 @@ class PenalisedPlots(Plots):
     'alpha'
     """
 
-    _fit: PenalisedFit
+    _fit: FittedPath
 
     def path(self, *, ax: Axes | None = None) -> Axes:
         """Each coefficient but the intercepts against alpha. The largest are named.
@@ -36,12 +36,12 @@ class PenalisedPlots(Plots):
         >>> import cumulant as cm
         >>> ax = cm.glm("y ~ x", {"x": [0, 1], "y": [1, 3]}, penalty=cm.Ridge("path")).plot.path()
         """
-        fit, parameters = self._fit, self._fit._parameters
-        if len(fit._alphas) < 2:
+        fit, parameters = self._fit, self._fit.parameters
+        if len(fit.alphas) < 2:
             raise ValueError("A path needs several alphas. Give the penalty 'path' or a sequence.")
         layout = parameters.layout
         slopes = layout.spread(np.arange(layout.p) >= layout.intercept, False)
-        table = fit.path.coef.sort_index().loc[:, slopes[parameters.coefficients]]
+        table = fit.path_table().sort_index().loc[:, slopes[parameters.coefficients]]
         sizes = table.abs().replace(np.inf, 0).mean().reset_index(drop=True)
         order = sizes[sizes > 0].sort_values(ascending=False).index
         ax = axes(ax)
@@ -60,7 +60,7 @@ class PenalisedPlots(Plots):
         >>> data = {"x": [0, 1, 2, 3, 4, 5], "y": [1, 3, 2, 5, 4, 7]}
         >>> ax = cm.glm("y ~ x", data, penalty=cm.Lasso("cv", folds=3)).plot.cv()
         """
-        if (cv := self._fit._cv) is None:
+        if (cv := self._fit.cv) is None:
             raise ValueError("This fit was not cross-validated. Give its penalty alpha='cv'.")
         ax, table = axes(ax), cv.table.dropna()
         ax.errorbar(table.index, table["deviance"], table["se"], fmt=".", ecolor="0.7")
@@ -72,5 +72,5 @@ class PenalisedPlots(Plots):
         return titled(ax, "alpha", "Mean held-out deviance", lines)
 
     def _for_report(self) -> dict[str, Callable[..., Axes]]:
-        plots = {"The path": self.path} if len(self._fit._alphas) > 1 else {}
-        return {**plots, **({} if self._fit._cv is None else {"Cross-validation": self.cv})}
+        plots = {"The path": self.path} if len(self._fit.alphas) > 1 else {}
+        return {**plots, **({} if self._fit.cv is None else {"Cross-validation": self.cv})}

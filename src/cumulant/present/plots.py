@@ -10,21 +10,25 @@ import pandas as pd
 from scipy import special
 
 from cumulant.data.identity import positions
-from cumulant.fitting.prediction import likeliest
+from cumulant.fitting.fitted import Fitted
+from cumulant.inference.diagnostics.influence import influence
 from cumulant.inference.diagnostics.residuals import quantile_residuals
+from cumulant.inference.diagnostics.residuals import residuals as residuals_of
 from cumulant.inference.effects import observed, scores
-from cumulant.inference.effects.margins import find, variables
+from cumulant.inference.effects.margins import effect, find, variables
+from cumulant.inference.effects.relativities import relativities
+from cumulant.inference.exponentials import ratio_name
+from cumulant.inference.prediction import fitted_values, likeliest
+from cumulant.inference.tests.limits import confint
 from cumulant.present import marks
 from cumulant.present.canvas import axes
 from cumulant.present.marks import GUIDE, MOST_LABELS, MOST_POINTS, footnote, short, titled
-from cumulant.present.summary import ratio_name
 from cumulant.support.errors import counted, unknown
 from cumulant.support.types import Array
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
-    from cumulant.results.fit import Fit
 
 _MOST_LINES = 10
 _GRID = 150
@@ -39,7 +43,7 @@ class Plots:
     'Mean of y'
     """
 
-    def __init__(self, fit: Fit) -> None:
+    def __init__(self, fit: Fitted) -> None:
         self._fit = fit
 
     def __repr__(self) -> str:
@@ -59,24 +63,24 @@ class Plots:
         >>> fit = cm.glm("y ~ x", {"x": [0, 0, 1, 1], "y": [1, 3, 5, 7]}, "poisson")
         >>> ax = fit.plot.coefficients(exponentiate=True)
         """
-        fit, every = self._fit, self._fit._parameters.names
+        fit, every = self._fit, self._fit.parameters.names
         label = ratio_name(fit).capitalize() if exponentiate else "Coefficient"
-        table = pd.DataFrame({"estimate": fit._values[fit._parameters.coefficients]}, every)
-        if fit._has_errors:
-            table[["lower", "upper"]] = fit.confint(level).to_numpy()
+        table = pd.DataFrame({"estimate": fit.coefficients}, every)
+        if fit.has_errors:
+            table[["lower", "upper"]] = confint(fit, level).to_numpy()
         if names is not None:
             for name in (names := [names] if isinstance(names, str) else list(names)):
                 if name not in table.index:
                     raise ValueError(unknown("coefficient", name, every))
             table = table.loc[names]
-        elif fit._model.intercept and not fit._family.has_thresholds:
-            slopes = np.arange(len(table)) % fit._estimate.layout.p > 0
+        elif fit.model.intercept and not fit.family.has_thresholds:
+            slopes = np.arange(len(table)) % fit.estimate.layout.p > 0
             table = table[slopes] if slopes.any() else table
         total, finite = len(table), np.isfinite(table["estimate"])
         table = table[finite]
         if names is None and len(table) > MOST_LABELS:
             size = table["estimate"].abs() / (
-                table["upper"] - table["lower"] if fit._has_errors else 1
+                table["upper"] - table["lower"] if fit.has_errors else 1
             )
             table = table.iloc[np.sort(np.argsort(-size.to_numpy(), kind="stable")[:MOST_LABELS])]
         if not len(table):
@@ -86,19 +90,19 @@ class Plots:
         if exponentiate:
             table = np.exp(table.clip(-200, 200))
             marks.log_scale(ax, "x")
-        if fit._has_errors:
+        if fit.has_errors:
             ax.hlines(places, table["lower"], table["upper"], color="C0", linewidth=1.4)
         ax.plot(table["estimate"], places, "o", color="C0", markersize=5)
         ax.axvline(float(exponentiate), **GUIDE)
         ax.set_yticks(places, [short(name) for name in table.index])
         ax.set_ylim(len(table) - 0.4, -0.6)
-        rule = "furthest from none, in standard errors" if fit._has_errors else "largest"
+        rule = "furthest from none, in standard errors" if fit.has_errors else "largest"
         footnote(
             ax,
             f"the {len(table)} of {total:,} {rule}" * bool(len(table) < finite.sum()),
             f"{total - finite.sum():,} aliased or infinite, not shown" * (not finite.all()),
         )
-        return titled(ax, label + f", with its {100 * level:g}% interval" * fit._has_errors, "")
+        return titled(ax, label + f", with its {100 * level:g}% interval" * fit.has_errors, "")
 
     def effect(
         self,
@@ -122,22 +126,22 @@ class Plots:
             other = find(fit, known, by)
             if by in settings[""]:
                 raise ValueError(f"{by!r} is in both `by` and `given`. Choose one.")
-            counts, shares = observed.frequencies(fit._rows().training), [0.25, 0.5, 0.75]
+            counts, shares = observed.frequencies(fit.rows().training), [0.25, 0.5, 0.75]
             values = other.levels or ([0, 1] if other.is_binary else [])
             values = values or observed.quantiles(self._column(by), counts, shares).unique()
             settings = {f"{by} = {observed.label(v)}": {**settings[""], by: v} for v in values}
-        outcomes = fit._family.outcomes
+        outcomes = fit.family.outcomes
         if by is not None and len(settings) * len(outcomes or [0]) > _MOST_LINES:
             raise ValueError(f"`by` would draw too many lines. Choose with given={{{by!r}: ...}}.")
         lines = {}
         for name, setting in settings.items():
-            table = fit.effect(variable, at=at, given=setting, level=level)
+            table = effect(fit, variable, at, setting, level)
             for outcome in outcomes or [None]:
                 key = name if outcome is None else f"{outcome}{', ' * bool(name)}{name}"
                 lines[key] = table if outcome is None else table.loc[outcome]
         ax, handles = self._lines(ax, list(lines.values()), "mean", bool(moved.levels))
         legend = list(zip(handles, lines, strict=True)) if len(lines) > 1 else []
-        is_rate = (given or {}).get(fit._model.roles.get("exposure", "")) == 1
+        is_rate = (given or {}).get(fit.model.roles.get("exposure", "")) == 1
         return titled(ax, moved.name, self._mean_name(is_rate), legend)
 
     def relativities(self, factor: str, *, level: float = 0.95, ax: Axes | None = None) -> Axes:
@@ -147,7 +151,7 @@ class Plots:
         >>> fit = cm.glm("y ~ g", {"g": list("aabb"), "y": [1, 3, 5, 7]}, "poisson")
         >>> ax = fit.plot.relativities("g")
         """
-        table, names = self._fit.relativities(factor, level=level), self._fit._family.predictors
+        table, names = relativities(self._fit, factor, level), self._fit.family.predictors
         tables = [table] if names is None else [table.loc[name] for name in names]
         tables = [t.assign(relativity=t["relativity"].replace([0, np.inf], np.nan)) for t in tables]
         marks.log_scale(ax := axes(ax), "y")
@@ -169,12 +173,12 @@ class Plots:
         >>> fit = cm.glm("y ~ x", {"x": [0, 0, 1, 1], "y": [1, 3, 5, 7]}, "poisson")
         >>> ax = fit.plot.residuals("pearson")
         """
-        fit, family = self._fit, self._fit._family
+        fit, family = self._fit, self._fit.family
         if kind is None:
             has_quantiles = family.has_density and family.has_deviance
             kind = "response" if family.outcomes else "quantile" if has_quantiles else "pearson"
         residuals, rows = self._residuals(kind)
-        fitted = np.asarray(fit.fitted)[rows]
+        fitted = np.asarray(fitted_values(fit))[rows]
         if np.shape(residuals) != np.shape(fitted):
             raise ValueError(
                 f"The {kind} residuals do not pair with the {family.name} family's fitted values. "
@@ -226,9 +230,9 @@ class Plots:
         >>> fit = cm.glm("y ~ x", {"x": [0, 0, 1, 1], "y": [1, 3, 5, 7]}, "poisson")
         >>> ax = fit.plot.influence()
         """
-        table = self._fit.influence()[["leverage", "cooks"]]
+        table = influence(self._fit)[["leverage", "cooks"]]
         if not name_rows:
-            table.index = positions(self._fit._rows().training.tables) + 1
+            table.index = positions(self._fit.rows().training.tables) + 1
         shown = np.isfinite(table.to_numpy()).all(axis=1)
         table, ax = table[shown], axes(ax)
         marks.cloud(ax, *table.to_numpy().T)
@@ -255,7 +259,7 @@ class Plots:
         >>> ax = fit.plot.calibration(bins=2)
         """
         _check_bins(bins)
-        found, names = scores.outcomes(self._fit, data), self._fit._family.outcomes
+        found, names = scores.outcomes(self._fit, data), self._fit.family.outcomes
         ax, lines = axes(ax), []
         for j in range(len(found.actual)):
             size, actual, expected = scores.binned(found.ranked(j), bins)
@@ -276,8 +280,8 @@ class Plots:
         >>> ax = fit.plot.actual_expected("g")
         """
         _check_bins(bins)
-        found, names = scores.outcomes(self._fit, data), self._fit._family.outcomes
-        values = observed.column(self._fit._model, found.training, variable)
+        found, names = scores.outcomes(self._fit, data), self._fit.family.outcomes
+        values = observed.column(self._fit.model, found.training, variable)
         codes, labels = observed.groups(values, observed.frequencies(found.training), bins)
         sizes = np.bincount(codes, found.weights * found.exposure)
         seen = np.flatnonzero(sizes)
@@ -311,7 +315,7 @@ class Plots:
         >>> data = {"a": [0, 1, 2, 3, 1], "b": [0, 3, 0, 3, 1], "y": [0, 1, 1, 0, 1]}
         >>> ax = cm.glm("y ~ a + b", data, "binomial").plot.boundary("a", "b")
         """
-        fit, family, known = self._fit, self._fit._family, variables(self._fit)
+        fit, family, known = self._fit, self._fit.family, variables(self._fit)
         if family.response not in ("binary", "classes", "ordered"):
             raise ValueError(f"The {family.name} family has no classes to draw a boundary between.")
         pair = [find(fit, known, name) for name in (x, y)]
@@ -343,13 +347,13 @@ class Plots:
 
     def _residuals(self, kind: str) -> tuple[Array, Array]:
         """One for each observation, however the rows are grouped, and its row."""
-        rows = observed.written_out(self._fit._rows().training)
+        rows = observed.written_out(self._fit.rows().training)
         if kind == "quantile":
             return np.asarray(quantile_residuals(self._fit, 0, rows)), rows
-        return np.asarray(self._fit.residuals(kind))[rows], rows
+        return np.asarray(residuals_of(self._fit, kind, 0))[rows], rows
 
     def _column(self, name: str) -> pd.Series:
-        return observed.column(self._fit._model, self._fit._rows().training, name)
+        return observed.column(self._fit.model, self._fit.rows().training, name)
 
     def _lines(
         self, ax: Axes | None, tables: list[pd.DataFrame], value: str, is_factor: bool
@@ -373,7 +377,7 @@ class Plots:
         return ax, handles
 
     def _mean_name(self, is_rate: bool = False) -> str:
-        family, response = self._fit._family, self._fit._model.response_name
+        family, response = self._fit.family, self._fit.model.response_name
         if family.response == "binary" and family.labels:
             return f"Probability of {response} = {family.labels[1]}"
         if family.response in ("binary", "classes", "ordered"):
@@ -383,9 +387,9 @@ class Plots:
         return f"{'Rate' if is_rate else 'Mean'} of {response}"
 
     def _volume_name(self) -> str:
-        model = self._fit._model
+        model = self._fit.model
         has_offset = "offset" in model.roles or bool(getattr(model, "offsets", None))
-        if "exposure" in model.roles or (has_offset and self._fit._family.link_name == "log"):
+        if "exposure" in model.roles or (has_offset and self._fit.family.link_name == "log"):
             return "Exposure"
         if "trials" in model.roles:
             return "Trials"

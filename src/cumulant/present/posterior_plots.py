@@ -4,15 +4,17 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
-from typing import TYPE_CHECKING, Any, cast
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
 from scipy import stats
 
+from cumulant.fitting.bayes.fitted import FittedPosterior
 from cumulant.fitting.measures import Measures
 from cumulant.inference.effects import observed
 from cumulant.inference.effects.margins import find, variables
+from cumulant.inference.intervals import predict_interval
 from cumulant.model.by_formula import FormulaModel
 from cumulant.present.canvas import axes
 from cumulant.present.marks import GUIDE, footnote, short, titled
@@ -23,7 +25,6 @@ from cumulant.support.types import Array
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
-    from cumulant.results.bayesian import BayesianFit
 
 _MOST_DENSITIES, _POINTS = 12, 200
 
@@ -37,6 +38,8 @@ class BayesianPlots(Plots):
     'x'
     """
 
+    _fit: FittedPosterior
+
     def posterior(
         self, names: Sequence[str] | None = None, *, level: float = 0.95, ax: Axes | None = None
     ) -> Axes:
@@ -48,11 +51,11 @@ class BayesianPlots(Plots):
         >>> fit = cm.glm("y ~ x", {"x": [0, 1, 2], "y": [1, 2, 6]}, "poisson", prior="weak")
         >>> ax = fit.plot.posterior(["x"], level=0.9)
         """
-        fit = cast("BayesianFit", self._fit)
-        table, left_out = fit.table(level), 0
+        fit, left_out = self._fit, 0
+        table = pd.DataFrame(fit.columns(level), fit.parameters.names)
         if names is None:
-            slopes = np.arange(len(table)) % fit._estimate.layout.p > 0
-            if fit._model.intercept and not fit._family.has_thresholds and slopes.any():
+            slopes = np.arange(len(table)) % fit.estimate.layout.p > 0
+            if fit.model.intercept and not fit.family.has_thresholds and slopes.any():
                 table = table[slopes]
             table, left_out = table[:_MOST_DENSITIES], max(len(table) - _MOST_DENSITIES, 0)
         else:
@@ -101,8 +104,8 @@ class BayesianPlots(Plots):
         >>> ax = fit.plot.predictive("x")
         """
         fit, given = self._fit, given or {}
-        predict = partial(fit.predict_interval, kind=kind, level=level)
-        if isinstance(fit._measures, Measures):
+        predict = partial(predict_interval, fit, kind=kind, level=level)
+        if isinstance(fit.measures, Measures):
             moved = find(fit, variables(fit), variable)
             if moved.key != moved.name:
                 raise ValueError(f"{variable!r} is a term. Name the column that it is made from.")
@@ -113,7 +116,7 @@ class BayesianPlots(Plots):
             values = pd.Index(moved.labels(moved.coded(values)))
             found = observed.over_plane(fit, {variable: values.to_numpy()}, given, predict)
             is_factor = bool(moved.levels)
-        elif at is None or not isinstance(model := fit._model, FormulaModel):
+        elif at is None or not isinstance(model := fit.model, FormulaModel):
             raise ValueError(
                 "A loaded or updated model holds no rows, so it needs a formula, the variable's "
                 "values in `at`, and a value for each of the other variables in `given`."
@@ -124,7 +127,7 @@ class BayesianPlots(Plots):
             values = pd.Index(np.atleast_1d(at))
             found = predict(pd.DataFrame({**given, variable: values})).to_numpy().T
             is_factor = values.dtype.kind not in "fiuM"
-        outcomes, columns = fit._family.outcomes, ["mean", "lower", "upper"]
+        outcomes, columns = fit.family.outcomes, ["mean", "lower", "upper"]
         by_outcome = found.reshape(3, -1, len(values)).transpose(1, 2, 0)
         tables = [pd.DataFrame(part, values, columns) for part in by_outcome]
         ax, handles = self._lines(ax, tables, "mean", is_factor)
@@ -136,13 +139,13 @@ class BayesianPlots(Plots):
         return {"Posterior densities": self.posterior}
 
 
-def _density(fit: BayesianFit, name: str, at: Array) -> Array:
+def _density(fit: FittedPosterior, name: str, at: Array) -> Array:
     """A coefficient's density, scaled to a peak of 1."""
-    j = fit._parameters.names.index(name)
-    if weighted := fit._weighted:
+    j = fit.parameters.names.index(name)
+    if weighted := fit.weighted:
         values, weights = weighted
         heights = weights @ np.exp(-(((values[:, [j]] - at) / (np.ptp(at) / 60)) ** 2) / 2)
     else:
-        mode, sd = (each[fit._parameters.coefficients][j] for each in (fit._values, fit._errors))
-        heights = stats.t.pdf(at, fit._df, mode, sd)
+        mode, sd = (each[fit.parameters.coefficients][j] for each in (fit.values, fit.errors))
+        heights = stats.t.pdf(at, fit.df, mode, sd)
     return np.asarray(heights / heights.max())

@@ -10,27 +10,29 @@ from collections.abc import Callable, Iterable, Sequence
 from functools import partial
 from html import escape
 from importlib.resources import files
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from cumulant import __version__
+from cumulant.fitting.fitted import Fitted
 from cumulant.fitting.measures import Measures
+from cumulant.inference.diagnostics.overdispersion import overdispersion
 from cumulant.inference.effects.inputs import Input, Reach, inputs
-from cumulant.inference.effects.margins import variables
-from cumulant.inference.effects.scores import MEANINGS
+from cumulant.inference.effects.margins import margins, variables
+from cumulant.inference.effects.relativities import relativities
+from cumulant.inference.effects.scores import MEANINGS, score
+from cumulant.inference.exponentials import has_ratios, ratio_name
+from cumulant.inference.tests.limits import confint
 from cumulant.model.by_formula import FormulaModel
 from cumulant.present.canvas import require_matplotlib
 from cumulant.present.marks import MOST_LABELS
-from cumulant.present.page import Grid, number, probability
-from cumulant.present.summary import has_ratios, ratio_name
+from cumulant.present.page import Grid, Page, number, probability
+from cumulant.present.plots import Plots
+from cumulant.support import RELEASE
 from cumulant.support.errors import WARNINGS, DataError, listing
 from cumulant.support.output import replacing, require_kind
 from cumulant.support.threads import computing
-
-if TYPE_CHECKING:
-    from cumulant.results.fit import Fit
 
 _MOST_VARIABLES, _MOST_ROWS = 12, 200
 _POLICY = "default-src 'none'; img-src data:; style-src 'unsafe-inline'"
@@ -40,27 +42,29 @@ _STYLE = {"svg.fonttype": "none", "svg.hashsalt": "cumulant", "font.size": 10}
 _STYLE |= {"axes.spines.top": False, "axes.spines.right": False}
 
 
-def write(fit: Fit, path: str | os.PathLike[str], name_rows: bool) -> None:
+def write(
+    fit: Fitted, page: Page, plots: Plots, path: str | os.PathLike[str], name_rows: bool
+) -> None:
     require_kind(path, "report")
     require_matplotlib()
     from matplotlib import style
 
     with replacing(path) as scratch, style.context(["default", _STYLE]):
         scratch.write_text(
-            _Report(fit, name_rows).html(), encoding="utf-8", errors="backslashreplace"
+            _Report(fit, page, plots, name_rows).html(), encoding="utf-8", errors="backslashreplace"
         )
 
 
 class _Report:
-    def __init__(self, fit: Fit, name_rows: bool) -> None:
-        self.name_rows = name_rows
-        self.fit, self.plot, self.has_rows = fit, fit.plot, isinstance(fit._measures, Measures)
+    def __init__(self, fit: Fitted, page: Page, plots: Plots, name_rows: bool) -> None:
+        self.page, self.name_rows = page, name_rows
+        self.fit, self.plot, self.has_rows = fit, plots, isinstance(fit.measures, Measures)
         self.absent: dict[str, list[str]] = {}  # what is left out, by the reason
         with computing():
-            self.page, self.variables = fit._page(), self._variables()
+            self.variables = self._variables()
 
     def _variables(self) -> list[Input]:
-        model = self.fit._model
+        model = self.fit.model
         if self.has_rows:
             found = list(variables(self.fit).values())
         else:
@@ -80,7 +84,7 @@ class _Report:
                 {"Scores": self._scores(), "Checks": self._checks()} if self.has_rows else {}
             )
         own = [w.message for w in caught if w.category in WARNINGS.values()]
-        alerts = dict.fromkeys(f"{type(w).__name__}: {w}" for w in [*self.fit._warnings, *own])
+        alerts = dict.fromkeys(f"{type(w).__name__}: {w}" for w in [*self.fit.warnings, *own])
         notes = [note for note in page.notes if note not in alerts]
         sections = {
             "Warnings": "".join(_tag("p", alert, "warning") for alert in alerts),
@@ -98,21 +102,21 @@ class _Report:
             '<meta name="viewport" content="width=device-width, initial-scale=1">\n'
             f"{_tag('title', page.title)}\n<style>\n{sheet}</style></head>\n"
             f"<body>{_tag('h1', page.title)}\n{body}\n"
-            f"<footer>Made by cumulant {__version__}</footer></body></html>\n"
+            f"<footer>Made by cumulant {RELEASE}</footer></body></html>\n"
         )
 
     def _coefficients(self) -> str:
         fit = self.fit
         tables = "".join(_scrolling(grid) for grid in self.page.grids)
         if has_ratios(fit):
-            values = fit._values[fit._parameters.coefficients]
-            logs = pd.DataFrame({ratio_name(fit): values}, fit._parameters.names)
-            if fit._has_errors:
-                logs[["lower", "upper"]] = fit.confint().to_numpy()
+            values = fit.coefficients
+            logs = pd.DataFrame({ratio_name(fit): values}, fit.parameters.names)
+            if fit.has_errors:
+                logs[["lower", "upper"]] = confint(fit).to_numpy()
             tables += _tag("h3", "As ratios")
             tables += _tag("p", "The exponential of each coefficient. 1 means no effect.")
             tables += _table(np.exp(logs).drop(index=self._intercepts()))
-        shown = min(len(fit._parameters.names) - len(self._intercepts()), MOST_LABELS)
+        shown = min(len(fit.parameters.names) - len(self._intercepts()), MOST_LABELS)
         draw = partial(self.plot.coefficients, exponentiate=has_ratios(fit))
         figures = [self._figure("Coefficients", draw, max(2.4, 1 + 0.22 * shown))]
         figures += [self._figure(*own) for own in self.plot._for_report().items()]
@@ -120,14 +124,14 @@ class _Report:
 
     def _intercepts(self) -> list[str]:
         fit = self.fit
-        is_shown = fit._model.intercept and not fit._family.has_thresholds
-        return fit._parameters.names[:: fit._estimate.layout.p] if is_shown else []
+        is_shown = fit.model.intercept and not fit.family.has_thresholds
+        return fit.parameters.names[:: fit.estimate.layout.p] if is_shown else []
 
     def _effects(self) -> str:
         text = ""
         few = [one.name for one in self.variables if len(one.levels or ()) <= MOST_LABELS]
         if self.has_rows and few:
-            text = self._attempt("Marginal effects", lambda: _table(self.fit.margins(few)))
+            text = self._attempt("Marginal effects", lambda: _table(margins(self.fit, few, 0.95)))
             text = _tag("p", (
                 "The change in the mean, averaged over the rows: for each unit of a number, or "
                 "from a factor's reference level to another."
@@ -139,8 +143,8 @@ class _Report:
         if (
             one.levels
             and has_ratios(fit)
-            and isinstance(fit._model, FormulaModel)
-            and Reach(fit._model, [one]).is_additive
+            and isinstance(fit.model, FormulaModel)
+            and Reach(fit.model, [one]).is_additive
         ):
             if has_few_levels:
                 table = self._attempt(name, partial(self._relativities, name))
@@ -160,13 +164,13 @@ class _Report:
 
     def _unit_exposure(self) -> dict[str, int]:
         """What makes an effect a rate, like the actual and expected values beside it."""
-        model, name = self.fit._model, self.fit._model.roles.get("exposure")
-        if not name or not isinstance(model, FormulaModel) or self.fit._family.link_name != "log":
+        model, name = self.fit.model, self.fit.model.roles.get("exposure")
+        if not name or not isinstance(model, FormulaModel) or self.fit.family.link_name != "log":
             return {}
         return {} if name in variables(self.fit) else {name: 1}
 
     def _relativities(self, name: str) -> str:
-        table, volume = self.fit.relativities(name), self.plot._volume_name().lower()
+        table, volume = relativities(self.fit, name, 0.95), self.plot._volume_name().lower()
         if volume == "rows":
             table = table.drop(columns="exposure", errors="ignore")
         return _table(table, relativity=ratio_name(self.fit), exposure=volume)
@@ -175,7 +179,7 @@ class _Report:
         def table() -> str:
             rows = [
                 (name, f"{number(value) or 'undefined'}: {MEANINGS[name.rpartition(':')[2]]}")
-                for name, value in self.fit.score().drop("rows").items()
+                for name, value in score(self.fit, None).drop("rows").items()
             ]
             caveat = "On the rows that the model was fitted to. New rows usually score worse."
             return _tag("p", caveat) + _facts(rows)
@@ -192,14 +196,14 @@ class _Report:
             ),
         }
         numbers = [one.name for one in self.variables if not one.levels and not one.is_date]
-        is_classifier = self.fit._family.response in ("binary", "classes", "ordered")
+        is_classifier = self.fit.family.response in ("binary", "classes", "ordered")
         if is_classifier and len(numbers) == len(self.variables) == 2:
             plots["Boundary: the likeliest class"] = partial(self.plot.boundary, *numbers)
         return self._overdispersion() + _gallery(self._figure(*plot) for plot in plots.items())
 
     def _overdispersion(self) -> str:
         try:
-            check = self.fit.overdispersion()
+            check = overdispersion(self.fit)
         except ValueError:  # most fits have no such check, and a reader does not miss it
             return ""
         return _tag("p", (

@@ -4,35 +4,26 @@ from __future__ import annotations
 
 import math
 import os
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field, replace
-from functools import cached_property
-from typing import TYPE_CHECKING, Any, ClassVar, Self
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from importlib import import_module
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
-from cumulant.engine.rows import Block
 from cumulant.families.base import Family
-from cumulant.fitting import prediction
-from cumulant.fitting.covariance import Covariance, Robust
-from cumulant.fitting.estimate import Estimate
-from cumulant.fitting.measures import Measures, Stored, residual_df
-from cumulant.fitting.parameters import Parameters
-from cumulant.fitting.prediction import Predictor, RowFunction
-from cumulant.inference import wald
-from cumulant.model.base import Dropped, Model, NewRows
+from cumulant.fitting.fitted import Fitted
+from cumulant.inference.prediction import fitted_values, predict
+from cumulant.inference.tests.limits import confint, profile_table, table_columns
 from cumulant.present import summary
 from cumulant.present.page import Page
+from cumulant.results.model_file import save, to_json
 from cumulant.solvers.driver import TraceRow
-from cumulant.support.errors import unknown
-from cumulant.support.json_numbers import decode, encode
 from cumulant.support.threads import computing
-from cumulant.support.types import Array, Json
 
 if TYPE_CHECKING:
     import pandas as pd
 
-    from cumulant.inference.tests.limits import ProfileTable
     from cumulant.present.plots import Plots
 
 
@@ -48,47 +39,39 @@ class Fit:
     [6.0]
     """
 
-    _kind: ClassVar[str] = "likelihood"
-    _has_errors: ClassVar[bool] = True
-
-    _model: Model
-    _family: Family  # knows the response's classes, but not the estimate
-    _estimate: Estimate
-    _measures: Measures | Stored
-    _known_dispersion: float | None
-    _dropped: Dropped
-    _warnings: tuple[Warning, ...]
-    _firth: bool = field(default=False, kw_only=True)
-    _robust: Robust | None = field(default=None, kw_only=True)
-    _saved_profile: Mapping[str, Array] | None = field(default=None, kw_only=True)
+    _state: Fitted
 
     # Estimates
 
     @property
     def coef(self) -> Any:
         """The coefficients by name: NaN where aliased, and infinite where separated."""
-        return self._parameters.labelled(self._values[self._parameters.coefficients], "coef")
+        return self._state.parameters.labelled(self._state.coefficients, "coef")
 
     @property
     def se(self) -> Any:
         """The coefficients' standard errors."""
-        return self._parameters.labelled(self._errors[self._parameters.coefficients], "se")
+        return self._state.parameters.labelled(
+            self._state.errors[self._state.parameters.coefficients], "se"
+        )
 
     @property
     def pvalues(self) -> Any:
         """Two-sided p-values: Wald's, or after Firth's correction the likelihood ratio's."""
-        columns = self._profile.tests if self._profile else self._columns(0.95)
-        return self._parameters.labelled(columns["pvalue"], "pvalue")
+        columns = (
+            profile.tests if (profile := profile_table(self._state)) else self._state.columns(0.95)
+        )
+        return self._state.parameters.labelled(columns["pvalue"], "pvalue")
 
     @property
     def cov(self) -> pd.DataFrame:
         """The coefficients' covariance matrix."""
         import pandas as pd
 
-        own, names = self._parameters.coefficients, self._parameters.names
+        own, names = self._state.parameters.coefficients, self._state.parameters.names
         with computing():
-            matrix = self._parameters.covariance(self._covariance)
-        defined = ~np.isnan(self._errors)
+            matrix = self._state.parameters.covariance(self._state.covariance)
+        defined = ~np.isnan(self._state.errors)
         return pd.DataFrame(
             np.where(np.outer(defined, defined), matrix, np.nan)[own, own], names, names
         )
@@ -103,7 +86,9 @@ class Fit:
         """
         import pandas as pd
 
-        return pd.DataFrame(self._shown(level, exponentiate), self._parameters.names, copy=True)
+        return pd.DataFrame(
+            table_columns(self._state, level, exponentiate), self._state.parameters.names, copy=True
+        )
 
     def summary(self, level: float = 0.95, *, exponentiate: bool = False) -> Page:
         """What `print(fit)` shows, with the options of `table`.
@@ -132,23 +117,22 @@ class Fit:
         >>> fit.confint(method="profile").loc["x"].round(2).tolist()
         [0.04, 2.37]
         """
-        from cumulant.inference.tests.limits import confint
-
-        return confint(self, level, method, names)
+        return confint(self._state, level, method, names)
 
     @property
     def separated(self) -> list[str]:
         """The names of the coefficients that are infinite."""
-        infinite = np.isinf(self._values[self._parameters.coefficients])
-        return [self._parameters.names[j] for j in np.flatnonzero(infinite)]
+        return self._state.separated
 
     @property
     def family(self) -> Family:
         """The family, with its fitted `theta`, `thresholds`, `precision` or `covariance`."""
-        family = self._predictor.family
-        reported = family.report(self._values[self._parameters.auxiliary])[0]
+        family = self._state.predictor.family
+        reported = family.report(self._state.values[self._state.parameters.auxiliary])[0]
         several = family.estimates_dispersion and family.predictors
-        return family.fitted(reported, np.copy(self._measures.dispersion) if several else None)
+        return family.fitted(
+            reported, np.copy(self._state.measures.dispersion) if several else None
+        )
 
     # Other errors, and tests
 
@@ -163,7 +147,7 @@ class Fit:
         """
         from cumulant.inference.errors.sandwich import sandwich
 
-        return replace(self, _robust=sandwich(self, kind, cluster))
+        return type(self)(replace(self._state, robust=sandwich(self._state, kind, cluster)))
 
     def bootstrap(self, n: int = 1000, seed: int = 0, *, cluster: Any = None) -> Self:
         """The same fit with the errors that `n` refits show, to resampled rows or clusters.
@@ -174,7 +158,7 @@ class Fit:
         """
         from cumulant.inference.errors.bootstrap import bootstrap
 
-        return replace(self, _robust=bootstrap(self, n, seed, cluster))
+        return type(self)(replace(self._state, robust=bootstrap(self._state, n, seed, cluster)))
 
     def test(self, *hypotheses: str) -> pd.Series:
         """A joint Wald test of linear equations in the coefficients, or that terms have no effect.
@@ -186,7 +170,7 @@ class Fit:
         """
         from cumulant.inference.tests.hypotheses import wald_test
 
-        return wald_test(self, hypotheses)
+        return wald_test(self._state, hypotheses)
 
     def drop1(self) -> pd.DataFrame:
         """A likelihood-ratio test (or F test) of each term that no other term contains.
@@ -198,7 +182,7 @@ class Fit:
         """
         from cumulant.inference.tests.ratios import drop1
 
-        return drop1(self)
+        return drop1(self._state)
 
     # Diagnostics
 
@@ -213,7 +197,7 @@ class Fit:
         """
         from cumulant.inference.diagnostics.residuals import residuals
 
-        return residuals(self, kind, seed)
+        return residuals(self._state, kind, seed)
 
     def influence(self) -> pd.DataFrame:
         """Each row's `leverage`, and its Cook's distance, `cooks`.
@@ -224,7 +208,7 @@ class Fit:
         """
         from cumulant.inference.diagnostics.influence import influence
 
-        return influence(self)
+        return influence(self._state)
 
     def vif(self) -> pd.DataFrame:
         """How much the other terms inflate each term's variance, and so its standard errors.
@@ -236,7 +220,7 @@ class Fit:
         """
         from cumulant.inference.diagnostics.collinearity import vif
 
-        return vif(self)
+        return vif(self._state)
 
     def overdispersion(self) -> pd.Series:
         """Pearson's `ratio`, which is about 1 if the family's variance is right, and its test.
@@ -248,83 +232,82 @@ class Fit:
         """
         from cumulant.inference.diagnostics.overdispersion import overdispersion
 
-        return overdispersion(self)
+        return overdispersion(self._state)
 
     # Measures of fit
 
     @property
     def nobs(self) -> int:
         """The rows of positive weight, each counted by its frequency."""
-        return round(self._measures.nobs)
+        return self._state.nobs
 
     @property
     def df_resid(self) -> int:
         """The residual degrees of freedom."""
-        return round(residual_df(self.nobs, self._family, self._estimate))
+        return round(self._state.df_resid)
 
     @property
     def deviance(self) -> float:
         """Twice the log-likelihood's shortfall from a perfect fit's, at unit dispersion."""
-        return self._measures.deviance
+        return self._state.measures.deviance
 
     @property
     def null_deviance(self) -> float:
         """The deviance with the offset alone, and the intercept if there is one."""
-        return self._measures.null_deviance
+        return self._state.measures.null_deviance
 
     @property
     def dispersion(self) -> float:
         """Pearson's estimate, the value that was given, or 1 where the family fixes it."""
-        dispersion = self._measures.dispersion
-        return math.nan if np.ndim(dispersion) else float(dispersion)
+        return self._state.dispersion
 
     @property
     def loglik(self) -> float:
         """The full log density of the response; NaN for a quasi family."""
-        return self._measures.loglik
+        return self._state.measures.loglik
 
     @property
     def aic(self) -> float:
         """Akaike's criterion. An estimated dispersion or theta counts as a parameter."""
-        return 2 * self._n_parameters - 2 * self.loglik
+        return self._state.criterion(2)
 
     @property
     def bic(self) -> float:
         """The Bayesian information criterion."""
-        return math.log(self.nobs) * self._n_parameters - 2 * self.loglik
+        return self._state.criterion(math.log(self.nobs))
 
     # How it was found
 
     @property
     def converged(self) -> bool:
         """Whether the estimate is within the solver's tolerance of the optimum."""
-        return self._estimate.converged
+        return self._state.estimate.converged
 
     @property
     def solver(self) -> str:
         """The name of the method that ran."""
-        return self._estimate.solver
+        return self._state.estimate.solver
 
     @property
     def n_iter(self) -> int:
         """The number of steps taken."""
-        return len(self._estimate.trace) - 1
+        return len(self._state.estimate.trace) - 1
 
     @property
     def trace(self) -> pd.DataFrame:
         """A row for the start and for each iteration. `distance` is in standard errors."""
         import pandas as pd
 
-        return pd.DataFrame(self._estimate.trace, columns=TraceRow._fields).rename_axis("iteration")
+        return pd.DataFrame(self._state.estimate.trace, columns=TraceRow._fields).rename_axis(
+            "iteration"
+        )
 
     # Rows, old and new
 
     @property
     def fitted(self) -> Any:
         """The mean of each row that was kept."""
-        return self._for_training(
-            self._mean, prediction.as_numbers("fitted", self._family.outcomes)
-        )
+        return fitted_values(self._state)
 
     def predict(
         self,
@@ -345,9 +328,7 @@ class Fit:
         >>> fit.predict({"x": [0, 1, None]}).round(4).tolist()
         [2.0, 6.0, nan]
         """
-        new = self._new_rows(data, unseen, offset=offset, exposure=exposure)
-        function, width, wrap = self._prediction(kind)
-        return new.source.collect(prediction.for_rows(new, self._predictor, function, width), wrap)
+        return predict(self._state, data, kind, unseen, offset=offset, exposure=exposure)
 
     def predict_interval(
         self,
@@ -374,7 +355,7 @@ class Fit:
         from cumulant.inference.intervals import predict_interval
 
         given = {"offset": offset, "exposure": exposure, "trials": trials, "weights": weights}
-        return predict_interval(self, data, kind, level, unseen, given)
+        return predict_interval(self._state, data, kind, level, unseen, **given)
 
     def simulate(
         self,
@@ -400,7 +381,7 @@ class Fit:
         from cumulant.inference.simulation import simulate
 
         given = {"offset": offset, "exposure": exposure, "trials": trials, "weights": weights}
-        return simulate(self, data, seed, given)
+        return simulate(self._state, data, seed, given)
 
     # A study
 
@@ -419,7 +400,7 @@ class Fit:
         """
         from cumulant.inference.effects.margins import margins
 
-        return margins(self, variables, level)
+        return margins(self._state, variables, level)
 
     def relativities(self, factor: str, *, level: float = 0.95) -> pd.DataFrame:
         """Each level of a factor as a multiple of the reference, with its interval and exposure.
@@ -431,7 +412,7 @@ class Fit:
         """
         from cumulant.inference.effects.relativities import relativities
 
-        return relativities(self, factor, level)
+        return relativities(self._state, factor, level)
 
     def effect(
         self,
@@ -453,7 +434,7 @@ class Fit:
         """
         from cumulant.inference.effects.margins import effect
 
-        return effect(self, variable, at, given, level)
+        return effect(self._state, variable, at, given, level)
 
     def score(self, data: Any = None) -> pd.Series:
         """How well the model predicts these rows, or its own, by measures that suit its family.
@@ -467,14 +448,14 @@ class Fit:
         """
         from cumulant.inference.effects.scores import score
 
-        return score(self, data)
+        return score(self._state, data)
 
     @property
     def plot(self) -> Plots:
         """The plots, as methods that draw on a matplotlib axis and return it."""
         from cumulant.present.plots import Plots
 
-        return Plots(self)
+        return Plots(self._state)
 
     def report(self, path: str | os.PathLike[str], *, name_rows: bool = False) -> None:
         """Write one self-contained HTML page: the model, its warnings, tables and plots.
@@ -486,7 +467,9 @@ class Fit:
         """
         from cumulant.present.report import write
 
-        write(self, path, name_rows)
+        with computing():
+            page = self._page()
+        write(self._state, page, self.plot, path, name_rows)
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the model as JSON, with no rows and no code. `cm.load` opens it.
@@ -496,9 +479,7 @@ class Fit:
         >>> cm.load("model.json").coef.round(4).tolist()
         [2.0]
         """
-        from cumulant.storage import save
-
-        save(self, path)
+        save(self._state, path)
 
     def __repr__(self) -> str:
         with computing():
@@ -509,9 +490,11 @@ class Fit:
             return self._page().html()
 
     def __reduce__(self) -> tuple[Any, ...]:
-        from cumulant.storage import from_json, to_json
-
-        return from_json, (to_json(self), dict(self._model.functions))
+        # A pickle names the function that opens it, so that one stands where it will never move.
+        return import_module("cumulant.storage").from_json, (
+            to_json(self._state),
+            dict(self._state.model.functions),
+        )
 
     def __copy__(self) -> Self:
         return self
@@ -519,184 +502,10 @@ class Fit:
     def __deepcopy__(self, memo: object) -> Self:
         return self
 
-    # For the package's own use
-
-    def _require_likelihood(self, what: str) -> None:
-        """Called by all that rests on maximum-likelihood theory. Other kinds of fit raise here."""
-
-    @cached_property
-    def _parameters(self) -> Parameters:
-        return Parameters(
-            self._model.names, self._family, self._estimate.layout, self._estimate.basis
-        )
-
-    @cached_property
-    def _values(self) -> Array:
-        with np.errstate(all="ignore"):
-            return self._parameters.values(self._estimate)
-
-    @cached_property
-    def _errors(self) -> Array:
-        measures = self._measures
-        with computing():
-            if isinstance(measures, Stored):
-                variances = measures.variances
-            elif self._robust and self._robust.variances is not None:
-                variances = self._robust.variances
-            else:
-                variances = self._parameters.variances(self._covariance)
-            columns = self._unsupported
-            shared = columns.all() or (columns[0] and self._family.has_thresholds)
-            has_error = np.isfinite(self._values) & ~self._estimate.layout.spread(columns, shared)
-            return np.where(has_error, np.sqrt(variances), np.nan)
-
-    @cached_property
-    def _unsupported(self) -> Array:
-        """A mask of the columns for whose coefficients the covariance does not hold."""
-        mask, robust = np.zeros(self._estimate.layout.p, dtype=bool), self._robust
-        if isinstance(self._measures, Stored):
-            mask[list(self._measures.unsupported)] = True
-        elif robust:
-            mask[list(robust.unsupported)] = True
-        is_own = isinstance(self._measures, Measures) and self._kind == "likelihood"
-        is_resampled = robust is not None and robust.draws is not None
-        if is_own and not is_resampled and self._estimate.boundary in ("mean", "precision"):
-            mask[:] = True
-        return mask
-
-    @cached_property
-    def _profile(self) -> ProfileTable | None:
-        """What takes the place of Wald's tests and limits, where anything does."""
-        has_profile = isinstance(self._measures, Measures) or self._saved_profile
-        if not (self._firth and has_profile and self.converged) or self._robust:
-            return None
-        from cumulant.inference.tests.limits import ProfileTable
-
-        return ProfileTable(self, self._saved_profile)
-
-    @property
-    def _covariance(self) -> Covariance:
-        if self._robust and self._robust.covariance:
-            return self._robust.covariance
-        if (covariance := self._measures.covariance) is None:
-            raise ValueError(
-                "This model's file, of format version 1, kept `se` alone for so many coefficients. "
-                "Fit it again for what needs the covariance."
-            )
-        return covariance
-
-    @property
-    def _estimates_dispersion(self) -> bool:
-        return self._family.estimates_dispersion and self._known_dispersion is None
-
-    @property
-    def _dispersion_source(self) -> str:
-        return "Pearson" if self._estimates_dispersion else "given"
-
-    @property
-    def _df(self) -> float:
-        """Of the t distribution that tests and intervals use."""
-        if self._robust and self._robust.df:
-            return self._robust.df
-        return self.df_resid if self._estimates_dispersion else math.inf
-
-    @property
-    def _n_parameters(self) -> float:
-        k, rank = self._family.n_predictors, int((~self._estimate.basis.aliased).sum())
-        return k * rank + self._family.n_auxiliary + self._estimates_dispersion * k * (k + 1) // 2
-
-    def _wald(self, level: float) -> dict[str, Array]:
-        own = self._parameters.coefficients
-        return wald.columns(self._values[own], self._errors[own], self._df, level)
-
-    def _columns(self, level: float) -> dict[str, Array]:
-        columns = self._wald(level)
-        return columns | self._profile.columns(level) if self._profile else columns
-
-    def _shown(self, level: float, exponentiate: bool) -> dict[str, Array]:
-        if not exponentiate:
-            return self._columns(level)
-        summary.ratio_name(self)
-        return wald.exponentiated(self._columns(level))
-
     def _page(self, level: float = 0.95, exponentiate: bool = False) -> Page:
-        return summary.likelihood_page(self, level, exponentiate)
+        return summary.likelihood_page(self._state, level, exponentiate)
 
-    @cached_property
-    def _predictor(self) -> Predictor:
-        auxiliary = self._estimate.layout.split(self._estimate.parameters)[1]
-        return Predictor(self._family.at(auxiliary), self._estimate)
 
-    @property
-    def _mean(self) -> RowFunction:
-        """Row functions travel to where the rows are, so they hold no reference to the fit."""
-        return self._predictor.mean
-
-    def _limits(self, normal: RowFunction, level: float, noise: Any) -> RowFunction:
-        """What `predict_interval` computes, given its limits for a normal estimate."""
-        return normal
-
-    def _variances(self, contrasts: Array) -> Array:
-        """Of linear functions of the working parameters, a column each; NaN if unsound."""
-        return np.asarray((contrasts * (self._covariance @ contrasts)).sum(axis=0))
-
-    def _prediction(self, kind: str) -> tuple[RowFunction, int, Callable[[Array, Any], Any]]:
-        family, mean = self._family, self._mean
-        if kind not in prediction.KINDS:
-            raise ValueError(unknown("kind of prediction", kind, prediction.KINDS))
-        if kind == "class":
-            if family.response not in ("binary", "classes", "ordered"):
-                raise ValueError(f"The {family.name} family has no classes. Use kind='mean'.")
-            wrap = prediction.as_classes(kind, family.labels or (0, 1))
-            return lambda block: prediction.likeliest(mean(block)), 1, wrap
-        columns = family.outcomes if kind == "mean" else family.predictors
-        function = mean if kind == "mean" else self._predictor.link
-        return function, len(columns or [kind]), prediction.as_numbers(kind, columns)
-
-    def _new_rows(self, data: Any, unseen: str, **given: Any) -> NewRows:
-        if unseen not in ("raise", "nan"):
-            raise ValueError(unknown("setting of `unseen`", unseen, ["raise", "nan"]))
-        if given.get("exposure") is not None and "exposure" not in self._model.roles:
-            raise ValueError(
-                "The fit had no exposure to replace. To replace an offset, give `offset`."
-            )
-        if given.get("offset") is not None and not self._family.takes_offset:
-            raise ValueError(f"The {self._family.name} family takes no offset.")
-        return self._model.new_rows(data, given, unseen == "raise")
-
-    def _rows(self) -> Measures:
-        """The fit's own rows, checked to be as they were."""
-        if not isinstance(self._measures, Measures):
-            raise ValueError(
-                "This needs the rows of data, which a saved or pickled model does not hold. Fit "
-                "the model again."
-            )
-        self._measures.checked()
-        return self._measures
-
-    def _for_training(
-        self, function: Callable[[Block], Array], wrap: Callable[[Array, Any], Any]
-    ) -> Any:
-        rows = self._rows()
-        values = np.concatenate(rows.objective.rows.gather(function), axis=-1)
-        return wrap(values, rows.training.source.labels(rows.training.tables))
-
-    def _own_json(self) -> Json:
-        """What a kind of fit saves beyond the fields above."""
-        robust, profile = self._robust, self._profile and self._profile.columns(0.95)
-        return {
-            "firth": self._firth,
-            "errors": robust and robust.description,
-            "errors_df": robust and robust.df,
-            "profile": profile and {key: encode(values) for key, values in profile.items()},
-        }
-
-    @classmethod
-    def _own_fields(cls, saved: Json, size: int) -> Mapping[str, Any]:
-        """The inverse of `_own_json`, for a model with this many parameters."""
-        df, profile = saved["errors_df"], saved["profile"]
-        return {
-            "_firth": bool(saved["firth"]),
-            "_robust": Robust(str(saved["errors"]), df and float(df)) if saved["errors"] else None,
-            "_saved_profile": profile and {key: decode(v, -1) for key, v in profile.items()},
-        }
+def state_of(fit: Fit) -> Fitted:
+    """What lies behind a fit, for the functions that take several or show one in their own way."""
+    return fit._state

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from contextvars import ContextVar
 
 Listener = Callable[[str, float | None], None]
@@ -23,3 +23,10 @@ def listening(listener: Listener | None) -> Iterator[None]:
         yield
     finally:
         _listener.reset(token)
+
+
+def share_of_work(done: int, count: int) -> AbstractContextManager[None]:
+    """For one of several equal jobs, whose own progress becomes that of the whole."""
+    if count == 1 or not (outer := _listener.get()):
+        return nullcontext()
+    return listening(lambda label, own: outer(label, (done + (own or 0)) / count))

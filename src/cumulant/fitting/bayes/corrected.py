@@ -13,9 +13,9 @@ from cumulant.fitting.bayes.predictive import Predictive, has_mean
 from cumulant.fitting.bayes.sampling import Sample, quantiles
 from cumulant.fitting.bayes.skew import FAR, refusal
 from cumulant.fitting.bayes.variational import WIDEST
-from cumulant.fitting.prediction import RowFunction
-from cumulant.fitting.predictors import PredictorCovariance
-from cumulant.inference.wald import critical_value
+from cumulant.fitting.plug_in import RowFunction
+from cumulant.fitting.predictor_covariance import PredictorCovariance
+from cumulant.fitting.wald import critical_value
 from cumulant.support.types import Array
 
 _ROWS = 256  # at once, each with a value at every point

@@ -10,7 +10,7 @@ from scipy.linalg import solve_triangular
 
 from cumulant.engine.layout import Layout
 from cumulant.fitting.covariance import Inverse
-from cumulant.fitting.predictors import PredictorCovariance
+from cumulant.fitting.predictor_covariance import PredictorCovariance
 from cumulant.linalg.cholesky import Cholesky
 from cumulant.linalg.symmetric import Symmetric
 from cumulant.support.json_numbers import decode, encode

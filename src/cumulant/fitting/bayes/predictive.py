@@ -12,8 +12,8 @@ from scipy import special
 
 from cumulant.engine.rows import Block
 from cumulant.families.base import Family
-from cumulant.fitting.prediction import Predictor
-from cumulant.fitting.predictors import PredictorCovariance
+from cumulant.fitting.plug_in import PlugIn
+from cumulant.fitting.predictor_covariance import PredictorCovariance
 from cumulant.support.types import Array
 
 _NARROW, _WIDE_NODES, _REACH = 0.25, 128, 9.0
@@ -32,7 +32,7 @@ def has_mean(family: Family) -> bool:
 class Predictive:
     """Its methods take a block in the working basis."""
 
-    predictor: Predictor
+    predictor: PlugIn
     covariance: PredictorCovariance
 
     def mean(self, block: Block) -> Array:

@@ -18,7 +18,7 @@ from cumulant.fitting.bayes.normal import Gaussian, added
 from cumulant.fitting.bayes.predictive import roots
 from cumulant.fitting.bayes.sampling import Sample, sample
 from cumulant.fitting.parameters import Parameters
-from cumulant.fitting.predictors import square
+from cumulant.fitting.predictor_covariance import square
 from cumulant.linalg.symmetric import Symmetric
 from cumulant.support.errors import DataError
 from cumulant.support.types import Array, Json

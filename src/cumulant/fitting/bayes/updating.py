@@ -12,6 +12,7 @@ import numpy as np
 from scipy import special
 
 from cumulant.fitting.bayes.evidence import choose_again
+from cumulant.fitting.bayes.fitted import FittedPosterior
 from cumulant.fitting.bayes.normal import Gaussian
 from cumulant.fitting.bayes.posterior import History, Likelihood, Posterior, PosteriorMeasures
 from cumulant.fitting.bayes.priors import Joint, Prior
@@ -23,16 +24,15 @@ from cumulant.fitting.parameters import Parameters
 from cumulant.fitting.setup import build
 from cumulant.linalg.symmetric import Symmetric
 from cumulant.model.base import Dropped, Problem
-from cumulant.results.bayesian import BayesianFit
 from cumulant.solvers.auto import Auto
 from cumulant.support.errors import DataError, DataWarning, counted, listing, unknown, warn
 from cumulant.support.memory import require
 from cumulant.support.types import Array
 
 
-def update(fit: BayesianFit, data: Any, missing: str, allow_repeats: bool) -> BayesianFit:
+def update(fit: FittedPosterior, data: Any, missing: str, allow_repeats: bool) -> FittedPosterior:
     """The new fit holds no rows, since it could never hold them all."""
-    model, family, before = fit._model, fit._family, fit._posterior
+    model, family, before = fit.model, fit.family, fit.posterior
     if missing not in ("drop", "raise"):
         raise ValueError(unknown("setting of `missing`", missing, ["drop", "raise"]))
     try:
@@ -59,20 +59,20 @@ def update(fit: BayesianFit, data: Any, missing: str, allow_repeats: bool) -> Ba
                 "allow_repeats=True (--allow-repeats)."
             )
         seen = seen.then(batch)
-    parameters = replace(fit._parameters, basis=likelihood.basis)
+    parameters = replace(fit.parameters, basis=likelihood.basis)
     prior, skew, normal = _as_prior(fit, parameters)
     start = prior.quadratic.centre
     usable = likelihood.objective.evaluate(start).value < math.inf
-    dispersion = fit._known_dispersion or 1.0
+    dispersion = fit.known_dispersion or 1.0
     found = likelihood.mode(prior, dispersion, Auto(), start if usable else None)
     if usable and not found.estimate.converged:  # the new rows lie far from what was expected
         found = likelihood.mode(prior, dispersion, Auto())
     warnings = [*problem.warnings, *findings(model, family, found.estimate)]
-    ratio, df, log_evidence = 1.0, fit._df, found.log_evidence
+    ratio, df, log_evidence = 1.0, fit.df, found.log_evidence
     if df < math.inf:
         ratio, df, log_evidence = choose_again(found, df)
-    elif fit._history.chose_dispersion:
-        warnings += _drift(found, fit._history)
+    elif fit.history.chose_dispersion:
+        warnings += _drift(found, fit.history)
     laplace = Gaussian(found.estimate.parameters, found.precision * (1 / ratio))
     if skew:
         _require_reach(fit, parameters.report(laplace.centre)[parameters.coefficients])
@@ -87,24 +87,26 @@ def update(fit: BayesianFit, data: Any, missing: str, allow_repeats: bool) -> Ba
     normal = (
         variational(objective, laplace, dispersion * ratio) if skew and skew.is_marked else None
     )
-    by_column = Counter(fit._dropped.by_column) + Counter(problem.dropped.by_column)
+    by_column = Counter(fit.dropped.by_column) + Counter(problem.dropped.by_column)
     updated = replace(
         fit,
-        _estimate=replace(found.estimate, converged=fit.converged and found.estimate.converged),
-        _known_dispersion=fit._known_dispersion and dispersion * ratio,
-        _measures=Stored(
-            nobs=fit._measures.nobs + found.nobs,
+        estimate=replace(
+            found.estimate, converged=fit.estimate.converged and found.estimate.converged
+        ),
+        known_dispersion=fit.known_dispersion and dispersion * ratio,
+        measures=Stored(
+            nobs=fit.measures.nobs + found.nobs,
             dispersion=dispersion * ratio,
             deviance=math.nan,
             null_deviance=math.nan,
             loglik=math.nan,
-            scatter=fit._measures.scatter._replace(dispersion=dispersion * ratio),
+            scatter=fit.measures.scatter._replace(dispersion=dispersion * ratio),
             covariance=laplace.covariance,
             variances=parameters.variances(laplace.covariance),
         ),
-        _dropped=Dropped(fit._dropped.rows + problem.dropped.rows, dict(by_column)),
-        _warnings=tuple({str(each): each for each in (*fit._warnings, *warnings)}.values()),
-        _posterior=Posterior(
+        dropped=Dropped(fit.dropped.rows + problem.dropped.rows, dict(by_column)),
+        warnings=tuple({str(each): each for each in (*fit.warnings, *warnings)}.values()),
+        posterior=Posterior(
             laplace.precision,
             before.log_evidence + log_evidence,
             before.rows.then(found.rows),
@@ -112,29 +114,29 @@ def update(fit: BayesianFit, data: Any, missing: str, allow_repeats: bool) -> Ba
             skew,
             normal,
         ),
-        _history=fit._history._replace(updates=fit._history.updates + 1, df=df),
+        history=fit.history._replace(updates=fit.history.updates + 1, df=df),
     )
     for warning in warnings:
         warn(warning)
     return updated
 
 
-def _likelihood(fit: BayesianFit, problem: Problem) -> Likelihood:
+def _likelihood(fit: FittedPosterior, problem: Problem) -> Likelihood:
     """In the basis that suits whichever are more, the old rows or the new."""
-    rows, old = problem.training.rows, fit._estimate.basis
-    objective, basis = build(rows, fit._family, fit._model.intercept, True, True)
+    rows, old = problem.training.rows, fit.estimate.basis
+    objective, basis = build(rows, fit.family, fit.model.intercept, True, True)
     if objective.totals.nobs < fit.nobs and len(old.replaced) + len(basis.replaced):
         basis, rows = old, old.apply(rows)
         objective = replace(objective, rows=rows, gram=rows.gram(), sample=None)
     return Likelihood(objective, basis, problem.training)
 
 
-def _as_prior(fit: BayesianFit, new: Parameters) -> tuple[Prior, Skew | None, Gaussian | None]:
+def _as_prior(fit: FittedPosterior, new: Parameters) -> tuple[Prior, Skew | None, Gaussian | None]:
     """The posterior, in the new working parameters."""
-    old, size = fit._parameters, fit._estimate.layout.size
-    precision, mode, skew = fit._posterior.precision, fit._estimate.parameters, fit._posterior.skew
-    normal = fit._posterior.variational
-    log_height = fit._laplace.covariance.factor.log_determinant() / 2
+    old, size = fit.parameters, fit.estimate.layout.size
+    precision, mode, skew = fit.posterior.precision, fit.estimate.parameters, fit.posterior.skew
+    normal = fit.posterior.variational
+    log_height = fit.laplace.covariance.factor.log_determinant() / 2
     if new.basis is not old.basis and len(old.basis.replaced) + len(new.basis.replaced):
         require(6 * size**2, f"Updating {counted(size, 'coefficient')}", "Fit all rows at once.")
         change = np.stack([old.working(column) for column in new.report(np.eye(size))], axis=1)
@@ -145,17 +147,17 @@ def _as_prior(fit: BayesianFit, new: Parameters) -> tuple[Prior, Skew | None, Ga
     return Prior(Joint.of(precision, mode), log_height), skew, normal
 
 
-def _require_reach(fit: BayesianFit, modes: Array) -> None:
+def _require_reach(fit: FittedPosterior, modes: Array) -> None:
     """Refuse modes that the old rows rule out, although their normal approximation does not."""
-    if not (fit._far.any() and (weighted := fit._weighted)):
+    if not (fit.far.any() and (weighted := fit.weighted)):
         return
     values, weights = weighted
     # The steep side of a skewed posterior is the one away from its mean.
-    steep = np.sign(fit._values[fit._parameters.coefficients] - weights @ values)
-    beyond = fit._far & (weights @ (steep * (values - modes) > 0) < 1e-4)
+    steep = np.sign(fit.coefficients - weights @ values)
+    beyond = fit.far & (weights @ (steep * (values - modes) > 0) < 1e-4)
     if beyond.any():
         raise DataError(
-            f"The new rows move {listing(compress(fit._parameters.names, beyond))} further than "
+            f"The new rows move {listing(compress(fit.parameters.names, beyond))} further than "
             "the normal approximation to the old rows can follow, since those left the posterior "
             "far from normal. Fit all the rows at once."
         )

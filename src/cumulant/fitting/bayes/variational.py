@@ -18,7 +18,7 @@ from cumulant.engine.rows import Block
 from cumulant.families.base import Curvature, Derivatives
 from cumulant.fitting.bayes.normal import Gaussian, added
 from cumulant.fitting.bayes.predictive import has_mean, roots, sobol
-from cumulant.fitting.predictors import PredictorCovariance
+from cumulant.fitting.predictor_covariance import PredictorCovariance
 from cumulant.solvers.driver import minimise
 from cumulant.solvers.newton import Newton
 from cumulant.support.types import Array

@@ -8,13 +8,12 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from cumulant.engine.basis import Basis
-from cumulant.engine.rows import Rows
-from cumulant.families.base import Family
 from cumulant.fitting.estimate import Estimate, estimate
 from cumulant.fitting.penalised.descent import descend, entry_alphas
 from cumulant.fitting.penalised.penalties import ElasticNet
-from cumulant.fitting.penalised.strengths import Strengths, strengths
+from cumulant.fitting.penalised.strengths import Strengths, column_weights, strengths
 from cumulant.fitting.setup import build
+from cumulant.model.base import Problem
 from cumulant.solvers.auto import Auto
 from cumulant.solvers.driver import Solver
 from cumulant.support.errors import DataError
@@ -32,10 +31,9 @@ class Walk:
     null: Estimate
 
     @classmethod
-    def over(
-        cls, rows: Rows, family: Family, intercept: bool, penalty: ElasticNet, weights: Array
-    ) -> Walk:
-        problem = strengths(rows, family, intercept, penalty, weights)
+    def over(cls, given: Problem, penalty: ElasticNet) -> Walk:
+        intercept, weights = given.model.intercept, column_weights(given.model, penalty)
+        problem = strengths(given.training.rows, given.family, intercept, penalty, weights)
         try:
             null = _null(problem)
         except DataError:

@@ -2,19 +2,20 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from cumulant.engine.layout import Layout
 from cumulant.engine.rows import Block, Rows
 from cumulant.families.base import Family
-from cumulant.fitting.estimate import Estimate
 from cumulant.fitting.penalised.folds import splits
 from cumulant.fitting.penalised.penalties import ElasticNet
 from cumulant.model.base import Problem
 from cumulant.support.errors import DataError
+from cumulant.support.json_numbers import encode
 from cumulant.support.types import Array
 
 if TYPE_CHECKING:
@@ -62,14 +63,11 @@ def cross_validate(
     problem: Problem,
     penalty: ElasticNet,
     alphas: Sequence[float],
-    fits: Callable[[Rows], Iterable[Estimate]],
+    fits: Callable[[Rows], Array],
 ) -> CrossValidation:
-    """`fits` gives the estimate at each alpha, from some rows."""
+    """`fits` gives the parameters at each alpha, from some rows."""
     totals = np.array(
-        [
-            _held_out(tested, problem.family, list(fits(kept)))
-            for kept, tested in splits(problem, penalty)
-        ]
+        [_held_out(tested, problem.family, fits(kept)) for kept, tested in splits(problem, penalty)]
     )
     shares, scores = totals[:, 0] / totals[:, 0].sum(), totals[:, 1:] / totals[:, :1]
     means = np.nan_to_num(shares @ scores, nan=np.inf, posinf=np.inf)
@@ -82,9 +80,10 @@ def cross_validate(
     return CrossValidation(np.array(alphas), means, errors)
 
 
-def _held_out(rows: Rows, family: Family, fits: Sequence[Estimate]) -> Array:
+def _held_out(rows: Rows, family: Family, fits: Array) -> Array:
     """The rows' total weight, then their deviance under each fit."""
-    models = [found.layout.split(found.parameters) for found in fits]
+    layout = Layout(family.n_predictors, rows.shape.n_columns, family.n_auxiliary, True)
+    models = list(map(layout.split, fits))
 
     is_binomial = family.response == "binary" and not family.is_quasi
 
@@ -100,3 +99,7 @@ def _held_out(rows: Rows, family: Family, fits: Sequence[Estimate]) -> Array:
         return np.array([block.weigh(np.ones(len(block))).sum(), *sums])
 
     return rows.sum(totals)
+
+
+def to_json(cv: CrossValidation) -> Any:
+    return encode([cv._means, cv._errors])

@@ -7,33 +7,32 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from cumulant.fitting.fitted import Fitted
 from cumulant.support.errors import listing
 from cumulant.support.threads import computing
 
 if TYPE_CHECKING:
     import pandas as pd
 
-    from cumulant.results.fit import Fit
 
-
-def vif(fit: Fit) -> pd.DataFrame:
+def vif(fit: Fitted) -> pd.DataFrame:
     """Fox and Monette's generalised factors, from the correlations of the estimates."""
     import pandas as pd
 
-    fit._require_likelihood("variance inflation")
-    if fit._robust is not None:
-        fit._rows()  # a saved fit has its robust covariance alone
-        fit = replace(fit, _robust=None)
-    parameters, terms = fit._parameters, fit._model.terms
-    if (undefined := ~np.isfinite(fit._values[parameters.coefficients])).any():
+    fit.require_likelihood("variance inflation")
+    if fit.robust is not None:
+        fit.rows()  # a saved fit has its robust covariance alone
+        fit = replace(fit, robust=None)
+    parameters, terms = fit.parameters, fit.model.terms
+    if (undefined := ~np.isfinite(fit.values[parameters.coefficients])).any():
         raise ValueError(
             "Variance inflation needs finite estimates, and these are aliased or separated: "
             f"{listing(np.array(parameters.names)[undefined])}. Remove or merge them first."
         )
-    places = parameters.of_columns(range(fit._model.intercept, parameters.layout.p))
+    places = parameters.of_columns(range(fit.model.intercept, parameters.layout.p))
     rows = []
     with computing():
-        covariance = parameters.covariance(fit._covariance)[np.ix_(places, places)]
+        covariance = parameters.covariance(fit.covariance)[np.ix_(places, places)]
         se = np.sqrt(covariance.diagonal())
         correlation = covariance / np.outer(se, se)
         inverse = np.linalg.inv(correlation)

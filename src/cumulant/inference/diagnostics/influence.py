@@ -6,20 +6,18 @@ the trace of WQ, and leaving it out moves the estimate as the score (I - WQ)^-1 
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from cumulant.engine.rows import Block
 from cumulant.fitting.covariance import Inverse
+from cumulant.fitting.fitted import Fitted
 from cumulant.fitting.measures import Measures
-from cumulant.fitting.prediction import as_numbers
-from cumulant.fitting.predictors import PredictorCovariance, square
+from cumulant.fitting.predictor_covariance import PredictorCovariance, square
+from cumulant.inference.prediction import as_numbers, for_training
 from cumulant.support.threads import computing
 from cumulant.support.types import Array
-
-if TYPE_CHECKING:
-    from cumulant.results.fit import Fit
 
 _EXACT_FIT = 1 - 1e-8  # the leverage from which a row counts as fitted by a coefficient of its own
 
@@ -73,13 +71,13 @@ def per_observation(block: Block, values: Array) -> Array:
     return weighted if block.frequencies is None else weighted / block.frequencies
 
 
-def influence(fit: Fit) -> Any:
-    fit._require_likelihood("influence measures")
-    measures, layout = fit._rows(), fit._estimate.layout
+def influence(fit: Fitted) -> Any:
+    fit.require_likelihood("influence measures")
+    measures, layout = fit.rows(), fit.estimate.layout
     with computing():
         rows, dispersion = Leverage(measures), measures.dispersion
         m = layout.k + rows.n_auxiliary
-        rank = layout.k * (~fit._estimate.basis.aliased).sum() + rows.n_auxiliary
+        rank = layout.k * (~fit.estimate.basis.aliased).sum() + rows.n_auxiliary
         # Responses with a covariance share one design, and each row has one leverage for them all.
         shared = layout.k if np.ndim(dispersion) else 1
         precision = np.linalg.pinv(dispersion) if np.ndim(dispersion) else np.eye(m) / dispersion
@@ -89,4 +87,4 @@ def influence(fit: Fit) -> Any:
         cooks = np.einsum("in,ijn,jn->n", score[:m], Q, precision @ score[:m]) / rank
         return np.stack([leverage / shared, cooks])
 
-    return fit._for_training(columns, as_numbers("influence", ["leverage", "cooks"]))
+    return for_training(fit, columns, as_numbers("influence", ["leverage", "cooks"]))

@@ -7,28 +7,27 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from cumulant.engine.rows import Block
-from cumulant.inference import wald
+from cumulant.fitting import wald
+from cumulant.fitting.fitted import Fitted
 from cumulant.support.types import Array
 
 if TYPE_CHECKING:
     import pandas as pd
 
-    from cumulant.results.fit import Fit
 
-
-def overdispersion(fit: Fit) -> pd.Series:
+def overdispersion(fit: Fitted) -> pd.Series:
     """Farrington's form of Pearson's statistic, whose variance holds for small means too."""
     import pandas as pd
 
-    fit._require_likelihood("test of overdispersion")
-    family = fit._predictor.family
+    fit.require_likelihood("test of overdispersion")
+    family = fit.predictor.family
     if not family.can_be_overdispersed:
         raise ValueError(
             "Overdispersion is variance beyond what the mean alone implies, so the test is for the "
             "binomial, poisson, negative_binomial and exponential families and the quasi ones, "
             f"not {family.name}."
         )
-    measures, (below, above) = fit._rows(), family.variance(np.array([-1.0, 1.0]))
+    measures, (below, above) = fit.rows(), family.variance(np.array([-1.0, 1.0]))
     linear, quadratic = (above - below) / 2, (above + below) / 2
     coefficients = measures.coefficients
 

@@ -2,30 +2,28 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 from scipy import special
 
 from cumulant.engine.rows import Block
 from cumulant.families.base import Family
-from cumulant.fitting.prediction import as_numbers
-from cumulant.fitting.predictors import square
+from cumulant.fitting.fitted import Fitted
+from cumulant.fitting.predictor_covariance import square
 from cumulant.fitting.scatter import Scatter, is_whole
+from cumulant.inference.prediction import as_numbers, for_training
 from cumulant.solvers.driver import require_count
 from cumulant.support.errors import DataError, unknown
 from cumulant.support.types import Array
 
-if TYPE_CHECKING:
-    from cumulant.results.fit import Fit
-
 _KINDS = ("deviance", "pearson", "response", "working", "quantile")
 
 
-def residuals(fit: Fit, kind: str, seed: int) -> Any:
+def residuals(fit: Fitted, kind: str, seed: int) -> Any:
     if kind not in _KINDS:
         raise ValueError(unknown("kind of residual", kind, _KINDS))
-    predictor, mean = fit._predictor, fit._mean
+    predictor, mean = fit.predictor, fit.mean
     family = predictor.family
     if kind == "quantile":
         return quantile_residuals(fit, seed)
@@ -42,7 +40,7 @@ def residuals(fit: Fit, kind: str, seed: int) -> Any:
         return np.where(block.sizes > 0, np.sqrt(block.sizes) * unit, 0.0)
 
     columns = {"deviance": None, "working": family.predictors}.get(kind, family.outcomes)
-    return fit._for_training(values, as_numbers(kind, columns))
+    return for_training(fit, values, as_numbers(kind, columns))
 
 
 def _deviance(family: Family, y: Array, eta: Array) -> Array:
@@ -65,19 +63,19 @@ def _working(family: Family, y: Array, eta: Array) -> Array:
     return np.asarray(-np.einsum("nij,jn->in", inverse, slope[: len(eta)]))
 
 
-def quantile_residuals(fit: Fit, seed: int, rows: Array | None = None) -> Any:
+def quantile_residuals(fit: Fitted, seed: int, rows: Array | None = None) -> Any:
     """Dunn and Smyth's: the normal score of F(y), drawn within the jump where F has one.
 
     `rows` may list a row several times, for a draw each.
     """
     require_count("seed", seed)
-    predictor, family = fit._predictor, fit._predictor.family
+    predictor, family = fit.predictor, fit.predictor.family
     if not family.has_density or not (family.mean_link or family.response == "ordered"):
         raise ValueError(
             f"Quantile residuals need the distribution function of one ordered response, which the "
             f"{family.name} family does not give. Use residuals('pearson')."
         )
-    scatter = fit._rows().scatter
+    scatter = fit.rows().scatter
 
     def shares(block: Block) -> Array:
         """The probability below each response, at it, and above it."""
@@ -98,7 +96,7 @@ def quantile_residuals(fit: Fit, seed: int, rows: Array | None = None) -> Any:
         scores = np.where(below < above, special.ndtri(below), -special.ndtri(above))
         return as_numbers("quantile", None)(scores[None], index)
 
-    return fit._for_training(shares, wrap)
+    return for_training(fit, shares, wrap)
 
 
 def _shares(family: Family, block: Block, eta: Array, scatter: Scatter) -> Array:

@@ -5,13 +5,14 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Sequence
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from cumulant.data.table import Table
 from cumulant.design.base import Design
 from cumulant.engine.rows import Block
+from cumulant.fitting.fitted import Fitted
 from cumulant.formula.column import Values, WholeColumn
 from cumulant.inference.effects.differences import Differences
 from cumulant.inference.effects.inputs import Input, Reach, Setting, changed
@@ -23,9 +24,6 @@ from cumulant.support.memory import require
 from cumulant.support.partitions import add
 from cumulant.support.threads import computing, fold
 from cumulant.support.types import Array
-
-if TYPE_CHECKING:
-    from cumulant.results.fit import Fit
 
 _CHUNK = 2**21  # the most numbers in gradients that are formed at once
 # How far from the real line each link is analytic, which sets how fast interpolation converges.
@@ -55,26 +53,26 @@ class Estimates(NamedTuple):
         )
 
 
-def doubtful_blend(fit: Fit) -> Array:
+def doubtful_blend(fit: Fitted) -> Array:
     """A random number for each column with an estimate but no error, and 0 for the others."""
     lacking = (
-        ~np.isnan(fit._values) & np.isnan(fit._errors) if fit._has_errors else np.isinf(fit._values)
+        ~np.isnan(fit.values) & np.isnan(fit.errors) if fit.has_errors else np.isinf(fit.values)
     )
-    columns = fit._estimate.layout.split(lacking)[0].any(axis=0)
+    columns = fit.estimate.layout.split(lacking)[0].any(axis=0)
     return np.asarray(columns * np.random.default_rng(0).uniform(1, 2, columns.shape))
 
 
-def standard_errors(fit: Fit, estimates: Estimates) -> Array:
+def standard_errors(fit: Fitted, estimates: Estimates) -> Array:
     """By the delta method. NaN where the fit has no errors, or they do not hold."""
-    errors, found = np.full(estimates.values.shape, np.nan), fit._estimate
-    if not fit._has_errors:
+    errors, found = np.full(estimates.values.shape, np.nan), fit.estimate
+    if not fit.has_errors:
         return errors
     (k, p), basis = found.layout[:2], found.basis
     for rows in _chunks(estimates, found.layout.size):
         gradients = estimates.gradients(rows).reshape(-1, found.layout.size).copy()
         for start in range(0, k * p, p):  # into the working basis, where the covariance is accurate
             gradients[:, start + basis.replaced] = gradients[:, start : start + p] @ basis.vectors.T
-        variances = fit._variances(gradients.T)
+        variances = fit.variances(gradients.T)
         errors[rows] = np.sqrt(np.maximum(variances, 0)).reshape(len(rows), -1)
     errors[estimates.doubtful != 0] = np.nan
     if found.direction is not None:  # rows that are predicted perfectly show no spread
@@ -90,14 +88,14 @@ def _chunks(estimates: Estimates, size: int) -> list[Array]:
 class Averages:
     """Each observation counts once, however the rows are grouped."""
 
-    def __init__(self, fit: Fit) -> None:
-        self.fit, self.training = fit, fit._rows().training
+    def __init__(self, fit: Fitted) -> None:
+        self.fit, self.training = fit, fit.rows().training
         self.rows = self.training.rows
-        self.mean = mean = Mean.of(fit._family, fit._estimate, self.rows)
+        self.mean = mean = Mean.of(fit.family, fit.estimate, self.rows)
         self.count = self.rows.sum(
             lambda block: counted(mean.family, block, np.ones(len(block))).sum()
         )
-        self._infinite = np.asarray(np.isinf(mean.layout.split(fit._values)[0]).any(axis=0))
+        self._infinite = np.asarray(np.isinf(mean.layout.split(fit.values)[0]).any(axis=0))
         # A level that is predicted perfectly has a definite mean, and the rest keep their errors.
         is_definite = self._infinite.any() and self.indicators[self._infinite].all()
         self._doubtful = doubtful_blend(fit) * ~(self._infinite & is_definite)
@@ -166,7 +164,7 @@ class Averages:
 
     def _without(self, columns: Array, n_settings: int) -> Array:
         """The coefficients but for these columns, once it is sure that the gradients will fit."""
-        size = 3 * n_settings * len(self.fit._family.outcomes or [0]) * self.mean.layout.size
+        size = 3 * n_settings * len(self.fit.family.outcomes or [0]) * self.mean.layout.size
         require(size, f"The effects at {n_settings:,} values", "Ask `effect` for a few, by `at`.")
         rest = self.mean.coefficients.copy()
         rest[:, columns] = 0
@@ -265,7 +263,7 @@ class Averages:
 
     def undetermined(self, estimates: Estimates) -> Array:
         """A mask of the values that would change with an aliased coefficient."""
-        basis, layout = self.fit._estimate.basis, self.mean.layout
+        basis, layout = self.fit.estimate.basis, self.mean.layout
         mask = np.zeros(estimates.values.shape, dtype=bool)
         for rows in _chunks(estimates, layout.size) if basis.aliased.any() else ():
             gradients = estimates.gradients(rows)[..., self.mean.places(np.arange(layout.p))]
@@ -283,7 +281,7 @@ class Averages:
 
     def _over_tables(self, task: Callable[[Table, Block], Any]) -> Any:
         """The sum of a task that needs the rows as they were read, as well as encoded."""
-        model, family = self.fit._model, self.fit._family
+        model, family = self.fit.model, self.fit.family
         assert isinstance(model, FormulaModel)
 
         def over(table: Table) -> Any:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -11,7 +11,8 @@ import pandas as pd
 from cumulant.data.table import Table
 from cumulant.design.dense import Dense
 from cumulant.families.links import LINKS
-from cumulant.inference import wald
+from cumulant.fitting import wald
+from cumulant.fitting.fitted import Fitted
 from cumulant.inference.effects.averages import Averages, Estimates, standard_errors
 from cumulant.inference.effects.inputs import Input, Reach, changed, choose, inputs
 from cumulant.model.by_formula import FormulaModel
@@ -19,31 +20,28 @@ from cumulant.support.errors import RankWarning, listing, unknown, warn
 from cumulant.support.threads import computing
 from cumulant.support.types import Array, Level
 
-if TYPE_CHECKING:
-    from cumulant.results.fit import Fit
-
 _POINTS = 50
 
 
-def variables(fit: Fit) -> dict[str, Input]:
-    model = fit._model
+def variables(fit: Fitted) -> dict[str, Input]:
+    model = fit.model
     if isinstance(model, FormulaModel):
-        return inputs(model, fit._rows().training.tables)
+        return inputs(model, fit.rows().training.tables)
     return {name: Input(name, name) for name in model.terms}
 
 
-def find(fit: Fit, known: Mapping[str, Input], name: str) -> Input:
-    if isinstance(fit._model, FormulaModel):
-        return choose(fit._model, known, name)
+def find(fit: Fitted, known: Mapping[str, Input], name: str) -> Input:
+    if isinstance(fit.model, FormulaModel):
+        return choose(fit.model, known, name)
     if name not in known:
         raise ValueError(f"In this model: {unknown('variable', name, known)}")
     return known[name]
 
 
-def margins(fit: Fit, wanted: str | Sequence[str] | None, level: float) -> pd.DataFrame:
-    wald.critical_value(level, fit._df)
+def margins(fit: Fitted, wanted: str | Sequence[str] | None, level: float) -> pd.DataFrame:
+    wald.critical_value(level, fit.df)
     names: list[str] = []
-    blocks = [np.empty((2, 0, len(fit._family.outcomes or [None])))]
+    blocks = [np.empty((2, 0, len(fit.family.outcomes or [None])))]
     with computing():
         averages, known = Averages(fit), variables(fit)
         asked = known if wanted is None else [wanted] if isinstance(wanted, str) else wanted
@@ -59,17 +57,17 @@ def margins(fit: Fit, wanted: str | Sequence[str] | None, level: float) -> pd.Da
         )
         blocks.append(found[one.name])
     values, errors = (part.T.ravel() for part in np.concatenate(blocks, axis=1))
-    if fit._family.outcomes is not None:
-        names = [f"{outcome}:{name}" for outcome in fit._family.outcomes for name in names]
-    table = pd.DataFrame(wald.columns(values, errors, fit._df, level), names)
+    if fit.family.outcomes is not None:
+        names = [f"{outcome}:{name}" for outcome in fit.family.outcomes for name in names]
+    table = pd.DataFrame(wald.columns(values, errors, fit.df, level), names)
     return trimmed(fit, table.rename(columns={"estimate": "effect"}))
 
 
-def trimmed(fit: Fit, table: pd.DataFrame) -> pd.DataFrame:
+def trimmed(fit: Fitted, table: pd.DataFrame) -> pd.DataFrame:
     """Without the columns that this kind of fit cannot honestly fill."""
-    absent = [] if fit._has_errors else ["se", "lower", "upper"]
+    absent = [] if fit.has_errors else ["se", "lower", "upper"]
     try:
-        fit._require_likelihood("tests")
+        fit.require_likelihood("tests")
     except (TypeError, ValueError):
         absent += ["statistic", "pvalue"]
     return table.drop(columns=absent, errors="ignore")
@@ -79,7 +77,7 @@ def _marginal(
     averages: Averages, chosen: list[Input], known: Mapping[str, Input]
 ) -> Iterator[tuple[list[str], Estimates]]:
     """Slopes and contrasts, with the variables that they belong to."""
-    model, linear = averages.fit._model, {}
+    model, linear = averages.fit.model, {}
     is_straight = averages.mean.family.link_name == "identity"  # so a difference is the slope
     steps = [one for one in known.values() if one.is_binary]
     for one in chosen:
@@ -103,7 +101,7 @@ def _marginal(
 
 def _means(averages: Averages, held: Mapping[str, tuple[Input, Array]]) -> Estimates:
     """The average mean at each of the first input's values. The others have one value each."""
-    model = averages.fit._model
+    model = averages.fit.model
     moved = [one for one, _ in held.values()]
     values = np.broadcast_arrays(*(values for _, values in held.values()))
     if not isinstance(model, FormulaModel):
@@ -131,9 +129,9 @@ def _with_errors(averages: Averages, estimates: Estimates, names: list[str]) -> 
 
 
 def effect(
-    fit: Fit, name: str, at: Any, given: Mapping[str, Any] | None, level: float
+    fit: Fitted, name: str, at: Any, given: Mapping[str, Any] | None, level: float
 ) -> pd.DataFrame:
-    quantile = wald.critical_value(level, fit._df)
+    quantile = wald.critical_value(level, fit.df)
     if isinstance(at, Mapping) or not isinstance(given, Mapping | None):
         raise TypeError(
             "`at` lists values of the variable itself, and `given` holds others at one value each, "
@@ -146,7 +144,7 @@ def effect(
         if not len(values):
             raise ValueError("`at` needs at least one value.")
         held = {variable.name: (variable, values)}
-        if isinstance(model := fit._model, FormulaModel):
+        if isinstance(model := fit.model, FormulaModel):
             offsets = [model.roles[role] for role in ("offset", "exposure") if role in model.roles]
             known = {x: Input(x, x) for x in [*offsets, *model.columns(model.offsets)]} | known
         for key, value in (given or {}).items():
@@ -156,11 +154,11 @@ def effect(
                 )
             held[other.name] = other, other.coded(value)
         means, errors = (v.T for v in _with_errors(averages, _means(averages, held), [name]))
-        if fit._unsupported.any():  # a mean, unlike a difference, rests on every coefficient
+        if fit.unsupported.any():  # a mean, unlike a difference, rests on every coefficient
             errors = np.full_like(errors, np.nan)
         lower, upper = _limits(fit, means, quantile * errors)
     columns = {"mean": means, "se": errors, "lower": lower, "upper": upper}
-    index = stacked(fit._family.outcomes, pd.Index(variable.labels(values), name=variable.name))
+    index = stacked(fit.family.outcomes, pd.Index(variable.labels(values), name=variable.name))
     return trimmed(fit, pd.DataFrame({key: v.ravel() for key, v in columns.items()}, index))
 
 
@@ -178,17 +176,17 @@ def _grid(averages: Averages, variable: Input) -> Array:
         return np.arange(len(variable.levels))
     if variable.is_binary:
         return np.array([0.0, 1.0])
-    if isinstance(averages.fit._model, FormulaModel):
+    if isinstance(averages.fit.model, FormulaModel):
         return np.linspace(*averages.span(variable), _POINTS)
     unit = np.zeros((1, averages.mean.layout.p))
-    unit[0, averages.fit._model.terms[variable.name].start] = 1
+    unit[0, averages.fit.model.terms[variable.name].start] = 1
     ends = averages.rows.gather(lambda block: np.quantile(block.X.times(unit), [0, 1]))
     return np.linspace(np.min(ends), np.max(ends), _POINTS)
 
 
-def _limits(fit: Fit, means: Array, margins: Array) -> Array:
+def _limits(fit: Fitted, means: Array, margins: Array) -> Array:
     """Symmetric on the scale of the link, if that keeps them within the range of the mean."""
-    family, signs = fit._family, np.array([-1, 1])[:, None, None]
+    family, signs = fit.family, np.array([-1, 1])[:, None, None]
     if family.mean_link and family.link_name in ("log", "logit", "probit", "cloglog"):
         link = family.mean_link
     elif family.outcomes and family.means == (0, 1):

@@ -3,21 +3,21 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from functools import partial
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from cumulant.data.table import Column, Factor, Table, as_factor
+from cumulant.fitting.fitted import Fitted
+from cumulant.inference import prediction
 from cumulant.inference.effects.inputs import inputs
 from cumulant.model.base import Model, Training
 from cumulant.model.by_formula import FormulaModel
 from cumulant.support.errors import unknown
 from cumulant.support.memory import require
 from cumulant.support.types import Array
-
-if TYPE_CHECKING:
-    from cumulant.results.fit import Fit
 
 _MOST_OBSERVATIONS = 1_000_000
 
@@ -107,11 +107,11 @@ def groups(values: pd.Series, counts: Array, bins: int) -> tuple[Array, list[str
 
 
 def over_plane(
-    fit: Fit, plane: Mapping[str, Array], given: Mapping[str, Any], predict: Any = None
+    fit: Fitted, plane: Mapping[str, Array], given: Mapping[str, Any], predict: Any = None
 ) -> Array:
     """The (m, n) means at these points, with each other variable as given, or else typical."""
-    model, training, n = fit._model, fit._rows().training, len(next(iter(plane.values())))
-    predict = predict or fit.predict
+    model, training, n = fit.model, fit.rows().training, len(next(iter(plane.values())))
+    predict = predict or partial(prediction.predict, fit)
     roles = [role for role in ("offset", "exposure") if role in model.roles]
     if isinstance(model, FormulaModel):
         names = model.columns([*model.encoder.variables, *model.offsets])

@@ -2,38 +2,35 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
-
 import numpy as np
 import pandas as pd
 
 from cumulant.data.table import Table, as_factor
 from cumulant.design.base import Design
+from cumulant.fitting import wald
+from cumulant.fitting.fitted import Fitted
 from cumulant.fitting.measures import Measures
 from cumulant.formula.evaluate import recode
-from cumulant.inference import wald
 from cumulant.inference.effects.averages import Estimates, doubtful_blend, standard_errors
 from cumulant.inference.effects.inputs import Input, Reach, changed, choose, inputs, pin
 from cumulant.inference.effects.margins import stacked, trimmed
 from cumulant.inference.effects.mean import finite_parameters
+from cumulant.inference.exponentials import ratio_name
+from cumulant.inference.tests.limits import confint
 from cumulant.model import screening
 from cumulant.model.by_formula import FormulaModel
-from cumulant.present.summary import ratio_name
 from cumulant.support.threads import computing
 from cumulant.support.types import Array
 
-if TYPE_CHECKING:
-    from cumulant.results.fit import Fit
 
-
-def relativities(fit: Fit, name: str, level: float) -> pd.DataFrame:
-    model, family = fit._model, fit._family
+def relativities(fit: Fitted, name: str, level: float) -> pd.DataFrame:
+    model, family = fit.model, fit.family
     ratio_name(fit)
     if not isinstance(model, FormulaModel):
         raise ValueError("A fit to arrays has no factors. Use table(exponentiate=True).")
-    has_rows = isinstance(fit._measures, Measures)
+    has_rows = isinstance(fit.measures, Measures)
     with computing():
-        tables = fit._rows().training.tables if has_rows else None
+        tables = fit.rows().training.tables if has_rows else None
         factor = choose(model, inputs(model, tables), name)
         if not factor.levels:
             raise ValueError(f"{name!r} is a number, not a factor. Use effect({name!r}).")
@@ -53,9 +50,9 @@ def relativities(fit: Fit, name: str, level: float) -> pd.DataFrame:
     return trimmed(fit, pd.DataFrame({key: v.ravel() for key, v in columns.items()}, index))
 
 
-def _logs(fit: Fit, levels: Design, columns: Array, reference: int, level: float) -> Array:
+def _logs(fit: Fitted, levels: Design, columns: Array, reference: int, level: float) -> Array:
     """The (k, levels) log relativities, their lower limits and their upper ones."""
-    layout, quantile = fit._estimate.layout, wald.critical_value(level, fit._df)
+    layout, quantile = fit.estimate.layout, wald.critical_value(level, fit.df)
 
     def relative(coefficients: Array) -> Array:
         shifts = levels.times(np.atleast_2d(coefficients)[:, columns])
@@ -68,27 +65,27 @@ def _logs(fit: Fit, levels: Design, columns: Array, reference: int, level: float
             result[:, j, j * layout.p + columns] = own[:-1] - own[-1]
         return result
 
-    logs = relative(finite_parameters(fit._estimate)[0])
+    logs = relative(finite_parameters(fit.estimate)[0])
     numbers = relative(np.arange(1.0, layout.p + 1))[0]
-    if fit._has_errors and np.array_equal(np.delete(numbers, reference), columns + 1):
-        names = np.array(fit._parameters.names)
-        own = fit._parameters.of_columns(columns.tolist()) - fit._parameters.coefficients.start
-        limits = fit.confint(level, names=names[own]).to_numpy().T.reshape(2, layout.k, -1)
+    if fit.has_errors and np.array_equal(np.delete(numbers, reference), columns + 1):
+        names = np.array(fit.parameters.names)
+        own = fit.parameters.of_columns(columns.tolist()) - fit.parameters.coefficients.start
+        limits = confint(fit, level, names=names[own]).to_numpy().T.reshape(2, layout.k, -1)
         limits = np.insert(limits, reference, 0.0, axis=2)
     else:  # the levels are not the coefficients themselves
         doubtful = relative(doubtful_blend(fit))[0]
         errors = standard_errors(fit, Estimates(logs.T, gradients, doubtful)).T
         errors[:, reference] = 0
         limits = np.stack([logs - quantile * errors, logs + quantile * errors])
-    aliased = np.abs(relative(fit._estimate.basis.probe)) > 1e-8
+    aliased = np.abs(relative(fit.estimate.basis.probe)) > 1e-8
     return np.where(aliased, np.nan, [logs, *limits])
 
 
-def _totals(fit: Fit, model: FormulaModel, factor: Input) -> Array:
+def _totals(fit: Fitted, model: FormulaModel, factor: Input) -> Array:
     """Each level's exposure, times any weights, and its rows."""
     evaluator, names = model.encoder.evaluator, [str(level) for level in factor.levels or ()]
     made = [atom.node for atom in model.encoder.variables if pin(atom.node) == factor.key]
-    offset_is_exposure = fit._family.link_name == "log" and "exposure" not in model.roles
+    offset_is_exposure = fit.family.link_name == "log" and "exposure" not in model.roles
 
     def totals(table: Table) -> Array:
         column = evaluator.value(made[0], table) if made else table.columns[factor.key]
@@ -103,4 +100,4 @@ def _totals(fit: Fit, model: FormulaModel, factor: Input) -> Array:
             [np.bincount(codes, v, len(names)) for v in (exposure, rows * (exposure > 0))]
         )
 
-    return fit._rows().training.tables.fold(totals)
+    return fit.rows().training.tables.fold(totals)

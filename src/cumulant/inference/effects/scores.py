@@ -5,20 +5,18 @@ from __future__ import annotations
 import math
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from cumulant.engine.rows import Block
 from cumulant.families.base import Family
+from cumulant.fitting.fitted import Fitted
 from cumulant.model.base import Training
 from cumulant.support.errors import DataError, counted
 from cumulant.support.threads import computing
 from cumulant.support.types import Array
-
-if TYPE_CHECKING:
-    from cumulant.results.fit import Fit
 
 MEANINGS = {
     "deviance": "the weighted mean deviance",
@@ -78,12 +76,12 @@ def binned(ranked: Array, bins: int) -> Array:
     return totals[:, totals[0] > 0]
 
 
-def outcomes(fit: Fit, data: Any = None) -> Outcomes:
+def outcomes(fit: Fitted, data: Any = None) -> Outcomes:
     """Of new rows, or else of the fit's own."""
-    predictor, mean, family = fit._predictor, fit._mean, fit._predictor.family
-    basis, is_new, multiplies = fit._estimate.basis, data is not None, family.link_name == "log"
+    predictor, mean, family = fit.predictor, fit.mean, fit.predictor.family
+    basis, is_new, multiplies = fit.estimate.basis, data is not None, family.link_name == "log"
     at_mode, dispersion = mean == predictor.mean, _dispersion(fit)
-    is_separated = fit._estimate.direction is not None
+    is_separated = fit.estimate.direction is not None
 
     def values(block: Block) -> tuple[Any, ...]:
         aliased = np.zeros(len(block))
@@ -107,9 +105,7 @@ def outcomes(fit: Fit, data: Any = None) -> Outcomes:
         return *rows, has_exposure, [np.sum(part) for part in sums]
 
     with computing():
-        training = (
-            fit._model.observe(data, fit._family).training if is_new else fit._rows().training
-        )
+        training = fit.model.observe(data, fit.family).training if is_new else fit.rows().training
         *rows, has_exposure, sums = zip(*training.rows.gather(values), strict=True)
     aliased, nobs, deviance, loglik = np.sum(sums, axis=0)
     if aliased:
@@ -126,8 +122,8 @@ def outcomes(fit: Fit, data: Any = None) -> Outcomes:
     )
 
 
-def _dispersion(fit: Fit) -> Any:
-    return fit._measures.dispersion if fit._family.estimates_dispersion else 1.0
+def _dispersion(fit: Fitted) -> Any:
+    return fit.measures.dispersion if fit.family.estimates_dispersion else 1.0
 
 
 def _losses(
@@ -145,8 +141,8 @@ def _losses(
     return deviance, logs
 
 
-def score(fit: Fit, data: Any) -> pd.Series:
-    found, family = outcomes(fit, data), fit._family
+def score(fit: Fitted, data: Any) -> pd.Series:
+    found, family = outcomes(fit, data), fit.family
     total, errors = found.weights.sum(), found.actual - found.expected
     scores = {"rows": found.nobs}
     with computing():

@@ -4,21 +4,18 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from cumulant.engine.moments import column_means
 from cumulant.engine.rows import Block, Rows
 from cumulant.fitting.covariance import Explicit, Robust
-from cumulant.fitting.estimate import estimate
-from cumulant.fitting.jeffreys import firth_estimate
+from cumulant.fitting.fitted import Fitted
 from cumulant.fitting.numbering import Numbering, cluster_codes, require_clusters
-from cumulant.fitting.parameters import Parameters
-from cumulant.fitting.setup import build
 from cumulant.inference.errors.sandwich import above_noise, described
-from cumulant.model.base import Model, Training
-from cumulant.solvers.auto import Auto
+from cumulant.model.base import Model, Problem, Training
+from cumulant.model.by_arrays import narrowed
 from cumulant.solvers.driver import require_count
 from cumulant.support.errors import DataError, DataWarning, counted, listing, warn
 from cumulant.support.memory import require
@@ -26,62 +23,62 @@ from cumulant.support.progress import advance
 from cumulant.support.threads import computing
 from cumulant.support.types import Array
 
-if TYPE_CHECKING:
-    from cumulant.results.fit import Fit
-
 _REMEDY = "Merge rare levels, or use robust(); for separation, fit with firth=True."
 _MOST_UNDEFINED = 0.02  # of the resamples; cutting off this much of a tail takes 2% from a spread
 
 
-def bootstrap(fit: Fit, n: int, seed: int, cluster: Any) -> Robust:
-    fit._require_likelihood("bootstrap")
+def bootstrap(fit: Fitted, n: int, seed: int, cluster: Any) -> Robust:
+    fit.require_likelihood("bootstrap")
     require_count("n", n, 2)
     require_count("seed", seed)
-    if fit._estimate.direction is not None:
+    if fit.estimate.direction is not None:
         raise ValueError(
             f"Infinite estimates ({listing(fit.separated)}) have no spread to resample. Fit with "
             "firth=True, or merge the levels concerned."
         )
-    training, size = fit._rows().training, fit._estimate.layout.size
+    training, size = fit.rows().training, fit.estimate.layout.size
     what = f"A bootstrap of {counted(size, 'coefficient')}"
     require(3 * size * (size + n), what, "Use robust(), which needs no such matrix.")
     where, rng, draws = Numbering(training), np.random.default_rng(seed), np.full((n, size), np.nan)
-    multipliers, units, df = _resampler(fit._model, training, cluster)
+    multipliers, units, df = _resampler(fit.model, training, cluster)
     with computing():
-        live = ~fit._estimate.basis.aliased
-        rows = training.rows if live.all() else training.rows.select(live)
-        lengths = np.sqrt(column_means(rows, fit._rows().objective.totals.total_weight)[1])
-        places = fit._estimate.layout.spread(live, True)
+        live = ~fit.estimate.basis.aliased
+        problem = narrowed(fit.problem(), live)
+        rows = problem.training.rows
+        lengths = np.sqrt(column_means(rows, fit.rows().objective.totals.total_weight)[1])
+        places = fit.estimate.layout.spread(live, True)
         for done in range(n):
             advance(f"Bootstrap: resample {done + 1:,} of {n:,}")
-            draws[done, places] = _refit(fit, _reweighted(rows, where, multipliers(rng)), lengths)
+            draws[done, places] = _refit(
+                fit, problem.on(_reweighted(rows, where, multipliers(rng))), lengths
+            )
         unsupported = _too_often_undefined(fit, draws)
         # A rare infinite value, such as a theta's, counts as the furthest one that is finite.
-        finite, centre = np.isfinite(draws), fit._parameters.report(fit._estimate.parameters)
+        finite, centre = np.isfinite(draws), fit.parameters.report(fit.estimate.parameters)
         centre = np.nan_to_num(centre, posinf=0)
         ends = (end(np.where(finite, draws, centre), axis=0) for end in (np.min, np.max))
         filled = np.clip(np.where(np.isnan(draws), centre, draws), *ends)
-        working = list(map(fit._parameters.working, filled))
+        working = list(map(fit.parameters.working, filled))
         covariance = Explicit(np.atleast_2d(np.cov(working, rowvar=False)))
         variances = above_noise(fit, covariance)
     description = f"bootstrap ({n:,} resamples of {units}; seed {seed})"
-    coefficients = draws[:, fit._parameters.coefficients]
+    coefficients = draws[:, fit.parameters.coefficients]
     return Robust(description, df, unsupported, covariance, variances, coefficients)
 
 
-def _too_often_undefined(fit: Fit, draws: Array) -> list[int]:
+def _too_often_undefined(fit: Fitted, draws: Array) -> list[int]:
     """The columns whose estimates are missing or infinite in too many resamples to have a spread.
 
     Leaving those resamples out would leave out the furthest, and make the errors too small.
     """
-    layout, aliased, n = fit._estimate.layout, fit._estimate.basis.aliased, len(draws)
+    layout, aliased, n = fit.estimate.layout, fit.estimate.basis.aliased, len(draws)
     counts = layout.split((~np.isfinite(draws)).sum(axis=0))[0].max(axis=0) * ~aliased
     columns = np.flatnonzero(counts > _MOST_UNDEFINED * n)
     if len(columns):
         problem = (
             f"Up to {counts.max():,} of {n:,} resamples lack a level, are separated or do not "
             f"converge, so there is no bootstrap error for "
-            f"{listing(fit._model.names[j] for j in columns)}. {_REMEDY}"
+            f"{listing(fit.model.names[j] for j in columns)}. {_REMEDY}"
         )
         if len(columns) == (~aliased).sum():
             raise DataError(problem)
@@ -112,31 +109,26 @@ def _reweighted(rows: Rows, where: Numbering, multipliers: Array) -> Rows:
     return Rows(rows.parts.map(change))
 
 
-def _refit(fit: Fit, rows: Rows, lengths: Array) -> Array | float:
+def _refit(fit: Fitted, problem: Problem, lengths: Array) -> Array | float:
     """The reported parameters: infinite where separated, NaN where these rows leave them open."""
     try:
-        objective, basis = build(rows, fit._family, fit._model.intercept, sampled=not fit._firth)
-        if fit._firth:
-            refit = firth_estimate(objective, basis, Auto(), fit._known_dispersion)
-        else:
-            refit = estimate(objective, basis, Auto())
+        refit = fit.refit(problem)
     except DataError:
         return np.nan
     # Where a resample lacks the reference level, it measures the others from a different one.
-    is_open = np.abs(basis.probe) * lengths > 1e-7
-    values = Parameters((), fit._family, refit.layout, refit.basis).values(refit)
-    values[refit.layout.spread(is_open, fit._family.has_thresholds and is_open[0])] = np.nan
-    return values if refit.converged else np.nan
+    is_open = np.abs(refit.estimate.basis.probe) * lengths > 1e-7
+    is_open = refit.estimate.layout.spread(is_open, fit.family.has_thresholds and is_open[0])
+    return np.where(is_open, np.nan, refit.values) if refit.estimate.converged else np.nan
 
 
-def percentiles(fit: Fit, level: float) -> Array:
+def percentiles(fit: Fitted, level: float) -> Array:
     """The limits of each coefficient, (n, 2)."""
-    if fit._robust is None or fit._robust.draws is None:
+    if fit.robust is None or fit.robust.draws is None:
         raise ValueError(
             "Percentile limits need the resamples of a bootstrap, which are never saved. Use "
             "fit.bootstrap().confint(method='percentile')."
         )
-    draws, far = fit._robust.draws, 1e300  # stands for infinity, which cannot be interpolated
+    draws, far = fit.robust.draws, 1e300  # stands for infinity, which cannot be interpolated
     limits = np.full((draws.shape[1], 2), np.nan)
     defined = np.isnan(draws).mean(axis=0) <= _MOST_UNDEFINED
     tails = [(1 - level) / 2, (1 + level) / 2]

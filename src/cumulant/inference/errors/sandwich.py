@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from cumulant.engine.rows import Block
 from cumulant.fitting.covariance import Covariance, Inverse, Robust, Sandwich
+from cumulant.fitting.fitted import Fitted
 from cumulant.fitting.measures import Measures
 from cumulant.fitting.numbering import Numbering, cluster_codes, require_clusters
 from cumulant.inference.diagnostics.influence import Leverage, per_observation
@@ -18,15 +19,12 @@ from cumulant.support.errors import counted, unknown
 from cumulant.support.threads import computing
 from cumulant.support.types import Array
 
-if TYPE_CHECKING:
-    from cumulant.results.fit import Fit
-
 _POWERS = {"HC0": 0, "HC1": 0, "HC2": 0.5, "HC3": 1}  # of 1 / (1 - leverage), in each score
 _NOISE = 1e-10  # of the model's own variance: the square of the solver's tolerance
 
 
-def sandwich(fit: Fit, kind: str | None, cluster: Any) -> Robust:
-    fit._require_likelihood("robust errors")
+def sandwich(fit: Fitted, kind: str | None, cluster: Any) -> Robust:
+    fit.require_likelihood("robust errors")
     if kind is None:
         kind = "HC3" if cluster is None else "HC1"
     if not isinstance(kind, str) or kind not in _POWERS:
@@ -37,7 +35,7 @@ def sandwich(fit: Fit, kind: str | None, cluster: Any) -> Robust:
             f"{kind} corrects single rows for their leverage, so it does not go with `cluster`. "
             "Use HC1, or bootstrap(cluster=...)."
         )
-    measures, n, free = fit._rows(), fit.nobs, ~fit._estimate.held
+    measures, n, free = fit.rows(), fit.nobs, ~fit.estimate.held
     if fit.df_resid <= 0:
         raise ValueError(
             "Robust errors come from residuals, so they need more rows than coefficients."
@@ -48,7 +46,7 @@ def sandwich(fit: Fit, kind: str | None, cluster: Any) -> Robust:
             meat = _by_row(measures, kind).select(free)
             diagonal, scale, name = meat.diag(), n / fit.df_resid if kind == "HC1" else 1.0, kind
         else:
-            codes = cluster_codes(fit._model, measures.training, cluster)
+            codes = cluster_codes(fit.model, measures.training, cluster)
             meat, count = _by_cluster(measures, codes)
             scale = count / (count - 1) * ((n - 1) / fit.df_resid if kind == "HC1" else 1.0)
             diagonal, name = meat.diagonal(), f"{kind}, {described(cluster, count)}"
@@ -57,15 +55,15 @@ def sandwich(fit: Fit, kind: str | None, cluster: Any) -> Robust:
         return Robust(f"robust ({name})", df, confined, covariance, above_noise(fit, covariance))
 
 
-def above_noise(fit: Fit, covariance: Covariance) -> Array:
+def above_noise(fit: Fitted, covariance: Covariance) -> Array:
     """The reported variances. Those of rows that are fitted exactly are only rounding, and NaN."""
-    measures, variances = fit._rows(), fit._parameters.variances(covariance)
+    measures, variances = fit.rows(), fit.parameters.variances(covariance)
     if not np.any(measures.dispersion):
         return np.full_like(variances, np.nan)
-    own = fit._parameters.variances(Inverse(measures.information, ~fit._estimate.held))
-    unit: Any = measures.objective.unit(fit._estimate.value)
+    own = fit.parameters.variances(Inverse(measures.information, ~fit.estimate.held))
+    unit: Any = measures.objective.unit(fit.estimate.value)
     if np.ndim(measures.dispersion):
-        unit = np.repeat(measures.dispersion.diagonal(), fit._estimate.layout.p)
+        unit = np.repeat(measures.dispersion.diagonal(), fit.estimate.layout.p)
     return np.where(variances < _NOISE * unit * own, np.nan, variances)
 
 

@@ -3,71 +3,46 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 from scipy import special
 
+from cumulant.fitting import wald
 from cumulant.fitting.bayes import sampling
-from cumulant.inference import wald
-from cumulant.present import summary
-from cumulant.present.page import Page, number
+from cumulant.fitting.bayes.fitted import FittedPosterior
 from cumulant.solvers.driver import require_count
 from cumulant.support.types import Array
-
-if TYPE_CHECKING:
-    from cumulant.results.bayesian import BayesianFit
 
 MOST_K = 0.7  # above it, no practical number of draws gives reliable corrections
 MOST_SHIFT = 0.5  # standard deviations; a limit this far off leaves 0.7% or 7% outside, not 2.5%
 _LEAST_DRAWS = 1000
 
 
-@dataclass(frozen=True, repr=False)
-class LaplaceCheck:
-    """`table` has the approximation's `mode`, and the corrected `mean`, `lower` and `upper`.
-
-    Its `shift` is the furthest that any of the three moved, in standard deviations. `trusted`
-    and `verdict` give the conclusion. The corrections rest on `effective_draws`, and are reliable
-    where `pareto_k` is at most 0.7. `log_evidence` is corrected too.
-
-    >>> import cumulant as cm
-    >>> check = cm.glm("y ~ 1", {"y": [40, 60]}, "poisson", prior="weak").check_laplace()
-    >>> check.trusted, check.table["mean"].round(1).tolist()
-    (True, [3.9])
-    """
-
+class Corrections(NamedTuple):
     trusted: bool
     verdict: str
     pareto_k: float
     effective_draws: float
     log_evidence: float
     table: pd.DataFrame
-    _page: Page
-
-    def __repr__(self) -> str:
-        return self._page.text()
-
-    def _repr_html_(self) -> str:
-        return self._page.html()
 
 
-def check(fit: BayesianFit, n: int, seed: int, level: float) -> LaplaceCheck:
+def check(fit: FittedPosterior, n: int, seed: int, level: float) -> Corrections:
     require_count("n", n, _LEAST_DRAWS)
-    objective, parameters, mode = fit._rows().objective, fit._parameters, fit._estimate.parameters
+    objective, parameters, mode = fit.rows().objective, fit.parameters, fit.estimate.parameters
     own = parameters.coefficients
-    normal = wald.columns(fit._values[own], fit._errors[own], fit._df, level)
-    noise = fit._generator(n, seed).standard_normal((math.ceil(n / 2), len(mode)))
-    half = fit._laplace.deviations(noise)
+    normal = wald.columns(fit.values[own], fit.errors[own], fit.df, level)
+    noise = fit.generator(n, seed).standard_normal((math.ceil(n / 2), len(mode)))
+    half = fit.laplace.deviations(noise)
     points = mode + np.vstack([half, -half])  # mirrored pairs cancel the chance in the means
-    rises = (sampling.values(objective, points) - fit._estimate.value) / fit.dispersion
+    rises = (sampling.values(objective, points) - fit.estimate.value) / fit.dispersion
     log_ratios = np.tile((noise**2).sum(axis=1) / 2, 2) - rises
     if not np.isfinite(log_ratios).any():
         raise ValueError(
             "The approximation cannot be trusted: every draw from it lies where the "
-            f"{fit._family.link_name} link gives an impossible mean. Use the family's default link."
+            f"{fit.family.link_name} link gives an impossible mean. Use the family's default link."
         )
     ratios, k = smoothed(np.exp(log_ratios - log_ratios.max()))
     weights = ratios / ratios.sum()
@@ -83,23 +58,8 @@ def check(fit: BayesianFit, n: int, seed: int, level: float) -> LaplaceCheck:
     is_reliable = k <= MOST_K or weights.max() * len(weights) < 2
     effective = float(1 / (weights @ weights))
     trusted, verdict = _verdict(is_reliable, table["shift"], effective)
-    log_evidence = float(fit.log_evidence + log_ratios.max() + math.log(ratios.mean()))
-    named = {summary.limit_headers(level).get(key, key): values for key, values in columns.items()}
-    facts = [
-        ("Pareto k", f"{k:.2f} (the corrections are reliable up to {MOST_K})"),
-        ("Draws", f"{len(points):,}, worth {effective:,.0f} from the posterior itself"),
-    ]
-    evidence = (
-        f"log {number(log_evidence, 6)}; the approximation gives {number(fit.log_evidence, 6)}"
-    )
-    page = Page(
-        f"The Laplace approximation for {fit._model.description}",
-        facts + [("Evidence", evidence)] * math.isfinite(log_evidence),
-        [summary.grid(parameters.names, named)],
-        [],
-        [verdict],
-    )
-    return LaplaceCheck(trusted, verdict, k, effective, log_evidence, table, page)
+    log_evidence = float(fit.posterior.log_evidence + log_ratios.max() + math.log(ratios.mean()))
+    return Corrections(trusted, verdict, k, effective, log_evidence, table)
 
 
 def _verdict(is_reliable: bool, shifts: pd.Series, effective: float) -> tuple[bool, str]:

@@ -12,9 +12,9 @@ import numpy as np
 from scipy.linalg import solve_triangular
 
 from cumulant.engine.basis import units
+from cumulant.fitting import wald
 from cumulant.fitting.covariance import Covariance
-from cumulant.inference import wald
-from cumulant.present.summary import why_no_errors
+from cumulant.fitting.fitted import Fitted
 from cumulant.support.errors import listing, unknown
 from cumulant.support.memory import require
 from cumulant.support.threads import computing
@@ -23,19 +23,18 @@ from cumulant.support.types import Array
 if TYPE_CHECKING:
     import pandas as pd
 
-    from cumulant.results.fit import Fit
 
 _NUMBER = r"(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?"
 _FORM = "Write equations such as 'a = b' or 'a + 2 * b = 1', or the name of a term."
 
 
-def wald_test(fit: Fit, hypotheses: Sequence[str]) -> pd.Series:
+def wald_test(fit: Fitted, hypotheses: Sequence[str]) -> pd.Series:
     import pandas as pd
 
-    fit._require_likelihood("Wald test")
+    fit.require_likelihood("Wald test")
     if not hypotheses or not all(isinstance(text, str) for text in hypotheses):
         raise TypeError(f"Give each hypothesis as text. {_FORM}")
-    parameters, values = fit._parameters, fit._values
+    parameters, values = fit.parameters, fit.values
     equations = np.hstack([_equations(fit, text.strip()) for text in hypotheses])
     A, constants = equations[:-1], equations[-1]
     if (undefined := A.any(axis=1) & ~np.isfinite(values)).any():
@@ -44,18 +43,18 @@ def wald_test(fit: Fit, hypotheses: Sequence[str]) -> pd.Series:
             f"A Wald test needs finite estimates, and these are aliased or separated: "
             f"{listing(names)}. Use drop1() or cm.anova."
         )
-    if (unknown_errors := A.any(axis=1) & np.isnan(fit._errors)).any():
+    if (unknown_errors := A.any(axis=1) & np.isnan(fit.errors)).any():
         names = np.array(parameters.names)[unknown_errors[parameters.coefficients]]
         raise ValueError(
             f"A Wald test needs standard errors, and these have none: {listing(names)}. "
-            f"{why_no_errors(fit)}"
+            f"{fit.why_no_errors}"
         )
     with computing():
         away, A = np.where(np.isfinite(values), values, 0) @ A + constants, parameters.contrasts(A)
-        statistic, pvalue = wald.joint(_chi_square(away, A, fit._covariance), len(away), fit._df)
+        statistic, pvalue = wald.joint(_chi_square(away, A, fit.covariance), len(away), fit.df)
         result = {"df": len(away), "statistic": statistic, "pvalue": pvalue}
         if len(away) == 1:
-            se = np.sqrt(A.T @ (fit._covariance @ A)).item()
+            se = np.sqrt(A.T @ (fit.covariance @ A)).item()
             result = {"estimate": away[0], "se": se, **result}
     return pd.Series(result, name=", ".join(hypotheses))
 
@@ -75,12 +74,12 @@ def _chi_square(away: Array, A: Array, covariance: Covariance) -> float:
     )
 
 
-def _equations(fit: Fit, text: str) -> Array:
+def _equations(fit: Fitted, text: str) -> Array:
     """A column for each equation a'b + c = 0: the multipliers a, and then c."""
-    parameters, size = fit._parameters, fit._estimate.layout.size
-    if columns := fit._model.terms.get(text):
+    parameters, size = fit.parameters, fit.estimate.layout.size
+    if columns := fit.model.terms.get(text):
         own = np.isin(np.arange(size + 1), parameters.of_columns(columns))
-        live = own & np.append(~np.isnan(fit._values), False)
+        live = own & np.append(~np.isnan(fit.values), False)
         require(4 * size * len(columns), f"The test of {text}", "Use drop1().")
         return units(live if live.any() else own)
     places = {name: j for j, name in enumerate(parameters.names, parameters.coefficients.start)}

@@ -3,15 +3,18 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from contextlib import suppress
 from functools import cached_property
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from cumulant.inference import wald
+from cumulant.fitting import wald
+from cumulant.fitting.fitted import Fitted
+from cumulant.fitting.measures import Measures
 from cumulant.inference.errors.bootstrap import percentiles
+from cumulant.inference.exponentials import ratio_name
 from cumulant.inference.tests.profile import Profile, Stuck, profile_limits
 from cumulant.support.errors import unknown
 from cumulant.support.progress import advance
@@ -21,30 +24,45 @@ from cumulant.support.types import Array
 if TYPE_CHECKING:
     import pandas as pd
 
-    from cumulant.results.fit import Fit
 
 _METHODS = ("wald", "profile", "percentile")
 _CHEAP = 1e6  # numbers in the model matrix times coefficients, up to which all are profiled
 _NEAR = 0.05  # standard errors
 
 
+def profile_table(fit: Fitted) -> ProfileTable | None:
+    """What takes the place of Wald's tests and limits, where anything does."""
+    has_profile = isinstance(fit.measures, Measures) or fit.saved_profile
+    if not (fit.firth and has_profile and fit.estimate.converged) or fit.robust:
+        return None
+    table: ProfileTable = fit.memo.setdefault("profile", ProfileTable(fit, fit.saved_profile))
+    return table
+
+
+def table_columns(fit: Fitted, level: float, exponentiate: bool) -> dict[str, Array]:
+    if exponentiate:
+        ratio_name(fit)
+    columns = fit.columns(level) | (table.columns(level) if (table := profile_table(fit)) else {})
+    return wald.exponentiated(columns) if exponentiate else columns
+
+
 def confint(
-    fit: Fit, level: float, method: str | None, names: str | Sequence[str] | None
+    fit: Fitted, level: float = 0.95, method: str | None = None, names: Any = None
 ) -> pd.DataFrame:
     import pandas as pd
 
     if method is not None and method not in _METHODS:
         raise ValueError(unknown("method", method, _METHODS))
-    columns = fit._wald(level) if fit._profile else fit._columns(level)
-    every = pd.Index(fit._parameters.names)
+    columns = fit.columns(level)
+    every = pd.Index(fit.parameters.names)
     wanted = every if names is None else [names] if isinstance(names, str) else list(names)
     rows = np.arange(len(every)) if names is None else every.get_indexer(wanted)
     for missing in np.flatnonzero(rows < 0):
         raise ValueError(unknown("coefficient", wanted[missing], every))
-    if method is None and fit._profile:
-        limits = fit._profile.limits(level, rows)
+    if method is None and (table := profile_table(fit)):
+        limits = table.limits(level, rows)
     elif method == "profile":
-        limits = profile_limits(fit, level, fit._parameters.coefficients.start + rows)
+        limits = profile_limits(fit, level, fit.parameters.coefficients.start + rows)
     elif method == "percentile":
         limits = percentiles(fit, level)[rows]
     else:
@@ -58,12 +76,12 @@ class ProfileTable:
     Each is worked out once, when it is first wanted. A saved fit has the tests and the 95% limits.
     """
 
-    def __init__(self, fit: Fit, saved: Mapping[str, Array] | None) -> None:
-        self._fit, self._saved, self._first = fit, saved, fit._parameters.coefficients.start
+    def __init__(self, fit: Fitted, saved: Mapping[str, Array] | None) -> None:
+        self._fit, self._saved, self._first = fit, saved, fit.parameters.coefficients.start
         self._known: dict[tuple[float, int], Array] = {}
 
     def columns(self, level: float) -> dict[str, Array]:
-        lower, upper = self.limits(level, np.arange(len(self._fit._parameters.names))).T
+        lower, upper = self.limits(level, np.arange(len(self._fit.parameters.names))).T
         return {**self.tests, "lower": lower, "upper": upper}
 
     @cached_property
@@ -71,16 +89,16 @@ class ProfileTable:
         """The statistic is the signed root of the likelihood ratio's, which reads as z does."""
         if self._saved:
             return {key: self._saved[key] for key in ("statistic", "pvalue")}
-        fit, measures = self._fit, self._fit._rows()
-        roots = np.where(self._profiled, np.nan, fit._wald(0.95)["statistic"])
+        fit, measures = self._fit, self._fit.rows()
+        roots = np.where(self._profiled, np.nan, fit.columns(0.95)["statistic"])
         for row in np.flatnonzero(self._profiled):
-            advance(f"Testing: {fit._parameters.names[row]}")
+            advance(f"Testing: {fit.parameters.names[row]}")
             with computing(), suppress(Stuck, np.linalg.LinAlgError):
                 rise = (
                     Profile(fit, measures, [self._first + row]).deviance(0.0) / measures.dispersion
                 )
-                roots[row] = math.copysign(math.sqrt(rise), fit._values[self._first + row])
-        return {"statistic": roots, "pvalue": wald.pvalues(roots, fit._df)}
+                roots[row] = math.copysign(math.sqrt(rise), fit.values[self._first + row])
+        return {"statistic": roots, "pvalue": wald.pvalues(roots, fit.df)}
 
     def limits(self, level: float, rows: Array) -> Array:
         """For these coefficients, (n, 2)."""
@@ -89,7 +107,7 @@ class ProfileTable:
                 "A saved model with Firth's correction holds its 95% limits alone, as others "
                 "need the rows. Fit it again, or use confint(level, method='wald')."
             )
-        columns = self._saved or self._fit._wald(level)
+        columns = self._saved or self._fit.columns(level)
         limits = np.column_stack([columns["lower"], columns["upper"]])
         for row in [] if self._saved else rows[self._profiled[rows]]:
             if (level, row) not in self._known:
@@ -102,23 +120,23 @@ class ProfileTable:
     @cached_property
     def _profiled(self) -> Array:
         """A mask of the coefficients. In a large model, Wald's results stand where as good."""
-        fit, shape = self._fit, self._fit._rows().objective.rows.shape
-        mask = np.isfinite(fit._values[fit._parameters.coefficients])
-        if shape.n_rows * shape.row_size * fit._estimate.layout.k * len(mask) > _CHEAP:
+        fit, shape = self._fit, self._fit.rows().objective.rows.shape
+        mask = np.isfinite(fit.coefficients)
+        if shape.n_rows * shape.row_size * fit.estimate.layout.k * len(mask) > _CHEAP:
             with computing():
                 mask[mask] = ~_are_parabolas(fit, self._first + np.flatnonzero(mask))
         return mask
 
 
-def _are_parabolas(fit: Fit, places: Array) -> Array:
+def _are_parabolas(fit: Fitted, places: Array) -> Array:
     """Whether the likelihood falls as Wald supposes, two standard errors to either side."""
-    measures, estimate = fit._rows(), fit._estimate
+    measures, estimate = fit.rows(), fit.estimate
     objective = measures.objective.holding(estimate.held, estimate.parameters)
     centre = objective.evaluate(estimate.parameters[objective.free])
 
     def is_parabola(place: int) -> bool:
-        contrast = fit._parameters.contrasts(np.eye(estimate.layout.size, 1, -place))
-        step = 2 * (fit._covariance @ contrast)[objective.free, 0] / fit._errors[place]
+        contrast = fit.parameters.contrasts(np.eye(estimate.layout.size, 1, -place))
+        step = 2 * (fit.covariance @ contrast)[objective.free, 0] / fit.errors[place]
         values = (
             objective.evaluate(centre.x + s).value - centre.gradient @ s for s in (step, -step)
         )

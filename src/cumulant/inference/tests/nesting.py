@@ -10,16 +10,16 @@ import numpy as np
 from cumulant.engine.moments import column_means
 from cumulant.engine.rows import Block
 from cumulant.families import registry
+from cumulant.fitting.fitted import Fitted
 from cumulant.fitting.measures import Measures
 from cumulant.fitting.numbering import Numbering
 from cumulant.linalg.cholesky import Cholesky
-from cumulant.results.fit import Fit
 from cumulant.support.errors import DataError
 from cumulant.support.types import Array
 
 
-def require_comparable(small: Fit, large: Fit) -> None:
-    if small._firth or large._firth:
+def require_comparable(small: Fitted, large: Fitted) -> None:
+    if small.firth or large.firth:
         raise ValueError(
             "Firth's penalty differs from model to model, so two fits cannot be compared. Use the "
             "larger one's drop1(), which keeps one penalty."
@@ -29,11 +29,11 @@ def require_comparable(small: Fit, large: Fit) -> None:
             f"The fits are not of the same rows: one has {small.nobs:,} and another "
             f"{large.nobs:,}. If values are missing, fit both to the rows that the larger keeps."
         )
-    kinds = [(registry.to_json(fit._family), fit._known_dispersion) for fit in (small, large)]
+    kinds = [(registry.to_json(fit.family), fit.known_dispersion) for fit in (small, large)]
     if kinds[0] != kinds[1]:
         raise ValueError(
             f"The fits are not nested: they differ in family, link, classes or fixed dispersion "
-            f"({small._family!r}, {large._family!r}). Compare their `aic`."
+            f"({small.family!r}, {large.family!r}). Compare their `aic`."
         )
 
 

@@ -5,17 +5,16 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
 
 import numpy as np
 
 from cumulant.engine.basis import units
 from cumulant.engine.objective import Objective
+from cumulant.fitting import wald
 from cumulant.fitting.estimate import estimate
-from cumulant.fitting.jeffreys import Jeffreys
+from cumulant.fitting.fitted import Fitted
 from cumulant.fitting.measures import Measures
 from cumulant.fitting.start import find_start
-from cumulant.inference import wald
 from cumulant.linalg.cholesky import Cholesky
 from cumulant.solvers.auto import Auto
 from cumulant.solvers.driver import Solver, Step, minimise
@@ -26,9 +25,6 @@ from cumulant.support.progress import advance
 from cumulant.support.threads import computing
 from cumulant.support.types import Array
 
-if TYPE_CHECKING:
-    from cumulant.results.fit import Fit
-
 _MOST_STRIDES, _MOST_HALVINGS = 40, 8
 _NEVER = 4096  # Wald half-widths, beyond which a level profile has an infinite limit
 
@@ -37,17 +33,17 @@ class Stuck(Exception):
     """No maximum was found with the coefficients fixed as asked."""
 
 
-def likelihood_rows(fit: Fit, what: str, instead: str) -> Measures:
+def likelihood_rows(fit: Fitted, what: str, instead: str) -> Measures:
     """The rows of a fit whose likelihood ratios can be trusted as far as its errors can."""
-    fit._require_likelihood(what)
-    if fit._robust is not None:
+    fit.require_likelihood(what)
+    if fit.robust is not None:
         raise ValueError(
             f"A {what} trusts the family's variance, so it would ignore this fit's "
-            f"{fit._robust.description} errors. Use {instead}, or the original fit."
+            f"{fit.robust.description} errors. Use {instead}, or the original fit."
         )
-    if not fit.converged:
+    if not fit.estimate.converged:
         raise ValueError(f"A {what} starts from the maximum, and this fit did not converge.")
-    return fit._rows()
+    return fit.rows()
 
 
 def with_theta_held(objective: Objective, parameters: Array) -> Objective:
@@ -86,18 +82,17 @@ class _Constrained(Solver):
 class Profile:
     """The objective's least value as a function of the reported parameters at `places`."""
 
-    def __init__(self, fit: Fit, measures: Measures, places: Sequence[int] | Array) -> None:
-        found = fit._estimate
-        objective = with_theta_held(measures.objective, found.parameters)
-        if fit._firth:
-            objective = Jeffreys.of(objective, fit._known_dispersion)
-        if np.isinf(fit._values[places]).any():
+    def __init__(self, fit: Fitted, measures: Measures, places: Sequence[int] | Array) -> None:
+        found = fit.estimate
+        assert fit.method is not None
+        objective = fit.method.objective(with_theta_held(measures.objective, found.parameters))
+        if np.isinf(fit.values[places]).any():
             self.least, x = found.value, find_start(objective)
         else:
             objective = objective.holding(found.held, found.parameters)
             x = found.parameters[objective.free]
-            self.least = objective.evaluate(x).value if fit._firth else found.value
-        A = fit._parameters.contrasts(units(np.isin(np.arange(found.layout.size), places)))
+            self.least = objective.evaluate(x).value if fit.firth else found.value
+        A = fit.parameters.contrasts(units(np.isin(np.arange(found.layout.size), places)))
         self.objective, self.A = objective, A[objective.free]
         self.fixed = A[~objective.free].T @ np.nan_to_num(
             objective.held_values[~objective.free], posinf=0
@@ -105,9 +100,7 @@ class Profile:
         self.factor = positive_factor(objective, objective.evaluate(x, "expected"), "expected")[0]
         self.start, self._visited = self.A.T @ x + self.fixed, [x]
         self._basis, self._places = found.basis, places
-        self._may_meet_edge = not (
-            objective.is_unbounded or fit._firth or len(found.basis.replaced)
-        )
+        self._may_meet_edge = not (objective.is_unbounded or fit.firth or len(found.basis.replaced))
 
     def deviance(self, values: Array | float) -> float:
         """Twice the rise over the fit's own objective."""
@@ -150,19 +143,19 @@ class Profile:
         raise Stuck
 
 
-def profile_limits(fit: Fit, level: float, places: Array) -> Array:
+def profile_limits(fit: Fitted, level: float, places: Array) -> Array:
     """For the coefficients at these places in a reported vector, (n, 2)."""
     measures = likelihood_rows(fit, "profile-likelihood interval", "confint()")
-    critical, names = wald.critical_value(level, fit._df), fit._parameters.names
-    if fit._family.is_quadratic:  # the profile is a parabola
+    critical, names = wald.critical_value(level, fit.df), fit.parameters.names
+    if fit.family.is_quadratic:  # the profile is a parabola
         return np.asarray(
-            fit._values[places, None] + np.outer(fit._errors[places], [-critical, critical])
+            fit.values[places, None] + np.outer(fit.errors[places], [-critical, critical])
         )
     result, stuck = np.full((len(places), 2), np.nan), {}
     with computing():
         height = critical * math.sqrt(measures.dispersion)
         for row, place in zip(result, places, strict=True):
-            name, value = names[place - fit._parameters.coefficients.start], fit._values[place]
+            name, value = names[place - fit.parameters.coefficients.start], fit.values[place]
             if math.isnan(value + 0 * height):
                 continue
             advance(f"Profiling: {name}")

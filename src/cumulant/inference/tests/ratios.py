@@ -3,21 +3,21 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
+from dataclasses import replace
 from itertools import pairwise
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from cumulant.fitting.estimate import estimate
+from cumulant.fitting import wald
+from cumulant.fitting.fitted import Fitted
 from cumulant.fitting.measures import Measures, residual_df
-from cumulant.fitting.setup import build
 from cumulant.formula.encoder import term_name
-from cumulant.inference import wald
 from cumulant.inference.tests.nesting import require_comparable, require_nested
 from cumulant.inference.tests.profile import Profile, Stuck, likelihood_rows
+from cumulant.model.by_arrays import narrowed
 from cumulant.model.by_formula import FormulaModel
-from cumulant.results.fit import Fit
-from cumulant.solvers.auto import Auto
 from cumulant.support.errors import ConvergenceWarning, DataError, listing, warn
 from cumulant.support.progress import advance
 from cumulant.support.threads import computing
@@ -29,17 +29,17 @@ _COLUMNS = ["df", "statistic", "pvalue"]
 Test = tuple[int, float, float]
 
 
-def drop1(fit: Fit) -> pd.DataFrame:
+def drop1(fit: Fitted) -> pd.DataFrame:
     import pandas as pd
 
     measures, tests = likelihood_rows(fit, "likelihood-ratio test", "test('term')"), {}
     with computing():
         dispersion = measures.dispersion
-        if fit._estimates_dispersion and fit._family.has_deviance:  # as in R's drop1, not its anova
-            dispersion = np.divide(fit.deviance, fit.df_resid or math.nan)
+        if fit.estimates_dispersion and fit.family.has_deviance:  # as in R's drop1, not its anova
+            dispersion = np.divide(fit.measures.deviance, fit.df_resid or math.nan)
         for term, columns in _outermost(fit).items():
             advance(f"Testing: {term}")
-            without = _firth_without if fit._firth else _without
+            without = _firth_without if fit.firth else _without
             tests[term] = without(fit, measures, columns, dispersion)
     if failed := [term for term, test in tests.items() if test[0] and math.isnan(test[1])]:
         warn(ConvergenceWarning(
@@ -49,49 +49,47 @@ def drop1(fit: Fit) -> pd.DataFrame:
     return pd.DataFrame(list(tests.values()), pd.Index(tests, name="term"), _COLUMNS)
 
 
-def _outermost(fit: Fit) -> dict[str, range]:
+def _outermost(fit: Fitted) -> dict[str, range]:
     """The columns of the terms that no other term contains."""
-    model = fit._model
+    model = fit.model
     terms = model.encoder.terms if isinstance(model, FormulaModel) else ()
     inner = {term_name(term) for term in terms if any(set(term) < set(other) for other in terms)}
     return {name: columns for name, columns in model.terms.items() if name not in inner}
 
 
-def _without(fit: Fit, measures: Measures, columns: range, dispersion: Any) -> Test:
+def _without(fit: Fitted, measures: Measures, columns: range, dispersion: Any) -> Test:
     """Any columns that these had aliased come back, so the rank is found again."""
-    keep, family = ~np.isin(np.arange(measures.estimate.layout.p), columns), fit._family
+    keep, family = ~np.isin(np.arange(measures.estimate.layout.p), columns), fit.family
     if family.n_held_in_tests:
         family = measures.family.for_comparison()
-    rank = int((~fit._estimate.basis.aliased).sum())
+    rank = int((~fit.estimate.basis.aliased).sum())
     if not keep.any():  # what is left is the null model
         df, scale = rank * family.n_predictors, np.mean(dispersion)
-        return _test(fit.null_deviance - fit.deviance, df, scale, fit._df)
-    rows = measures.training.rows.select(keep)
-    objective, basis = build(rows, family, fit._model.intercept, sampled=True)
-    if not (df := family.n_predictors * (rank - int((~basis.aliased).sum()))):
-        return 0, math.nan, math.nan
+        return _test(fit.measures.null_deviance - fit.measures.deviance, df, scale, fit.df)
     try:
-        smaller = Measures(objective, estimate(objective, basis, Auto()), measures.training)
+        smaller = fit.refit(replace(narrowed(fit.problem(), keep), family=family)).measures
     except DataError:
+        return family.n_predictors * len(columns), math.nan, math.nan
+    assert isinstance(smaller, Measures)
+    df = family.n_predictors * (rank - int((~smaller.estimate.basis.aliased).sum()))
+    if not (df and smaller.estimate.converged):
         return df, math.nan, math.nan
-    if not smaller.estimate.converged:
-        return df, math.nan, math.nan
-    if family is not fit._family:
-        return _test(smaller.deviance - fit.deviance, df, dispersion, fit._df)
-    return _compare(smaller, measures, df, dispersion, fit._df)
+    if family is not fit.family:
+        return _test(smaller.deviance - fit.measures.deviance, df, dispersion, fit.df)
+    return _compare(smaller, measures, df, dispersion, fit.df)
 
 
-def _firth_without(fit: Fit, measures: Measures, columns: range, dispersion: Any) -> Test:
+def _firth_without(fit: Fitted, measures: Measures, columns: range, dispersion: Any) -> Test:
     """The coefficients are fixed at zero, and the penalty stays the whole model's."""
-    places = fit._parameters.of_columns(columns)
-    places = places[np.isfinite(fit._values[places])]
+    places = fit.parameters.of_columns(columns)
+    places = places[np.isfinite(fit.values[places])]
     if not len(places):
         return 0, math.nan, math.nan
     try:
         rise = Profile(fit, measures, places).deviance(np.zeros(len(places)))
     except Stuck:
         rise = math.nan
-    return _test(rise, len(places), dispersion, fit._df)
+    return _test(rise, len(places), dispersion, fit.df)
 
 
 def _compare(
@@ -114,37 +112,21 @@ def _test(rise: float, df: int, dispersion: float, df_resid: float) -> Test:
     return df, *wald.joint(float(np.maximum(rise, 0) / dispersion), df, df_resid)
 
 
-def anova(*fits: Fit) -> pd.DataFrame:
-    """Likelihood-ratio tests between nested fits to the same rows, from the smallest up.
-
-    Each row tests a fit against the one above: by F where the dispersion is estimated, and
-    otherwise by chi-square. Fits that are not nested, or not of the same rows, are refused.
-
-    >>> import cumulant as cm
-    >>> data = {"x": [0, 0, 1, 1], "y": [1, 3, 5, 7]}
-    >>> small, large = (cm.glm(formula, data, "poisson") for formula in ("y ~ 1", "y ~ x"))
-    >>> cm.anova(small, large)["pvalue"].round(4).to_dict()
-    {'y ~ 1': nan, 'y ~ x': 0.0408}
-    """
+def nested_tests(fits: Sequence[Fitted]) -> pd.DataFrame:
     import pandas as pd
 
-    if len(fits) < 2 or not all(isinstance(fit, Fit) for fit in fits):
-        raise TypeError(
-            "Give two or more fits, as in cm.anova(smaller, larger). For the terms of one fit, use "
-            "fit.drop1()."
-        )
     ordered = sorted(fits, key=lambda fit: -fit.df_resid)
     rows = [likelihood_rows(fit, "likelihood-ratio test", "test('term')") for fit in ordered]
     largest, tests = ordered[-1], [(math.nan, math.nan, math.nan)]
     with computing():
         for (small, smaller), (large, larger) in pairwise(zip(ordered, rows, strict=True)):
             require_comparable(small, large)
-            require_nested(smaller, larger, [fit._model.description for fit in (small, large)])
-            df = int(large._n_parameters - small._n_parameters)
-            tests.append(_compare(smaller, larger, df, rows[-1].dispersion, largest._df))
+            require_nested(smaller, larger, [fit.model.description for fit in (small, large)])
+            df = int(large.n_parameters - small.n_parameters)
+            tests.append(_compare(smaller, larger, df, rows[-1].dispersion, largest.df))
     table = pd.DataFrame(
-        tests, pd.Index([f._model.description for f in ordered], name="model"), _COLUMNS
+        tests, pd.Index([f.model.description for f in ordered], name="model"), _COLUMNS
     )
     table.insert(0, "df_resid", [fit.df_resid for fit in ordered])
-    table.insert(1, "deviance", [fit.deviance for fit in ordered])
+    table.insert(1, "deviance", [fit.measures.deviance for fit in ordered])
     return table

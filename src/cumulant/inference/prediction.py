@@ -1,63 +1,61 @@
-"""Values for new rows, from an estimate."""
+"""Values for new rows, and for the fit's own."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from cumulant.data.table import Table
 from cumulant.engine.rows import Block, Rows
-from cumulant.families.base import Family, limit
-from cumulant.fitting.estimate import Estimate
+from cumulant.fitting.fitted import Fitted
+from cumulant.fitting.plug_in import PlugIn, RowFunction
 from cumulant.model.base import NewRows
-from cumulant.support.errors import DataWarning, RankWarning, warn
+from cumulant.support.errors import DataWarning, RankWarning, unknown, warn
 from cumulant.support.partitions import InMemory, Partitions
 from cumulant.support.threads import computing
 from cumulant.support.types import Array, Level
 
-KINDS = ("mean", "link", "class")
 _NEEDS_ALIASED = 1e-8
 
-RowFunction = Callable[[Block], Array]
+
+def predict(fit: Fitted, data: Any, kind: str = "mean", unseen: str = "raise", **given: Any) -> Any:
+    new = new_rows(fit, data, unseen, **({"offset": None, "exposure": None} | given))
+    family, mean = fit.family, fit.mean
+    if kind not in fit.kinds_of_prediction:
+        raise ValueError(unknown("kind of prediction", kind, fit.kinds_of_prediction))
+    if kind == "class":
+        if family.response not in ("binary", "classes", "ordered"):
+            raise ValueError(f"The {family.name} family has no classes. Use kind='mean'.")
+        codes = for_rows(new, fit.predictor, lambda block: likeliest(mean(block)), 1)
+        return new.source.collect(codes, as_classes(kind, family.labels or (0, 1)))
+    columns = family.predictors if kind == "link" else family.outcomes
+    function = {"mean": mean, "link": fit.predictor.link, "plugin": fit.predictor.mean}[kind]
+    values = for_rows(new, fit.predictor, function, len(columns or [kind]))
+    return new.source.collect(values, as_numbers(kind, columns))
 
 
-@dataclass(frozen=True)
-class Predictor:
-    """Its methods take a block in the working basis, and give (m, n) values."""
+def fitted_values(fit: Fitted) -> Any:
+    return for_training(fit, fit.mean, as_numbers("fitted", fit.family.outcomes))
 
-    family: Family  # at the estimate's auxiliary parameters
-    estimate: Estimate
 
-    def eta(self, block: Block) -> Array:
-        """The engine's predictor, with no regard to separation."""
-        return block.predictor(self.estimate.layout.split(self.estimate.parameters)[0])
+def new_rows(fit: Fitted, data: Any, unseen: str, **given: Any) -> NewRows:
+    if unseen not in ("raise", "nan"):
+        raise ValueError(unknown("setting of `unseen`", unseen, ["raise", "nan"]))
+    if given.get("exposure") is not None and "exposure" not in fit.model.roles:
+        raise ValueError("The fit had no exposure to replace. To replace an offset, give `offset`.")
+    if given.get("offset") is not None and not fit.family.takes_offset:
+        raise ValueError(f"The {fit.family.name} family takes no offset.")
+    return fit.model.new_rows(data, given, unseen == "raise")
 
-    def link(self, block: Block) -> Array:
-        found, eta = self.estimate, self.eta(block)
-        drift = None if found.direction is None else found.layout.split(found.direction)[0]
-        if self.family.has_thresholds:
-            eta -= found.basis.to_data(found.parameters[: found.layout.p])[0]
-        if drift is None:
-            return eta
-        absorbed = found.basis.to_data(drift)[0, 0] if self.family.has_thresholds else 0.0
-        return limit(eta, block.X.times(drift) - absorbed)
 
-    def mean(self, block: Block) -> Array:
-        if self.estimate.direction is None:
-            return self.family.mean(self.eta(block))
-        drift, auxiliary_drift = self.estimate.layout.split(self.estimate.direction)
-        return self.family.limiting_mean(self.eta(block), block.X.times(drift), auxiliary_drift)
-
-    def is_outside(self, block: Block) -> bool:
-        """Whether some row's predictor gives no valid mean."""
-        low, high = self.family.domain
-        if (low, high) == (-np.inf, np.inf):
-            return False
-        eta = self.eta(block)[0]
-        return bool(((eta < low) | (eta > high)).any())
+def for_training(fit: Fitted, function: RowFunction, wrap: Callable[[Array, Any], Any]) -> Any:
+    """The function's values for the rows that were kept, under their own labels."""
+    rows = fit.rows()
+    values = np.concatenate(rows.objective.rows.gather(function), axis=-1)
+    return wrap(values, rows.training.source.labels(rows.training.tables))
 
 
 def likeliest(means: Array) -> Array:
@@ -67,7 +65,7 @@ def likeliest(means: Array) -> Array:
 
 
 def for_rows(
-    new: NewRows, predictor: Predictor, function: RowFunction, width: int
+    new: NewRows, predictor: PlugIn, function: RowFunction, width: int
 ) -> Partitions[Array]:
     """The function's (width, n) values for each part of the new rows, NaN where there are none."""
     encode, basis = new.encode, predictor.estimate.basis

@@ -1,0 +1,265 @@
+"""A fitted model, and the method that makes one from a problem."""
+
+from __future__ import annotations
+
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
+from dataclasses import KW_ONLY, dataclass, field, replace
+from functools import cached_property
+from itertools import compress
+from typing import Any, ClassVar, Self
+
+import numpy as np
+
+from cumulant.engine.objective import Objective
+from cumulant.families.base import Family
+from cumulant.fitting import wald
+from cumulant.fitting.covariance import Covariance, Robust
+from cumulant.fitting.estimate import Estimate
+from cumulant.fitting.findings import findings
+from cumulant.fitting.measures import Measures, Stored, residual_df
+from cumulant.fitting.parameters import Parameters
+from cumulant.fitting.plug_in import PlugIn, RowFunction
+from cumulant.model.base import Dropped, Model, Problem
+from cumulant.solvers.auto import Auto
+from cumulant.solvers.driver import Solver
+from cumulant.support.json_numbers import decode, encode
+from cumulant.support.threads import computing
+from cumulant.support.types import Array, Json
+
+
+@dataclass(frozen=True)
+class Method(ABC):
+    """A way to estimate. Whatever refits a model does so through the model's own method."""
+
+    solver: Solver
+    dispersion: float | None  # a known value, in place of an estimate
+
+    @abstractmethod
+    def fit(self, problem: Problem) -> Fitted: ...
+
+    def objective(self, likelihood: Objective) -> Objective:
+        """What this method minimises, and so what its profiles follow."""
+        return likelihood
+
+
+@dataclass(frozen=True, eq=False)
+class Fitted:
+    """It never changes. What costs a pass over the rows is computed on first use."""
+
+    kind: ClassVar[str] = "likelihood"
+    has_errors: ClassVar[bool] = True
+    kinds_of_prediction: ClassVar[tuple[str, ...]] = ("mean", "link", "class")
+
+    model: Model
+    family: Family  # knows the response's classes, but not the estimate
+    estimate: Estimate
+    measures: Measures | Stored
+    known_dispersion: float | None
+    dropped: Dropped
+    warnings: tuple[Warning, ...]
+    _: KW_ONLY
+    method: Method | None = None  # a saved model has none, as it has no rows to refit
+    firth: bool = False
+    robust: Robust | None = None
+    saved_profile: Mapping[str, Array] | None = None
+    memo: dict[str, Any] = field(default_factory=dict, init=False)  # for slow results of inference
+
+    @classmethod
+    def of(cls, problem: Problem, method: Method, measures: Measures, **own: Any) -> Self:
+        """With the problem's warnings, and then those that the estimate calls for."""
+        model, family, estimate = problem.model, problem.family, measures.estimate
+        warnings = (*problem.warnings, *findings(model, family, estimate))
+        known = measures.known_dispersion if family.estimates_dispersion else None
+        return cls(
+            model,
+            family,
+            estimate,
+            measures,
+            known,
+            problem.dropped,
+            warnings,
+            method=method,
+            **own,
+        )
+
+    # Refitting
+
+    def rows(self) -> Measures:
+        """The fit's own rows, checked to be as they were."""
+        if not isinstance(self.measures, Measures):
+            raise ValueError(
+                "This needs the rows of data, which a saved or pickled model does not hold. Fit "
+                "the model again."
+            )
+        self.measures.checked()
+        return self.measures
+
+    def problem(self) -> Problem:
+        return Problem(self.model, self.family, self.rows().training, self.dropped)
+
+    def refit(self, problem: Problem) -> Fitted:
+        """The fit of a changed problem by the same method, with the default solver."""
+        assert self.method is not None
+        return replace(self.method, solver=Auto()).fit(problem)
+
+    def require_likelihood(self, what: str) -> None:
+        """Called by all that rests on maximum-likelihood theory. Other kinds of fit raise here."""
+
+    # Estimates and their errors
+
+    @cached_property
+    def parameters(self) -> Parameters:
+        return Parameters(self.model.names, self.family, self.estimate.layout, self.estimate.basis)
+
+    @cached_property
+    def values(self) -> Array:
+        with np.errstate(all="ignore"):
+            return self.parameters.values(self.estimate)
+
+    @cached_property
+    def errors(self) -> Array:
+        measures = self.measures
+        with computing():
+            if isinstance(measures, Stored):
+                variances = measures.variances
+            elif self.robust and self.robust.variances is not None:
+                variances = self.robust.variances
+            else:
+                variances = self.parameters.variances(self.covariance)
+            columns = self.unsupported
+            shared = columns.all() or (columns[0] and self.family.has_thresholds)
+            has_error = np.isfinite(self.values) & ~self.estimate.layout.spread(columns, shared)
+            return np.where(has_error, np.sqrt(variances), np.nan)
+
+    @cached_property
+    def unsupported(self) -> Array:
+        """A mask of the columns for whose coefficients the covariance does not hold."""
+        mask, robust = np.zeros(self.estimate.layout.p, dtype=bool), self.robust
+        if isinstance(self.measures, Stored):
+            mask[list(self.measures.unsupported)] = True
+        elif robust:
+            mask[list(robust.unsupported)] = True
+        is_own = isinstance(self.measures, Measures) and self.kind == Fitted.kind
+        is_resampled = robust is not None and robust.draws is not None
+        if is_own and not is_resampled and self.estimate.boundary in ("mean", "precision"):
+            mask[:] = True
+        return mask
+
+    @property
+    def covariance(self) -> Covariance:
+        if self.robust and self.robust.covariance:
+            return self.robust.covariance
+        if (covariance := self.measures.covariance) is None:
+            raise ValueError(
+                "This model's file, of format version 1, kept `se` alone for so many coefficients. "
+                "Fit it again for what needs the covariance."
+            )
+        return covariance
+
+    def variances(self, contrasts: Array) -> Array:
+        """Of linear functions of the working parameters, a column each; NaN if unsound."""
+        return np.asarray((contrasts * (self.covariance @ contrasts)).sum(axis=0))
+
+    def columns(self, level: float) -> dict[str, Array]:
+        """Those of the table of coefficients that need no refit: here, Wald's."""
+        own = self.parameters.coefficients
+        return wald.columns(self.values[own], self.errors[own], self.df, level)
+
+    @property
+    def coefficients(self) -> Array:
+        return self.values[self.parameters.coefficients]
+
+    @property
+    def separated(self) -> list[str]:
+        return list(compress(self.parameters.names, np.isinf(self.coefficients)))
+
+    @property
+    def why_no_errors(self) -> str:
+        """The reason that a finite estimate has no standard error."""
+        kind = self.robust.description if self.robust else ""
+        if kind.startswith("bootstrap"):
+            return "Too many resamples leave such an estimate infinite, undefined or unchanged."
+        if self.estimate.boundary in ("mean", "precision"):
+            return "The maximum is on the model's edge, where they do not hold. Use drop1()."
+        if "cluster" in kind:
+            return "Such an estimate rests on one cluster, which cannot show how clusters vary."
+        return "The rows behind such an estimate are fitted exactly, and so show no spread."
+
+    # Measures of fit
+
+    @property
+    def nobs(self) -> int:
+        return round(self.measures.nobs)
+
+    @property
+    def df_resid(self) -> float:
+        return round(residual_df(self.nobs, self.family, self.estimate))
+
+    @property
+    def dispersion(self) -> float:
+        """NaN where it is a matrix."""
+        return math.nan if np.ndim(self.measures.dispersion) else float(self.measures.dispersion)
+
+    def criterion(self, cost: float) -> float:
+        """AIC, where each parameter costs 2, or BIC."""
+        return cost * self.n_parameters - 2 * self.measures.loglik
+
+    @property
+    def estimates_dispersion(self) -> bool:
+        return self.family.estimates_dispersion and self.known_dispersion is None
+
+    @property
+    def dispersion_source(self) -> str:
+        return "Pearson" if self.estimates_dispersion else "given"
+
+    @property
+    def df(self) -> float:
+        """Of the t distribution that tests and intervals use."""
+        if self.robust and self.robust.df:
+            return self.robust.df
+        return self.df_resid if self.estimates_dispersion else math.inf
+
+    @property
+    def n_parameters(self) -> float:
+        k, rank = self.family.n_predictors, int((~self.estimate.basis.aliased).sum())
+        return k * rank + self.family.n_auxiliary + self.estimates_dispersion * k * (k + 1) // 2
+
+    # Predictions
+
+    @cached_property
+    def predictor(self) -> PlugIn:
+        auxiliary = self.estimate.layout.split(self.estimate.parameters)[1]
+        return PlugIn(self.family.at(auxiliary), self.estimate)
+
+    @property
+    def mean(self) -> RowFunction:
+        """Row functions travel to where the rows are, so they hold no reference to the fit."""
+        return self.predictor.mean
+
+    def limits(self, normal: RowFunction, level: float, noise: Any) -> RowFunction:
+        """What `predict_interval` computes, given its limits for a normal estimate."""
+        return normal
+
+    # The model file
+
+    def own_json(self) -> Json:
+        """What a kind of fit saves beyond what all do."""
+        robust, profile = self.robust, self.saved_profile
+        return {
+            "firth": self.firth,
+            "errors": robust and robust.description,
+            "errors_df": robust and robust.df,
+            "profile": profile and {key: encode(values) for key, values in profile.items()},
+        }
+
+    @classmethod
+    def own_fields(cls, saved: Json, size: int) -> Mapping[str, Any]:
+        """The inverse of `own_json`, for a model with this many parameters."""
+        df, profile = saved["errors_df"], saved["profile"]
+        return {
+            "firth": bool(saved["firth"]),
+            "robust": Robust(str(saved["errors"]), df and float(df)) if saved["errors"] else None,
+            "saved_profile": profile and {key: decode(v, -1) for key, v in profile.items()},
+        }

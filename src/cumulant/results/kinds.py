@@ -1,0 +1,16 @@
+"""The public result for each kind of fitted model."""
+
+from __future__ import annotations
+
+from cumulant.fitting.bayes.fitted import FittedPosterior
+from cumulant.fitting.fitted import Fitted
+from cumulant.fitting.penalised.fitted import FittedPath
+from cumulant.results.bayesian import BayesianFit
+from cumulant.results.fit import Fit
+from cumulant.results.penalised import PenalisedFit
+
+_RESULTS = {Fitted: Fit, FittedPosterior: BayesianFit, FittedPath: PenalisedFit}
+
+
+def result_of(fitted: Fitted) -> Fit:
+    return _RESULTS[type(fitted)](fitted)

@@ -1,0 +1,231 @@
+"""A fit as versioned JSON: no rows of data, and no code."""
+
+from __future__ import annotations
+
+import hashlib
+import json
+import os
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from cumulant.engine.basis import Basis
+from cumulant.engine.layout import Layout
+from cumulant.families import registry
+from cumulant.fitting.bayes.fitted import FittedPosterior
+from cumulant.fitting.covariance import Selected
+from cumulant.fitting.estimate import Estimate
+from cumulant.fitting.fitted import Fitted
+from cumulant.fitting.measures import Stored
+from cumulant.fitting.penalised.fitted import FittedPath
+from cumulant.fitting.scatter import Scatter
+from cumulant.formula.evaluate import Functions
+from cumulant.inference.tests.limits import profile_table
+from cumulant.linalg.symmetric import Symmetric
+from cumulant.model.base import Dropped, Model
+from cumulant.model.by_arrays import ArrayModel
+from cumulant.model.by_formula import FormulaModel
+from cumulant.results.migration import migrated
+from cumulant.solvers.driver import TraceRow
+from cumulant.support import RELEASE
+from cumulant.support.errors import WARNINGS, DataError
+from cumulant.support.json_numbers import decode, encode
+from cumulant.support.memory import require
+from cumulant.support.output import replacing, require_kind
+from cumulant.support.threads import computing
+from cumulant.support.types import Json
+
+FORMAT, VERSION = "cumulant model", 2
+MOST_WHOLE = 1000  # parameters, beyond which a large factor's levels keep no covariances
+
+_KINDS = {kind.kind: kind for kind in (Fitted, FittedPosterior, FittedPath)}
+_MEASURES = ("nobs", "deviance", "null_deviance", "loglik")
+
+
+def save(fit: Fitted, path: str | os.PathLike[str]) -> None:
+    require_kind(path, "model")
+    content = to_json(fit)
+    text = json.dumps({**content, "checksum": _checksum(content)}, allow_nan=False) + "\n"
+    with replacing(path) as scratch:
+        scratch.write_text(text, encoding="utf-8")
+
+
+def read(path: str | os.PathLike[str], functions: Functions) -> Fitted:
+    file = Path(path).expanduser()
+    require(file.stat().st_size / 2, f"Opening {path}", "Check the path.")
+    with file.open("rb") as opened:
+        raw = opened.read(2**16)
+        raw += opened.read() if raw.lstrip().startswith(b"{") else b""
+    try:
+        content = json.loads(raw)
+    except (ValueError, RecursionError):
+        content = None
+    if not isinstance(content, dict) or content.get("format") != FORMAT:
+        raise DataError(
+            f"{path} is not a cumulant model, or it was cut short. Save the model again."
+        )
+    version = content.get("version")
+    if isinstance(version, int) and version > VERSION:
+        raise DataError(
+            f"{path} has format version {version}, from a newer cumulant; this one ({RELEASE}) "
+            f"reads up to version {VERSION}. Upgrade cumulant to open it."
+        )
+    try:
+        if content.pop("checksum") != _checksum(content) or version not in range(1, VERSION + 1):
+            raise ValueError("its content does not match its checksum")
+        return from_json(content, functions)
+    except (
+        ArithmeticError,
+        AttributeError,
+        LookupError,
+        RecursionError,
+        TypeError,
+        ValueError,
+    ) as error:
+        reason = f"{error} is missing" if isinstance(error, KeyError) else str(error).rstrip(".")
+        raise DataError(f"{path} is damaged: {reason[:200]}. Save the model again.") from None
+
+
+def _checksum(content: Json) -> str:
+    return hashlib.sha256(json.dumps(content, sort_keys=True).encode()).hexdigest()
+
+
+def to_json(fit: Fitted) -> Json:
+    if profile := profile_table(fit):
+        profiled = replace(fit, saved_profile=profile.columns(0.95))
+    found, measures, covariance = fit.estimate, fit.measures, None
+    with computing():
+        if fit.has_errors and not (isinstance(measures, Stored) and measures.covariance is None):
+            is_small = found.layout.size <= MOST_WHOLE
+            own = fit.covariance
+            covariance = (Symmetric.of(own.dense()) if is_small else own.for_rows()).to_json()
+        variances = encode(fit.errors**2) if fit.has_errors else None
+    return {
+        "format": FORMAT,
+        "version": VERSION,
+        "written_by": RELEASE,
+        "kind": fit.kind,
+        "model": fit.model.to_json(),
+        "family": registry.to_json(fit.family),
+        "estimate": _estimate_json(found),
+        "measures": {
+            **{name: encode(getattr(measures, name)) for name in (*_MEASURES, "dispersion")},
+            "known_dispersion": fit.known_dispersion,
+            "variances": variances,
+            "covariance": covariance,
+            "unsupported": np.flatnonzero(fit.unsupported).tolist(),
+            "scatter": [encode(measures.scatter.dispersion), measures.scatter.is_weighted],
+        },
+        "dropped": fit.dropped._asdict(),
+        "warnings": [[type(warning).__name__, str(warning)] for warning in fit.warnings],
+        "own": (profiled if profile else fit).own_json(),
+    }
+
+
+def _estimate_json(found: Estimate) -> Json:
+    basis = found.basis
+    return {
+        "parameters": encode(found.parameters),
+        "held": np.flatnonzero(found.held).tolist(),
+        "aliased": np.flatnonzero(basis.aliased).tolist(),
+        "probe": encode(basis.probe) if basis.aliased.any() else None,
+        "replaced": basis.replaced.tolist(),
+        "vectors": encode(basis.vectors.ravel()),
+        "direction": encode(found.direction),
+        "undetermined": encode(found.undetermined),
+        "separated_rows": found.separated_rows,
+        "boundary": found.boundary,
+        "objective": encode(found.value),
+        "converged": bool(found.converged),
+        "solver": found.solver,
+        "tolerance": found.tolerance,
+        "trace": encode(found.trace),
+    }
+
+
+def from_json(saved: Json, functions: Functions) -> Fitted:
+    saved = migrated(saved)
+    model: Model
+    if saved["model"]["kind"] == "arrays":
+        model = ArrayModel.from_json(saved["model"])
+        p = model.n_features + model.intercept
+    else:
+        model = FormulaModel.from_json(saved["model"], functions)
+        p = model.encoder.n_columns
+    family = registry.from_json(saved["family"])
+    layout = Layout(family.n_predictors, p, family.n_auxiliary, model.intercept)
+    found, measures = _estimate(saved["estimate"], layout), saved["measures"]
+    if isinstance(measures["dispersion"], list) and not family.predictors:
+        raise ValueError("its dispersion does not suit its family")
+    kind = _KINDS[saved["kind"]]
+    return kind(
+        model,
+        family,
+        found,
+        _measures(measures, layout),
+        measures["known_dispersion"] and float(measures["known_dispersion"]),
+        Dropped(
+            int(saved["dropped"]["rows"]),
+            {str(k): int(n) for k, n in saved["dropped"]["by_column"].items()},
+        ),
+        tuple(WARNINGS[category](str(message)) for category, message in saved["warnings"]),
+        **kind.own_fields(saved["own"], layout.size),
+    )
+
+
+def _mask(places: Any, size: int) -> Any:
+    mask = np.zeros(size, dtype=bool)
+    mask[np.array(places, dtype=int)] = True
+    return mask
+
+
+def _estimate(saved: Json, layout: Layout) -> Estimate:
+    size, p = layout.size, layout.p
+    parameters = decode(saved["parameters"], size)
+    replaced = np.arange(p)[np.array(saved["replaced"], dtype=int)]
+    probe = np.zeros(p) if saved["probe"] is None else decode(saved["probe"], p)
+    basis = Basis(
+        replaced, decode(saved["vectors"], len(replaced), p), _mask(saved["aliased"], p), probe
+    )
+    separated = saved["direction"] is not None
+    return Estimate(
+        parameters,
+        layout,
+        basis,
+        held=_mask(saved["held"], size),
+        value=float(saved["objective"]),
+        value_error=0.0,
+        least_pivot=1.0,
+        converged=bool(saved["converged"]),
+        solver=str(saved["solver"]),
+        tolerance=float(saved["tolerance"]),
+        trace=[TraceRow(*map(float, row)) for row in saved["trace"]],
+        boundary=saved["boundary"],
+        direction=decode(saved["direction"], size) if separated else None,
+        undetermined=decode(saved["undetermined"], size) if separated else None,
+        separated_rows=float(saved["separated_rows"]),
+    )
+
+
+def _measures(saved: Json, layout: Layout) -> Stored:
+    size, covariance = layout.size, None
+
+    def dispersion(value: Any) -> Any:
+        return decode(value, layout.k, layout.k) if isinstance(value, list) else float(value)
+
+    if saved["covariance"] is not None:
+        covariance = Selected(Symmetric.from_json(saved["covariance"], size))
+    if not 1 <= float(saved["nobs"]) < np.inf:
+        raise ValueError("it counts no rows")
+    return Stored(
+        **{name: float(saved[name]) for name in _MEASURES},
+        dispersion=dispersion(saved["dispersion"]),
+        scatter=Scatter(dispersion(saved["scatter"][0]), bool(saved["scatter"][1])),
+        unsupported=np.flatnonzero(_mask(saved["unsupported"], layout.p)).tolist(),
+        covariance=covariance,
+        variances=np.full(size, np.nan)
+        if saved["variances"] is None
+        else decode(saved["variances"], size),
+    )
