@@ -17,6 +17,7 @@ from scipy import integrate, optimize, special, stats
 import cumulant as cm
 from cumulant.cli import main
 from cumulant.inference.posterior.importance import smoothed
+from cumulant.results.fit import state_of
 
 
 def rows(n, seed=0):
@@ -113,7 +114,7 @@ def test_a_large_factor_has_the_same_posterior_and_draws():
     assert weak.log_evidence == pytest.approx(
         cm.glm_arrays(dummies[:, 1:], y, prior="weak", dispersion=1).log_evidence
     )
-    assert not weak.update(frame[400:])._posterior.precision.is_dense
+    assert not state_of(weak.update(frame[400:])).posterior.precision.is_dense
 
 
 def test_priors_by_term_and_by_labelled_matrix():

@@ -67,7 +67,9 @@ def test_every_design_gives_the_products_of_its_matrix(seed):
             gram = design.gram(w).plus_diagonal(np.ones(X.shape[1]))
             inverse, factor = np.linalg.inv(gram.dense()), Cholesky(gram)
             np.testing.assert_allclose(factor.solve(b[0]), inverse @ b[0], atol=1e-12)
-            np.testing.assert_allclose(design.quadratic(factor.inverse()), (X @ inverse * X).sum(1))
+            np.testing.assert_allclose(
+                design.quadratic(factor.selected_inverse()), (X @ inverse * X).sum(1)
+            )
 
 
 @pytest.fixture(scope="module")

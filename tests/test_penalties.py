@@ -9,7 +9,7 @@ from scipy import sparse, special, stats
 from sklearn import linear_model
 
 import cumulant as cm
-from cumulant.engine import objective
+from cumulant.engine import likelihood
 
 
 def softmax_loss(y, eta, _):
@@ -131,7 +131,7 @@ def test_a_fit_meets_the_optimality_conditions(name, seed, shape, alpha, l1_rati
 @pytest.mark.parametrize("square_matrix", [True, False])
 def test_more_columns_than_rows(name, l1_ratio, square_matrix, monkeypatch):
     if not square_matrix:
-        monkeypatch.setattr(objective, "_MOST_ENTRIES", 0)
+        monkeypatch.setattr(likelihood, "_MOST_ENTRIES", 0)
     X, y, w = simulate(name, 1, 40, 150)
     fit = fit_to(name, X, y, weights=w, penalty=cm.ElasticNet(0.02, l1_ratio))
     assert violation(name, fit, X, y, w, 0.02, l1_ratio) < 1e-5
@@ -166,7 +166,7 @@ def test_ridge_has_its_closed_form_and_degrees_of_freedom(monkeypatch):
     df = 1 + np.trace(solver @ Z)
     assert fit.effective_df == pytest.approx(df)
     assert fit.dispersion == pytest.approx(((y - fit.predict(X)) ** 2).sum() / (300 - df))
-    monkeypatch.setattr(objective, "_MOST_ENTRIES", 0)
+    monkeypatch.setattr(likelihood, "_MOST_ENTRIES", 0)
     wide = cm.glm_arrays(X, y, penalty=cm.Ridge(0.5))
     assert wide.effective_df == pytest.approx(df, rel=0.05)
     assert "about" in repr(wide)

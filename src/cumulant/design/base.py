@@ -29,20 +29,20 @@ class Design(ABC):
         """X'r for each row r of the (k, n) values: a new (k, p) array."""
 
     @abstractmethod
-    def gram(self, weights: Array, rough: bool = False) -> Symmetric:
-        """X'WX. A `rough` one may be computed in single precision."""
+    def gram(self, weights: Array, float32: bool = False) -> Symmetric:
+        """X'WX. A `float32` one may be computed in single precision."""
 
     @abstractmethod
     def squares(self, weights: Array) -> Array:
         """The diagonal of X'WX."""
 
-    def inner_squares(self, weights: Array) -> Array:
-        """As `squares` at the inner columns that `gram` gives, and far cheaper. Zero elsewhere."""
+    def eliminated_squares(self, weights: Array) -> Array:
+        """As `squares` at the columns that `gram` eliminates, and far cheaper. Zero elsewhere."""
         return np.zeros(self.n_columns)
 
     @abstractmethod
     def quadratic(self, matrix: Symmetric) -> Array:
-        """x'Mx for each row x. M is dense, or has the inner columns that `gram` gives."""
+        """x'Mx for each row x. M is dense, or has the eliminated columns that `gram` gives."""
 
     @abstractmethod
     def take(self, rows: slice | Array) -> Self:

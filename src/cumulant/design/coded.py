@@ -19,7 +19,7 @@ class Coded(Design):
     """Dense columns, and slots: groups of columns of which each row fills at most one.
 
     `codes` has a row for each slot, holding the column that it fills, or `n_columns` for none. The
-    last slots fill it with their row of `values`, and the others with 1. The columns `inner`
+    last slots fill it with their row of `values`, and the others with 1. The columns `eliminated`
     belong to the first slot, and X'WX keeps their block as a diagonal.
     """
 
@@ -28,7 +28,7 @@ class Coded(Design):
     codes: Array
     values: Array
     n_columns: int
-    inner: range
+    eliminated: range
     compiled: bool  # whether there are rows enough to repay loading the compiled kernels
 
     @property
@@ -67,19 +67,19 @@ class Coded(Design):
         self._kernels.scatter(self.codes, self.values**2, np.ascontiguousarray(weights), squares)
         return squares[:-1]
 
-    def inner_squares(self, weights: Array) -> Array:
+    def eliminated_squares(self, weights: Array) -> Array:
         squares, weights = np.zeros(self.n_columns + 1), np.ascontiguousarray(weights)
         self._kernels.scatter(self.codes[:1], self.values[:0], weights, squares)
         return squares[:-1]
 
-    def gram(self, weights: Array, rough: bool = False) -> Symmetric:
-        p, inner = self.n_columns, slice(self.inner.start, self.inner.stop)
-        outer = np.delete(np.arange(p + 1), inner)
+    def gram(self, weights: Array, float32: bool = False) -> Symmetric:
+        p, eliminated = self.n_columns, slice(self.eliminated.start, self.eliminated.stop)
+        retained = np.delete(np.arange(p + 1), eliminated)
         place = np.zeros(p + 1, dtype=np.uint32)
-        place[outer] = np.arange(len(outer))
+        place[retained] = np.arange(len(retained))
         dense = place[self.dense_columns]
-        # `half` has each pair of different columns once, with the inner column as its row.
-        half, squares = np.zeros((p + 1, len(outer))), np.zeros(p + 1)
+        # `half` has each pair of different columns once, with the eliminated column as its row.
+        half, squares = np.zeros((p + 1, len(retained))), np.zeros(p + 1)
         cross = np.zeros((len(dense), p))
         squares_are_sums = self.dense.first and not len(self.values)  # as 1 * 1 = 1
         for start in range(0, self.n_rows, size := 2 * self.dense.block_rows):
@@ -92,15 +92,16 @@ class Coded(Design):
         if squares_are_sums:
             squares[:p] = cross[0]
         half[:p, dense] = cross.T
-        core = half[outer[:-1], :-1]
-        core = core + core.T + np.diag(squares[outer[:-1]])
+        core = half[retained[:-1], :-1]
+        core = core + core.T + np.diag(squares[retained[:-1]])
         core[np.ix_(dense, dense)] = cross[:, self.dense_columns]
-        return Symmetric(core, squares[inner], half[inner, :-1], inner.start)
+        half[retained[:-1], :-1] = core
+        return Symmetric.from_columns(half[:p, :-1], squares[eliminated], eliminated)
 
     def quadratic(self, matrix: Symmetric) -> Array:
-        place = np.full(self.n_columns + 1, len(matrix.outer), dtype=np.uint32)
-        place[matrix.outer] = np.arange(len(matrix.outer))
-        table = np.ascontiguousarray(np.pad(matrix.join(matrix.border, matrix.core), (0, 1)))
+        place = np.full(self.n_columns + 1, len(matrix.retained), dtype=np.uint32)
+        place[matrix.retained] = np.arange(len(matrix.retained))
+        table = np.ascontiguousarray(np.pad(matrix.retained_columns(), (0, 1)))
         cross = np.ascontiguousarray(table[:, place[self.dense_columns]])
         result = self.dense.quadratic(Symmetric.of(cross[self.dense_columns]))
         rows, squares = (
@@ -123,7 +124,7 @@ class Coded(Design):
             dense_columns=place[self.dense_columns[dense]].astype(int),
             codes=place[self.codes],
             n_columns=int(before[-1]),
-            inner=range(before[self.inner.start], before[self.inner.stop]),
+            eliminated=range(before[self.eliminated.start], before[self.eliminated.stop]),
         )
 
     @property
@@ -132,7 +133,7 @@ class Coded(Design):
 
     @property
     def gram_size(self) -> int:
-        return self.n_columns * (self.n_columns - len(self.inner) + 1)
+        return self.n_columns * (self.n_columns - len(self.eliminated) + 1)
 
     @property
     def gram_cost(self) -> float:

@@ -63,16 +63,16 @@ class Dense(Design):
             result *= factors.astype(dtype)[:, None]
         return result
 
-    def gram(self, weights: Array, rough: bool = False) -> Symmetric:
+    def gram(self, weights: Array, float32: bool = False) -> Symmetric:
         if self._is_small:
             return Symmetric.of((self._columns * weights).dot(self._columns.T))
         low, high = weights.min(initial=0), weights.max(initial=0)
         if low < 0 < high:
             return Symmetric.of(self.transposed_times(self.scaled(weights).T))
         size = low + high or 1.0  # dividing by it keeps single precision in range, and the sign out
-        root = self.scaled(np.sqrt(weights / size), np.float32 if rough else np.float64)
+        root = self.scaled(np.sqrt(weights / size), np.float32 if float32 else np.float64)
         product = np.dot(root.T, root)
-        if rough and not ((product.diagonal() > 1e-25) & (product.diagonal() < 1e35)).all():
+        if float32 and not ((product.diagonal() > 1e-25) & (product.diagonal() < 1e35)).all():
             return self.gram(weights)  # some column is beyond the range of single precision
         return Symmetric.of(np.multiply(product, size, dtype=float))
 

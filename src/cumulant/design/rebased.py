@@ -31,17 +31,17 @@ class Rebased(Design):
         product[:, self.replaced] = values @ self.columns.T
         return product
 
-    def gram(self, weights: Array, rough: bool = False) -> Symmetric:
+    def gram(self, weights: Array, float32: bool = False) -> Symmetric:
         rows = self.transposed_times(self.columns * weights)
-        return self.base.gram(weights, rough).with_rows(self.replaced, rows)
+        return self.base.gram(weights, float32).with_rows(self.replaced, rows)
 
     def squares(self, weights: Array) -> Array:
         squares = self.base.squares(weights)
         squares[self.replaced] = self.columns**2 @ weights
         return squares
 
-    def inner_squares(self, weights: Array) -> Array:
-        return self.base.inner_squares(weights)
+    def eliminated_squares(self, weights: Array) -> Array:
+        return self.base.eliminated_squares(weights)
 
     def quadratic(self, matrix: Symmetric) -> Array:
         rows = (matrix @ np.equal.outer(np.arange(self.n_columns), self.replaced).astype(float)).T

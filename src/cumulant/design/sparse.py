@@ -37,7 +37,7 @@ class Sparse(Design):
         sums = values.sum(axis=1, keepdims=True)[:, : self.first]
         return np.hstack([sums, (self._transposed @ values.T).T])
 
-    def gram(self, weights: Array, rough: bool = False) -> Symmetric:
+    def gram(self, weights: Array, float32: bool = False) -> Symmetric:
         result = np.empty((self.n_columns, self.n_columns))
         weighted = sparse.diags_array(weights) @ self.values
         result[self.first :, self.first :] = (self._transposed @ weighted).toarray()

@@ -90,7 +90,9 @@ def find_basis(
         basis = replace(basis, aliased=empty, probe=empty * (1 + np.sqrt(np.arange(len(raw)) % 7)))
     # A large factor is eliminated first, so the columns before it are first settled without it.
     columns = np.arange(len(raw))
-    for end in [len(raw)] if raw.is_dense or given is not None else [raw.start, len(raw)]:
+    for end in (
+        [len(raw)] if raw.is_dense or given is not None else [raw.eliminated.start, len(raw)]
+    ):
         for _ in range(_ROUNDS):
             live = ~(basis.aliased | empty) & (columns < end)
             factor = Cholesky(gram.select(live), WELL_CONDITIONED, RESOLVED)
@@ -107,9 +109,12 @@ def find_basis(
                 empty[suspects[null]] = True
             elif null.any():
                 if not factor.matrix.is_dense:  # levels come after these, so levels go instead
-                    early, noise = null & (suspects < raw.start), np.maximum(residuals, rounding)
-                    levels = (vectors * lengths)[early, raw.inner] / (100 * noise[early, None])
-                    suspects[early] = raw.start + _last_columns(levels)
+                    early, noise = (
+                        null & (suspects < raw.eliminated.start),
+                        np.maximum(residuals, rounding),
+                    )
+                    levels = (vectors * lengths)[early, raw.eliminated] / (100 * noise[early, None])
+                    suspects[early] = raw.eliminated.start + _last_columns(levels)
                 basis, gram = basis._aliasing(suspects[null], vectors[null], lengths), raw
                 continue
             basis = basis._replacing(suspects, vectors)

@@ -1,34 +1,68 @@
-"""Where each parameter stands in the one vector that solvers see."""
+"""Where each predictor's coefficients stand in the one vector that solvers see."""
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from typing import Any, NamedTuple
+from collections.abc import Iterator
+from itertools import accumulate, pairwise
+from typing import Any, NamedTuple, Protocol, TypeAlias
 
 import numpy as np
 
 from cumulant.design.base import Design
+from cumulant.design.dense import Dense
+from cumulant.engine.rows import Block, Shape
+from cumulant.families.base import Curvature, Derivatives, Family
 from cumulant.linalg.symmetric import Symmetric
 from cumulant.support.types import Array
 
+Entries: TypeAlias = dict[tuple[int, int], Array]  # each row's second derivatives by its predictors
+
+
+class RowLoss(Protocol):
+    """The part of a family that the pass uses."""
+
+    def at(self, auxiliary: Any) -> RowLoss: ...
+
+    def derivatives(self, y: Array, eta: Array, curvature: Curvature = None) -> Derivatives: ...
+
 
 class Layout(NamedTuple):
-    """p coefficients for each of k predictors in turn, then the auxiliary parameters.
+    """First come the mean's k predictors, which share the p columns of a block's `X`.
 
-    An auxiliary parameter acts as one more predictor, whose design is a column of ones.
+    Each auxiliary predictor then has a design of its own, with `widths` columns. For a parameter
+    that all rows share, such as theta or a threshold, that is one column of ones.
     """
 
     k: int
     p: int
-    n_auxiliary: int
+    widths: tuple[int, ...]
     intercept: bool
+
+    @classmethod
+    def of(cls, family: Family, shape: Shape, intercept: bool) -> Layout:
+        widths = shape.widths or (1,) * family.n_auxiliary
+        return cls(family.n_predictors, shape.n_columns, widths, intercept)
+
+    @property
+    def n_predictors(self) -> int:
+        return self.k + len(self.widths)
+
+    @property
+    def n_auxiliary(self) -> int:
+        """The number of the auxiliary predictors' coefficients."""
+        return sum(self.widths)
 
     @property
     def size(self) -> int:
-        return self.k * self.p + self.n_auxiliary
+        return self.k * self.p + sum(self.widths)
+
+    @property
+    def places(self) -> list[slice]:
+        """Of each auxiliary predictor's coefficients."""
+        return [slice(*ends) for ends in pairwise(accumulate(self.widths, initial=self.k * self.p))]
 
     def split(self, parameters: Array) -> tuple[Array, Array]:
-        """The (k, p) coefficients and the auxiliary parameters, as views."""
+        """The mean's (k, p) coefficients and the auxiliary ones, as views."""
         end = self.k * self.p
         return parameters[:end].reshape(self.k, self.p), parameters[end:]
 
@@ -36,42 +70,77 @@ class Layout(NamedTuple):
         """A value for each parameter, from one for each column of X."""
         return np.concatenate([*[by_column] * self.k, np.full(self.n_auxiliary, auxiliary)])
 
-    def gradient(self, X: Design, slope: Array) -> Array:
+    def predictors(self, block: Block, parameters: Array) -> tuple[Array, Any]:
+        """The mean's (k, n) predictors, and each auxiliary one: a number, or one for each row."""
+        coefficients, auxiliary = self.split(parameters)
+        if not block.designs:
+            return block.predictor(coefficients), auxiliary
+        own = zip(block.designs, self.places, strict=True)
+        rows = [Z.times(parameters[None, at])[0] if Z else parameters[at.start] for Z, at in own]
+        return block.predictor(coefficients), rows
+
+    def derivatives(
+        self, loss: RowLoss, block: Block, parameters: Array, kind: Curvature = None
+    ) -> Derivatives:
+        eta, auxiliary = self.predictors(block, parameters)
+        return loss.at(auxiliary).derivatives(block.y, eta, kind)
+
+    def gradient(self, block: Block, slope: Array) -> Array:
         """The sum over rows, from each row's derivatives by its predictors."""
-        coefficients = X.transposed_times(slope[: self.k]).ravel()
-        if not self.n_auxiliary:
-            return coefficients
-        return np.concatenate([coefficients, slope[self.k :].sum(axis=1)])
+        total = block.X.transposed_times(slope[: self.k]).ravel()
+        if not self.widths:
+            return total
+        own = (Z.transposed_times(slope[[i]])[0] for i, Z in self._designs(block))
+        return np.concatenate([total, *own])
 
-    def hessian(
-        self, X: Design, entries: dict[tuple[int, int], Array], rough: bool = False
-    ) -> Symmetric:
+    def hessian(self, block: Block, entries: Entries, float32: bool = False) -> Symmetric:
         """The sum over rows, from each row's second derivatives by its predictors."""
-        return self.assemble(
-            entries, lambda w: X.gram(w, rough), lambda w: X.transposed_times(w[None])[0]
-        )
-
-    def assemble(
-        self,
-        entries: dict[tuple[int, int], Array],
-        gram: Callable[[Array], Symmetric],
-        column_sums: Callable[[Array], Array | float],
-    ) -> Symmetric:
-        k, p, end = self.k, self.p, self.k * self.p
+        X, k, p = block.X, self.k, self.p
         if k == 1:
-            matrix = gram(entries[0, 0])
+            matrix = X.gram(entries[0, 0], float32)
         else:
             blocks = np.zeros((k, p, k, p))
             for (i, j), weights in entries.items():
                 if i < k:
-                    blocks[i, :, j] = blocks[j, :, i] = gram(weights).dense()
-            matrix = Symmetric.of(blocks.reshape(end, end))
-        if not self.n_auxiliary:
+                    blocks[i, :, j] = blocks[j, :, i] = X.gram(weights, float32).dense()
+            matrix = Symmetric.of(blocks.reshape(k * p, k * p))
+        if not self.widths:
             return matrix
+        designs = {**dict.fromkeys(range(k), X), **dict(self._designs(block))}
+        places = [slice(j * p, (j + 1) * p) for j in range(k)] + self.places
         rows = np.zeros((self.n_auxiliary, self.size))
+        own = [slice(at.start - k * p, at.stop - k * p) for at in places]
         for (i, j), weights in entries.items():
-            if j >= k:
-                rows[i - k, end + j - k] = rows[j - k, end + i - k] = weights.sum()
-            elif i >= k:
-                rows[i - k, j * p : (j + 1) * p] = column_sums(weights)
-        return matrix.with_rows(np.arange(end, self.size), rows)
+            if i >= k:
+                columns = designs[i].times(np.eye(designs[i].n_columns))
+                rows[own[i], places[j]] = cross = designs[j].transposed_times(columns * weights)
+                if j >= k:
+                    rows[own[j], places[i]] = cross.T
+        return matrix.with_rows(np.arange(k * p, self.size), rows)
+
+    def pooled(self, gram: Symmetric, means: Array, curvature: Array) -> Symmetric:
+        """The curvature if the rows shared their total one evenly. `gram` is X'WX for weights that
+        add up to 1, and `means` are the columns'.
+
+        Every auxiliary predictor must be a single number.
+        """
+        k, whole = self.k, curvature + np.tril(curvature, -1).T
+        matrix = (
+            gram * whole[0, 0] if k == 1 else Symmetric.of(np.kron(whole[:k, :k], gram.dense()))
+        )
+        if not self.widths:
+            return matrix
+        rows = np.hstack([np.kron(whole[k:, :k], means), whole[k:, k:]])
+        return matrix.with_rows(np.arange(k * self.p, self.size), rows)
+
+    def summed(self, entries: Entries) -> Array:
+        """The rows' second derivatives added up, as a lower triangle."""
+        totals = np.zeros((self.n_predictors, self.n_predictors))
+        for place, entry in entries.items():
+            totals[place] = entry.sum()
+        return totals
+
+    def _designs(self, block: Block) -> Iterator[tuple[int, Design]]:
+        """Each auxiliary predictor's number, with its design."""
+        ones = Dense(np.empty((len(block), 0)), intercept=True)
+        return enumerate((Z or ones for Z in block.designs or [None] * len(self.widths)), self.k)

@@ -38,6 +38,7 @@ class Block:
     frequencies: Array | None = None
     trials: Array | None = None
     first_row: int = 0  # tells blocks apart, where each needs random numbers of its own
+    designs: tuple[Design | None, ...] = ()  # of the auxiliary predictors; None is a column of ones
     _pieces: dict[int, list[Block]] = field(default_factory=dict, init=False, repr=False)
 
     def __len__(self) -> int:
@@ -50,7 +51,8 @@ class Block:
         )
         first_row = self.first_row + (rows.start if isinstance(rows, slice) else 0)
         X, y = self.X.take(rows), self.y[..., rows]
-        return Block(X, y, weights, offset, frequencies, trials, first_row)
+        designs = tuple(Z and Z.take(rows) for Z in self.designs)
+        return Block(X, y, weights, offset, frequencies, trials, first_row, designs)
 
     def pieces(self, size: int) -> list[Block]:
         """Blocks of about equal length, at most `size`, that share this one's memory."""
@@ -101,6 +103,7 @@ class Shape(NamedTuple):
     row_size: float
     gram_size: int
     gram_cost: float
+    widths: tuple[int, ...]  # of the blocks' `designs`
 
 
 def _same(block: Block) -> Block:
@@ -112,6 +115,8 @@ class Rows:
 
     `view` is applied to each block as it is used, so that a changed design costs no memory.
     """
+
+    pilot: tuple[Rows, int] | None = None  # a sample that resolves every column, with its stride
 
     def __init__(self, parts: Partitions[Block], view: Callable[[Block], Block] = _same) -> None:
         self.parts, self._view, self._only = parts, view, _only_block(parts)
@@ -174,7 +179,7 @@ class Rows:
         return self.sum(lambda b: b.X.gram(b.weigh(np.ones(len(b)))), load="bulky")
 
     def sample(self, stride: int) -> Rows | None:
-        """About one row in `stride`, copied into memory. The same rows are drawn every time."""
+        """One row in `stride`, the same each time, with that much more weight and in memory."""
 
         def draw(part: Block) -> list[Block]:
             starts = np.arange(0, len(part) - stride + 1, stride)
@@ -183,7 +188,8 @@ class Rows:
             return fold(lambda chunk: [part.take(chunk)], chunks, operator.add)
 
         blocks = [block for block in self.parts.fold(draw, operator.add) if len(block)]
-        return _Sample(blocks, self._view) if blocks else None
+        heavier = [replace(b, weights=b.weigh(np.full(len(b), float(stride)))) for b in blocks]
+        return _Sample(heavier, self._view) if blocks else None
 
     def thinned(self, chances: Callable[[Block], Array]) -> Rows:
         """Each row with its own chance, and weighted to make up for it, copied into memory."""
@@ -247,5 +253,5 @@ def _block_rows(X: Design, load: Load) -> int:
 
 
 def _shape(part: Block) -> Shape:
-    X = part.X
-    return Shape(X.n_rows, X.n_columns, X.row_size, X.gram_size, X.gram_cost)
+    X, widths = part.X, tuple(Z.n_columns if Z else 1 for Z in part.designs)
+    return Shape(X.n_rows, X.n_columns, X.row_size, X.gram_size, X.gram_cost, widths)

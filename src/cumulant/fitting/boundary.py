@@ -11,7 +11,8 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from cumulant.engine.objective import Objective, RowLoss
+from cumulant.engine.layout import RowLoss
+from cumulant.engine.likelihood import Likelihood
 from cumulant.engine.rows import Block
 from cumulant.families.base import Curvature, Derivatives
 from cumulant.families.links import log1mexp
@@ -22,7 +23,7 @@ from cumulant.support.types import Array
 _HEIGHTS = (1e-2, 1e-4, 1e-6, 1e-8, 1e-10)
 
 
-def slack(objective: Objective, x: Array) -> tuple[float, float]:
+def slack(objective: Likelihood, x: Array) -> tuple[float, float]:
     """The rows' least distance from the edge of the predictor's domain, and their mean one."""
     (low, high), (coefficients, _) = (
         objective.family.domain,
@@ -39,7 +40,7 @@ def slack(objective: Objective, x: Array) -> tuple[float, float]:
     return min(least), total / objective.totals.total_weight
 
 
-def is_near_edge(objective: Objective, x: Array, start: Array) -> bool:
+def is_near_edge(objective: Likelihood, x: Array, start: Array) -> bool:
     """The start gives the scale where every row has gone to the edge."""
     if objective.is_unbounded:
         return False
@@ -47,7 +48,7 @@ def is_near_edge(objective: Objective, x: Array, start: Array) -> bool:
     return least < 1e-4 * max(mean, slack(objective, start)[1])
 
 
-def follow_barrier(objective: Objective, start: Array) -> tuple[Solution, bool] | None:
+def follow_barrier(objective: Likelihood, start: Array) -> tuple[Solution, bool] | None:
     """The maximum, and whether it is on the edge; None if the barrier did not lead to it."""
     totals, reach = objective.totals, slack(objective, start)[1]
     unit = objective.unit(objective.evaluate(start).value) * totals.nobs / totals.total_weight

@@ -53,7 +53,7 @@ class Selected(Covariance):
     matrix: Symmetric
 
     def __matmul__(self, vectors: Array) -> Array:
-        if vectors[self.matrix.inner].any():
+        if vectors[self.matrix.eliminated].any():
             raise ValueError(
                 "A saved model keeps no covariances between the levels of so large a factor. Fit "
                 "it again for what needs them."
@@ -65,7 +65,7 @@ class Selected(Covariance):
 
     def dense(self) -> Array:
         self @ np.ones(len(self.matrix))  # refused, unless there is no large factor
-        return self.matrix.core
+        return self.matrix.dense()
 
     def for_rows(self) -> Symmetric:
         return self.matrix
@@ -87,9 +87,12 @@ class Inverse(Covariance):
 
     def diagonal(self) -> Array:
         variances = np.zeros(len(self.free))
-        own = self.scale * self.factor.inverse().diag()
+        own = self.scale * self._unscaled_diagonal()
         variances[self.free] = np.where(self.factor.dependent, np.nan, own)
         return variances
+
+    def _unscaled_diagonal(self) -> Array:
+        return self.factor.selected_inverse().diag()
 
     def dense(self) -> Array:
         size = len(self.free)
@@ -99,13 +102,14 @@ class Inverse(Covariance):
         return np.asarray((matrix + matrix.T) / 2)
 
     def for_rows(self) -> Symmetric:
-        places = np.flatnonzero(self.free)[self.factor.matrix.inner]
+        places = np.flatnonzero(self.free)[self.factor.matrix.eliminated]
         if not len(places):
             return super().for_rows()
-        inner, outer = slice(places[0], places[-1] + 1), np.ones(len(self.free), dtype=bool)
-        outer[inner] = False
-        columns = self @ units(outer)
-        return Symmetric(columns[outer], self.diagonal()[inner], columns[inner], int(places[0]))
+        eliminated, retained = slice(places[0], places[-1] + 1), np.ones(len(self.free), dtype=bool)
+        retained[eliminated] = False
+        return Symmetric.from_columns(
+            self @ units(retained), self.diagonal()[eliminated], eliminated
+        )
 
 
 @dataclass(frozen=True)
@@ -120,21 +124,8 @@ class Sandwich(Inverse):
         filled[self.free] = self.meat @ self.factor.solve(vectors[self.free])
         return super().__matmul__(filled)
 
-    def diagonal(self) -> Array:
-        """B = R + WU', where R is diagonal and W is B's outer columns, so B is never formed."""
-        information = self.factor.matrix
-        identity = np.eye(len(information.core))
-        reciprocal = np.where(information.diagonal > 0, 1 / information.diagonal, 0.0)
-        R = information.join(reciprocal, np.zeros(len(identity)))
-        U = information.join(-reciprocal[:, None] * information.border, identity)
-        W = self.factor.solve(information.join(np.zeros_like(information.border), identity))
-        MU = self.meat @ U
-        own = R**2 * self.meat_diagonal + ((2 * R[:, None] * MU + W @ (U.T @ MU)) * W).sum(axis=1)
-        variances = np.zeros(len(self.free))
-        variances[self.free] = np.where(
-            self.factor.dependent, np.nan, self.scale * np.maximum(own, 0)
-        )
-        return variances
+    def _unscaled_diagonal(self) -> Array:
+        return np.maximum(self.factor.sandwich_diagonal(self.meat, self.meat_diagonal), 0)
 
 
 class Robust(NamedTuple):

@@ -11,7 +11,7 @@ import numpy as np
 
 from cumulant.engine.basis import Basis
 from cumulant.engine.layout import Layout
-from cumulant.engine.objective import Objective
+from cumulant.engine.likelihood import Likelihood
 from cumulant.engine.rows import Block
 from cumulant.families.base import Family
 from cumulant.fitting.boundary import follow_barrier, is_near_edge
@@ -54,7 +54,7 @@ class Estimate:
 
 
 def estimate(
-    objective: Objective,
+    objective: Likelihood,
     basis: Basis,
     solver: Solver,
     start: Array | None = None,
@@ -69,12 +69,12 @@ def estimate(
             objective, basis, solver, find_start(objective) if start is None else start
         )
     most = family.largest_auxiliary(objective.totals.means)
-    if is_free and most <= found.parameters[-1] and most < math.inf and objective.penalty is None:
+    if is_free and most <= found.parameters[-1] and most < math.inf and not objective.penalties:
         return _exact_fit(objective, found, most)
     return _highest(objective, solver, found, rivals)
 
 
-def maximum(objective: Objective, basis: Basis, solver: Solver, start: Array) -> Estimate:
+def maximum(objective: Likelihood, basis: Basis, solver: Solver, start: Array) -> Estimate:
     """As `estimate`, where the family's own parameters are known to be finite."""
     return _highest(objective, solver, _nearest(objective, basis, solver, start))
 
@@ -85,7 +85,7 @@ def searches(solver: Solver) -> bool:
 
 
 def _highest(
-    objective: Objective, solver: Solver, found: Estimate, rivals: Sequence[Array] | None = None
+    objective: Likelihood, solver: Solver, found: Estimate, rivals: Sequence[Array] | None = None
 ) -> Estimate:
     """The estimate, or else one at a higher peak."""
     if objective.family.is_concave:
@@ -105,7 +105,7 @@ def _highest(
     return better if better.value < found.value else found
 
 
-def _nearest(objective: Objective, basis: Basis, solver: Solver, start: Array) -> Estimate:
+def _nearest(objective: Likelihood, basis: Basis, solver: Solver, start: Array) -> Estimate:
     """The peak that the solver reaches from this start."""
 
     def is_stuck(step: Step) -> bool:  # the barrier is far quicker than creeping along the edge
@@ -127,13 +127,13 @@ def _nearest(objective: Objective, basis: Basis, solver: Solver, start: Array) -
         found = follow_barrier(objective, start)
         if found and (found[1] or (goes_on and not solution.converged)):
             solution, boundary = _after(own, found[0]), "mean" if found[1] else None
-    if objective.penalty is not None and goes_on and _is_sliding(solution):
+    if objective.penalties and goes_on and _is_sliding(solution):
         solution = replace(_onward(objective, solution, tol=1e-30), converged=True)
-    if objective.penalty is None and not cut_short and objective.family.may_recede:
+    if not (objective.penalties or cut_short) and objective.family.may_recede:
         probe = solution if solution.solver == "newton" else _onward(objective, solution)
         if is_receding(objective, probe.x):
             return replace(as_estimate(objective, basis, probe), converged=False, recedes=True)
-    elif objective.penalty is None and not cut_short:
+    elif not (cut_short or objective.family.may_recede) and _may_separate(objective):
         doubtful = not solution.converged or not solution.last.least_pivot
         if doubtful or boundary or is_moving(objective, solution):
             probe = solution if solution.solver == "newton" else _onward(objective, solution)
@@ -147,13 +147,24 @@ def _nearest(objective: Objective, basis: Basis, solver: Solver, start: Array) -
     return as_estimate(objective, basis, solution, boundary)
 
 
+def _may_separate(objective: Likelihood) -> bool:
+    """Whether some parameter is left that no penalty holds.
+
+    A lasso and a wide ridge form no X'WX to tell by. They fit their unpenalised terms alone first.
+    """
+    if not objective.penalties:
+        return True
+    is_loose = objective.free & (objective.penalty_diagonal == 0)
+    return objective.gram is not None and objective.l1_weights is None and bool(is_loose.any())
+
+
 def _is_sliding(solution: Solution) -> bool:
     """Whether Newton ended slowly, as it does on a flat tail that a very weak penalty ends."""
     before, last = [math.inf, *(row.distance for row in solution.trace)][-2:]
     return solution.converged and solution.solver == "newton" and last > 0.3 * before
 
 
-def _onward(objective: Objective, solution: Solution, tol: float = Newton.tol) -> Solution:
+def _onward(objective: Likelihood, solution: Solution, tol: float = Newton.tol) -> Solution:
     return _after(solution, minimise(Newton(tol=tol), objective, solution.x))
 
 
@@ -175,7 +186,7 @@ def _after(first: Solution, second: Solution) -> Solution:
 
 
 def as_estimate(
-    objective: Objective, basis: Basis, solution: Solution, boundary: Literal["mean"] | None = None
+    objective: Likelihood, basis: Basis, solution: Solution, boundary: Literal["mean"] | None = None
 ) -> Estimate:
     value, magnitude = abs(solution.value), solution.last.magnitude
     fall = solution.trace[-1].distance ** 2 if solution.converged else 1e-6
@@ -199,7 +210,7 @@ def as_estimate(
 
 
 def _limit(
-    objective: Objective,
+    objective: Likelihood,
     basis: Basis,
     solution: Solution,
     separation: Separation,
@@ -211,7 +222,7 @@ def _limit(
     held = np.zeros(objective.layout.size, dtype=bool)
     held[objective.free] = separation.held
     parameters = objective.parameters(_far_along(objective, solution.x, separation))
-    rest = replace(objective.holding(held, parameters), sample=None)
+    rest = objective.holding(held, parameters)
     if boundary:
         solution = replace(
             solution, x=parameters[rest.free], value=rest.evaluate(parameters[rest.free]).value
@@ -224,7 +235,7 @@ def _limit(
     )
 
 
-def _far_along(objective: Objective, x: Array, separation: Separation) -> Array:
+def _far_along(objective: Likelihood, x: Array, separation: Separation) -> Array:
     """Exponential tails vanish within a margin of 40. Heavier ones, such as Cauchy's, need more."""
     distance = min(40 / separation.least_margin, 1e4)
     best = objective.evaluate(x + distance * separation.direction)
@@ -236,7 +247,7 @@ def _far_along(objective: Objective, x: Array, separation: Separation) -> Array:
     return best.x
 
 
-def _exact_fit(objective: Objective, found: Estimate, most: float) -> Estimate:
+def _exact_fit(objective: Likelihood, found: Estimate, most: float) -> Estimate:
     """The means are the responses, so the precision is infinite. It is held at `most`."""
     parameters = np.append(found.parameters[:-1], most)
     value = objective.evaluate(parameters[objective.free]).value
@@ -252,21 +263,24 @@ def _exact_fit(objective: Objective, found: Estimate, most: float) -> Estimate:
 
 
 def _from_limit(
-    objective: Objective,
+    objective: Likelihood,
     basis: Basis,
     solver: Solver,
     simpler: Family,
     start: Array | None,
 ) -> Estimate:
     """The fit of the limit, such as the Poisson, says whether theta is finite and gives a start."""
-    layout = objective.layout._replace(n_auxiliary=0)
+    layout = objective.layout._replace(widths=())
     limit = replace(
         objective,
         family=simpler,
         layout=layout,
         free=objective.free[:-1],
         held_values=objective.held_values[:-1],
-        penalty=objective.penalty and objective.penalty.leading(layout.size),
+        penalties=tuple(
+            each.select(objective.layout.spread(np.ones(layout.p, bool), False))
+            for each in objective.penalties
+        ),
     )
     poisson = _nearest(limit, basis, Auto(), find_start(limit))
     family, coefficients = objective.family, poisson.parameters[None]

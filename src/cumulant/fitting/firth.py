@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from cumulant.engine.objective import Objective
+from cumulant.engine.likelihood import Likelihood
 from cumulant.families.base import Family
 from cumulant.fitting.fitted import Fitted, Method
 from cumulant.fitting.jeffreys import Jeffreys, firth_estimate
@@ -15,7 +15,7 @@ from cumulant.support.errors import DataError
 
 
 class Firth(Method):
-    def objective(self, likelihood: Objective) -> Objective:
+    def objective(self, likelihood: Likelihood) -> Likelihood:
         return Jeffreys.of(likelihood, self.dispersion)
 
     def fit(self, problem: Problem) -> Fitted:

@@ -12,7 +12,7 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 
-from cumulant.engine.objective import Objective
+from cumulant.engine.likelihood import Likelihood
 from cumulant.families.base import Family
 from cumulant.fitting import wald
 from cumulant.fitting.covariance import Covariance, Robust
@@ -39,7 +39,7 @@ class Method(ABC):
     @abstractmethod
     def fit(self, problem: Problem) -> Fitted: ...
 
-    def objective(self, likelihood: Objective) -> Objective:
+    def objective(self, likelihood: Likelihood) -> Likelihood:
         """What this method minimises, and so what its profiles follow."""
         return likelihood
 

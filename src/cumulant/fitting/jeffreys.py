@@ -9,7 +9,8 @@ from typing import Any
 import numpy as np
 
 from cumulant.engine.basis import Basis
-from cumulant.engine.objective import Form, Objective, Point
+from cumulant.engine.likelihood import Likelihood
+from cumulant.engine.objective import Point
 from cumulant.engine.rows import Block
 from cumulant.families.base import Curvature, Family
 from cumulant.fitting.covariance import Inverse
@@ -25,17 +26,19 @@ from cumulant.support.types import Array
 
 
 @dataclass(frozen=True)
-class Jeffreys(Objective):
+class Jeffreys(Likelihood):
     """The loss is at unit dispersion, so the penalty is multiplied by the true one."""
+
+    is_sum_over_rows = False
 
     dispersion: float = 1.0
 
     @classmethod
-    def of(cls, objective: Objective, dispersion: float | None) -> Jeffreys:
-        own = {field.name: getattr(objective, field.name) for field in fields(Objective)}
-        return replace(cls(**own), sample=None, dispersion=dispersion or 1.0)
+    def of(cls, objective: Likelihood, dispersion: float | None) -> Jeffreys:
+        own = {field.name: getattr(objective, field.name) for field in fields(Likelihood)}
+        return cls(**own, dispersion=dispersion or 1.0)
 
-    def evaluate(self, x: Array, curvature: Curvature = None, form: Form = "exact") -> Point:
+    def evaluate(self, x: Array, curvature: Curvature = None) -> Point:
         """Two passes. The curvature is that of data to which each row has added its leverage."""
         layout, dispersion = self.layout, self.dispersion
         coefficients, auxiliary = layout.split(self.parameters(x))
@@ -46,8 +49,8 @@ class Jeffreys(Objective):
             row, entries = family.derivatives(block.y, eta), _expected(family, block.y, eta)
             return (
                 block.weigh(row.loss).sum(),
-                layout.gradient(block.X, block.weigh(row.slope)),
-                layout.hessian(block.X, {at: block.weigh(w) for at, w in entries.items()}),
+                layout.gradient(block, block.weigh(row.slope)),
+                layout.hessian(block, {at: block.weigh(w) for at, w in entries.items()}),
             )
 
         loss, gradient, information = self.rows.sum(likelihood, load="bulky")
@@ -64,12 +67,12 @@ class Jeffreys(Objective):
             def leverage(at: Family, z: Array) -> Array:
                 return np.asarray(np.einsum("ijn,ijn->n", square(_expected(at, block.y, z), m), Q))
 
-            pull = layout.gradient(block.X, block.weigh(slopes(leverage, family, eta, Q)))
+            pull = layout.gradient(block, block.weigh(slopes(leverage, family, eta, Q)))
             if not curvature:
                 return pull, None
             added, entries = dispersion * leverage(family, eta), _expected(family, block.y, eta)
             return pull, layout.hessian(
-                block.X, {at: block.weigh(added * w) for at, w in entries.items()}
+                block, {at: block.weigh(added * w) for at, w in entries.items()}
             )
 
         pull, added = self.rows.sum(penalty, load="bulky" if curvature else None)
@@ -93,7 +96,7 @@ def _expected(family: Family, y: Array, eta: Array) -> dict[tuple[int, int], Arr
 
 
 def firth_estimate(
-    objective: Objective,
+    objective: Likelihood,
     basis: Basis,
     solver: Solver,
     dispersion: float | None,
@@ -102,7 +105,7 @@ def firth_estimate(
     """Its `value` is the plain objective's, from which the deviance and the like follow."""
     is_searched, jeffreys = searches(solver), Jeffreys.of(objective, dispersion)
     if isinstance(solver, Auto):  # the curvature is approximate, so the last step gains few digits
-        chosen = solver.choose(objective)
+        chosen = solver.choose(jeffreys)
         solver = IRLS(tol=chosen.tol / 100, max_iter=chosen.max_iter)
     start = find_start(objective) if start is None else start
     solution = minimise(solver, jeffreys, start)

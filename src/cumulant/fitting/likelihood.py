@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from cumulant.engine.basis import Basis
-from cumulant.engine.objective import Objective
+from cumulant.engine.likelihood import Likelihood
 from cumulant.fitting.estimate import estimate
 from cumulant.fitting.fitted import Fitted, Method
 from cumulant.fitting.measures import Measures
@@ -38,7 +38,7 @@ class MaximumLikelihood(Method):
 
 
 def given_start(
-    problem: Problem, objective: Objective, basis: Basis, solver: Solver
+    problem: Problem, objective: Likelihood, basis: Basis, solver: Solver
 ) -> Array | None:
     """The solver's `start` as free working parameters. Coefficients that it leaves out are zero."""
     if solver.start is None:

@@ -11,12 +11,13 @@ from typing import Any
 import numpy as np
 
 from cumulant.design.dense import Dense
-from cumulant.engine.objective import Objective, Point
+from cumulant.engine.likelihood import Likelihood
+from cumulant.engine.objective import Point
 from cumulant.engine.rows import Block
 from cumulant.families.base import Curvature, Family
 from cumulant.fitting.covariance import Covariance, Explicit, Inverse
 from cumulant.fitting.estimate import Estimate, estimate
-from cumulant.fitting.scatter import Scatter, scatter
+from cumulant.fitting.scatter import Scatter, is_weighted
 from cumulant.fitting.setup import build
 from cumulant.linalg.cholesky import Cholesky
 from cumulant.model.base import Training
@@ -50,11 +51,23 @@ def residual_df(nobs: float, family: Family, found: Estimate) -> float:
     return nobs - family.n_predictors * rank - family.n_auxiliary
 
 
+def log_likelihood(likelihood: Likelihood, parameters: Array, dispersion: Any) -> float:
+    """The full log density of the responses."""
+    family, layout = likelihood.family, likelihood.layout
+
+    def total(block: Block) -> float:
+        eta, auxiliary = layout.predictors(block, parameters)
+        logs = family.at(auxiliary).log_density(block.y, eta, block.sizes, block.trials, dispersion)
+        return float(block.count(logs).sum())
+
+    return likelihood.rows.sum(total)
+
+
 @dataclass(frozen=True)
 class Measures:
     """`objective` is the one minimised. The dispersion is a matrix for several responses."""
 
-    objective: Objective
+    objective: Likelihood
     estimate: Estimate
     training: Training
     known_dispersion: float | None = None
@@ -136,14 +149,28 @@ class Measures:
     @cached_property
     def scatter(self) -> Scatter:
         self.checked()
-        rows, known = self.objective.rows, bool(self.known_dispersion)
+        dispersion, family = self.dispersion, self.family
         with computing():
-            return scatter(rows, self.family, self.coefficients, self.dispersion, known)
+            if family.has_mass_at_zero and not self.known_dispersion and dispersion > 0:
+                dispersion = self._likeliest_dispersion()
+            return Scatter(dispersion, is_weighted(self.objective.rows, family))
+
+    def _likeliest_dispersion(self) -> float:
+        """For a Tweedie model, where the dispersion also sets the share of zeros.
+
+        Pearson's estimate follows a few large amounts, and can make zeros several times too common.
+        """
+        from scipy import optimize
+
+        def loss(log: float) -> float:
+            return -log_likelihood(self.objective, self.estimate.parameters, math.exp(log))
+
+        bounds = math.log(self.dispersion) - 15, math.log(self.dispersion) + 10
+        return math.exp(optimize.minimize_scalar(loss, bounds=bounds, options={"xatol": 1e-7}).x)
 
     @cached_property
     def loglik(self) -> float:
-        family, coefficients = self.family, self.coefficients
-        dispersion = self.known_dispersion or 1.0
+        family, dispersion = self.family, self.known_dispersion or 1.0
         if not family.has_density:
             return math.nan
         if self.estimate.boundary == "precision":
@@ -154,13 +181,7 @@ class Measures:
             dispersion = (deviance if family.has_deviance else squares) / self.nobs
             if np.all(dispersion == 0) or np.all(squares == 0):
                 return math.inf
-
-        def total(block: Block) -> float:
-            eta = block.predictor(coefficients)
-            logs = family.log_density(block.y, eta, block.sizes, block.trials, dispersion)
-            return float(block.count(logs).sum())
-
-        return self.objective.rows.sum(total)
+        return log_likelihood(self.objective, self.estimate.parameters, dispersion)
 
     @cached_property
     def null_deviance(self) -> float:

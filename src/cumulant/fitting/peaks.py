@@ -17,7 +17,7 @@ from functools import partial
 
 import numpy as np
 
-from cumulant.engine.objective import Objective
+from cumulant.engine.likelihood import Likelihood
 from cumulant.engine.rows import Block, Rows
 from cumulant.fitting.start import find_start
 from cumulant.linalg.cholesky import Cholesky
@@ -36,7 +36,7 @@ _BUDGET = 1e6  # the starts times the numbers read in a pass
 _STEPS, _RIVALS, _MISFITS = 30, 3, 4
 
 
-def peaks(objective: Objective, x: Array) -> list[Array]:
+def peaks(objective: Likelihood, x: Array) -> list[Array]:
     """The peak that x leads to, then its best rivals. Nothing, if there is no other."""
     family, is_held = objective.family, not objective.free[-1]
     is_concave = family.is_concave or (family.is_concave_given_auxiliary and is_held)
@@ -61,7 +61,7 @@ def peaks(objective: Objective, x: Array) -> list[Array]:
     return [peak.x for peak in (own, *others[:_RIVALS])] if others else []
 
 
-def higher(objective: Objective, starts: Sequence[Array], value: float) -> Array | None:
+def higher(objective: Likelihood, starts: Sequence[Array], value: float) -> Array | None:
     """The best of the points that these starts lead to, if its loss is below this value."""
     ends = (_climbed(objective, x, 1e-3) for x in starts)
     best = min(ends, key=lambda end: end.value, default=None)
@@ -71,7 +71,7 @@ def higher(objective: Objective, starts: Sequence[Array], value: float) -> Array
 class _Search:
     """`neutral` is the intercept-only guess, whose curvature measures the distances."""
 
-    def __init__(self, objective: Objective, neutral: Array) -> None:
+    def __init__(self, objective: Likelihood, neutral: Array) -> None:
         self.objective, self.found = objective, list[Solution]()
         self.neutral = objective.evaluate(neutral, "expected")
         self.factor = positive_factor(objective, self.neutral, "expected")[0]
@@ -148,7 +148,7 @@ class _Search:
         for _ in range(_MISFITS):
             level = rows.sum(partial(_next_below, losses, level), max)
             if math.isfinite(level):
-                yield _climbed(replace(objective, rows=favouring(level), sample=None), x, 0.1).x
+                yield _climbed(replace(objective, rows=favouring(level)), x, 0.1).x
 
     def _along_profile(self) -> Iterator[Array]:
         """Each theta has one best set of coefficients, so only theta is left to search."""
@@ -168,13 +168,13 @@ def _next_below(values: Callable[[Block], Array], level: float, block: Block) ->
 
 
 def _climbed(
-    objective: Objective, x: Array, tol: float, is_stuck: Callable[[Step], bool] = lambda _: False
+    objective: Likelihood, x: Array, tol: float, is_stuck: Callable[[Step], bool] = lambda _: False
 ) -> Solution:
     with listening(None):
         return minimise(Auto(tol=tol, max_iter=_STEPS), objective, x, is_stuck=is_stuck)
 
 
-def _miniature(objective: Objective, x: Array) -> Objective:
+def _miniature(objective: Likelihood, x: Array) -> Likelihood:
     """The objective on few rows, in memory. Rows that could make a peak of their own are kept.
 
     A row's chance grows with its weight, its leverage and its loss (sensitivity sampling: Langberg
@@ -200,4 +200,4 @@ def _miniature(objective: Objective, x: Array) -> Objective:
 
     totals = rows.sum(lambda block: sizes(block).sum(axis=1))
     shares = np.divide(wanted / 4, totals, out=np.zeros(4), where=totals > 0)
-    return replace(objective, rows=rows.thinned(lambda block: shares @ sizes(block)), sample=None)
+    return replace(objective, rows=rows.thinned(lambda block: shares @ sizes(block)))

@@ -6,13 +6,13 @@ The solver has then gone far that way, and the curvature there has all but vanis
 
 from __future__ import annotations
 
-from cumulant.engine.objective import Objective
+from cumulant.engine.likelihood import Likelihood
 from cumulant.fitting.start import find_start
 from cumulant.linalg.cholesky import Cholesky
 from cumulant.support.types import Array
 
 
-def is_receding(objective: Objective, x: Array) -> bool:
+def is_receding(objective: Likelihood, x: Array) -> bool:
     """Whether the loss fails to rise further along the flat part of the way that led to x."""
     start = find_start(objective)
     point, first = objective.evaluate(x, "expected"), objective.evaluate(start, "expected").hessian

@@ -15,7 +15,7 @@ import numpy as np
 from scipy.linalg import null_space
 
 from cumulant.engine.basis import units
-from cumulant.engine.objective import Objective
+from cumulant.engine.likelihood import Likelihood
 from cumulant.engine.rows import Block
 from cumulant.families.base import NO_DRIFT
 from cumulant.linalg.cholesky import Cholesky
@@ -41,7 +41,7 @@ class Separation(NamedTuple):
     n_rows: float
 
 
-def is_moving(objective: Objective, solution: Solution) -> bool:
+def is_moving(objective: Likelihood, solution: Solution) -> bool:
     """Whether the next step would still carry an escaping margin far. Mostly this costs no pass."""
     correction, gram = solution.last.correction, objective.gram
     if gram is not None:
@@ -55,7 +55,7 @@ def is_moving(objective: Objective, solution: Solution) -> bool:
     return bool(objective.rows.sum(lambda b: margins.moving(b, solution.x, correction).sum()))
 
 
-def find_separation(objective: Objective, solution: Solution) -> Separation | None:
+def find_separation(objective: Likelihood, solution: Solution) -> Separation | None:
     x, correction = solution.x, solution.last.correction
     margins = _Margins(_forsaking(objective, x))
 
@@ -77,7 +77,7 @@ def find_separation(objective: Objective, solution: Solution) -> Separation | No
     return None
 
 
-def _forsaking(objective: Objective, x: Array) -> Objective:
+def _forsaking(objective: Likelihood, x: Array) -> Likelihood:
     """With zero for each Gaussian response whose mean has vanished beside it.
 
     Under a log link, negative responses can drag their positive neighbours' means to zero too.
@@ -94,7 +94,7 @@ def _forsaking(objective: Objective, x: Array) -> Objective:
     return replace(objective, rows=objective.rows.viewed(forsaken))
 
 
-def _padded(objective: Objective, change: Array) -> Array:
+def _padded(objective: Likelihood, change: Array) -> Array:
     parameters = np.zeros(objective.layout.size)
     parameters[objective.free] = change
     return parameters
@@ -103,10 +103,11 @@ def _padded(objective: Objective, change: Array) -> Array:
 class _Margins:
     """The family's margins as functions of the free parameters. It travels to the rows."""
 
-    def __init__(self, objective: Objective) -> None:
+    def __init__(self, objective: Likelihood) -> None:
         assert objective.gram is not None
         self.rows, self.family, self.layout = objective.rows, objective.family, objective.layout
         self.free, self.held_values = objective.free, objective.held_values
+        self.is_penalised = objective.penalty_diagonal > 0
         lengths = np.sqrt(objective.gram.diag() / objective.totals.total_weight)
         self.lengths = self.layout.spread(lengths, 1.0)[self.free]
 
@@ -116,20 +117,19 @@ class _Margins:
     def along(self, block: Block, change: Array) -> Array:
         parameters = np.zeros(self.layout.size)
         parameters[self.free] = change
-        coefficients, auxiliary = self.layout.split(parameters)
-        margins = self.family.margins(block.y, block.X.times(coefficients), auxiliary)
+        moves = self.layout.predictors(replace(block, offset=None), parameters)
+        margins = self.family.margins(block.y, *moves)
         return margins if block.idle is None else np.where(block.idle, 0.0, margins)
 
     def at(self, block: Block, x: Array) -> Array:
         parameters = self.held_values.copy()
         parameters[self.free] = x
-        coefficients, auxiliary = self.layout.split(parameters)
-        return self.family.margins(block.y, block.predictor(coefficients), auxiliary)
+        return self.family.margins(block.y, *self.layout.predictors(block, parameters))
 
     def escaping(self, block: Block) -> Array:
         escapes = self.family.escapes(block.y)
         if escapes is None:
-            return np.zeros((self.layout.k + self.layout.n_auxiliary, len(block)), dtype=bool)
+            return np.zeros((self.layout.n_predictors, len(block)), dtype=bool)
         return escapes if block.idle is None else escapes & ~block.idle
 
     def moving(self, block: Block, x: Array, correction: Array) -> Array:
@@ -148,7 +148,7 @@ class _Margins:
 
     def fixed_by_others(self, choice: Choice) -> Cholesky:
         """A factor whose null vectors leave every margin that is not chosen as it is."""
-        k, size = self.layout.k, self.layout.k + self.layout.n_auxiliary
+        k, size = self.layout.k, self.layout.n_predictors
 
         def gram(block: Block) -> Symmetric:
             others = block.count(np.where(choice(block), 0, 1)) > 0
@@ -159,10 +159,13 @@ class _Margins:
             ]
             pairs = ((i, j) for i in range(size) for j in range(i + 1))
             return self.layout.hessian(
-                block.X, {(i, j): (slopes[i] * slopes[j]).sum(axis=0) for i, j in pairs}
+                block, {(i, j): (slopes[i] * slopes[j]).sum(axis=0) for i, j in pairs}
             )
 
-        return Cholesky(self.rows.sum(gram, load="bulky").select(self.free), 1e-10)
+        total = self.rows.sum(gram, load="bulky")
+        if self.is_penalised.any():  # no direction may move what a penalty holds
+            total = total.plus_diagonal(self.is_penalised * (total.diag() + 1))
+        return Cholesky(total.select(self.free), 1e-10)
 
     def prove(self, factor: Cholesky, direction: Array, choice: Choice) -> Separation | None:
         """Check that the direction grows each chosen margin that can change, and moves no other."""

@@ -2,20 +2,21 @@
 
 from __future__ import annotations
 
+import copy
 from dataclasses import replace
 
 import numpy as np
 
 from cumulant.engine.basis import RESOLVED, WELL_CONDITIONED, Basis, find_basis
 from cumulant.engine.layout import Layout
-from cumulant.engine.objective import Objective, Sample
+from cumulant.engine.likelihood import Likelihood
 from cumulant.engine.rows import Block, Rows
 from cumulant.engine.totals import sum_up
 from cumulant.families.base import Family
 from cumulant.fitting.estimate import Estimate
 from cumulant.linalg.cholesky import Cholesky
 from cumulant.linalg.symmetric import Symmetric
-from cumulant.solvers.quasi_newton import ROUGH_PIVOT, ROUGH_RESOLUTION
+from cumulant.solvers.steering import FLOAT32_PIVOT, FLOAT32_RESOLUTION
 from cumulant.support.errors import counted
 from cumulant.support.memory import require
 from cumulant.support.types import Array
@@ -27,19 +28,19 @@ _MOST_UNSEEN = 30  # a column's sum of squares, over a sample's estimate of it
 
 def build(
     rows: Rows, family: Family, intercept: bool, sampled: bool, penalised: bool = False
-) -> tuple[Objective, Basis]:
+) -> tuple[Likelihood, Basis]:
     """`sampled` allows a sample of the rows to stand in for them wherever that is exact enough.
 
     If the objective is to be `penalised`, every coefficient is determined, so none is aliased.
     """
-    layout = Layout(family.n_predictors, rows.shape.n_columns, family.n_auxiliary, intercept)
+    layout = Layout.of(family, rows.shape, intercept)
     require(
         6 * (rows.shape.gram_size if layout.k == 1 else layout.size**2),
         f"The curvature of a model with {counted(layout.size, 'coefficient')}",
         "Use fewer terms or levels, or a penalty such as cm.Ridge, which needs no such matrix.",
     )
     totals = sum_up(rows, family)
-    sample, gram = (sampled and _sample(rows)) or (None, None)
+    pilot, gram = (sampled and _sample(rows)) or (None, None)
     if sampled and gram is None and not family.is_quadratic:
         gram = _gram_by_level(rows)
     if gram is not None:
@@ -48,16 +49,15 @@ def build(
         given = Basis.plain(layout.p) if penalised else None
         basis, gram = find_basis(rows, totals.total_weight, given)
         if sampled and len(basis.replaced) + np.count_nonzero(basis.aliased):
-            sample = (_sample(basis.apply(rows), basis) or (None,))[0]
-    free = layout.spread(~basis.aliased, True)
-    held_values = np.zeros(layout.size)
-    objective = Objective(
-        basis.apply(rows), family, layout, totals, gram, free, held_values, sample=sample
-    )
-    return objective, basis
+            pilot = (_sample(basis.apply(rows), basis) or (None,))[0]
+    rows, free = basis.apply(rows), layout.spread(~basis.aliased, True)
+    if pilot:
+        rows = copy.copy(rows)
+        rows.pilot = pilot
+    return Likelihood(rows, family, layout, totals, gram, free, np.zeros(layout.size)), basis
 
 
-def recondition(rows: Rows, objective: Objective, found: Estimate) -> tuple[Objective, Basis]:
+def recondition(rows: Rows, objective: Likelihood, found: Estimate) -> tuple[Likelihood, Basis]:
     """The same, in a basis made for the rows' curvature at an estimate, which is very uneven."""
     coefficients, auxiliary = found.layout.split(found.parameters)
     coefficients, family = found.basis.to_data(coefficients), objective.family.at(auxiliary)
@@ -68,10 +68,10 @@ def recondition(rows: Rows, objective: Objective, found: Estimate) -> tuple[Obje
 
     basis, _ = find_basis(rows.viewed(curved), 1.0, given=found.basis)
     rows = basis.apply(rows)
-    return replace(objective, rows=rows, gram=rows.gram(), sample=None), basis
+    return replace(objective, rows=rows, gram=rows.gram()), basis
 
 
-def _sample(rows: Rows, basis: Basis | None = None) -> tuple[Sample, Symmetric] | None:
+def _sample(rows: Rows, basis: Basis | None = None) -> tuple[tuple[Rows, int], Symmetric] | None:
     """A sample and its estimate of X'WX, if the rows are many and it proves their full rank.
 
     More rows can only lengthen a column's residual from the others. So one that the sample resolves
@@ -86,13 +86,13 @@ def _sample(rows: Rows, basis: Basis | None = None) -> tuple[Sample, Symmetric] 
     sample = rows.sample(stride)
     if sample is None:
         return None
-    gram = sample.gram() * stride
+    gram = sample.gram()
     live = gram if basis is None else gram.select(~basis.aliased)
-    if not Cholesky(live, ROUGH_PIVOT, ROUGH_RESOLUTION).is_definite:
+    if not Cholesky(live, FLOAT32_PIVOT, FLOAT32_RESOLUTION).is_definite:
         return None
     if basis is None and not (_squares(rows) <= _MOST_UNSEEN * gram.diag()).all():
         return None
-    return Sample(sample, stride), gram
+    return (sample, stride), gram
 
 
 def _squares(rows: Rows) -> Array:
@@ -107,18 +107,18 @@ def _gram_by_level(rows: Rows) -> Symmetric | None:
     within levels, which proves full rank and keeps the stand-in within a small factor of the truth.
     """
     shape = rows.shape
-    n_outer = shape.gram_size // shape.n_columns
-    wanted = max(_LEAST_SAMPLE, _ROWS_PER_COLUMN * n_outer, _ROWS_PER_LEVEL * shape.n_columns)
+    n_retained = shape.gram_size // shape.n_columns
+    wanted = max(_LEAST_SAMPLE, _ROWS_PER_COLUMN * n_retained, _ROWS_PER_LEVEL * shape.n_columns)
     stride = shape.n_rows // wanted
-    if n_outer >= shape.n_columns or stride < 4 or wanted * shape.row_size > _MOST_VALUES:
+    if n_retained >= shape.n_columns or stride < 4 or wanted * shape.row_size > _MOST_VALUES:
         return None
     if (sample := rows.sample(stride)) is None:
         return None
-    gram = sample.gram() * stride
-    excess = gram + gram.unassociated(gram.diagonal) * -0.25
-    if Cholesky(excess, 2 * WELL_CONDITIONED, RESOLVED).dependent[gram.outer].any():
+    gram = sample.gram()
+    excess = gram + gram.unassociated(gram.diag()[gram.eliminated]) * -0.25
+    if Cholesky(excess, 2 * WELL_CONDITIONED, RESOLVED).dependent[gram.retained].any():
         return None
     totals = _squares(rows)
-    if not (totals <= _MOST_UNSEEN * gram.diag())[gram.outer].all():
+    if not (totals <= _MOST_UNSEEN * gram.diag())[gram.retained].all():
         return None
-    return gram.unassociated(totals[gram.inner]) if totals[gram.inner].all() else None
+    return gram.unassociated(totals[gram.eliminated]) if totals[gram.eliminated].all() else None

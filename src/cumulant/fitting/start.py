@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from cumulant.engine.objective import Objective
+from cumulant.engine.likelihood import Likelihood
 from cumulant.families.base import Curvature, Derivatives
 from cumulant.families.gaussian import Gaussian
 from cumulant.solvers.driver import minimise
@@ -18,12 +18,13 @@ from cumulant.support.types import Array
 _SAFE_OFFSET = 30  # too small to overflow an exponential
 
 
-def find_start(objective: Objective) -> Array:
+def find_start(objective: Likelihood) -> Array:
     """The intercept-only guess if it is valid, else the nearest valid point to it."""
     layout, family, totals = objective.layout, objective.family, objective.totals
     guess, parameters = family.start(totals.means), objective.held_values.copy()
-    coefficients, auxiliary = layout.split(parameters)
-    target, auxiliary[:] = guess[: layout.k], guess[layout.k :]
+    coefficients, target = layout.split(parameters)[0], guess[: layout.k]
+    for place, value in zip(layout.places, guess[layout.k :], strict=True):
+        parameters[place.start] = value  # the intercept of its design
     if layout.intercept:
         coefficients[:, 0] = target - totals.typical_offset
     parameters = np.where(objective.free, parameters, objective.held_values)
@@ -35,13 +36,13 @@ def find_start(objective: Objective) -> Array:
         return parameters[objective.free]
     low, high = family.domain
     room = min(target[0] - low, high - target[0])
-    pulls = [_Pull(target, layout.n_auxiliary)]
+    pulls = [_Pull(target, len(layout.widths))]
     if room < math.inf:
         pulls += [
             replace(pulls[0], low=low + s * room, high=high - s * room, spring=1e-3 * s**2)
             for s in (0.3, 1e-2, 1e-4)
         ]
-    squares = replace(objective, family=Gaussian(), penalty=None)
+    squares = replace(objective, family=Gaussian(), penalties=())
     squares = squares.holding(layout.spread(np.zeros(layout.p, dtype=bool), True), parameters)
     for pull in pulls:
         if objective.gram is not None:
@@ -58,7 +59,7 @@ def find_start(objective: Objective) -> Array:
     )
 
 
-def _is_valid(objective: Objective, parameters: Array) -> bool:
+def _is_valid(objective: Likelihood, parameters: Array) -> bool:
     return objective.evaluate(parameters[objective.free]).value < math.inf
 
 

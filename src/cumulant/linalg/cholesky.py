@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import operator
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 from scipy.linalg import lapack
@@ -17,7 +18,7 @@ class Cholesky:
     """A column's pivot is the share of its squared length that earlier columns leave unexplained.
 
     Columns whose pivot is not above `tolerance` are `dependent`: solutions are zero there. The
-    inner columns of the matrix come first, so that their square is never formed.
+    eliminated columns of the matrix come first, so that their square is never formed.
 
     Rounding can fake a pivot where long columns cancel, as in after - before. So a column is also
     dependent if what it leaves is not above `resolution` times the squares of all that cancelled.
@@ -39,18 +40,20 @@ class Cholesky:
 
     @cached_property
     def dependent(self) -> Array:
-        outer = np.zeros(len(self.matrix.core), dtype=bool) if self._kept is None else ~self._kept
-        return self.matrix.join(self.matrix.diagonal <= 0, outer)
+        retained = (
+            np.zeros(len(self.matrix.core), dtype=bool) if self._kept is None else ~self._kept
+        )
+        return self.matrix.join(self.matrix.diagonal <= 0, retained)
 
     def resolves(self, resolution: float) -> bool:
         """Whether a definite matrix would still be so at this resolution."""
         return bool(_pivots(self._lower, self.matrix.core.diagonal(), resolution).all())
 
     def reweigh(self, diagonal: Array) -> None:
-        """Take this inner diagonal, and keep the Schur complement."""
+        """Take this eliminated diagonal, and keep the Schur complement."""
         self._reweighed = np.where(diagonal > 0, _reciprocal(diagonal), self._reweighed)
 
-    def _solve_outer(self, values: Array) -> Array:
+    def _solve_retained(self, values: Array) -> Array:
         if self._kept is None:
             return np.asarray(lapack.dpotrs(self._lower, values, lower=1)[0])
         result = np.zeros(values.shape)
@@ -61,27 +64,29 @@ class Cholesky:
     def solve(self, values: Array) -> Array:
         """The inverse times a vector, or times each column of a matrix."""
         if self.matrix.is_dense:
-            return self._solve_outer(values)
+            return self._solve_retained(values)
         matrix, reciprocal = self.matrix, self._reciprocal
-        inner = values[matrix.inner].T
-        outer = self._solve_outer(values[matrix.outer] - (reciprocal * inner @ matrix.border).T)
-        inner = self._reweighed * inner - reciprocal * (matrix.border @ outer).T
-        return matrix.join(inner.T, outer)
+        eliminated = values[matrix.eliminated].T
+        retained = self._solve_retained(
+            values[matrix.retained] - (reciprocal * eliminated @ matrix.border).T
+        )
+        eliminated = self._reweighed * eliminated - reciprocal * (matrix.border @ retained).T
+        return matrix.join(eliminated.T, retained)
 
-    def inverse(self) -> Symmetric:
-        """Less its entries between different inner columns, which no row of X has both of."""
-        outer = self._solve_outer(np.eye(len(self.matrix.core)))
+    def selected_inverse(self) -> Symmetric:
+        """The inverse, less its entries between eliminated columns: no row of X has two."""
+        retained = self._solve_retained(np.eye(len(self.matrix.core)))
         if self.matrix.is_dense:
-            return Symmetric.of(outer)
+            return Symmetric.of(retained)
         loadings = self.matrix.border * self._reciprocal[:, None]
-        border = loadings @ -outer
-        inner = self._reweighed - np.einsum("ij,ij->i", border, loadings)
-        return Symmetric(outer, inner, border, self.matrix.start)
+        border = loadings @ -retained
+        eliminated = self._reweighed - np.einsum("ij,ij->i", border, loadings)
+        return Symmetric(retained, eliminated, border, self.matrix.start)
 
     def log_determinant(self) -> float:
         """Of the columns that are not dependent."""
-        inner = self.matrix.diagonal[self.matrix.diagonal > 0]
-        return float(2 * np.log(self._lower.diagonal()).sum() + np.log(inner).sum())
+        eliminated = self.matrix.diagonal[self.matrix.diagonal > 0]
+        return float(2 * np.log(self._lower.diagonal()).sum() + np.log(eliminated).sum())
 
     def complete(self, values: Array) -> Array:
         """The null vector (or a column of them) with these values at the dependent columns."""
@@ -89,28 +94,45 @@ class Cholesky:
         return np.asarray(seed - self.solve(self.matrix @ seed))
 
     def residuals(self) -> Array:
-        """For each dependent outer column, the vector that takes away the columns before it."""
+        """For each dependent retained column, the vector that takes away the columns before it."""
         assert self._kept is not None
         kept, lost = np.flatnonzero(self._kept), np.flatnonzero(~self._kept)
-        outer = np.equal.outer(np.arange(len(self._kept)), lost).astype(float)
+        retained = np.equal.outer(np.arange(len(self._kept)), lost).astype(float)
         if len(kept):
             half = lapack.dtrtrs(self._lower, self._schur[np.ix_(kept, lost)], lower=1)[0]
             half *= np.less.outer(kept, lost)
-            outer[kept] = -lapack.dtrtrs(self._lower, half, lower=1, trans=1)[0]
+            retained[kept] = -lapack.dtrtrs(self._lower, half, lower=1, trans=1)[0]
         if self.matrix.is_dense:
-            return outer
-        return self.matrix.join(-self._reciprocal[:, None] * (self.matrix.border @ outer), outer)
+            return retained
+        return self.matrix.join(
+            -self._reciprocal[:, None] * (self.matrix.border @ retained), retained
+        )
 
     def draw(self, noise: Array) -> Array:
-        """From standard normal noise, a draw whose covariance is the inverse, which must exist."""
+        """For each column of standard normal noise, a draw whose covariance is the inverse."""
         matrix = self.matrix
-        outer = noise[matrix.outer]
-        if len(outer):
-            outer = lapack.dtrtrs(self._lower, outer, lower=1, trans=1)[0]
+        retained = noise[matrix.retained]
+        if len(retained):
+            retained = lapack.dtrtrs(self._lower, retained, lower=1, trans=1)[0]
         if matrix.is_dense:
-            return np.asarray(outer)
-        inner = np.sqrt(self._reciprocal) * noise[matrix.inner]
-        return matrix.join(inner - self._reciprocal * (matrix.border @ outer), outer)
+            return np.asarray(retained)
+        own = np.sqrt(self._reciprocal) * noise[matrix.eliminated].T
+        return matrix.join((own - self._reciprocal * (matrix.border @ retained).T).T, retained)
+
+    def sandwich_diagonal(self, meat: Any, meat_diagonal: Array) -> Array:
+        """Of B M B, for the inverse B. Of the meat M, `@` and its diagonal are enough.
+
+        B = R + WU', where R is diagonal and W is B's retained columns, so B is never formed.
+        """
+        matrix, identity = self.matrix, np.eye(len(self.matrix.core))
+        reciprocal = _reciprocal(matrix.diagonal)
+        R = matrix.join(reciprocal, np.zeros(len(identity)))
+        U = matrix.join(-reciprocal[:, None] * matrix.border, identity)
+        W = self.solve(matrix.join(np.zeros_like(matrix.border), identity))
+        MU = meat @ U
+        return np.asarray(
+            R**2 * meat_diagonal + ((2 * R[:, None] * MU + W @ (U.T @ MU)) * W).sum(axis=1)
+        )
 
 
 def _reciprocal(diagonal: Array) -> Array:

@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
+from scipy.linalg import blas
 
 from cumulant.support.json_numbers import decode, packed
 from cumulant.support.types import Array, Json
@@ -15,10 +16,11 @@ _EMPTY = np.empty(0)
 
 @dataclass(frozen=True)
 class Symmetric:
-    """`diagonal` is for the inner columns, consecutive from `start`; `core` for the outer ones.
+    """The `eliminated` columns have no entries with each other; the rest are `retained`.
 
-    `border` has a row for each inner column and a column for each outer one. Most matrices have
-    no inner columns, and are just their core.
+    The fields are for this folder alone. `diagonal` is for the eliminated columns, consecutive from
+    `start`, and `core` for the retained ones. `border` has a row for each eliminated column and a
+    column for each retained one. Most matrices eliminate nothing, and are just their core.
     """
 
     core: Array
@@ -30,6 +32,15 @@ class Symmetric:
     def of(cls, dense: Array) -> Symmetric:
         return cls(dense, _EMPTY, np.empty((0, len(dense))), 0)
 
+    @classmethod
+    def from_columns(cls, columns: Array, diagonal: Array, eliminated: slice) -> Symmetric:
+        """From the retained columns in full, and the diagonal entries of the eliminated ones."""
+        core = np.delete(columns, eliminated, axis=0)
+        return cls(core, diagonal, columns[eliminated], eliminated.start)
+
+    def retained_columns(self) -> Array:
+        return self.join(self.border, self.core)
+
     def to_json(self) -> Json:
         """The core as its lower triangle, by rows."""
         parts = self.core[np.tril_indices(len(self.core))], self.diagonal, self.border.ravel()
@@ -39,11 +50,14 @@ class Symmetric:
     @classmethod
     def from_json(cls, saved: Json, size: int) -> Symmetric:
         diagonal, start = decode(saved["diagonal"], -1), int(saved["start"])
-        if not 0 <= start <= (outer := size - len(diagonal)):
+        if not 0 <= start <= (retained := size - len(diagonal)):
             raise ValueError("a matrix does not suit its parameters")
-        triangle, core = decode(saved["core"], outer * (outer + 1) // 2), np.empty((outer, outer))
-        core[np.tril_indices(outer)] = core.T[np.tril_indices(outer)] = triangle
-        return cls(core, diagonal, decode(saved["border"], len(diagonal), outer), start)
+        triangle, core = (
+            decode(saved["core"], retained * (retained + 1) // 2),
+            np.empty((retained, retained)),
+        )
+        core[np.tril_indices(retained)] = core.T[np.tril_indices(retained)] = triangle
+        return cls(core, diagonal, decode(saved["border"], len(diagonal), retained), start)
 
     def __len__(self) -> int:
         return len(self.core) + len(self.diagonal)
@@ -53,18 +67,22 @@ class Symmetric:
         return not len(self.diagonal)
 
     @property
-    def inner(self) -> slice:
+    def eliminated(self) -> slice:
         return slice(self.start, self.start + len(self.diagonal))
 
     @cached_property
-    def outer(self) -> Array:
-        return np.delete(np.arange(len(self)), self.inner)
+    def retained(self) -> Array:
+        return np.delete(np.arange(len(self)), self.eliminated)
 
-    def join(self, inner: Array, outer: Array) -> Array:
-        """Values for all columns, from those for the inner and the outer ones."""
-        return np.concatenate([outer[: self.start], inner, outer[self.start :]])
+    def join(self, eliminated: Array, retained: Array) -> Array:
+        """Values for all columns, from those for the eliminated and the retained ones."""
+        return np.concatenate([retained[: self.start], eliminated, retained[self.start :]])
 
     def __add__(self, other: Symmetric) -> Symmetric:
+        if len(self.diagonal) != len(other.diagonal) or (
+            self.start != other.start and not self.is_dense
+        ):
+            return Symmetric.of(self.dense() + other.dense())
         diagonal, border = self.diagonal + other.diagonal, self.border + other.border
         return Symmetric(self.core + other.core, diagonal, border, self.start)
 
@@ -75,10 +93,10 @@ class Symmetric:
     def __matmul__(self, values: Array) -> Array:
         if self.is_dense:
             return np.asarray(self.core @ values)
-        inner, outer = values[self.inner], values[self.outer]
+        eliminated, retained = values[self.eliminated], values[self.retained]
         return self.join(
-            (self.diagonal * inner.T).T + self.border @ outer,
-            self.border.T @ inner + self.core @ outer,
+            (self.diagonal * eliminated.T).T + self.border @ retained,
+            self.border.T @ eliminated + self.core @ retained,
         )
 
     def diag(self) -> Array:
@@ -90,11 +108,22 @@ class Symmetric:
 
     def plus_diagonal(self, values: Array) -> Symmetric:
         core = self.core.copy()
-        core.flat[:: len(core) + 1] += values[self.outer]
-        return replace(self, core=core, diagonal=self.diagonal + values[self.inner])
+        core.flat[:: len(core) + 1] += values[self.retained]
+        return replace(self, core=core, diagonal=self.diagonal + values[self.eliminated])
+
+    def trace_with(self, other: Symmetric) -> float:
+        """The trace of the product."""
+        if self.eliminated != other.eliminated:
+            return float(np.vdot(self.dense(), other.dense()))
+        corner, edge = np.vdot(self.core, other.core), np.vdot(self.border, other.border)
+        return float(corner + 2 * edge + self.diagonal @ other.diagonal)
+
+    def updated(self, left: Array, right: Array) -> Symmetric:
+        """A dense matrix plus left' right, which must be symmetric. This one is overwritten."""
+        return Symmetric.of(blas.dgemm(1, left.T, right, 1, self.core.T, overwrite_c=True).T)
 
     def unassociated(self, diagonal: Array) -> Symmetric:
-        """With this inner diagonal, if the outer columns had the same means at every level."""
+        """With this diagonal, if the retained columns had the same means at every level."""
         means = self.border.sum(axis=0) / self.diagonal.sum()
         core = self.core + (diagonal.sum() - self.diagonal.sum()) * np.outer(means, means)
         return Symmetric(core, diagonal, np.outer(diagonal, means), self.start)
@@ -103,20 +132,23 @@ class Symmetric:
         """The rows and columns where the mask is true."""
         if keep.all():
             return self
-        inner, outer = keep[self.inner], keep[self.outer]
-        core, border = self.core[outer].compress(outer, 1), self.border[inner].compress(outer, 1)
-        return Symmetric(core, self.diagonal[inner], border, int(keep[: self.start].sum()))
+        eliminated, retained = keep[self.eliminated], keep[self.retained]
+        core, border = (
+            self.core[retained].compress(retained, 1),
+            self.border[eliminated].compress(retained, 1),
+        )
+        return Symmetric(core, self.diagonal[eliminated], border, int(keep[: self.start].sum()))
 
     def with_rows(self, columns: Array, rows: Array) -> Symmetric:
-        """With these outer columns, and their rows, replaced. Columns past the end are added."""
+        """With these retained columns, and their rows, replaced. Columns past the end are added."""
         grown = rows.shape[1] - len(self)
         result = replace(
             self,
             core=np.pad(self.core, (0, grown)),
             border=np.pad(self.border, [(0, 0), (0, grown)]),
         )
-        places = np.searchsorted(result.outer, columns)
-        result.core[places] = rows[:, result.outer]
-        result.core[:, places] = rows[:, result.outer].T
-        result.border[:, places] = rows[:, result.inner].T
+        places = np.searchsorted(result.retained, columns)
+        result.core[places] = rows[:, result.retained]
+        result.core[:, places] = rows[:, result.retained].T
+        result.border[:, places] = rows[:, result.eliminated].T
         return result

@@ -155,7 +155,7 @@ def from_json(saved: Json, functions: Functions) -> Fitted:
         model = FormulaModel.from_json(saved["model"], functions)
         p = model.encoder.n_columns
     family = registry.from_json(saved["family"])
-    layout = Layout(family.n_predictors, p, family.n_auxiliary, model.intercept)
+    layout = Layout(family.n_predictors, p, (1,) * family.n_auxiliary, model.intercept)
     found, measures = _estimate(saved["estimate"], layout), saved["measures"]
     if isinstance(measures["dispersion"], list) and not family.predictors:
         raise ValueError("its dispersion does not suit its family")

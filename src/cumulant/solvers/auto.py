@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from cumulant.engine.objective import Objective
+from cumulant.engine.likelihood import Likelihood
 from cumulant.solvers.driver import Solver, Step
 from cumulant.solvers.matrix_free import MatrixFree
 from cumulant.solvers.newton import ClosedForm, Newton
@@ -40,13 +40,15 @@ class Auto(Solver):
         tol = method.tol if self.tol is None else self.tol
         return method(tol=tol, max_iter=method.max_iter if self.max_iter is None else self.max_iter)
 
-    def choose(self, objective: Objective) -> Solver:
+    def choose(self, objective: Likelihood) -> Solver:
         method: type[Solver] = Newton
+        if not objective.is_sum_over_rows or objective.rows.shape.widths:
+            return self._as(Newton)
         if objective.is_wide:
             method = MatrixFree
         elif (
             objective.family.is_quadratic
-            and objective.sample is None
+            and objective.rows.pilot is None
             and objective.l1_weights is None
         ):
             method = ClosedForm
@@ -54,10 +56,10 @@ class Auto(Solver):
             method = QuasiNewton
         return self._as(method)
 
-    def steps(self, objective: Objective, x: Array) -> Iterator[Step]:
+    def steps(self, objective: Likelihood, x: Array) -> Iterator[Step]:
         return self.choose(objective).steps(objective, x)
 
 
-def is_large(objective: Objective) -> bool:
+def is_large(objective: Likelihood) -> bool:
     shape = objective.rows.shape
     return shape.n_rows * shape.row_size * objective.layout.k > _LARGE

@@ -8,7 +8,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from numbers import Real
-from typing import ClassVar, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
@@ -71,13 +71,16 @@ class Solver(ABC):
             raise ValueError(f"`tol` must be a number, zero or more, not {self.tol!r}.")
         require_count("max_iter", self.max_iter)
 
-    def choose(self, objective: Objective) -> Solver:
+    def choose(self, objective: Any) -> Solver:
         """The solver to run on this objective. One that cannot serve it raises a ValueError."""
         return self
 
     @abstractmethod
-    def steps(self, objective: Objective, x: Array) -> Iterator[Step]:
-        """The start, then each iterate, for as long as the method can improve."""
+    def steps(self, objective: Any, x: Array) -> Iterator[Step]:
+        """The start, then each iterate, for as long as the method can improve.
+
+        Newton's method takes any `Objective`. One that samples or scales needs a `Likelihood`.
+        """
 
 
 def require_count(name: str, value: object, least: int = 0) -> None:
@@ -100,28 +103,26 @@ def minimise(
 ) -> Solution:
     """Each iterate is added to `path`, if one is given. A step that `is_stuck` is the last."""
     # Of least squares, users expect every digit.
-    anticipates = (
-        solver.anticipates and objective.is_unbounded and not objective.family.is_quadratic
-    )
+    anticipates = solver.anticipates and objective.is_unbounded and not objective.is_quadratic
     solver = solver.choose(objective)
     if objective.l1_weights is not None and not solver.finishes:
         raise ValueError(
             f"The solver {solver.name!r} cannot give the exact zeros of a lasso or an elastic net. "
             "Use 'auto', 'newton' or 'irls'."
         )
-    began, passes, trace = time.perf_counter(), objective.tally.passes, list[TraceRow]()
+    began, passes, trace = time.perf_counter(), objective.passes, list[TraceRow]()
     for step in solver.steps(objective, start):
         point, away = step.point, distance(objective, step)
         gradient_norm, seconds = (
             math.sqrt(point.gradient.dot(point.gradient)),
             time.perf_counter() - began,
         )
-        used = objective.tally.passes - passes
+        used = objective.passes - passes
         trace.append(TraceRow(point.value, gradient_norm, step.size, used, seconds, away))
         if path is not None:
             path.append(point.x)
         advance(f"Fitting: iteration {len(trace)}")
-        share = _left_by_finish(objective, trace) if anticipates else 1.0
+        share = _left_by_finish(len(point.x), trace) if anticipates else 1.0
         converged = share * away <= solver.tol
         if converged or len(trace) > solver.max_iter or is_stuck(step):
             break
@@ -147,7 +148,7 @@ def distance(objective: Objective, step: Step, leeway: float = 1.0) -> float:
     )
 
 
-def _left_by_finish(objective: Objective, trace: list[TraceRow]) -> float:
+def _left_by_finish(size: int, trace: list[TraceRow]) -> float:
     """A cautious guess at the share of the distance that the last correction will leave.
 
     It is the share that the step before left, times a margin. The margin is wider for few
@@ -160,7 +161,7 @@ def _left_by_finish(objective: Objective, trace: list[TraceRow]) -> float:
     if not now < before < math.inf:
         return 1.0
     leapt = len(trace) > 2 and 4 * now * trace[-3].distance < before**2
-    return min(max(4 if leapt else 2, 30 / math.sqrt(objective.size)) * now / before, 1.0)
+    return min(max(4 if leapt else 2, 30 / math.sqrt(size)) * now / before, 1.0)
 
 
 def _finish(objective: Objective, step: Step, is_swift: bool) -> tuple[Array, float]:

@@ -6,7 +6,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from cumulant.engine.objective import Objective, Point
+from cumulant.engine.likelihood import Likelihood
+from cumulant.engine.objective import Point
 from cumulant.solvers.driver import require_count
 from cumulant.solvers.monitored import Moves
 from cumulant.solvers.search import FINEST, Landscape, Search, is_level
@@ -38,7 +39,7 @@ class Evolution(Search):
         if self.population is not None:
             require_count("population", self.population, least=5)
 
-    def moves(self, objective: Objective, point: Point) -> Moves:
+    def moves(self, objective: Likelihood, point: Point) -> Moves:
         from scipy.optimize import differential_evolution
 
         size, width, rng = objective.size, 1.0, np.random.default_rng(self.seed)

@@ -6,7 +6,8 @@ import math
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from cumulant.engine.objective import Objective, Point
+from cumulant.engine.likelihood import Likelihood
+from cumulant.engine.objective import Point
 from cumulant.solvers.driver import Step, require_positive
 from cumulant.solvers.line_search import backtrack
 from cumulant.solvers.monitored import MonitoredSolver, Moves
@@ -40,7 +41,7 @@ class GD(MonitoredSolver):
         if self.standardize not in (True, False):
             raise ValueError(f"`standardize` must be True or False, not {self.standardize!r}.")
 
-    def moves(self, objective: Objective, point: Point) -> Moves:
+    def moves(self, objective: Likelihood, point: Point) -> Moves:
         scales = standardised(objective, point.x)
 
         def steepest(gradient: Array) -> Array:
@@ -78,7 +79,7 @@ def secant_rate(before: Point, after: Point, steepest: Callable[[Array], Array])
 
 
 def _at_a_fixed_rate(
-    objective: Objective, point: Point, steepest: Callable[[Array], Array], rate: float
+    objective: Likelihood, point: Point, steepest: Callable[[Array], Array], rate: float
 ) -> Moves:
     """It ends on leaving the domain, or on rising above the start: the rate is then too large."""
     ceiling = point.value

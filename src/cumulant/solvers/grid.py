@@ -7,7 +7,8 @@ from itertools import product
 
 import numpy as np
 
-from cumulant.engine.objective import Objective, Point
+from cumulant.engine.likelihood import Likelihood
+from cumulant.engine.objective import Point
 from cumulant.solvers.driver import Solver, require_count
 from cumulant.solvers.monitored import Moves
 from cumulant.solvers.search import FINEST, Landscape, Search
@@ -35,7 +36,7 @@ class Grid(Search):
         super().__post_init__()
         require_count("points", self.points, least=3)
 
-    def choose(self, objective: Objective) -> Solver:
+    def choose(self, objective: Likelihood) -> Solver:
         points, size = int(self.points), objective.size
         if (count := points**size) > MOST_POINTS:
             total = f"{points}^{size}" + (f" = {count:,}" if count < 10**18 else "")
@@ -47,7 +48,7 @@ class Grid(Search):
             )
         return self
 
-    def moves(self, objective: Objective, point: Point) -> Moves:
+    def moves(self, objective: Likelihood, point: Point) -> Moves:
         landscape, width = Landscape(objective, point), 1.0
         offsets = np.array(list(product(np.linspace(-1, 1, self.points), repeat=objective.size)))
         while width > FINEST:

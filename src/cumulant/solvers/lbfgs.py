@@ -7,7 +7,8 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from cumulant.engine.objective import Objective, Point
+from cumulant.engine.likelihood import Likelihood
+from cumulant.engine.objective import Point
 from cumulant.solvers.driver import Step, require_count
 from cumulant.solvers.gd import secant_rate
 from cumulant.solvers.line_search import backtrack
@@ -36,7 +37,7 @@ class LBFGS(MonitoredSolver):
         super().__post_init__()
         require_count("memory", self.memory, least=1)
 
-    def moves(self, objective: Objective, point: Point) -> Moves:
+    def moves(self, objective: Likelihood, point: Point) -> Moves:
         scales, secants = standardised(objective, point.x), Secants(int(self.memory))
         rate = 1 / objective.size
 

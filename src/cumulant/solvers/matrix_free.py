@@ -11,7 +11,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from cumulant.engine.objective import Objective, Point
+from cumulant.engine.likelihood import Likelihood
+from cumulant.engine.objective import Point
 from cumulant.solvers.driver import Solver, Step
 from cumulant.solvers.line_search import backtrack
 from cumulant.solvers.proximal import least_slope, smooth_slope, towards
@@ -29,7 +30,7 @@ class MatrixFree(Solver):
 
     max_iter: int = 3000
 
-    def steps(self, objective: Objective, x: Array) -> Iterator[Step]:
+    def steps(self, objective: Likelihood, x: Array) -> Iterator[Step]:
         point, size, l1_weights = objective.evaluate(x), 0.0, objective.l1_weights
         scales, secants = centred_at(objective, x), Secants(10)
         for count in range(1, self.max_iter + 2):

@@ -12,7 +12,8 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import partial
 
-from cumulant.engine.objective import Objective, Point
+from cumulant.engine.likelihood import Likelihood
+from cumulant.engine.objective import Point
 from cumulant.solvers.driver import Solver, Step, distance
 from cumulant.solvers.newton import newton_step, positive_factor
 from cumulant.solvers.scales import Centred, inverse_curvature, standardised
@@ -27,10 +28,10 @@ _PATIENCE = 20  # the method's work between renewals, over the work of one
 @dataclass(frozen=True, kw_only=True)
 class MonitoredSolver(Solver):
     @abstractmethod
-    def moves(self, objective: Objective, point: Point) -> Moves:
+    def moves(self, objective: Likelihood, point: Point) -> Moves:
         """The iterates after this one, for as long as the method can improve."""
 
-    def steps(self, objective: Objective, x: Array) -> Iterator[Step]:
+    def steps(self, objective: Likelihood, x: Array) -> Iterator[Step]:
         point, tally = objective.evaluate(x), objective.tally
         if point.value == math.inf or not objective.size:
             yield Step(point, 0.0, point.gradient, 0.0)
@@ -53,7 +54,7 @@ class MonitoredSolver(Solver):
             yield renew(objective, step.point, 0.0)[0]
 
 
-def _by_matrix(objective: Objective, point: Point, size: float) -> tuple[Step, DistanceEstimate]:
+def _by_matrix(objective: Likelihood, point: Point, size: float) -> tuple[Step, DistanceEstimate]:
     """The step at this point by its own curvature, and a gauge for the points near it."""
     curved = objective.evaluate(point.x, "observed")
     factor, least_pivot = positive_factor(objective, curved, "observed")
@@ -65,7 +66,7 @@ def _by_matrix(objective: Objective, point: Point, size: float) -> tuple[Step, D
 
 
 def _by_products(
-    scales: Centred, objective: Objective, point: Point, size: float
+    scales: Centred, objective: Likelihood, point: Point, size: float
 ) -> tuple[Step, DistanceEstimate]:
     """The same without a square matrix."""
     gradient = point.gradient

@@ -6,7 +6,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from cumulant.engine.objective import Objective, Point
+from cumulant.engine.likelihood import Likelihood
+from cumulant.engine.objective import Point
 from cumulant.solvers.monitored import Moves
 from cumulant.solvers.search import FINEST, Landscape, Search, is_level
 
@@ -25,7 +26,7 @@ class NelderMead(Search):
 
     max_iter: int = 20_000
 
-    def moves(self, objective: Objective, point: Point) -> Moves:
+    def moves(self, objective: Likelihood, point: Point) -> Moves:
         from scipy.optimize import minimize
 
         landscape, size, width = Landscape(objective, point), objective.size, 0.5

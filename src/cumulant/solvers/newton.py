@@ -5,10 +5,11 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import numpy as np
 
+from cumulant.engine.likelihood import Likelihood
 from cumulant.engine.objective import Objective, Point
 from cumulant.families.base import Curvature
 from cumulant.linalg.cholesky import Cholesky
@@ -17,6 +18,7 @@ from cumulant.solvers.driver import Solver, Step
 from cumulant.solvers.line_search import backtrack
 from cumulant.solvers.proximal import Proximal
 from cumulant.solvers.secants import Secants
+from cumulant.solvers.steering import Steering
 from cumulant.support.memory import require
 from cumulant.support.types import Array
 
@@ -37,7 +39,8 @@ class Newton(Solver):
 
     def choose(self, objective: Objective) -> Solver:
         what = f"The solver {self.name!r} needs the whole curvature, which"
-        require(6 * objective.curvature_size, what, "Use the solver 'auto'.")
+        if isinstance(objective, Likelihood):
+            require(6 * objective.curvature_size, what, "Use the solver 'auto'.")
         return self
 
     def steps(self, objective: Objective, x: Array) -> Iterator[Step]:
@@ -75,7 +78,7 @@ class ClosedForm(Newton):
 
     name = "closed_form"
 
-    def choose(self, objective: Objective) -> Solver:
+    def choose(self, objective: Any) -> Solver:
         family = objective.family
         if objective.l1_weights is not None:
             raise ValueError("A lasso or an elastic net has no closed form. Use the solver 'auto'.")
@@ -87,8 +90,8 @@ class ClosedForm(Newton):
             )
         return super().choose(objective)
 
-    def steps(self, objective: Objective, x: Array) -> Iterator[Step]:
-        point, size = objective.evaluate(x, "expected", "pooled"), 0.0
+    def steps(self, objective: Any, x: Array) -> Iterator[Step]:
+        point, size = Steering(objective, "pooled").evaluate(x, "expected"), 0.0
         factor, least_pivot = positive_factor(objective, point, "expected")
         while True:
             step = newton_step(point, size, factor, least_pivot)
@@ -107,8 +110,8 @@ class Factored:
         self.learn = self._secants.learn
 
     def step(self, point: Point, size: float) -> Step:
-        if point.inner is not None and not self.matrix.is_dense:
-            self.factor.reweigh(point.inner[self.matrix.inner])
+        if point.eliminated is not None and not self.matrix.is_dense:
+            self.factor.reweigh(point.eliminated[self.matrix.eliminated])
         correction = self._secants.solve(point.gradient, self.factor.solve)
         magnitude = float(np.abs(self.matrix.diag()).dot(point.x * point.x))
         return Step(point, size, correction, magnitude, self.least_pivot)
@@ -122,7 +125,7 @@ def step_model(objective: Objective, point: Point, kind: Curvature) -> Factored 
     if objective.l1_weights is None:
         return Factored(*positive_factor(objective, point, kind))
     assert point.hessian is not None
-    if not objective.family.is_canonical:
+    if not objective.is_canonical:
         return Proximal(positive_factor(objective, point, kind)[0].matrix, objective.l1_weights)
     return Proximal(point.hessian, objective.l1_weights)
 
@@ -141,7 +144,7 @@ def positive_factor(objective: Objective, point: Point, kind: Curvature) -> tupl
     hessian = point.hessian
     assert hessian is not None
     factor = Cholesky(hessian)
-    if not factor.is_definite and kind == "observed" and not objective.family.is_canonical:
+    if not factor.is_definite and kind == "observed" and not objective.is_canonical:
         hessian = objective.evaluate(point.x, "expected").hessian
         assert hessian is not None
         factor = Cholesky(hessian)

@@ -8,7 +8,6 @@ add those whose slope outweighs their penalty.
 from __future__ import annotations
 
 import numpy as np
-from scipy.linalg import blas
 
 from cumulant.engine.objective import Point
 from cumulant.linalg.cholesky import Cholesky
@@ -40,8 +39,7 @@ class Proximal:
         guess = self.matrix @ s
         if self.matrix.is_dense and s @ y > 1e-3 * (s @ guess) > 0:
             left, right = np.stack([y / (s @ y), -guess / (s @ guess)]), np.stack([y, guess])
-            core = blas.dgemm(1, left.T, right, 1, self.matrix.core.T, overwrite_c=True)
-            self.matrix = Symmetric.of(core.T)
+            self.matrix = self.matrix.updated(left, right)
             # A step within the active set updates its factor as it does the whole matrix.
             if self._factored is not None and not s[~self._factored[0]].any():
                 self._factored[2].add(s[self._factored[0]], y[self._factored[0]])

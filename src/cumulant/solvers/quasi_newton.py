@@ -12,15 +12,18 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from itertools import islice, pairwise
 
-from cumulant.engine.objective import Form, Objective, Point, Quadratic, Sample
+from cumulant.engine.likelihood import Likelihood, Tally
+from cumulant.engine.objective import Point
+from cumulant.engine.penalties import penalty_at
+from cumulant.engine.rows import Rows
 from cumulant.linalg.cholesky import Cholesky
 from cumulant.solvers.driver import Solver, Step
 from cumulant.solvers.line_search import backtrack
 from cumulant.solvers.newton import Factored, is_spent, step_model
 from cumulant.solvers.proximal import Proximal
+from cumulant.solvers.steering import FLOAT32_PIVOT, FLOAT32_RESOLUTION, Steering
 from cumulant.support.types import Array
 
-ROUGH_PIVOT, ROUGH_RESOLUTION = 1e-4, 1e-5  # below these, single precision misjudges a curvature
 _PILOT_STEPS = 25
 _FAR = 3e-4  # a decrement for each row, at which their curvatures have a few percent to move
 
@@ -31,24 +34,22 @@ StepModel = Factored | Proximal
 class WarmStart:
     """Where the last descent ended. The next, under another penalty, goes on with no pass."""
 
-    end: tuple[Quadratic | None, Point, StepModel] | None = None
+    end: tuple[Likelihood, Point, StepModel] | None = None
 
-    def resume(self, objective: Objective) -> tuple[Point, StepModel] | None:
-        if self.end is None or self.end[0] is None or objective.penalty is None:
+    def resume(self, objective: Likelihood) -> tuple[Point, StepModel] | None:
+        if self.end is None or not objective.penalties or len(self.end[1].x) != objective.size:
             return None
-        (old, point, guide), new, free = self.end, objective.penalty, objective.free
-        assert old is not None
-        if len(point.x) != objective.size:
-            return None
-        was, now = (p.value_and_gradient(objective.parameters(point.x)) for p in (old, new))
-        point = Point(
-            point.x, point.value + now[0] - was[0], point.gradient + (now[1] - was[1])[free]
+        (old, point, model), free = self.end, objective.free
+        was, now = (
+            penalty_at(o.penalties, objective.parameters(point.x)) for o in (old, objective)
         )
-        stiffer = (new.precision - old.precision)[free]
-        if isinstance(guide, Proximal) and objective.l1_weights is not None and not stiffer.any():
-            guide.l1_weights = objective.l1_weights
-            return point, guide
-        point = point._replace(hessian=guide.matrix.plus_diagonal(stiffer))
+        gradient = point.gradient + (now[1] - was[1])[free]
+        point = Point(point.x, point.value + now[0] - was[0], gradient)
+        stiffer = (objective.penalty_diagonal - old.penalty_diagonal)[free]
+        if isinstance(model, Proximal) and objective.l1_weights is not None and not stiffer.any():
+            model.l1_weights = objective.l1_weights
+            return point, model
+        point = point._replace(hessian=model.matrix.plus_diagonal(stiffer))
         return point, step_model(objective, point, "expected")
 
 
@@ -57,37 +58,42 @@ class QuasiNewton(Solver):
     name = "quasi_newton"
     finishes = anticipates = True
 
-    trail: WarmStart = field(default_factory=WarmStart, compare=False)
+    warm_start: WarmStart = field(default_factory=WarmStart, compare=False)
 
-    def steps(self, objective: Objective, x: Array) -> Iterator[Step]:
-        start, rate = self.trail.resume(objective), 0.0
-        if not start and objective.sample and (start := _pilot(objective, objective.sample, x)):
-            rate = objective.size / objective.sample.rows.shape.n_rows
+    def steps(self, objective: Likelihood, x: Array) -> Iterator[Step]:
+        start, rate = self.warm_start.resume(objective), 0.0
+        if (
+            not start
+            and (pilot := objective.rows.pilot)
+            and (start := _pilot(objective, *pilot, x))
+        ):
+            rate = objective.size / pilot[0].shape.n_rows
         start = start or _cold(objective, x)
-        for step, point, guide in _descend(objective, *start, self.tol, rate):
-            self.trail.end = objective.penalty, point, guide
+        for step, point, model in _descend(objective, *start, self.tol, rate):
+            self.warm_start.end = objective, point, model
             yield step
 
 
-def _cold(objective: Objective, x: Array) -> tuple[Point, StepModel]:
-    point = objective.evaluate(x, "expected", "rough" if objective.gram is None else "pooled")
-    guide = step_model(objective, point, "expected")
-    if objective.gram is None and guide.is_delicate(point, ROUGH_PIVOT, ROUGH_RESOLUTION):
+def _cold(objective: Likelihood, x: Array) -> tuple[Point, StepModel]:
+    point = Steering(objective, "float32" if objective.gram is None else "pooled").evaluate(
+        x, "expected"
+    )
+    model = step_model(objective, point, "expected")
+    if objective.gram is None and model.is_delicate(point, FLOAT32_PIVOT, FLOAT32_RESOLUTION):
         point = objective.evaluate(x, "expected")
-        guide = step_model(objective, point, "expected")
-    return point, guide
+        model = step_model(objective, point, "expected")
+    return point, model
 
 
 def _descend(
-    objective: Objective, point: Point, guide: StepModel, tol: float, rate: float = 0.0
+    objective: Likelihood, point: Point, model: StepModel, tol: float, rate: float = 0.0
 ) -> Iterator[tuple[Step, Point, StepModel]]:
-    """`rate`, if known, is the share of the decrement that a step by this guide will leave."""
-    objective, cost = _for_guide(objective, guide), objective.curvature_cost
+    """`rate`, if known, is the share of the decrement that a step by this model will leave."""
+    steering, cost = _steering(objective, model), objective.curvature_cost
     size, age, before = 0.0, 1, math.inf
-    form: Form = "rough"
     while True:
-        step = guide.step(point, size)
-        yield step, point, guide
+        step = model.step(point, size)
+        yield step, point, model
         decrement = step.decrement
         goal = tol**2 * objective.unit(point.value)
         slow = _steps_left(before, decrement, goal) > cost + 4 or 0 < size < 1
@@ -95,31 +101,32 @@ def _descend(
             slow = False  # a curvature taken here would soon be stale
         if rate:  # this near the optimum, two steps with all rows' curvature end the descent
             slow, rate = _steps_left(decrement / rate, decrement, goal) > cost + 2.5, 0.0
-        renew = guide.least_pivot < ROUGH_PIVOT**2 or (slow and age >= cost / 2)
+        renew = model.least_pivot < FLOAT32_PIVOT**2 or (slow and age >= cost / 2)
         if not age and is_spent(step):
             return
-        found = backtrack(objective, step, "observed" if renew else None, form)
-        if found is None:
+        reached = backtrack(steering, step, "observed" if renew else None)
+        if reached is None:
             if not age:
                 return
-            found, renew = (objective.evaluate(point.x, "observed", form), 0.0), True
-        guide.learn(point, found[0])
-        (point, size), age, before = found, age + 1, decrement
+            reached, renew = (steering.evaluate(point.x, "observed"), 0.0), True
+        model.learn(point, reached[0])
+        (point, size), age, before = reached, age + 1, decrement
         if renew:
-            guide = step_model(objective, point, "observed")
-            if form == "rough" and guide.is_delicate(point, ROUGH_PIVOT, ROUGH_RESOLUTION):
-                form, point = "exact", objective.evaluate(point.x, "observed")
-                guide = step_model(objective, point, "observed")
+            model = step_model(objective, point, "observed")
+            if steering.form == "float32" and model.is_delicate(
+                point, FLOAT32_PIVOT, FLOAT32_RESOLUTION
+            ):
+                steering = steering._replace(form="exact")
+                point = objective.evaluate(point.x, "observed")
+                model = step_model(objective, point, "observed")
             age, before = 0, math.inf
 
 
-def _for_guide(objective: Objective, guide: StepModel) -> Objective:
-    """Rare levels' curvatures change the most, and theirs are the cheapest to keep up with."""
-    follows = isinstance(guide, Factored) and not guide.matrix.is_dense
-    return replace(objective, follows_inner=follows)
+def _steering(objective: Likelihood, model: StepModel) -> Steering:
+    return Steering(objective, "float32", isinstance(model, Factored) and not model.matrix.is_dense)
 
 
-def _is_far_and_closing(objective: Objective, point: Point, before: float, now: float) -> bool:
+def _is_far_and_closing(objective: Likelihood, point: Point, before: float, now: float) -> bool:
     """Whether the last step halved the distance, and the next will still end far away."""
     far = _FAR * objective.totals.nobs * objective.unit(point.value)
     return 0 < now < before / 4 and now * now / before > far
@@ -132,28 +139,31 @@ def _steps_left(before: float, now: float, goal: float) -> float:
     return math.log(now / goal) / math.log(before / now)
 
 
-def _pilot(objective: Objective, sample: Sample, x: Array) -> tuple[Point, StepModel] | None:
+def _pilot(
+    objective: Likelihood, sample: Rows, stride: int, x: Array
+) -> tuple[Point, StepModel] | None:
     """A start near the optimum and a curvature, from a sample of the rows, if one is fit to say."""
-    pilot = replace(objective, rows=sample.rows, stride=sample.stride, sample=None)
-    first, guide = _cold(pilot, x)
-    # The sample's optimum is about stride * size from ours, so it need not be found closely.
-    close, route = 0.02 * sample.stride * objective.size, []
-    for step, point, _ in islice(_descend(pilot, first, guide, math.sqrt(close)), _PILOT_STEPS):
+    pilot = replace(objective, rows=sample, tally=Tally())
+    first, model = _cold(pilot, x)
+    # The sample's optimum is about stride * size from ours, so it need not be reached closely.
+    close, route = 0.02 * stride * objective.size, []
+    for step, point, _ in islice(_descend(pilot, first, model, math.sqrt(close)), _PILOT_STEPS):
         route.append(point)
         if step.decrement <= close * objective.unit(first.value):
             break
     else:
         return None
-    is_cheap = objective.curvature_cost < sample.stride
-    point = pilot.evaluate(point.x, "observed", "rough" if is_cheap else "pooled")
+    is_cheap = objective.curvature_cost < stride
+    point = Steering(pilot, "float32" if is_cheap else "pooled").evaluate(point.x, "observed")
+    objective.tally.passes += pilot.passes / stride
     assert point.hessian is not None
-    factor = Cholesky(point.hessian, ROUGH_PIVOT, ROUGH_RESOLUTION)
+    factor = Cholesky(point.hessian, FLOAT32_PIVOT, FLOAT32_RESOLUTION)
     if not factor.is_definite:
         return None
-    guide = Factored(factor, factor.least_pivot)
+    model = Factored(factor, factor.least_pivot)
     for before, after in pairwise([] if is_cheap else route):
-        guide.learn(before, after)  # pooling errs most along the route
-    point = _for_guide(objective, guide).evaluate(point.x - guide.step(point, 0.0).correction)
+        model.learn(before, after)  # pooling errs most along the route
+    point = _steering(objective, model).evaluate(point.x - model.step(point, 0.0).correction)
     if point.value > first.value and point.value > objective.evaluate(x).value:
         return None
-    return point, guide
+    return point, model

@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
-from typing import Any
 
 import numpy as np
 
+from cumulant.engine.likelihood import Likelihood
 from cumulant.engine.moments import column_means
-from cumulant.engine.objective import Objective, Point
+from cumulant.engine.objective import Point
+from cumulant.engine.penalties import penalised
 from cumulant.engine.rows import Block
 from cumulant.linalg.cholesky import Cholesky
 from cumulant.support.types import Array
@@ -21,7 +22,7 @@ class Centred:
     It needs no square matrix: only each parameter's curvature with itself and with its intercept.
     """
 
-    def __init__(self, objective: Objective, diagonal: Array, totals: Array) -> None:
+    def __init__(self, objective: Likelihood, diagonal: Array, totals: Array) -> None:
         layout, free = self._layout, self._free = objective.layout, objective.free
         diagonal = np.where(diagonal > 0, diagonal, 1.0)
         self.diagonal, self._centres = diagonal[free], np.zeros((layout.k, layout.p))
@@ -46,16 +47,15 @@ class Centred:
         return np.asarray(change[self._free])
 
 
-def centred_at(objective: Objective, x: Array) -> Centred:
+def centred_at(objective: Likelihood, x: Array) -> Centred:
     """By the expected curvature at this point."""
     return Centred(objective, *objective.diagonal(x))
 
 
-def standardised(objective: Objective, x: Array) -> Centred:
+def standardised(objective: Likelihood, x: Array) -> Centred:
     """By the mean curvature of the model with no terms, so that a method learns nothing from it."""
     layout, weight = objective.layout, objective.totals.total_weight
-    k, entries = layout.k, _total_curvature(objective, x)
-    own = np.array([entries.get((i, i), 0.0) for i in range(k + layout.n_auxiliary)])
+    k, own = layout.k, _total_curvature(objective, x).diagonal()
     totals, diagonal = (
         np.append(np.outer(own[:k], means), own[k:])
         for means in column_means(objective.rows, weight)
@@ -63,25 +63,19 @@ def standardised(objective: Objective, x: Array) -> Centred:
     return Centred(objective, diagonal + objective.penalty_diagonal, totals)
 
 
-def uncorrelated(objective: Objective, x: Array) -> Cholesky | Centred:
+def uncorrelated(objective: Likelihood, x: Array) -> Cholesky | Centred:
     """As `standardised`, with the columns made uncorrelated too if X'WX has been formed."""
     gram, weight = objective.gram, objective.totals.total_weight
     if gram is None:
         return standardised(objective, x)
-    means = column_means(objective.rows, weight)[0] if objective.layout.n_auxiliary else 0.0
-    matrix = objective.layout.assemble(
-        {place: np.array([total]) for place, total in _total_curvature(objective, x).items()},
-        lambda total: gram * (total[0] / weight),
-        lambda total: means * total[0],
-    )
+    means = column_means(objective.rows, weight)[0]
+    matrix = objective.layout.pooled(gram * (1 / weight), means, _total_curvature(objective, x))
     matrix = matrix.plus_diagonal(np.where(matrix.diag() > 0, 1e-9 * matrix.diag(), 1.0))
-    if objective.penalty is not None:
-        matrix = objective.penalty.added_to(matrix)
-    return Cholesky(matrix.select(objective.free))
+    return Cholesky(penalised(matrix, objective.penalties).select(objective.free))
 
 
 def inverse_curvature(
-    objective: Objective, point: Point, scales: Centred, max_iter: int
+    objective: Likelihood, point: Point, scales: Centred, max_iter: int
 ) -> Callable[[Array], Array]:
     """v -> H^-1 v to about two digits: conjugate gradients, on differences of the gradient."""
     from scipy.sparse.linalg import LinearOperator, cg
@@ -99,17 +93,17 @@ def inverse_curvature(
     return lambda v: np.asarray(cg(curvature, v, rtol=1e-2, maxiter=max_iter, M=guide)[0])
 
 
-def _total_curvature(objective: Objective, x: Array) -> dict[tuple[int, int], float]:
+def _total_curvature(objective: Likelihood, x: Array) -> Array:
     """The sums of the rows' second derivatives, where every row has the same predictor."""
-    k = objective.layout.k
-    family = objective.family.at(objective.layout.split(objective.parameters(x))[1])
-    level = family.start(objective.totals.means)[:k]
+    layout = objective.layout
+    family = objective.family.at(layout.split(objective.parameters(x))[1])
+    level = family.start(objective.totals.means)[: layout.k]
 
-    def totals(block: Block) -> list[dict[tuple[int, int], Any]]:
+    def totals(block: Block) -> Array:
         row = family.derivatives(block.y, np.outer(level, np.ones(len(block))), "expected")
-        return [{place: block.weigh(entry).sum() for place, entry in row.curvature.items()}]
+        return layout.summed({place: block.weigh(entry) for place, entry in row.curvature.items()})
 
-    blocks = objective.rows.sum(totals)
+    sums = objective.rows.sum(totals)
     objective.tally.passes += 1
-    sums = {place: sum(block[place] for block in blocks) for place in blocks[0]}
-    return {(i, j): abs(s) if i == j else s for (i, j), s in sums.items()}
+    np.fill_diagonal(sums, np.abs(sums.diagonal()))
+    return sums

@@ -8,7 +8,8 @@ from functools import lru_cache
 
 import numpy as np
 
-from cumulant.engine.objective import Objective, Point
+from cumulant.engine.likelihood import Likelihood
+from cumulant.engine.objective import Point
 from cumulant.solvers.driver import Solver
 from cumulant.solvers.monitored import MonitoredSolver
 from cumulant.solvers.scales import uncorrelated
@@ -22,7 +23,7 @@ FINEST = 1e-13  # a width below this is lost in rounding
 class Search(MonitoredSolver):
     tol: float = 1e-4  # values alone locate a minimum to only half their digits
 
-    def choose(self, objective: Objective) -> Solver:
+    def choose(self, objective: Likelihood) -> Solver:
         if objective.size > MOST_PARAMETERS:
             raise ValueError(
                 f"The solver {self.name!r} uses no derivatives, so it can search for at most "
@@ -40,7 +41,7 @@ class Landscape:
     The axes are uncorrelated, and a unit along one moves the rows by about their own spread.
     """
 
-    def __init__(self, objective: Objective, start: Point, remembered: int = 256) -> None:
+    def __init__(self, objective: Likelihood, start: Point, remembered: int = 256) -> None:
         scales = uncorrelated(objective, start.x)
         inverse = np.array([scales.solve(unit) for unit in np.eye(objective.size)])
         spread = np.sqrt(inverse.diagonal())

@@ -12,7 +12,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from cumulant.engine.objective import Objective, Point
+from cumulant.engine.likelihood import Likelihood
+from cumulant.engine.objective import Point
+from cumulant.engine.penalties import penalty_at
 from cumulant.engine.rows import Block
 from cumulant.solvers.driver import require_count, require_positive
 from cumulant.solvers.monitored import MonitoredSolver, Moves
@@ -49,7 +51,7 @@ class SGD(MonitoredSolver):
         if self.batch_size is not None:
             require_count("batch_size", self.batch_size, least=1)
 
-    def moves(self, objective: Objective, point: Point) -> Moves:
+    def moves(self, objective: Likelihood, point: Point) -> Moves:
         scales = uncorrelated(objective, point.x)
         n_rows = objective.rows.shape.n_rows
         batch_size = min(self.batch_size or math.isqrt(n_rows), n_rows)
@@ -69,7 +71,7 @@ class SGD(MonitoredSolver):
 
 
 def _sweep(
-    objective: Objective,
+    objective: Likelihood,
     point: Point,
     steepest: Callable[[Array], Array],
     rate: float,
@@ -77,16 +79,13 @@ def _sweep(
     seed: list[int],
 ) -> Callable[[Block], Array]:
     """A block's share of an epoch's move. It travels to the rows, so it holds no objective."""
-    layout, free, penalty = objective.layout, objective.free, objective.penalty
+    layout, free, penalties = objective.layout, objective.free, objective.penalties
     loss, n_rows = objective.loss or objective.family, objective.rows.shape.n_rows
     first, whole = objective.parameters(point.x), point.gradient
 
     def gradient(rows: Block, parameters: Array, times: float) -> Array:
-        coefficients, auxiliary = layout.split(parameters)
-        slope = loss.at(auxiliary).derivatives(rows.y, rows.predictor(coefficients)).slope
-        total = times * layout.gradient(rows.X, rows.weigh(slope))
-        if penalty is not None:
-            total += penalty.value_and_gradient(parameters)[1]
+        slope = rows.weigh(layout.derivatives(loss, rows, parameters).slope)
+        total = times * layout.gradient(rows, slope) + penalty_at(penalties, parameters)[1]
         return np.asarray(total[free])
 
     def sweep(block: Block) -> Array:

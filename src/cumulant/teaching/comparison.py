@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from cumulant.api import formula_problem
-from cumulant.engine.objective import Objective
+from cumulant.engine.likelihood import Likelihood
 from cumulant.families.base import Family
 from cumulant.families.links import Link
 from cumulant.fitting.estimate import estimate
@@ -72,7 +72,7 @@ class Comparison:
     left_out: Mapping[str, str]
     _title: str
     _runs: Mapping[str, _Run]
-    _objective: Objective
+    _objective: Likelihood
     _parameters: Parameters
     _optimum: _Optimum
 
@@ -275,7 +275,7 @@ def _compare(problem: Problem, solvers: Mapping[str, Solver], named: bool) -> Co
     return Comparison(left_out, model.description, runs, objective, parameters, optimum)
 
 
-def _is_slow(solver: Solver, objective: Objective) -> bool:
+def _is_slow(solver: Solver, objective: Likelihood) -> bool:
     """A search's passes grow about threefold with each parameter, and none is free."""
     work = 100 * 3.0 ** min(objective.size, 20) * max(objective.rows.shape.n_rows, 10_000)
     return isinstance(solver, Search) and work > _MOST_UNASKED

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from cumulant.engine.objective import Form, Point
+from cumulant.engine.objective import Point
 from cumulant.families.base import Curvature
 from cumulant.solvers.driver import EPSILON
 from cumulant.support.types import Array
@@ -30,7 +30,7 @@ class Target(ABC):
     label: str  # of the residual
 
     @abstractmethod
-    def evaluate(self, x: Array, curvature: Curvature = None, form: Form = "exact") -> Point:
+    def evaluate(self, x: Array, curvature: Curvature = None) -> Point:
         """The merit that the line search lowers, and its gradient."""
 
     def correction(self, x: Array, safeguarded: bool) -> Array | None:
@@ -58,7 +58,7 @@ class Zero(Target):
         self.jacobian = _derivative(self.residual, derivative, "derivative", x0, (n, n))
         self._size = np.abs(self.residual(x0.ravel())).max() or 1.0  # keeps the squares in range
 
-    def evaluate(self, x: Array, curvature: Curvature = None, form: Form = "exact") -> Point:
+    def evaluate(self, x: Array, curvature: Curvature = None) -> Point:
         residual = self.residual(x) / self._size
         return _point(x, residual @ residual / 2, residual @ self.jacobian(x) / self._size)
 
@@ -79,7 +79,7 @@ class Peak(Target):
         self.residual = _derivative(self.value, gradient, "gradient", x0, (n,))
         self.jacobian = _derivative(self.residual, hessian, "hessian", x0, (n, n))
 
-    def evaluate(self, x: Array, curvature: Curvature = None, form: Form = "exact") -> Point:
+    def evaluate(self, x: Array, curvature: Curvature = None) -> Point:
         return _point(x, -self.value(x), -self.residual(x))
 
     def correction(self, x: Array, safeguarded: bool) -> Array | None:

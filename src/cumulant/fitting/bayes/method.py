@@ -7,11 +7,11 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from cumulant.families.base import Family
-from cumulant.fitting.bayes import evidence
 from cumulant.fitting.bayes.fitted import FittedPosterior
-from cumulant.fitting.bayes.posterior import History, Likelihood
+from cumulant.fitting.bayes.posterior import History, posterior_mode
 from cumulant.fitting.bayes.priors import Normal, resolve, seeks_scale
 from cumulant.fitting.bayes.weak import weak_prior
+from cumulant.fitting.evidence import choose
 from cumulant.fitting.fitted import Method
 from cumulant.fitting.likelihood import given_start
 from cumulant.fitting.parameters import Parameters
@@ -34,34 +34,22 @@ class Bayesian(Method):
         # For a sum of squares the search needs all of X'WX, and with that a sample saves nothing.
         sampled = isinstance(solver, Auto) and not (seeks and family.is_quadratic)
         objective, basis = build(rows, family, model.intercept, sampled, penalised=True)
-        likelihood = Likelihood(objective, basis, problem.training)
         parameters = Parameters(model.names, family, objective.layout, basis)
         if isinstance(prior, Normal):
-            prior_at, by_evidence = resolve(prior, model, parameters), seeks_scale(prior)
+            stated = resolve(prior, model, parameters)
         else:
-            weak = weak_prior(rows, objective, parameters)
-            prior_at, by_evidence = (lambda _: weak), False
-        start, scale, warnings = (
-            given_start(problem, objective, basis, solver),
-            1.0,
-            problem.warnings,
-        )
-        used, df = known or 1.0, math.inf
+            stated = weak_prior(rows, objective, parameters)
+        start, warnings = given_start(problem, objective, basis, solver), problem.warnings
+        used, df, scale = known or 1.0, math.inf, None
         if seeks:
-            used, df, scale, vanishes, near = evidence.choose(
-                likelihood, prior_at, known, by_evidence
-            )
-            start = near if start is None and isinstance(solver, Auto) else start
-            warnings = warnings + [_vanishing()] * vanishes
-        found = likelihood.mode(prior_at(scale), used, solver, start)
-        history = History(
-            prior=repr(prior) if isinstance(prior, Normal) else "weak",
-            scale=scale if by_evidence else None,
-            chose_dispersion=known is None,
-            first_nobs=round(found.nobs),
-            updates=0,
-            df=df,
-        )
+            best = choose(objective, basis, stated.penalties, known)
+            stated, used, df = stated.at(best.log_strengths), best.dispersion, best.df
+            scale = next((math.exp(-log / 2) for log in best.log_strengths), None)
+            start = best.mode if start is None and isinstance(solver, Auto) else start
+            warnings = warnings + [_vanishing()] * bool(best.is_level.any())
+        found = posterior_mode(objective, basis, problem.training, stated, used, solver, start)
+        name = repr(prior) if isinstance(prior, Normal) else "weak"
+        history = History(name, scale, known is None, round(found.nobs), updates=0, df=df)
         problem = replace(problem, warnings=warnings)
         return FittedPosterior.of(problem, self, found, posterior=found, history=history)
 

@@ -9,14 +9,16 @@ from typing import NamedTuple
 import numpy as np
 
 from cumulant.engine.basis import Basis
-from cumulant.engine.objective import Objective
+from cumulant.engine.likelihood import Likelihood
+from cumulant.engine.penalties import penalty_at
 from cumulant.fitting.bayes.fingerprint import Fingerprint, fingerprint
-from cumulant.fitting.bayes.normal import LEAST_PIVOT, Gaussian
+from cumulant.fitting.bayes.normal import Gaussian
 from cumulant.fitting.bayes.priors import Prior
 from cumulant.fitting.bayes.seen import Seen
 from cumulant.fitting.bayes.skew import Skew, assess
 from cumulant.fitting.bayes.variational import variational
 from cumulant.fitting.estimate import maximum
+from cumulant.fitting.evidence import LEAST_PIVOT
 from cumulant.fitting.measures import Measures
 from cumulant.fitting.start import find_start
 from cumulant.linalg.cholesky import Cholesky
@@ -130,7 +132,7 @@ class PosteriorMeasures(Measures):
         """The evidence over the likelihood at the mode."""
         mode = self.estimate.parameters
         with computing():
-            log_prior = self.prior.log_height - self.prior.quadratic.value_and_gradient(mode)[0]
+            log_prior = self.prior.log_height - penalty_at(self.prior.penalties, mode)[0]
             log_width = (
                 len(mode) * np.log(self.dispersion) - self.information.log_determinant()
             ) / 2
@@ -167,17 +169,16 @@ class PosteriorMeasures(Measures):
             return variational(self.objective, laplace, self.dispersion)
 
 
-class Likelihood(NamedTuple):
-    """The rows' side of a posterior. The objective has no penalty."""
-
-    objective: Objective
-    basis: Basis
-    training: Training
-
-    def mode(
-        self, prior: Prior, dispersion: float, solver: Solver, start: Array | None = None
-    ) -> PosteriorMeasures:
-        objective = replace(self.objective, penalty=prior.times(dispersion))
-        start = find_start(objective) if start is None else start
-        found = maximum(objective, self.basis, solver, start)  # a prior keeps theta finite
-        return PosteriorMeasures(objective, found, self.training, dispersion, prior=prior)
+def posterior_mode(
+    likelihood: Likelihood,
+    basis: Basis,
+    training: Training,
+    prior: Prior,
+    dispersion: float,
+    solver: Solver,
+    start: Array | None = None,
+) -> PosteriorMeasures:
+    objective = replace(likelihood, penalties=prior.times(dispersion))
+    start = find_start(objective) if start is None else start
+    estimate = maximum(objective, basis, solver, start)  # a prior keeps theta finite
+    return PosteriorMeasures(objective, estimate, training, dispersion, prior=prior)

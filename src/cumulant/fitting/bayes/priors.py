@@ -3,15 +3,14 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import KW_ONLY, dataclass
 from numbers import Real
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from cumulant.engine.objective import Quadratic
-from cumulant.fitting.bayes.normal import added
+from cumulant.engine.penalties import Penalty, at_strengths
 from cumulant.fitting.parameters import Parameters, by_name
 from cumulant.linalg.cholesky import Cholesky
 from cumulant.linalg.symmetric import Symmetric
@@ -92,36 +91,19 @@ def _is_covariance(matrix: Array) -> bool:
     return bool(is_symmetric and sizes.all() and Cholesky(Symmetric.of(matrix)).is_definite)
 
 
-@dataclass(frozen=True)
-class Joint(Quadratic):
-    """A precision that keeps a large factor's block diagonal. `precision` is its diagonal alone."""
-
-    matrix: Symmetric
-
-    @classmethod
-    def of(cls, matrix: Symmetric, centre: Array) -> Joint:
-        return cls(matrix.diag(), centre, matrix)
-
-    def value_and_gradient(self, parameters: Array) -> tuple[float, Array]:
-        away = parameters - self.centre
-        gradient = self.matrix @ away
-        return float(away @ gradient) / 2, gradient
-
-    def added_to(self, hessian: Symmetric) -> Symmetric:
-        return added(hessian, self.matrix)
-
-
 class Prior(NamedTuple):
-    """On the working parameters, the density exp(log_height - quadratic) / sqrt(2 pi) ** size."""
+    """On the working parameters, the density exp(log_height - penalties) / sqrt(2 pi) ** size."""
 
-    quadratic: Quadratic
+    penalties: tuple[Penalty, ...]
     log_height: float
 
     @classmethod
-    def of(cls, parameters: Parameters, mean: Array, root: Array, log_root: float) -> Prior:
+    def of(
+        cls, parameters: Parameters, mean: Array, root: Array, log_root: float, tuned: Any = False
+    ) -> Prior:
         """root @ (reported - mean) is standard normal. A vector is a diagonal root.
 
-        `log_root` is the log of its determinant.
+        `log_root` is the log of its determinant. The evidence is to scale its `tuned` rows.
         """
         family, basis = parameters.family, parameters.basis
         log_root += np.linalg.slogdet(basis.vectors[:, basis.replaced])[1] * parameters.layout.k
@@ -131,23 +113,31 @@ class Prior(NamedTuple):
             require(4 * len(mean) ** 2, "The prior", "Centre the columns, or use fewer levels.")
             to_reported = parameters.report(np.eye(len(mean))).T
             root = root[:, None] * to_reported if root.ndim == 1 else root @ to_reported
-        precision = root**2 if root.ndim == 1 else root.T @ root
-        return cls(Quadratic(precision, parameters.working(mean)), float(log_root))
+        centre, tuned = parameters.working(mean), np.broadcast_to(tuned, mean.shape)
 
-    def times(self, dispersion: float) -> Quadratic:
-        """The penalty on the engine's loss, which is at unit dispersion."""
-        own = self.quadratic
-        if isinstance(own, Joint):
-            return Joint.of(own.matrix * dispersion, own.centre)
-        return Quadratic(own.precision * dispersion, own.centre)
+        def penalty(own: Array, rank: int) -> Penalty:
+            precision = own * root**2 if root.ndim == 1 else Symmetric.of(root[own].T @ root[own])
+            return Penalty(precision, centre, rank=rank)
+
+        parts = (~tuned, 0), (tuned, int(tuned.sum()))
+        return cls(tuple(penalty(*part) for part in parts if part[0].any()), float(log_root))
+
+    def at(self, log_strengths: Array) -> Prior:
+        ranks = [each.rank for each in self.penalties if each.rank]
+        log_height = self.log_height + float(np.dot(ranks, log_strengths)) / 2
+        return Prior(at_strengths(self.penalties, log_strengths), log_height)
+
+    def times(self, dispersion: float) -> tuple[Penalty, ...]:
+        """The penalties on the engine's loss, which is at unit dispersion."""
+        return tuple(each * dispersion for each in self.penalties)
 
 
 def seeks_scale(normal: Normal) -> bool:
     return EVIDENCE in (normal.sd.values() if isinstance(normal.sd, dict) else [normal.sd])
 
 
-def resolve(normal: Normal, model: Model, parameters: Parameters) -> Callable[[float], Prior]:
-    """The prior, as a function of the sd that the evidence is to choose, if there is one."""
+def resolve(normal: Normal, model: Model, parameters: Parameters) -> Prior:
+    """An sd that the evidence is to choose is 1 for now."""
     own, size = parameters.coefficients, parameters.layout.size
     keys = _keys(model, parameters)
     mean = np.zeros(size)
@@ -156,15 +146,10 @@ def resolve(normal: Normal, model: Model, parameters: Parameters) -> Callable[[f
         lower = np.linalg.cholesky(_in_order(normal.cov, parameters.names))
         root = np.eye(size) / AUXILIARY_SD
         root[own, own] = np.linalg.inv(lower)
-        prior = Prior.of(parameters, mean, root, np.log(np.abs(root.diagonal())).sum())
-        return lambda _: prior
+        return Prior.of(parameters, mean, root, np.log(np.abs(root.diagonal())).sum())
     stated = _for_each("sd", normal.sd, keys, None)
-
-    def at(scale: float) -> Prior:
-        sd = np.where(np.isnan(stated), scale, stated)
-        return Prior.of(parameters, mean, 1 / sd, -np.log(sd).sum())
-
-    return at
+    sd = np.nan_to_num(stated, nan=1.0)
+    return Prior.of(parameters, mean, 1 / sd, -np.log(sd).sum(), np.isnan(stated))
 
 
 def _keys(model: Model, parameters: Parameters) -> list[list[str]]:

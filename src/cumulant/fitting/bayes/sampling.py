@@ -13,7 +13,8 @@ from typing import NamedTuple
 import numpy as np
 from scipy import special
 
-from cumulant.engine.objective import Objective
+from cumulant.engine.likelihood import Likelihood
+from cumulant.engine.penalties import penalty_at
 from cumulant.engine.rows import Block
 from cumulant.fitting.bayes.normal import Gaussian
 from cumulant.support.json_numbers import decode, encode
@@ -38,7 +39,7 @@ class Sample(NamedTuple):
         kept = self.weights > 1e-12
         return self.centre + _student(len(self.root))[kept] @ self.root.T, self.weights[kept]
 
-    def given(self, objective: Objective, dispersion: float) -> Sample | None:
+    def given(self, objective: Likelihood, dispersion: float) -> Sample | None:
         """Weighed again by the likelihood of more rows, unless too few points then count."""
         if objective.totals.nobs > MOST_ROWS:
             return None
@@ -60,7 +61,7 @@ class Sample(NamedTuple):
         return cls(decode(saved["centre"], size), root, decode(saved["weights"], _POINTS))
 
 
-def sample(objective: Objective, laplace: Gaussian, dispersion: float) -> Sample | None:
+def sample(objective: Likelihood, laplace: Gaussian, dispersion: float) -> Sample | None:
     """None if the model is too large, or if the weight falls on too few points."""
     size = len(laplace.centre)
     if size > MOST_PARAMETERS or objective.totals.nobs > MOST_ROWS:
@@ -103,20 +104,19 @@ def _student(size: int) -> Array:
     return np.asarray(special.ndtri(uniform[:, 1:]) / scales)
 
 
-def values(objective: Objective, points: Array) -> Array:
+def values(objective: Likelihood, points: Array) -> Array:
     """The objective at each point."""
-    assert objective.penalty is not None
-    penalties = [objective.penalty.value_and_gradient(x)[0] for x in points]
+    penalties = [penalty_at(objective.penalties, x)[0] for x in points]
     return np.asarray(losses(objective, points) + penalties)
 
 
-def losses(objective: Objective, points: Array) -> Array:
+def losses(objective: Likelihood, points: Array) -> Array:
     """The rows' loss at each point, in one pass. It is infinite outside the domain."""
-    family, (k, p, n_auxiliary, _) = objective.family, objective.layout
+    family, (k, p, widths, _) = objective.family, objective.layout
 
     def totals(block: Block) -> Array:
         found, n = [], len(block)
-        step = 1 if n_auxiliary else max(_AT_ONCE // (k * n), 1)
+        step = 1 if widths else max(_AT_ONCE // (k * n), 1)
         for start in range(0, len(points), step):
             some = points[start : start + step]
             etas = block.predictor(some[:, : k * p].reshape(-1, p)).reshape(len(some), k, n)

@@ -12,9 +12,9 @@ from typing import NamedTuple
 import numpy as np
 
 from cumulant.engine.basis import Basis
-from cumulant.engine.objective import Objective
+from cumulant.engine.likelihood import Likelihood
 from cumulant.engine.rows import Block
-from cumulant.fitting.bayes.normal import Gaussian, added
+from cumulant.fitting.bayes.normal import Gaussian
 from cumulant.fitting.bayes.predictive import roots
 from cumulant.fitting.bayes.sampling import Sample, sample
 from cumulant.fitting.parameters import Parameters
@@ -37,7 +37,7 @@ class Skew(NamedTuple):
 
     def stiffened(self, laplace: Gaussian) -> Gaussian:
         """A variance under this normal, over the same under the Laplace one, is 1 / (1 + skew)."""
-        return Gaussian(laplace.centre, added(self.doubt, laplace.precision))
+        return Gaussian(laplace.centre, self.doubt + laplace.precision)
 
     def of_each(self, parameters: Parameters, laplace: Gaussian) -> Array:
         """The skew of each reported parameter."""
@@ -71,7 +71,7 @@ class Skew(NamedTuple):
 
 
 def assess(
-    objective: Objective,
+    objective: Likelihood,
     basis: Basis,
     laplace: Gaussian,
     dispersion: float,
@@ -80,7 +80,7 @@ def assess(
     """`before` is of the earlier rows, if their Laplace approximation is the objective's prior."""
     found = Skew(_doubt(objective, laplace, dispersion))
     if before:
-        found = Skew(added(before.doubt, found.doubt))
+        found = Skew(before.doubt + found.doubt)
     parameters = Parameters([], objective.family, objective.layout, basis)
     # On few rows, limits that held a precision or a theta at its mode would be too narrow.
     is_scant = objective.family.n_auxiliary and objective.family.response == "number" and not before
@@ -96,7 +96,7 @@ def assess(
     return Skew(found.doubt, True, points)
 
 
-def _doubt(objective: Objective, laplace: Gaussian, dispersion: float) -> Symmetric:
+def _doubt(objective: Likelihood, laplace: Gaussian, dispersion: float) -> Symmetric:
     layout, k = objective.layout, objective.layout.k
     coefficients, auxiliary = layout.split(laplace.centre)
     family, covariance = objective.family.at(auxiliary), laplace.for_rows(layout)
@@ -116,7 +116,7 @@ def _doubt(objective: Objective, laplace: Gaussian, dispersion: float) -> Symmet
         back = np.linalg.inv(own) if k > 1 else 1 / own
         weights = np.einsum("nai,an,naj->ijn", back, skews, back)
         entries = {(i, j): weights[i, j] for i in range(k) for j in range(i + 1)}
-        return layout.hessian(block.X, entries)
+        return layout.hessian(block, entries)
 
     return objective.rows.sum(of_block, load="bulky")
 

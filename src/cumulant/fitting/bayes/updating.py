@@ -11,15 +11,17 @@ from typing import Any
 import numpy as np
 from scipy import special
 
-from cumulant.fitting.bayes.evidence import choose_again
+from cumulant.engine.basis import Basis
+from cumulant.engine.likelihood import Likelihood
+from cumulant.engine.penalties import Penalty, penalty_at
 from cumulant.fitting.bayes.fitted import FittedPosterior
 from cumulant.fitting.bayes.normal import Gaussian
-from cumulant.fitting.bayes.posterior import History, Likelihood, Posterior, PosteriorMeasures
-from cumulant.fitting.bayes.priors import Joint, Prior
+from cumulant.fitting.bayes.posterior import History, Posterior, PosteriorMeasures, posterior_mode
+from cumulant.fitting.bayes.priors import Prior
 from cumulant.fitting.bayes.skew import Skew, assess
 from cumulant.fitting.bayes.variational import variational
 from cumulant.fitting.findings import findings
-from cumulant.fitting.measures import Stored
+from cumulant.fitting.measures import Stored, log_likelihood
 from cumulant.fitting.parameters import Parameters
 from cumulant.fitting.setup import build
 from cumulant.linalg.symmetric import Symmetric
@@ -37,7 +39,7 @@ def update(fit: FittedPosterior, data: Any, missing: str, allow_repeats: bool) -
         raise ValueError(unknown("setting of `missing`", missing, ["drop", "raise"]))
     try:
         problem = model.observe(data, family)
-        likelihood = _likelihood(fit, problem)
+        likelihood, basis = _likelihood(fit, problem)
     except DataError as error:
         message, unseen, _ = str(error).partition(" To get NaN")
         if not unseen:
@@ -59,18 +61,20 @@ def update(fit: FittedPosterior, data: Any, missing: str, allow_repeats: bool) -
                 "allow_repeats=True (--allow-repeats)."
             )
         seen = seen.then(batch)
-    parameters = replace(fit.parameters, basis=likelihood.basis)
+    parameters = replace(fit.parameters, basis=basis)
     prior, skew, normal = _as_prior(fit, parameters)
-    start = prior.quadratic.centre
-    usable = likelihood.objective.evaluate(start).value < math.inf
+    start = prior.penalties[0].centre
+    usable = likelihood.evaluate(start).value < math.inf
     dispersion = fit.known_dispersion or 1.0
-    found = likelihood.mode(prior, dispersion, Auto(), start if usable else None)
+    found = posterior_mode(
+        likelihood, basis, problem.training, prior, dispersion, Auto(), start if usable else None
+    )
     if usable and not found.estimate.converged:  # the new rows lie far from what was expected
-        found = likelihood.mode(prior, dispersion, Auto())
+        found = posterior_mode(likelihood, basis, problem.training, prior, dispersion, Auto())
     warnings = [*problem.warnings, *findings(model, family, found.estimate)]
     ratio, df, log_evidence = 1.0, fit.df, found.log_evidence
     if df < math.inf:
-        ratio, df, log_evidence = choose_again(found, df)
+        ratio, df, log_evidence = _choose_again(found, df)
     elif fit.history.chose_dispersion:
         warnings += _drift(found, fit.history)
     laplace = Gaussian(found.estimate.parameters, found.precision * (1 / ratio))
@@ -78,11 +82,11 @@ def update(fit: FittedPosterior, data: Any, missing: str, allow_repeats: bool) -
         _require_reach(fit, parameters.report(laplace.centre)[parameters.coefficients])
         if not 0.8 < ratio < 1.25:  # the sample was weighed at the old dispersion
             skew = skew._replace(sample=None)
-        skew = assess(found.objective, likelihood.basis, laplace, dispersion * ratio, skew)
+        skew = assess(found.objective, basis, laplace, dispersion * ratio, skew)
     objective = found.objective
     if normal:  # the better account of the old rows, where means are concerned
         objective = replace(
-            objective, penalty=Joint.of(normal.precision * dispersion, normal.centre)
+            objective, penalties=(Penalty(normal.precision * dispersion, normal.centre),)
         )
     normal = (
         variational(objective, laplace, dispersion * ratio) if skew and skew.is_marked else None
@@ -121,14 +125,14 @@ def update(fit: FittedPosterior, data: Any, missing: str, allow_repeats: bool) -
     return updated
 
 
-def _likelihood(fit: FittedPosterior, problem: Problem) -> Likelihood:
+def _likelihood(fit: FittedPosterior, problem: Problem) -> tuple[Likelihood, Basis]:
     """In the basis that suits whichever are more, the old rows or the new."""
     rows, old = problem.training.rows, fit.estimate.basis
     objective, basis = build(rows, fit.family, fit.model.intercept, True, True)
     if objective.totals.nobs < fit.nobs and len(old.replaced) + len(basis.replaced):
         basis, rows = old, old.apply(rows)
-        objective = replace(objective, rows=rows, gram=rows.gram(), sample=None)
-    return Likelihood(objective, basis, problem.training)
+        objective = replace(objective, rows=rows, gram=rows.gram())
+    return objective, basis
 
 
 def _as_prior(fit: FittedPosterior, new: Parameters) -> tuple[Prior, Skew | None, Gaussian | None]:
@@ -144,7 +148,7 @@ def _as_prior(fit: FittedPosterior, new: Parameters) -> tuple[Prior, Skew | None
         mode, skew = new.working(old.report(mode)), skew and skew.rebased(change)
         normal = normal and normal.rebased(change)
         log_height += np.linalg.slogdet(change)[1]
-    return Prior(Joint.of(precision, mode), log_height), skew, normal
+    return Prior((Penalty(precision, mode),), log_height), skew, normal
 
 
 def _require_reach(fit: FittedPosterior, modes: Array) -> None:
@@ -177,3 +181,28 @@ def _drift(found: PosteriorMeasures, history: History) -> list[Warning]:
         f"{'narrow' if above else 'wide'}: fit all rows again, or give `dispersion` at the start."
     )
     return [DataWarning(message)] if above or below else []
+
+
+def _choose_again(mode: PosteriorMeasures, df: float) -> tuple[float, float, float]:
+    """After an update: the dispersion's new value over its old, its df, and the rows' log evidence.
+
+    The old rows' evidence is an inverse chi-square in the dispersion, and their precision goes as
+    its inverse: the conjugate update of a Gaussian (Gelman and others, Bayesian Data Analysis).
+    """
+    from scipy import optimize
+
+    parameters = mode.estimate.parameters
+    conflict = penalty_at(mode.prior.penalties, parameters)[0]
+
+    def loss(log: float) -> float:
+        loglik = log_likelihood(mode.objective, parameters, mode.dispersion * math.exp(log))
+        return (conflict + df / 2) * math.exp(-log) + df / 2 * (log - 1) - loglik
+
+    best = optimize.minimize_scalar(loss, bounds=(-80, 80), options={"xatol": 1e-9})
+    bend = (loss(best.x + 1e-3) - 2 * best.fun + loss(best.x - 1e-3)) / 1e-6
+    if not (abs(best.x) < 79 and 0 < bend < math.inf):
+        raise DataError(
+            "The new rows lie too far from what the model expects for any dispersion to suit both "
+            "them and the old ones. Check their units."
+        )
+    return math.exp(best.x), 2 * bend, mode.log_occam_factor + conflict - best.fun

@@ -13,10 +13,11 @@ from typing import Any, cast
 import numpy as np
 from scipy import special
 
-from cumulant.engine.objective import Objective, RowLoss
+from cumulant.engine.layout import RowLoss
+from cumulant.engine.likelihood import Likelihood
 from cumulant.engine.rows import Block
 from cumulant.families.base import Curvature, Derivatives
-from cumulant.fitting.bayes.normal import Gaussian, added
+from cumulant.fitting.bayes.normal import Gaussian
 from cumulant.fitting.bayes.predictive import has_mean, roots, sobol
 from cumulant.fitting.predictor_covariance import PredictorCovariance
 from cumulant.solvers.driver import minimise
@@ -28,7 +29,7 @@ _NARROW = 0.15  # a deviation that is not worth averaging over
 _MOST_PREDICTORS = 16
 
 
-def variational(objective: Objective, laplace: Gaussian, dispersion: float) -> Gaussian | None:
+def variational(objective: Likelihood, laplace: Gaussian, dispersion: float) -> Gaussian | None:
     """None unless the predictors are few and free to take any value, and the search settles."""
     family = objective.family
     if not (has_mean(family) and objective.is_unbounded) or objective.layout.k > _MOST_PREDICTORS:
@@ -36,7 +37,7 @@ def variational(objective: Objective, laplace: Gaussian, dispersion: float) -> G
     found = laplace
     for _ in range(60):
         rows = objective.rows.viewed(partial(_with_roots, found.for_rows(objective.layout)))
-        averaged = replace(objective, rows=rows, loss=_Averaged(family), sample=None)
+        averaged = replace(objective, rows=rows, loss=_Averaged(family))
         solution = minimise(Newton(), averaged, found.centre)
         hessian = averaged.evaluate(solution.x, "observed").hessian
         assert hessian is not None
@@ -46,7 +47,7 @@ def variational(objective: Objective, laplace: Gaussian, dispersion: float) -> G
         if np.allclose(target.covariance.diagonal(), found.covariance.diagonal(), 1e-2, 0):
             return Gaussian(solution.x, found.precision)
         # A whole step would swing to and fro.
-        found = Gaussian(solution.x, added(found.precision, target.precision) * 0.5)
+        found = Gaussian(solution.x, (found.precision + target.precision) * 0.5)
     return None
 
 

@@ -6,10 +6,11 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from cumulant.engine.likelihood import Likelihood
 from cumulant.engine.moments import moments
-from cumulant.engine.objective import Objective
+from cumulant.engine.penalties import Penalty
 from cumulant.engine.rows import Block, Rows
-from cumulant.fitting.bayes.priors import AUXILIARY_SD, Joint, Prior
+from cumulant.fitting.bayes.priors import AUXILIARY_SD, Prior
 from cumulant.fitting.parameters import Parameters
 from cumulant.linalg.symmetric import Symmetric
 from cumulant.support.memory import require
@@ -19,7 +20,7 @@ SLOPE_SD, CENTRE_SD = 2.5, 5.0
 _FREE_OF_UNITS = ("log", "logit", "probit", "cloglog", "cauchit", "softmax")
 
 
-def weak_prior(rows: Rows, objective: Objective, parameters: Parameters) -> Prior:
+def weak_prior(rows: Rows, objective: Likelihood, parameters: Parameters) -> Prior:
     """Independent normals on the slopes and on the predictor at the columns' centres.
 
     `rows` have the data's own columns.
@@ -39,8 +40,8 @@ def weak_prior(rows: Rows, objective: Objective, parameters: Parameters) -> Prio
     is_plain = k == 1 and not (family.has_thresholds or len(parameters.basis.replaced))
     if not layout.intercept:
         return Prior.of(parameters, mean, 1 / sd, log_root)
-    if is_plain and gram is not None and not centres[gram.inner].any():
-        return Prior(Joint.of(_structured(gram, centres, sd), mean), log_root)
+    if is_plain and gram is not None and not centres[gram.eliminated].any():
+        return Prior((Penalty(_structured(gram, centres, sd), mean),), log_root)
 
     require(4 * layout.size**2, "The weak prior", "Give a prior such as cm.Normal(0, 2.5).")
     centring = np.eye(layout.size)
@@ -55,11 +56,10 @@ def weak_prior(rows: Rows, objective: Objective, parameters: Parameters) -> Prio
 
 def _structured(gram: Symmetric, centres: Array, sd: Array) -> Symmetric:
     """The precision in the shape of X'WX, so that a large factor's square is never formed."""
-    outer = np.delete(np.arange(len(sd)), gram.inner)
-    row = np.concatenate([[1.0], centres[1:], np.zeros(len(sd) - len(centres))])[outer] / sd[0]
-    core = np.outer(row, row) + np.diag(np.append(0.0, sd[outer[1:]] ** -2))
-    inner = sd[gram.inner] ** -2
-    return Symmetric(core, inner, np.zeros((len(inner), len(outer))), gram.start)
+    row = np.concatenate([[1.0], centres[1:], np.zeros(len(sd) - len(centres))]) / sd[0]
+    columns = np.outer(row, np.delete(row, gram.eliminated))
+    of_centre = Symmetric.from_columns(columns, row[gram.eliminated], gram.eliminated)
+    return of_centre.plus_diagonal(np.append(0.0, sd[1:] ** -2))
 
 
 def _centres_and_spreads(rows: Rows, total_weight: float, intercept: bool) -> tuple[Array, Array]:
@@ -70,7 +70,7 @@ def _centres_and_spreads(rows: Rows, total_weight: float, intercept: bool) -> tu
     return np.where(is_indicator, 0.0, means), np.where(is_indicator, 1.0, np.sqrt(variances))
 
 
-def _units(objective: Objective, guess: Array) -> Array | Sequence[float]:
+def _units(objective: Likelihood, guess: Array) -> Array | Sequence[float]:
     """For each predictor, the change that counts as large."""
     family, totals, k = objective.family, objective.totals, objective.layout.k
     if family.link_name in _FREE_OF_UNITS:

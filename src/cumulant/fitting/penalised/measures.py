@@ -9,7 +9,8 @@ from typing import Any
 
 import numpy as np
 
-from cumulant.engine.objective import Objective, Quadratic
+from cumulant.engine.likelihood import Likelihood
+from cumulant.engine.penalties import Penalty
 from cumulant.fitting.estimate import Estimate
 from cumulant.fitting.measures import Measures
 from cumulant.fitting.penalised.strengths import Strengths
@@ -78,7 +79,7 @@ def _effective_df(problem: Strengths, alpha: float, found: Estimate) -> tuple[fl
     keep = problem.columns(active | (working != 0))
     narrow, inside = problem.narrowed(keep), found.layout.spread(keep, True)
     precision = alpha * narrow.squared
-    objective = replace(narrow.objective, penalty=Quadratic(precision, np.zeros(len(precision))))
+    objective = replace(narrow.objective, penalties=(Penalty(precision, np.zeros(len(precision))),))
     objective = objective.holding(~active[inside], working[inside])
     x, precision = working[inside][objective.free], precision[objective.free]
     if objective.is_wide:
@@ -86,10 +87,10 @@ def _effective_df(problem: Strengths, alpha: float, found: Estimate) -> tuple[fl
     hessian = objective.evaluate(x, "expected").hessian
     assert hessian is not None
     factor = Cholesky(hessian)
-    return float((~factor.dependent).sum() - precision @ factor.inverse().diag()), True
+    return float((~factor.dependent).sum() - precision @ factor.selected_inverse().diag()), True
 
 
-def _shrinkage(objective: Objective, x: Array, precision: Array) -> float:
+def _shrinkage(objective: Likelihood, x: Array, precision: Array) -> float:
     """The trace of (H + P)^-1 P, by Hutchinson's probes."""
     inverse = inverse_curvature(objective, objective.evaluate(x), centred_at(objective, x), 300)
     probes = np.sqrt(precision) * np.random.default_rng(0).choice([-1, 1], (_PROBES, len(x)))

@@ -9,8 +9,9 @@ import numpy as np
 
 from cumulant.engine.basis import Basis, units
 from cumulant.engine.layout import Layout
+from cumulant.engine.likelihood import Likelihood
 from cumulant.engine.moments import moments
-from cumulant.engine.objective import Elastic, Objective, Quadratic
+from cumulant.engine.penalties import Penalty
 from cumulant.engine.rows import Rows
 from cumulant.engine.totals import sum_up
 from cumulant.families.base import Family
@@ -25,19 +26,17 @@ from cumulant.support.types import Array
 class Strengths:
     """The objective with no penalty yet, and the penalty's two parts at an alpha of 1."""
 
-    objective: Objective
+    objective: Likelihood
     basis: Basis
     absolute: Array
     squared: Array
 
-    def penalty(self, alpha: float) -> Quadratic:
-        precision, centre = alpha * self.squared, np.zeros(len(self.squared))
-        if self.absolute.any():
-            return Elastic(precision, centre, alpha * self.absolute)
-        return Quadratic(precision, centre)
+    def penalty(self, alpha: float) -> Penalty:
+        l1 = self.absolute if self.absolute.any() else None
+        return Penalty(self.squared, np.zeros(len(self.squared)), l1) * alpha
 
-    def at(self, alpha: float) -> Objective:
-        return replace(self.objective, penalty=self.penalty(alpha))
+    def at(self, alpha: float) -> Likelihood:
+        return replace(self.objective, penalties=(self.penalty(alpha),))
 
     @property
     def penalised(self) -> Array:
@@ -79,7 +78,7 @@ def strengths(
     rows: Rows, family: Family, intercept: bool, penalty: ElasticNet, weights: Array
 ) -> Strengths:
     """`weights` has the user's multiple of the penalty for each column."""
-    layout = Layout(family.n_predictors, rows.shape.n_columns, family.n_auxiliary, intercept)
+    layout = Layout.of(family, rows.shape, intercept)
     totals = sum_up(rows, family)
     means, squares, variances, far = moments(rows, totals.total_weight, intercept)
     basis, deviations, lengths = Basis.plain(layout.p), np.sqrt(variances), np.sqrt(squares)
@@ -94,7 +93,7 @@ def strengths(
     free = layout.spread(~idle, True)
     if family.symmetric:  # no penalty fixes the level of these across classes
         free[: layout.p] &= weights > 0
-    objective = Objective(
+    objective = Likelihood(
         basis.apply(rows), family, layout, totals, None, free, np.zeros(layout.size)
     )
     weights = weights * totals.total_weight

@@ -82,7 +82,7 @@ def cross_validate(
 
 def _held_out(rows: Rows, family: Family, fits: Array) -> Array:
     """The rows' total weight, then their deviance under each fit."""
-    layout = Layout(family.n_predictors, rows.shape.n_columns, family.n_auxiliary, True)
+    layout = Layout.of(family, rows.shape, True)
     models = list(map(layout.split, fits))
 
     is_binomial = family.response == "binary" and not family.is_quasi

@@ -49,6 +49,6 @@ def confined_columns(measures: Measures, codes: Array) -> Array:
 
         sums, before = rows.sum(turned).T, length
         probe = np.nan_to_num(inverse @ sums)
-    layout = measures.estimate.layout._replace(k=1, n_auxiliary=0)
+    layout = measures.estimate.layout._replace(k=1, widths=())
     variances = Parameters((), Gaussian(), layout, basis).variances(inverse)
     return np.asarray(live & ((basis.to_data(probe.T) ** 2).sum(axis=0) > _SHARE * variances))

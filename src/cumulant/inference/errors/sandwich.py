@@ -85,7 +85,7 @@ def _by_row(measures: Measures, kind: str) -> Symmetric:
             score = per_observation(block, slope)
         pairs = [(i, j) for i in range(len(score)) for j in range(i + 1)]
         entries = {(i, j): block.count(score[i] * score[j]) for i, j in pairs}
-        return layout.hessian(block.X, entries), np.isnan(score[0]).sum()
+        return layout.hessian(block, entries), np.isnan(score[0]).sum()
 
     meat, exact = measures.objective.rows.sum(products, load="bulky")
     if exact:

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from cumulant.engine.basis import units
-from cumulant.engine.objective import Objective
+from cumulant.engine.likelihood import Likelihood
 from cumulant.fitting import wald
 from cumulant.fitting.estimate import estimate
 from cumulant.fitting.fitted import Fitted
@@ -46,7 +46,7 @@ def likelihood_rows(fit: Fitted, what: str, instead: str) -> Measures:
     return fit.rows()
 
 
-def with_theta_held(objective: Objective, parameters: Array) -> Objective:
+def with_theta_held(objective: Likelihood, parameters: Array) -> Likelihood:
     """As in R. The coefficients' information does not involve theta."""
     if not objective.family.n_held_in_tests:
         return objective
@@ -67,7 +67,7 @@ class _Constrained(Solver):
     name = "newton"
     A: Array
 
-    def steps(self, objective: Objective, x: Array) -> Iterator[Step]:
+    def steps(self, objective: Likelihood, x: Array) -> Iterator[Step]:
         point, size = objective.evaluate(x, "observed"), 0.0
         while True:
             factor, least_pivot = positive_factor(objective, point, "observed")

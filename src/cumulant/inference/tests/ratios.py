@@ -1,4 +1,4 @@
-"""Likelihood-ratio tests: of each term, and between nested fits."""
+"""Evidence-ratio tests: of each term, and between nested fits."""
 
 from __future__ import annotations
 
