@@ -19,7 +19,7 @@ import cumulant as cm
 from cumulant import read, scan
 from cumulant.data.opening import open_source
 from cumulant.data.table import Factor
-from cumulant.errors import DataError, DataWarning
+from cumulant.errors import DataError
 
 CLEAN = "y,x,town\n1,0.5,York\n0,-2.25,Bath\n1,,St Ives\n"
 CLEAN_COLUMNS = {"y": [1, 0, 1], "x": [0.5, -2.25, None], "town": ["York", "Bath", "St Ives"]}
@@ -98,6 +98,8 @@ FORMS = {
     "spaces before quotes": 'y, x, "town"\n1, 0.5, "York"\n0, -2.25, "Bath"\n1, #N/A, "St Ives"\n',
     "notes below": CLEAN + "\n---\nSource: the survey, 2024\nFigures are provisional\n",
     "padded notes below": CLEAN + ',,\n"Note: two\nlines",,\nExported,2024-01-01,\n',
+    "a remark straight below": CLEAN + "Provisional figures\n",
+    "a count of rows below": CLEAN + "\nRows,3,\n",
     "a note straight below": CLEAN + "* provisional\n",
     "a separator after some rows": CLEAN.replace("York", "York,"),
     "row names": ",y,x,town\n0,1,0.5,York\n1,0,-2.25,Bath\n2,1,NA,St Ives\n",
@@ -576,7 +578,121 @@ def test_an_opened_file_shows_its_columns(opener, saved):
 
 def test_accents_stored_as_separate_characters(saved):
     path = saved("y,re\u0301gion\n1,Z\u00fcrich\n2,Zu\u0308rich\n4,Bern\n3,Bern\n")
-    with pytest.warns(DataWarning, match="how an accent is stored"):
+    with pytest.raises(DataError, match=r"row 2, 'Zu\\u0308rich'.*how an accent is stored"):
         cm.glm("y ~ r\u00e9gion", path)
     fit = cm.glm("y ~ g", {"y": [1, 2, 4], "g": ["Bern", "Z\u00fcrich", "Bern"]})
     assert fit.predict({"g": ["Zu\u0308rich"]}).tolist() == pytest.approx([2])
+
+
+def test_levels_that_differ_in_a_no_break_space_are_refused(saved):
+    with pytest.raises(DataError, match=r"'St Ives' and, in data row 3, 'St\\xa0Ives'"):
+        cm.glm("y ~ g", saved("y,g\n1,St Ives\n2,Ely\n4,St\u00a0Ives\n3,Ely\n"))
+
+
+DOSES = "dose,y,ward\n1,5,a\n2,7,b\n4,8,a\n3,11,b\n"
+
+
+@pytest.mark.parametrize("gap", ["", "\n"])
+@pytest.mark.parametrize("dose", ["#N/A", "n/a", "NaN", "\u22125"])
+def test_a_last_row_of_data_is_not_taken_for_a_note(dose, gap, opener, saved):
+    assert cm.glm("y ~ ward", opener(saved(f"{DOSES}{gap}{dose},3,b\n"))).nobs == 5
+    with pytest.raises(DataError, match=r"Line 6 .* has 2 cells"):
+        cm.glm("y ~ ward", opener(saved(f"{DOSES}{dose},3\n")))
+
+
+@pytest.mark.parametrize(
+    "foot", ["\nTotal,31,", "Total,31", "Total,31,\nMean,7.75,", "Total (both wards),31,"]
+)
+def test_dropping_totals_leaves_exactly_the_data(foot, opener, saved):
+    fit = cm.glm("y ~ dose", opener(saved(f"{DOSES}{foot}\n"), totals="drop"))
+    assert fit.nobs == 4
+
+
+def test_totals_in_the_first_row_are_refused(opener, saved):
+    path = saved(SHOPS.replace("\n", "\nCountry,15,154\n", 1))
+    with pytest.raises(DataError, match=r"first row .* is the sum of the others in 'sales'"):
+        cm.glm("sales ~ staff", opener(path))
+    assert cm.glm("sales ~ staff", opener(path, totals="keep")).nobs == 6
+
+
+@pytest.mark.parametrize(
+    ("content", "names"),
+    [
+        ("Weight, kg;Height, cm\n70,5;180,2\n60,1;170,3\n", ["Weight, kg", "Height, cm"]),
+        ("y,g,\nyes,a,\nno,b,unsure\nyes,b,\n", ["y", "g"]),
+        ("y,x,\nNA,NA,lost\n1,2,\n3,4,late\n", ["y", "x"]),
+    ],
+)
+def test_the_header_is_found(content, names, opener, saved):
+    assert opener(saved(content)).names == names
+
+
+@pytest.mark.parametrize("row", ["\u22121,\u22122", "-.5,-.25", "n/a,."])
+def test_a_first_row_of_numbers_is_no_row_of_units(row, saved):
+    assert cm.glm("y ~ x", saved(f"y,x\n{row}\n1,1\n2,3\n5,7\n")).converged
+
+
+@pytest.mark.parametrize("row", ["-,-,", "kg,1000 EUR,", "(kg),1/min,a"])
+def test_a_row_of_units_is_blamed(row, saved):
+    with pytest.raises(DataError, match="row of units"):
+        cm.glm("y ~ dose + ward", saved(DOSES.replace("\n", f"\n{row}\n", 1)))
+
+
+def test_commas_group_thousands_where_points_mark_decimals(opener, saved):
+    path = saved('y,visits\n0.5,"1,250"\n1.5,950\n2.5,"2,100"\n')
+    assert cm.glm("visits ~ 1", opener(path)).coef.iloc[0] == pytest.approx(4300 / 3)
+
+
+def test_one_file_does_not_settle_the_marks_of_another_dialect(opener, saved, tmp_path):
+    saved("y,x\n1,1.5\n2,2.25\n", "a.csv")
+    saved("y;x\n1;1.250\n2;950\n", "b.csv")
+    with pytest.raises(DataError, match=r"row 3 holds '1\.250', which has two readings"):
+        cm.glm("y ~ x", opener(tmp_path))
+
+
+@pytest.mark.parametrize(
+    "cells",
+    [
+        ["01/02/2024", "13.02.2024", "03/04/2024"],
+        [f"Monday, January {day}, 2024" for day in (1, 8, 15)],
+        [f"{day}. März 2024" for day in (1, 8, 15)],
+        [f"{day}th March 2024" for day in (4, 8, 15)],
+        [f"2024年1月{day}日" for day in (1, 8, 15)],
+        [f"{hour}:30" for hour in range(20)],
+        ["INR 1.50", "INR 20.00", "INR 3.25"],
+        ["$10k", "$25k", "$7k"],
+    ],
+)
+def test_dates_and_amounts_that_cannot_be_read_are_no_factor(cells, saved):
+    path = saved("y;x\n" + "".join(f"{y % 3};{cell}\n" for y, cell in enumerate(cells)))
+    for data in path, cm.scan(path, chunk_rows=1), {"y": range(len(cells)), "x": cells}:
+        with pytest.raises(DataError, match=r"'x' looks .* but is text: data row"):
+            cm.glm("y ~ x", data)
+
+
+@pytest.mark.parametrize(
+    "cells", [["13 Sept 2024", "15 Oct 2024"], ["13. 9. 2024", "15. 10. 2024"]]
+)
+def test_more_spellings_of_dates(cells, saved):
+    fit = cm.glm("y ~ x", saved(f"y;x\n0;{cells[0]}\n31;{cells[1]}\n33;{cells[1]}\n"))
+    assert fit.coef["x"] == pytest.approx(1)
+
+
+@pytest.mark.parametrize("twins", [("1E5", "100000"), ("+1", "1")])
+def test_codes_in_any_two_spellings_do_not_merge(twins, saved):
+    with pytest.raises(DataError, match="may be two codes"):
+        cm.glm("y ~ C(x)", saved("y,x\n1,{}\n2,{}\n4,7\n3,7\n".format(*twins)))
+
+
+def test_an_archive_is_named_as_one(tmp_path):
+    FRAME.to_csv(tmp_path / "a.csv.zip")
+    with pytest.raises(DataError, match="unpack"):
+        read(tmp_path / "a.csv.zip")
+
+
+def test_times_with_and_without_a_zone_do_not_mix(saved):
+    rows = {"y": [1, 2, 4], "x": ["2024-01-01 10:00+01:00", "2024-01-02 10:00", "2024-01-05 10:00"]}
+    path = saved(pd.DataFrame(rows).to_csv(index=False))
+    for data in path, cm.scan(path, chunk_rows=1), rows:
+        with pytest.raises(DataError, match=r"Write .* alike"):
+            cm.glm("y ~ x", data)

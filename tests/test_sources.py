@@ -210,6 +210,44 @@ def test_a_workbook_has_titles_notes_and_sheets():
     assert cm.read("trial.xlsx", sheet="Trial Copy").names == ["y", "id", "day"]
 
 
+def workbook(rows, *merged):
+    book = openpyxl.Workbook()
+    for row in rows:
+        book.active.append(row)
+    for cells in merged:
+        book.active.merge_cells(cells)
+    book.save("book.xlsx")
+    return "book.xlsx"
+
+
+@pytest.mark.parametrize("marks", [{"thousands": "."}, {"decimal": ",", "thousands": "."}])
+def test_marks_apply_to_the_text_of_a_workbook_and_not_to_its_numbers(marks):
+    path = workbook([["y"], [1.125], ["2.500"], ["0,875"]])
+    assert cm.glm("y ~ 1", cm.read(path, **marks)).coef.iloc[0] == pytest.approx(834)
+
+
+def test_the_cells_of_a_workbook_are_never_split():
+    assert cm.read(workbook([["the dose"], ["5 mg"], ["10 mg"]])).names == ["the dose"]
+
+
+def test_a_merged_cell_belongs_to_each_of_its_rows():
+    rows = [["ward", "y"], ["a", 1], [None, 3], ["b", 5], [None, 9]]
+    path = workbook([[], *([None, *row] for row in rows)], "B3:B4", "B5:B6")
+    assert_allclose(cm.glm("y ~ ward", path).coef, [2, 5])
+
+
+@pytest.mark.parametrize("na", [9, "refused"])
+def test_a_labelled_value_may_be_listed_as_missing(na):
+    rows = pd.DataFrame({"y": [1.0, 3, 6, 8, 4], "g": [1, 1, 2, 2, 9]})
+    pyreadstat.write_sav(rows, "s.sav", variable_value_labels={"g": {1: "b", 2: "a", 9: "refused"}})
+    assert_allclose(cm.glm("y ~ g", cm.read("s.sav", na=na)).coef, [2, 5])
+
+
+def test_a_sas_transport_file():
+    pyreadstat.write_xport(pd.DataFrame({"y": [1.0, 3, 8]}), "s.xpt")
+    assert_allclose(cm.glm("y ~ 1", "s.xpt").coef, [4])
+
+
 @pytest.mark.parametrize("suffix", ["dta", "sav"])
 def test_value_labels_are_levels_and_declared_gaps_are_missing(suffix):
     age = np.where(NUMBERS["hours"] % 7, NUMBERS["hours"], 999.0)

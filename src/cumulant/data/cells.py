@@ -15,14 +15,13 @@ import pyarrow.compute as pc
 from cumulant.data import dates
 from cumulant.data.columns import as_mask, from_arrow
 from cumulant.data.layout import Style
-from cumulant.data.options import SPACES, give
+from cumulant.data.options import NO_NUMBER, SPACES, give
 from cumulant.data.table import EXACT, Column, Factor, row_name
 from cumulant.errors import DataError
 from cumulant.types import Array
 
 _HEAD = 200  # cells, which mostly show a column's kind
 _ABSENT = ["", "#N/A"]
-_ABSENT_NUMBER = r"(?i:n/?a|#n/a n/a|#null!|null|<na>|nat|\\N|\.)"
 _TWO_READINGS = r"[-+\x{2212}]?[1-9]\d{0,2}[.,]\d{3}"
 
 
@@ -54,7 +53,7 @@ class Cells:
         options = style.options
         kinds = [partial(self._numbers, *marks) for marks in style.marks()]
         self._usual = kinds[:1] if style.marks()[0][0] == "." else None
-        kinds += [partial(self._booleans)]
+        kinds.append(partial(self._booleans))
         kinds += [partial(self._dates, *spelling) for spelling in dates.SPELLINGS]
         if options.date_format:
             kinds.insert(0, partial(self._dates, None, [options.date_format.replace("%-", "%")]))
@@ -76,7 +75,7 @@ class Cells:
     def _typed(self, raw: Any) -> Column | None:
         if self._kinds:
             cells = pc.utf8_trim(raw, SPACES)
-            absent = f"{_either([*_ABSENT, *self._style.options.na])}|{_ABSENT_NUMBER}"
+            absent = f"{_either([*_ABSENT, *self._style.options.na])}|{NO_NUMBER}"
             cells = pc.if_else(matches(cells, absent), pa.nulls(len(raw), raw.type), cells)
         while self._kinds:
             if (column := self._kinds[0](cells)) is not None:
@@ -99,18 +98,13 @@ class Cells:
         return None
 
     def _without_gaps(self, values: Array, point: str) -> Array:
-        """With -999 listed as missing, so is -999.0."""
-        codes = list(self._style.missing_numbers(point))
+        codes = self._style.options.missing_numbers(point)
         return np.where(np.isin(values, codes), np.nan, values) if codes else values
 
     def _note(self, sort: str, cells: Any, flags: Any) -> None:
         if sort not in self._seen and pc.any(flags).as_py():
             row = int(as_mask(flags).argmax())
             self._seen[sort] = (self._start or 0) + row, cells[row].as_py()
-
-    def _refuse(self, sort: str, problem: str) -> DataError:
-        row, cell = self._seen[sort]
-        return DataError(f"In {self._name!r}, {row_name(row)} holds {cell!r}, {problem}")
 
     def _numbers(self, point: str, groupers: str, cells: Any) -> Column | None:
         digits, signs = self._unsigned(cells)
@@ -138,9 +132,8 @@ class Cells:
         if (np.abs(values) >= EXACT).any() and _all(matches(digits, r"-?\d+")):
             whole = pc.if_else(pa.array(np.isnan(values)), None, digits)
             with suppress(pa.ArrowInvalid):
-                return from_arrow(
-                    self._name, whole.cast("int64" if (values < 0).any() else "uint64")
-                )
+                kind = "int64" if (values < 0).any() else "uint64"
+                return from_arrow(self._name, whole.cast(kind))
             if self._is_code:  # floats would merge them
                 return None
         if self._is_code:
@@ -152,19 +145,18 @@ class Cells:
         flags = {}
         for sign in sorted(self._style.options.signs, key=len, reverse=True):
             flags[sign] = pc.match_substring(cells, sign)
-            cells = pc.replace_substring_regex(
-                cells, f"[{SPACES}]*{_either([sign])}[{SPACES}]*", ""
-            )
+            spaced = f"[{SPACES}]*{_either([sign])}[{SPACES}]*"
+            cells = pc.replace_substring_regex(cells, spaced, "")
         return (pc.replace_substring_regex(cells, r"^\((.*)\)$", r"-\1") if flags else cells), flags
 
     def _require_one_spelling(self, digits: Any) -> None:
-        if _has(digits, "."):
+        if any(_has(digits, mark) for mark in ".eE+"):
             for cell in digits.drop_null().unique().to_pylist():
                 if (other := self._spellings.setdefault(float(cell), cell)) != cell:
                     raise DataError(
                         f"{self._name!r} holds {other!r} and {cell!r}, which are one number but "
                         "may be two codes. Spell them alike or, to keep them apart, "
-                        f"{give('text', self._name, listed=True)}."
+                        f"{give('text', self._name)}."
                     )
 
     def _booleans(self, cells: Any) -> Column | None:
@@ -182,7 +174,10 @@ class Cells:
         assert isinstance(coded, Factor)
         if (parsed := dates.parse(list(map(str, coded.levels)), formats, shape is None)) is None:
             return None
-        if shape and (formats[0] == dates.DAY_FIRST or "%y" in formats[0]):
+        if shape == dates.ISO:
+            self._note("zone", cells, zoned := matches(cells, dates.ZONED))
+            self._note("no zone", cells, pc.invert(zoned))
+        elif shape and (formats[0] == dates.DAY_FIRST or "%y" in formats[0]):
             self._note("date", cells, cells.is_valid())
             if "%y" not in formats[0]:
                 self._note("settled", cells, matches(cells, r"(1[3-9]|[23]\d)\D.*"))
@@ -192,11 +187,8 @@ class Cells:
         """A bare NA is missing already. One that is left was quoted, or has spaces round it."""
         coded, absent = from_arrow(self._name, raw), {*_ABSENT, *self._style.options.na}
         assert isinstance(coded, Factor)
-        if (
-            "NA" in coded.levels
-            and "NA" not in absent
-            and not (self._is_text or self._style.has_bare_na)
-        ):
+        is_level = self._is_text or self._style.has_bare_na
+        if "NA" in coded.levels and "NA" not in absent and not is_level:
             self._note("quoted", raw, matches(raw, "NA"))
         levels: dict[str, int] = {}
         words = ((cell, str(cell).strip(SPACES)) for cell in coded.levels)
@@ -207,31 +199,35 @@ class Cells:
         return Factor(np.array([*places, -1], coded.codes.dtype)[coded.codes], list(levels))
 
     def require_one_reading(self) -> None:
-        """Once every cell has been seen, refuse the column if it could mean something else."""
-        seen = self._seen
+        """Refuse the cells seen so far if they could mean something else, and then forget them."""
+        seen, self._seen = self._seen, {}
+
+        def refusal(sort: str, problem: str) -> DataError:
+            row, cell = seen[sort]
+            return DataError(f"In {self._name!r}, {row_name(row)} holds {cell!r}, {problem}")
+
         if "quoted" in seen:
-            as_level, as_gap = give("text", self._name, listed=True), give("na", "NA", listed=True)
-            raise self._refuse(
-                "quoted", f"in quotes. If it is a level, {as_level}; if missing, {as_gap}."
-            )
+            level, gap = give("text", self._name), give("na", "NA")
+            raise refusal("quoted", f"in quotes. If it is a level, {level}; if missing, {gap}.")
         if len(signs := [sort for sort in seen if sort.startswith("sign ")]) > 1:
-            raise self._refuse(signs[1], f"but another holds {seen[signs[0]][1]!r}. Use one unit.")
+            raise refusal(signs[1], f"but another holds {seen[signs[0]][1]!r}. Use one unit.")
         if "sign %" in seen and "no sign" in seen:
-            raise self._refuse("no sign", "but others have a percent sign. Write them all alike.")
+            raise refusal("no sign", "but others have a percent sign. Write them all alike.")
+        if "zone" in seen and "no zone" in seen:
+            raise refusal("no zone", "but others have a time zone. Write them all alike.")
         if "date" in seen and "settled" not in seen:
             forms = " or ".join(map(repr, _formats(seen["date"][1])))
-            raise self._refuse("date", (
-                "a date that can be read in more than one way. Say how the dates are written with "
-                f"date_format= (--date-format): {forms}, where %d is the day."
-                + " Years from 69 on are then taken as 19xx." * ("%y" in forms)
-            ))  # fmt: skip
+            advice = f"Say how with date_format= (--date-format): {forms}, where %d is the day."
+            century = " Years from 69 on are then taken as 19xx." * ("%y" in forms)
+            raise refusal(
+                "date", f"a date that can be read in more than one way. {advice}{century}"
+            )
         if "unclear" in seen and "settled" not in seen:
             mark = "." if "." in seen["unclear"][1] else ","
-            if not self._style.is_decimal(mark, "whole" in seen, "padded" in seen):
-                raise self._refuse("unclear", (
-                    f"which has two readings. If {mark!r} groups thousands, "
-                    f"{give('thousands', mark)}; if it marks decimals, {give('decimal', mark)}."
-                ))  # fmt: skip
+            if not self._style.is_clear(mark, "whole" in seen, "padded" in seen):
+                as_group = f"If {mark!r} groups thousands, {give('thousands', mark)}"
+                as_point = f"if it marks decimals, {give('decimal', mark)}"
+                raise refusal("unclear", f"which has two readings. {as_group}; {as_point}.")
 
 
 def _formats(cell: str) -> list[str]:
@@ -240,9 +236,6 @@ def _formats(cell: str) -> list[str]:
     assert parts is not None
     first, mark, second, later, year = parts.groups()
     orders = ["db"] if second.isalpha() else ["bd"] if first.isalpha() else ["dm", "md"]
-    rest = (
-        ("%Y" if len(year) == 4 else "%y")
-        + " %H:%M" * (":" in cell)
-        + ":%S" * (cell.count(":") > 1)
-    )
+    time = " %H:%M" * (":" in cell) + ":%S" * (cell.count(":") > 1)
+    rest = ("%Y" if len(year) == 4 else "%y") + time
     return [f"%{order[0]}{mark}%{order[1]}{later}{rest}" for order in orders]

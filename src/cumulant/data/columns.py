@@ -47,15 +47,10 @@ def to_column(name: str, values: Any) -> Column:
 def _from_library(name: str, values: Any, library: str) -> Column:
     import pyarrow as pa
 
+    if isinstance(values, pa.Array | pa.ChunkedArray):
+        return from_arrow(name, values)
     try:
-        is_whole = isinstance(values, pa.Array | pa.ChunkedArray)
-        array = (
-            values
-            if is_whole
-            else pa.chunked_array(values)
-            if library == "polars"
-            else pa.array(values)
-        )
+        array = pa.chunked_array(values) if library == "polars" else pa.array(values)
     except (pa.ArrowException, TypeError):
         return _from_objects(name, np.asarray(values, dtype=object))
     # A Polars Categorical lists its levels as they came. An Enum declares them.
@@ -79,9 +74,8 @@ def _from_objects(name: str, values: Array) -> Column:
     if len(distinct) and are(datetime.date):
         moments = pd.to_datetime(distinct, utc=True).tz_localize(None).to_numpy()
         zones = {getattr(value, "tzinfo", None) for value in distinct}
-        return dates.spread(
-            dates.in_zone(moments, zones.pop() if len(zones) == 1 else dates.MIXED_ZONES), codes
-        )
+        zone = zones.pop() if len(zones) == 1 else dates.MIXED_ZONES
+        return dates.spread(dates.in_zone(moments, zone), codes)
     if len(distinct) and are(datetime.timedelta):
         distinct = pd.to_timedelta(distinct).to_numpy() / np.timedelta64(1, "D")
     if len(distinct) and are(numbers.Integral):
@@ -130,9 +124,8 @@ def from_arrow(name: str, array: Any, declares: bool = True) -> Column:
             return Factor(_filled(array.cast(pa.int8()), "i1", missing, -1), (False, True))
         case "numbers" if pa.types.is_integer(kind):
             whole = np.dtype("u8" if kind == pa.uint64() else "i8")
-            return integers(
-                _filled(array.cast(pa.from_numpy_dtype(whole)), whole, missing, 0), missing
-            )
+            values = _filled(array.cast(pa.from_numpy_dtype(whole)), whole, missing, 0)
+            return integers(values, missing)
         case "numbers":
             exact = array.cast(pa.string()) if pa.types.is_decimal(kind) else array
             return _filled(exact.cast(pa.float64()), "f8", missing, np.nan)
@@ -172,9 +165,8 @@ def as_mask(flags: Any) -> Array:
 
 def _filled(array: Any, dtype: Any, missing: Array, fill: Any) -> Array:
     """From the array's buffer, since its own `to_numpy` would wait for pandas to load."""
-    values = np.frombuffer(array.buffers()[1] or b"", dtype, array.offset + len(array))[
-        array.offset :
-    ]
+    whole = np.frombuffer(array.buffers()[1] or b"", dtype, array.offset + len(array))
+    values = whole[array.offset :]
     return np.where(missing, fill, values) if missing.any() else values
 
 

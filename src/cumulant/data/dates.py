@@ -13,22 +13,27 @@ from cumulant.types import Array
 
 MIXED_ZONES = "mixed"
 ISO = r"\d{4}(-\d\d?-|/\d\d?/|\.\d\d\.)\d\d?([T ]\d.*)?"
+ZONED = r".*:\d\d(\.\d+)? ?(Z|UTC|[-+]\d\d(:?\d\d)?)"
 _TIME = r"([ T:,]+\d\d?:\d\d.*)?"
 _MONTH = "(?i:(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*)"
 _NAMED = rf"(\d\d?[-. /]*{_MONTH}[-., /]*|{_MONTH}[-. /]+\d\d?[-, /]+)"
-_FIGURES = r"\d\d?[-/.]\d\d?[-/.]"
+_FIGURES = [rf"\d\d?{mark}\d\d?{mark}\d{{4}}{_TIME}" for mark in ("/", "-", r"\. ?")]
 _SHORT = r"(\d\d?/\d\d?/|\d\d[-.]\d\d[-.])\d\d"
 DAY_FIRST = "%d %m %Y"
 # What a cell looks like, and the orders of its parts. The first that fits every cell is taken.
 SPELLINGS: list[tuple[str, Sequence[str]]] = [
     (ISO, ["ISO8601"]),
     (rf"{_NAMED}\d{{4}}{_TIME}", ["%d %b %Y", "%d %B %Y", "%b %d %Y", "%B %d %Y"]),
-    (rf"{_FIGURES}\d{{4}}{_TIME}", [DAY_FIRST]),
-    (rf"{_FIGURES}\d{{4}}{_TIME}", ["%m %d %Y"]),
+    *((shape, [order]) for shape in _FIGURES for order in (DAY_FIRST, "%m %d %Y")),
     (_SHORT + _TIME, ["%d %m %y", "%m %d %y"]),
     (rf"{_NAMED}\d\d{_TIME}", ["%d %b %y", "%b %d %y"]),
 ]
-ANY_DATE = re.compile("|".join(shape for shape, _ in SPELLINGS))
+# Dates that are not read without a format: with a weekday, an ordinal, or in another language.
+_IN_WORDS = (
+    rf"(\w+\.?,? )?(\d\d?(\w\w|\.)?[- ](\w\w )?[^\W\d]+\.?,?[- ](de )?|{_MONTH}\.? \d\d?\w*,? )"
+    r"\d{4}( .*)?|\d{4}[年년] ?\d\d?[月월] ?\d\d?[日일].*"
+)
+ANY_DATE = re.compile("|".join([_IN_WORDS, *(shape for shape, _ in SPELLINGS)]))
 _TIMES = ["", " %H %M", " %H %M %S", " %H %M %S %f", " %I %M %p", " %I %M %S %p"]
 _BETWEEN_PARTS = r"[-/.,: ]+|(?<=\d)T(?=\d)|(?<=\d)(?=[A-Za-z])|(?<=[A-Za-z])(?=\d)"
 
@@ -54,6 +59,7 @@ def parse(cells: Sequence[str], formats: Sequence[str], exactly: bool = False) -
         zones = {names.get(h, f"{h}:{m}") for h, m in offsets.drop_duplicates().to_numpy()}
     else:
         texts = texts.str.replace(_BETWEEN_PARTS, " ", regex=True)
+        texts = texts.str.replace(r"(?i)\bsept\b", "Sep", regex=True)
         formats = [day + time for time, day in itertools.product(_TIMES, formats)]
     dates = np.full(len(texts), "NaT", "M8[us]")
     for form in formats:

@@ -17,6 +17,7 @@ import pyarrow.csv
 from cumulant.data.layout import Layout, filled_rows
 from cumulant.data.options import MARKS, SPACES, ReadOptions
 from cumulant.data.paths import Stored
+from cumulant.data.totals import ends_in_totals
 from cumulant.errors import DataError, counted, listing
 from cumulant.types import Json
 
@@ -35,13 +36,13 @@ class Delimited:
                 head.append(text.readline())
         if binary := [number for number, line in enumerate(head, 1) if "\0" in line]:
             raise self._undecodable(f": line {binary[0]} has a NUL character")
-        if (layout := Layout.of(head, self._options)) is None:
+        if (layout := Layout.of(head, self._options, file.is_sheet)) is None:
             raise DataError(f"{self.path} is empty: it needs a header and rows.")
         if layout.style.point not in (None, layout.style.marks()[0][0]):  # unlike the model's file
             own = given.over({key: value for key, value in remembered.items() if key not in MARKS})
             layout = layout._replace(style=layout.style._replace(options=own))
         self.layout, self.names = layout, [name for name in layout.header if name]
-        self.last_rows: list[list[str]] = []  # known once the file has been read
+        self.labels: list[str] = []  # the first cells of the last rows, once they have been read
         mark = re.escape(layout.style.separator)
         pad = "" if layout.style.separator == " " else " *+"
         field = rf'(?:{pad}{_QUOTED}{pad}|(?!{pad}")[^{mark}\n]*+)'
@@ -109,17 +110,18 @@ class Delimited:
     def _without_notes(self, block: str) -> str:
         layout, separator = self.layout, self.layout.style.separator
         rows = self._row.findall(block) if '"' in block else io.StringIO(block, "\n").readlines()
-        filled = [
-            j
-            for j in range(max(len(rows) - _TAIL_ROWS, 0), len(rows))
-            if rows[j].strip(SPACES + separator)
-        ]
+        tail = range(len(rows))[-_TAIL_ROWS:]
+        filled = [j for j in tail if rows[j].strip(SPACES + separator)]
         gap = max((b for a, b in pairwise(filled) if b > a + 1), default=len(rows))
         while filled and layout.is_note(rows[filled[-1]], filled[-1] >= gap):
             del rows[filled.pop() :]
-        if filled and self._options.totals == "drop":
-            del rows[filled.pop() :]
-        self.last_rows = [cells for j in filled for _, cells in filled_rows([rows[j]], separator)]
+        last = [(j, cells) for j in filled for _, cells in filled_rows([rows[j]], separator)]
+        self.labels = [next(filter(None, cells)) for _, cells in last]
+        if self._options.totals == "drop":  # the last row, and a Total above a Mean
+            while last:
+                del rows[last.pop()[0] :]
+                if not ends_in_totals(self.labels[: len(last)]):
+                    break
         return "".join(rows)
 
     def _tidied(self, block: str) -> str:
@@ -132,11 +134,8 @@ class Delimited:
             junk.append(r"(?<=[\n ]) ++| ++(?=\n)")
         elif ' "' in block:
             junk.append(rf'(?<=[\n{mark}]) ++(?=")')
-        return (
-            re.sub("|".join([*junk, rf"((?<=[\n {mark}]){_QUOTED})"]), r"\1", block)
-            if junk
-            else block
-        )
+        quoted = rf"((?<=[\n {mark}]){_QUOTED})"
+        return re.sub("|".join([*junk, quoted]), r"\1", block) if junk else block
 
     def _table(self, block: str, line: int, names: Sequence[str]) -> Any:
         header, separator = self.layout.header, self.layout.style.separator
@@ -148,24 +147,19 @@ class Delimited:
             return "skip"
 
         wanted, content = [places[name] for name in names] or ["0"], block.encode()
-        table = pa.csv.read_csv(
-            pa.BufferReader(content),
-            pa.csv.ReadOptions(
-                use_threads=False,
-                block_size=len(content) + 1,
-                column_names=list(map(str, range(len(header)))),
-            ),
-            pa.csv.ParseOptions(
-                delimiter=separator, newlines_in_values=True, invalid_row_handler=misfit
-            ),
-            pa.csv.ConvertOptions(
-                column_types=dict.fromkeys(wanted, pa.string()),
-                include_columns=wanted,
-                null_values=["", "NA"],
-                strings_can_be_null=True,
-                quoted_strings_can_be_null=self.layout.quotes_all,
-            ),
+        numbers, size = list(map(str, range(len(header)))), len(content) + 1
+        reading = pa.csv.ReadOptions(use_threads=False, block_size=size, column_names=numbers)
+        parsing = pa.csv.ParseOptions(
+            delimiter=separator, newlines_in_values=True, invalid_row_handler=misfit
         )
+        as_text = pa.csv.ConvertOptions(
+            column_types=dict.fromkeys(wanted, pa.string()),
+            include_columns=wanted,
+            null_values=["", "NA"],
+            strings_can_be_null=True,
+            quoted_strings_can_be_null=self.layout.quotes_all,
+        )
+        table = pa.csv.read_csv(pa.BufferReader(content), reading, parsing, as_text)
         for row, (shorter, count) in mended.items():
             if shorter == row:
                 number = line + block.count("\n", 0, block.find(f"\n{row}\n") + 1)

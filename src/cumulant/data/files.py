@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import copy
+import itertools
 import os
 from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -35,6 +36,29 @@ from cumulant.types import Json
 File = Delimited | Arrow | Statistical
 Reader = Callable[[Any, int], Column]  # from an Arrow array, and the position of its first row
 _CHUNK_CELLS = 2**22
+_OPTIONS = vars(ReadOptions()).keys()
+_USABLE = {
+    **dict.fromkeys(["text", "gzip"], _OPTIONS - {"sheet"}),
+    **dict.fromkeys(["parquet", "feather"], _OPTIONS & {"na"}),
+    "workbook": _OPTIONS - {"encoding"},
+}
+
+
+class Wanted(NamedTuple):
+    """The columns that were asked for, and how each is read."""
+
+    own: dict[str, str]  # the file's name for each
+    readers: dict[str, Reader]
+    text: Collection[str]
+
+    def table(self, chunk: Any, start: int) -> Table:
+        def column(name: str) -> list[tuple[str, Column]]:
+            array = chunk[name].combine_chunks() if chunk[name].type == pa.string() else chunk[name]
+            return [(name, self.readers[name](array, start))]
+
+        columns = dict(fold(column, list(self.readers), add) if self.readers else [])
+        named = {name: columns[own] for name, own in self.own.items()}
+        return Table(named, range(start, start + len(chunk)), True)
 
 
 class Files(Source):
@@ -47,12 +71,8 @@ class Files(Source):
         remembered: Json,
         chunk_rows: int | None = None,
     ) -> None:
-        self._path, self._given, self._stored, self._chunk_rows = (
-            path,
-            given,
-            stored(path),
-            chunk_rows,
-        )
+        self._path, self._given, self._chunk_rows = path, given, chunk_rows
+        self._stored = stored(path)
         self._stamps = Stamps([file.path for file in self._stored if file.content is None])
         self._open(remembered)
 
@@ -79,23 +99,17 @@ class Files(Source):
             self.resolve(name)
 
     def _file(self, file: Stored, remembered: Json) -> File:
-        given, is_text = self._given, file.kind in ("text", "gzip", "workbook")
-        usable = {*vars(given)} - {"encoding" if file.kind == "workbook" else "sheet"}
-        if useless := given.given().keys() - (usable if is_text else {"na"}):
+        if useless := self._given.given().keys() - _USABLE.get(file.kind, {"na", "encoding"}):
             raise ValueError(f"`{min(useless)}` does not apply to {file.path}. Leave it out.")
-        if file.kind == "workbook":
-            # Its numbers are written out with a point, whatever marks its text cells have.
-            own = {
-                key: value
-                for key, value in remembered.items()
-                if key not in ("encoding", "decimal", "thousands")
-            }
-            return Delimited(sheet_as_text(file, self._options.sheet), given, own)
-        if is_text:
-            return Delimited(file, given, remembered)
-        if file.kind in ("parquet", "feather"):
-            return Arrow(file, folder_values(file.path, self._path))
-        return Statistical(file)
+        match file.kind:
+            case "workbook":
+                sheet = sheet_as_text(file, self._options)
+                return Delimited(sheet, self._given, remembered | {"encoding": None})
+            case "text" | "gzip":
+                return Delimited(file, self._given, remembered)
+            case "parquet" | "feather":
+                return Arrow(file, folder_values(file.path, self._path))
+        return Statistical(file, self._options, self._given.encoding)
 
     def __repr__(self) -> str:
         return f"<{self._path}, to give as `data`; its columns are {listing(self.names, 30)}>"
@@ -126,7 +140,7 @@ class Files(Source):
         try:
             while True:
                 with suppress(Mistyped):
-                    return self._parts(own, readers, text)
+                    return self._parts(Wanted(own, readers, text))
         finally:
             self._stamps.check()
 
@@ -138,14 +152,14 @@ class Files(Source):
     def _reader(self, name: str, is_text: bool, is_code: bool) -> Reader:
         first = self.files[0]
         if isinstance(first, Delimited):
-            return Cells(name, first.layout.style, is_text, is_code)
-        absent = list(Style(self._options).missing_numbers("."))
+            style = first.layout.style
+            if len(set(map(_dialect, self.files))) > 1:  # so each has to show what its marks mean
+                style = style._replace(separator=";", point=None)
+            return Cells(name, style, is_text, is_code)
         if isinstance(first, Statistical):
-            return partial(_typed, name, None, False, absent, self._options.na)
-        files, noted = (
-            [file for file in self.files if isinstance(file, Arrow)],
-            first.pandas.get(name, {}),
-        )
+            return lambda array, start: from_arrow(name, array)
+        files = [file for file in self.files if isinstance(file, Arrow)]
+        noted = first.pandas.get(name, {})
         is_factor = noted.get("pandas_type") == "categorical"
         if name in first.folders:
             if is_factor and noted["metadata"]["ordered"] and not is_code:
@@ -153,10 +167,8 @@ class Files(Source):
                     f"The order of the levels of {name!r} was lost when they became the names of "
                     f"folders. Give it in the formula: C({name}, levels=[...])."
                 )
-            is_text |= (
-                noted.get("pandas_type") in ("unicode", "object")
-                and "period" not in noted["numpy_type"]
-            )
+            if noted.get("pandas_type") in ("unicode", "object"):
+                is_text |= "period" not in noted["numpy_type"]
             cells = Cells(name, Style(self._options), is_text, is_code=True)
             cells(pa.array([file.folders.get(name) for file in files], pa.string()), 0)
             return lambda array, start: as_factor(cells(array, 0)) if is_factor else cells(array, 0)
@@ -166,89 +178,55 @@ class Files(Source):
                 f"{name!r} holds {held[0]} in {kinds[held[0]].path}, but {held[1]} in "
                 f"{kinds[held[1]].path}. Save it as one type in every file."
             )
-        return partial(
-            _typed, name, kinds[held[0]].schema.field(name), is_factor, absent, self._options.na
-        )
+        return partial(_typed, kinds[held[0]].schema.field(name), is_factor, self._options)
 
-    def _parts(
-        self, own: dict[str, str], readers: dict[str, Reader], text: Collection[str]
-    ) -> Parts[Table]:
-        return InMemory(list(self._tables(own, readers, text, 4)))
+    def _parts(self, wanted: Wanted) -> Parts[Table]:
+        return InMemory(list(self._tables(wanted, 4 * _CHUNK_CELLS)))
 
-    def _tables(
-        self, own: dict[str, str], readers: dict[str, Reader], text: Collection[str], scale: int = 1
-    ) -> Iterator[Table]:
+    def _tables(self, wanted: Wanted, cells: int = _CHUNK_CELLS) -> Iterator[Table]:
         """All the rows in order; a file that has none gives an empty table."""
-        start, size = 0, self._chunk_rows or scale * max(_CHUNK_CELLS // max(len(own), 4), 2048)
-        for file in self.files:
-            totals, is_text = Totals(), isinstance(file, Delimited)
-            if isinstance(file, Delimited):
-                file.require_no_units(readers.keys() - text)
-            for chunk in _regrouped(file.batches(list(readers)), size):
-                yield (table := typed_table(chunk, own, readers, start))
-                start += len(table)
-                if is_text:
-                    totals.add(table)
-                advance(f"Reading: {start:,} rows")
-            if isinstance(file, Delimited) and not self._options.totals:
-                totals.require_none(file.path, file.last_rows)
-        for reader in readers.values():
-            if isinstance(reader, Cells):
-                reader.require_one_reading()
+        start, size = 0, self._chunk_rows or cells // min(max(len(wanted.own), 4), 2048)
+        for _, alike in itertools.groupby(self.files, _dialect):
+            for file in alike:
+                totals = Totals()
+                if isinstance(file, Delimited):
+                    file.require_no_units(wanted.readers.keys() - wanted.text)
+                for chunk in _regrouped(file.batches(list(wanted.readers)), size):
+                    yield (table := wanted.table(chunk, start))
+                    start += len(table)
+                    if isinstance(file, Delimited):
+                        totals.add(table)
+                    advance(f"Reading: {start:,} rows")
+                if isinstance(file, Delimited) and not self._options.totals:
+                    totals.require_none(file.path, file.labels)
+            for reader in wanted.readers.values():
+                if isinstance(reader, Cells):
+                    reader.require_one_reading()
 
 
 class Scan(Files):
-    def _parts(
-        self, own: dict[str, str], readers: dict[str, Reader], text: Collection[str]
-    ) -> Parts[Table]:
-        return OnDisk(self._tables(own, readers, text), self._stamps.check)
+    def _parts(self, wanted: Wanted) -> Parts[Table]:
+        return OnDisk(self._tables(wanted), self._stamps.check)
 
 
-def typed_table(chunk: Any, own: dict[str, str], readers: dict[str, Reader], start: int) -> Table:
-    """`own` has the file's name for each name that was asked for."""
-
-    def column(name: str) -> list[Column]:
-        array = chunk[name]
-        return [
-            readers[name](array.combine_chunks() if array.type == pa.string() else array, start)
-        ]
-
-    columns = dict(zip(readers, fold(column, list(readers), add) if readers else [], strict=True))
-    return Table({name: columns[own[name]] for name in own}, range(start, start + len(chunk)), True)
+def _dialect(file: File) -> str | None:
+    return file.layout.style.separator if isinstance(file, Delimited) else None
 
 
-def _typed(
-    name: str,
-    field: Any,
-    is_factor: bool,
-    numbers: list[float],
-    words: Sequence[str],
-    array: Any,
-    start: int,
-) -> Column:
-    """`numbers` and `words` are the values that stand for missing ones."""
-    if field is not None:
-        array = (
-            pa.nulls(len(array), field.type)
-            if array.type == pa.null()
-            else undeclared(field, array)
-        )
-    column = from_arrow(name, array)
-    if isinstance(column, Factor) and words:
-        is_absent = np.array([*(str(level) in words for level in column.levels), True])
-        column = replace(column, codes=np.where(is_absent[column.codes], -1, column.codes))
-    elif numbers and not isinstance(column, Factor) and column.dtype.kind != "M":
-        gaps = np.isin(column, numbers)
-        column = (
-            np.where(gaps, np.nan, column)
-            if is_float(column)
-            else integers(np.asarray(column), gaps | is_missing(column))
-        )
-    return (
-        replace(as_factor(column), declared=True)
-        if is_factor and not isinstance(column, Factor)
-        else column
-    )
+def _typed(field: Any, is_factor: bool, options: ReadOptions, array: Any, start: int) -> Column:
+    """A column that has a type of its own, less the values that `na` lists."""
+    array = pa.nulls(len(array), field.type) if array.type == pa.null() else array
+    column = from_arrow(field.name, undeclared(field, array))
+    if isinstance(column, Factor):
+        if not options.na:
+            return column
+        is_absent = np.array([*(str(level) in options.na for level in column.levels), True])
+        return replace(column, codes=np.where(is_absent[column.codes], -1, column.codes))
+    if options.na and column.dtype.kind != "M":
+        gaps = np.isin(column, options.missing_numbers()) | is_missing(column)
+        values = np.asarray(column)
+        column = np.where(gaps, np.nan, values) if is_float(values) else integers(values, gaps)
+    return replace(as_factor(column), declared=True) if is_factor else column
 
 
 def _regrouped(batches: Iterable[Any], size: int) -> Iterator[Any]:

@@ -10,13 +10,12 @@ import itertools
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import pyarrow as pa
 
-from cumulant.data.options import give
+from cumulant.data.options import ReadOptions, give
 from cumulant.data.paths import Stored
 from cumulant.data.table import as_level
 from cumulant.errors import DataError, listing, unknown
@@ -45,9 +44,7 @@ class Arrow:
             self.n_groups = reader.num_row_groups if file.kind == "parquet" else 0
         noted = self.schema.pandas_metadata or {}
         self.pandas = {column["field_name"]: column for column in noted.get("columns", ())}
-        self.folders = {
-            name: text for name, text in folders.items() if name not in self.schema.names
-        }
+        self.folders = {name: folders[name] for name in folders if name not in self.schema.names}
         index = noted.get("index_columns", ())
         self.names = [name for name in [*self.schema.names, *self.folders] if name not in index]
         if any(column["numpy_type"].startswith("period") for column in self.pandas.values()):
@@ -56,10 +53,8 @@ class Arrow:
     @contextmanager
     def _opened(self) -> Iterator[Any]:
         content = self._file.content
-        with (
-            naming(self.path),
-            pa.OSFile(str(self.path)) if content is None else pa.BufferReader(content) as source,
-        ):
+        path = str(self.path)
+        with naming(self.path), pa.BufferReader(content) if content else pa.OSFile(path) as source:
             if self._file.kind == "feather":
                 yield pa.ipc.open_file(source, options=pa.ipc.IpcReadOptions(use_threads=False))
             else:
@@ -74,9 +69,8 @@ class Arrow:
         own = [name for name in names if name not in self.folders]
         with self._opened() as reader:
             if self._file.kind == "feather":
-                batches = (
-                    reader.get_batch(j).select(own) for j in range(reader.num_record_batches)
-                )
+                numbers = range(reader.num_record_batches)
+                batches = (reader.get_batch(j).select(own) for j in numbers)
             else:
                 groups = range(self.n_groups) if group is None else [group]
                 batches = (b for g in groups for b in reader.iter_batches(_ROWS, [g], own, False))
@@ -84,21 +78,16 @@ class Arrow:
             empty = pa.RecordBatch.from_arrays([pa.nulls(0, f.type) for f in fields], own)
             for batch in itertools.chain([next(batches, empty)], batches):
                 for name in filter(self.folders.__contains__, names):
-                    batch = batch.append_column(
-                        name, pa.repeat(pa.scalar(self.folders[name], pa.string()), len(batch))
-                    )
-                yield (
-                    pa.Table.from_batches([batch])
-                    if names
-                    else pa.table({"": pa.nulls(len(batch))})
-                )
+                    value = pa.scalar(self.folders[name], pa.string())
+                    batch = batch.append_column(name, pa.repeat(value, len(batch)))
+                yield pa.table(batch if names else {"": pa.nulls(len(batch))})
 
 
 class Statistical:
     """A Stata, SPSS or SAS file. Value labels become levels, in the order of their codes."""
 
-    def __init__(self, file: Stored) -> None:
-        self._file, self.path = file, file.path
+    def __init__(self, file: Stored, options: ReadOptions, encoding: str | None) -> None:
+        self._file, self.path, self._options, self._encoding = file, file.path, options, encoding
         self.names = list(self._read(metadataonly=True)[1].column_names)
 
     def _read(self, **options: Any) -> tuple[Any, Any]:
@@ -109,11 +98,9 @@ class Statistical:
                 f"Reading {self.path} needs pyreadstat. Install it with: pip install pyreadstat"
             ) from None
         read = getattr(pyreadstat, f"read_{self._file.kind}")
-        with (
-            naming(self.path, pyreadstat.ReadstatError, pyreadstat.PyreadstatError),
-            self._file.open() as file,
-        ):
-            frame, meta = read(file, **options)
+        errors = pyreadstat.ReadstatError, pyreadstat.PyreadstatError, UnicodeError
+        with naming(self.path, *errors), self._file.open() as file:
+            frame, meta = read(file, encoding=self._encoding, **options)
             # SAS keeps its labels in a catalogue beside the table.
             nearby = self.path.with_name("formats.sas7bcat"), self.path.with_suffix(".sas7bcat")
             for catalogue in filter(Path.is_file, nearby if self._file.kind == "sas7bdat" else ()):
@@ -125,8 +112,12 @@ class Statistical:
 
         frame, meta = self._read(usecols=list(names or self.names[:1]))
         for name, values in frame.items():
-            values = values.mask(values == "")
-            labels = meta.value_labels.get(meta.variable_to_label.get(name), {})
+            labels, na = (
+                meta.value_labels.get(meta.variable_to_label.get(name), {}),
+                self._options.na,
+            )
+            absent = [code for code, label in labels.items() if label in na]
+            values = values.mask(values.isin(["", *na, *absent, *self._options.missing_numbers()]))
             # Labels on some values alone, such as 'refused' among ages, leave a number a number.
             if labels and (codes := sorted(values.dropna().unique())) and set(codes) <= set(labels):
                 counts = Counter(labels[code] for code in codes)
@@ -136,22 +127,20 @@ class Statistical:
         yield pa.Table.from_pandas(frame, preserve_index=False, nthreads=1)
 
 
-def sheet_as_text(file: Stored, sheet: str | None) -> Stored:
+def sheet_as_text(file: Stored, options: ReadOptions) -> Stored:
     """The sheet as CSV, so that its titles, notes and types are found as a text file's are."""
     from python_calamine import CalamineError, CalamineWorkbook, SheetVisibleEnum
 
+    sheet = options.sheet
     with naming(file.path, CalamineError), file.open() as raw:
         book = CalamineWorkbook.from_filelike(raw)
         if sheet is not None and sheet not in book.sheet_names:
             raise DataError(f"In {file.path}: {unknown('sheet', sheet, book.sheet_names)}")
-        shown = [
-            each.name
-            for each in book.sheets_metadata
-            if each.visible == SheetVisibleEnum.Visible and "Work" in str(each.typ)
-        ]
-        sheets = {
-            name: book.get_sheet_by_name(name).to_python() for name in ([sheet] if sheet else shown)
-        }
+        visible = (
+            each for each in book.sheets_metadata if each.visible == SheetVisibleEnum.Visible
+        )
+        names = [sheet] if sheet else [each.name for each in visible if "Work" in str(each.typ)]
+        sheets = {name: _cells(book.get_sheet_by_name(name)) for name in names}
     tables = [name for name, rows in sheets.items() if len(rows) > 1 and len(rows[0]) > 1]
     tables = tables or [name for name, rows in sheets.items() if rows]
     if len(tables) > 1:
@@ -159,12 +148,26 @@ def sheet_as_text(file: Stored, sheet: str | None) -> Stored:
             f"{file.path} has a table on each of the sheets {listing(map(repr, tables))}. To "
             f"choose one, {give('sheet', tables[0])}."
         )
-    text = io.StringIO()
-    csv.writer(text).writerows(map(_shown, row) for name in tables for row in sheets[name])
-    return replace(file, content=text.getvalue().encode())
+    text, rows = io.StringIO(), sheets[tables[0]] if tables else []
+    csv.writer(text).writerows([_shown(cell, options.point) for cell in row] for row in rows)
+    return Stored(file.path, text.getvalue().encode(), is_sheet=True)
 
 
-def _shown(cell: Any) -> object:
+def _cells(sheet: Any) -> list[list[Any]]:
+    """A cell that is merged over several rows belongs to each of them."""
+    rows: list[list[Any]] = sheet.to_python()
+    for (top, left), (bottom, _) in (rows and getattr(sheet, "merged_cell_ranges", None)) or ():
+        first, column = top - sheet.start[0], left - sheet.start[1]
+        if 0 <= first < len(rows) and 0 <= column < len(rows[0]):
+            for row in rows[first + 1 : first + 1 + bottom - top]:
+                row[column] = rows[first][column]
+    return rows
+
+
+def _shown(cell: Any, point: str) -> object:
+    """A number takes the decimal mark that the text cells are said to have."""
     if isinstance(cell, datetime.timedelta):
-        return cell / datetime.timedelta(days=1)
-    return as_level(cell) if isinstance(cell, float) and abs(cell) < 1e15 else cell
+        cell = cell / datetime.timedelta(days=1)
+    if not isinstance(cell, float):
+        return cell
+    return int(cell) if cell.is_integer() and abs(cell) < 1e15 else str(cell).replace(".", point)

@@ -96,9 +96,6 @@ def undeclared(field: Any, column: Any) -> Any:
     """A Polars Categorical as plain text, since it lists its levels as they came."""
     import pyarrow as pa
 
-    is_casual = any(key.startswith(b"_PL_CATEGORICAL") for key in field.metadata or ())
-    return (
-        column.cast(pa.dictionary(pa.uint32(), pa.large_string())).cast(pa.large_string())
-        if is_casual
-        else column
-    )
+    if not any(key.startswith(b"_PL_CATEGORICAL") for key in field.metadata or ()):
+        return column
+    return column.cast(pa.dictionary(pa.uint32(), pa.large_string())).cast(pa.large_string())

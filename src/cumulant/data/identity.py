@@ -61,10 +61,8 @@ def places_among(kept: Parts[Table], again: Parts[Table], names: Sequence[str]) 
     Rows are known by their values in the named columns. Those that agree in all of them are alike
     to the model, so it does not matter which is taken for which.
     """
-    old, new = (
-        np.concatenate(tables.gather(lambda table: _hashes(table, names)))
-        for tables in (kept, again)
-    )
+    old = np.concatenate(kept.gather(lambda table: _hashes(table, names)))
+    new = np.concatenate(again.gather(lambda table: _hashes(table, names)))
     places = positions(kept)
     if places[-1] >= len(new) or not np.array_equal(new[places], old):
         same = np.flatnonzero(np.isin(new, old))

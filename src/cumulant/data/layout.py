@@ -6,15 +6,17 @@ import csv
 import itertools
 import re
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from typing import NamedTuple
 
-from cumulant.data.options import SPACES, ReadOptions
+from cumulant.data.options import NO_NUMBER, SPACES, ReadOptions
+from cumulant.data.totals import LABEL
 
 _NO_SEPARATOR = "\x1f"
 _GROUPERS = " \u00a0\u202f'\u2019"
 _DECIMAL = r"[-+]?(\d*M(\d\d?|\d{4,})|(0|\d{4,}|\d[\dG ]*[G ]\d{3})M\d+)([eE][-+]?\d+)?"
+_VALUE = rf"(?i)[-+(<>\u2212]?([.,]?\d[\d.,' ]*(e[-+]?\d+)?[-+)]?|inf|infinity|nan)|{NO_NUMBER}"
 _PROSE = r"(?i)[*#\u00a9(\u2020]|(source|note|quelle)s?\b|.*(: |\w \w+ \w+ \w)|-{3}|={3}"
 
 
@@ -28,32 +30,25 @@ class Style(NamedTuple):
 
     def marks(self) -> list[tuple[str, str]]:
         """The decimal marks to try, each with the marks that may group its digits."""
-        decimal, thousands = self.options.decimal, self.options.thousands or ""
-        if decimal or thousands:
-            groupers = _GROUPERS[:3] if thousands and thousands in SPACES else thousands
-            return [(decimal or ("," if thousands == "." else "."), groupers)]
-        both = [(".", "," + _GROUPERS), (",", "." + _GROUPERS)]
-        return (
-            both[:1]
-            if "," in self.separator or self.point == "."
-            else both[:: -1 if self.point else 1]
-        )
+        thousands = self.options.thousands or ""
+        if self.options.decimal or thousands:
+            return [(self.options.point, _GROUPERS[:3] if thousands.isspace() else thousands)]
+        stop, comma = (".", "," + _GROUPERS), (",", "." + _GROUPERS)
+        if self.separator == "," or self.point == ".":
+            return [stop]
+        return [comma, stop] if self.point else [stop, comma]
 
-    def is_decimal(self, mark: str, has_whole: bool, is_padded: bool) -> bool:
-        """Whether a mark that always stands before three digits can only be the decimal one."""
+    def is_clear(self, mark: str, has_whole: bool, is_padded: bool) -> bool:
+        """Whether a mark that always stands before three digits has only one meaning."""
         if self.options.decimal or self.options.thousands:
+            return True
+        if (self.separator, self.point, mark) == (",", ".", ","):  # "1,250", where 0.5 is written
             return True
         if has_whole and is_padded:  # no program writes both 950 and 12.340 as decimals
             return False
-        is_usual = mark == "." and (
-            self.separator == "," or not (self.separator == ";" or has_whole)
-        )
-        return mark == self.point if self.point else is_usual
-
-    def missing_numbers(self, point: str) -> Iterator[float]:
-        for cell in self.options.na:
-            with suppress(ValueError):
-                yield float(cell.replace(self.options.thousands or "_", "").replace(point, "."))
+        if self.point:
+            return mark == self.point
+        return mark == "." and (self.separator == "," or not (self.separator == ";" or has_whole))
 
 
 class Layout(NamedTuple):
@@ -62,13 +57,14 @@ class Layout(NamedTuple):
     style: Style
     header: Sequence[str]
     lines_above: int  # the header's among them
-    numeric: frozenset[int]  # the columns that hold numbers in the first rows
+    numeric: Sequence[int]  # the columns that hold numbers in the first rows
     quotes_all: bool
     units: dict[str, str]  # what the first row says of numeric columns, if it has no numbers
 
     @classmethod
-    def of(cls, head: Sequence[str], options: ReadOptions) -> Layout | None:
-        separator = _separator(head)
+    def of(cls, head: Sequence[str], options: ReadOptions, is_sheet: bool) -> Layout | None:
+        """A sheet has commas, and its own numbers say nothing of how its text cells write them."""
+        separator = "," if is_sheet else _separator(head)
         if not (rows := filled_rows(head, separator)) or not "".join(head).strip(SPACES + ",;|"):
             return None
         line, header = _header(rows)
@@ -81,46 +77,33 @@ class Layout(NamedTuple):
             is_named = text.startswith('"') or not _is_numeric(body[0][0])
             is_counted = all(row[0] == str(n) for n, row in enumerate(body, 1)) and separator != ","
             header = [""] * (is_named or is_counted) + header  # R's row names have no heading
-        columns = [list(filter(None, cells)) for cells in zip(*body, strict=True)]
-        numeric = {
-            j
-            for j, cells in enumerate(columns)
-            if 2 * sum(map(_is_numeric, cells[:9])) > len(cells[:9])
-        }
-        cells = "\n".join(itertools.chain.from_iterable(columns))
-        shapes = {m: _DECIMAL.replace("M", f"[{m}]").replace("G", g) for m, g in (".,", ",.")}
-        point = next((m for m, shape in shapes.items() if re.search(f"(?m)^{shape}$", cells)), None)
+        tops = [list(filter(None, cells))[:9] for cells in zip(*body, strict=True)]
+        numeric = [j for j, top in enumerate(tops) if 2 * sum(map(_is_numeric, top)) > len(top)]
+        first = {header[j]: body[0][j] for j in numeric if j < len(header) and body[0][j]}
+        units = {} if any(_is_value(cell, options) for cell in first.values()) else first
         bare = re.split(f"[{separator}\n]", re.sub('"[^"]*"', "", text))
-        first = {header[j]: body[0][j] for j in sorted(numeric) if j < len(header) and body[0][j]}
-        is_unit = [
-            not re.match(r"(?i)[-+<>.]?\d|\W?n/?a|null|\W$", c) or c == "%" for c in first.values()
-        ]
-        units = first if all(is_unit) and not set(first.values()) & set(options.na) else {}
-        style = Style(options, separator, point, "NA" in bare)
-        return cls(style, header, line, frozenset(numeric), not "".join(bare).strip(), units)
+        style = Style(options, separator, None if is_sheet else _point(body), "NA" in bare)
+        return cls(style, header, line, numeric, not "".join(bare).strip(), units)
 
     def is_note(self, row: str, after_gap: bool) -> bool:
-        """Whether a row at the end of the file is a remark, and no row of data cut short."""
+        """Whether a row at the end of the file is a remark, and no row of data or of totals."""
         [(_, cells)] = filled_rows([row], self.style.separator) or [(0, [])]
-        filled, width = list(filter(None, cells)), len(self.header)
-        if (
-            width < 2
-            or not filled
-            or _is_numeric(filled[0])
-            or filled[0] in ("NA", *self.style.options.na)
-        ):
+        filled, options = list(filter(None, cells)), self.style.options
+        if len(self.header) < 2 or not filled:
+            return False
+        if _is_value(filled[0], options) or LABEL.fullmatch(filled[0]):
             return False
         is_prose = re.match(_PROSE, row.lstrip('"') if self.style.separator == " " else filled[0])
-        if len(cells) != width:
-            return bool(after_gap or is_prose or 0 in self.numeric)
-        if 0 in self.numeric:
+        is_phrase = len(filled) == 1 and " " in cells[0]
+        is_aside = after_gap and len(filled) < 3
+        has_values = any(_is_value(cell, options) for cell in filled)
+        if len(cells) != len(self.header):
             return bool(
-                cells[0] and (after_gap or is_prose or (len(filled) == 1 and " " in cells[0]))
+                is_prose or is_phrase or after_gap or (0 in self.numeric and not has_values)
             )
-        has_numbers = any(_is_numeric(cells[j]) for j in self.numeric if j < width)
-        return bool(
-            not has_numbers and self.numeric and (is_prose or (after_gap and len(filled) < 3))
-        )
+        if 0 in self.numeric:
+            return bool(is_phrase or is_aside or (not has_values and (is_prose or after_gap)))
+        return bool(self.numeric and not has_values and (is_prose or is_aside))
 
 
 def filled_rows(lines: Sequence[str], separator: str) -> list[tuple[int, list[str]]]:
@@ -136,21 +119,21 @@ def filled_rows(lines: Sequence[str], separator: str) -> list[tuple[int, list[st
 def _separator(lines: Sequence[str]) -> str:
     """The separator that gives the most rows as many cells as the header that it finds."""
 
-    def score(separator: str) -> tuple[int, int]:
+    def score(separator: str) -> int:
         rows = filled_rows(lines, separator)
         line, header = _header(rows) if rows else (0, [])
         # A comma that splits the numbers of a single column is a decimal mark.
         if len(header) < 2 or (line > rows[0][0] and all(map(_is_numeric, header))):
-            return 0, 0
-        return sum(len(row) == len(header) for _, row in rows), len(header)
+            return 0
+        return sum(len(row) == len(header) for _, row in rows)
 
-    best = max("\t;|,", key=score)
-    if score(best)[0]:
+    best = max("\t;|,", key=score)  # in a tie, the commas belong to the names and the numbers
+    if score(best):
         return best
     widths = [len(row) for _, row in filled_rows(lines, " ")]
     are_numbers = any(map(_is_numeric, " ".join(lines[1:]).split()))
     is_spaced = min(widths, default=0) > 1 and len(set(widths[1:])) < 2
-    return " " if is_spaced or (are_numbers and 2 * score(" ")[0] > len(widths)) else _NO_SEPARATOR
+    return " " if is_spaced or (are_numbers and 2 * score(" ") > len(widths)) else _NO_SEPARATOR
 
 
 def _header(rows: Sequence[tuple[int, list[str]]]) -> tuple[int, list[str]]:
@@ -163,7 +146,10 @@ def _header(rows: Sequence[tuple[int, list[str]]]) -> tuple[int, list[str]]:
         return sum(map(bool, row)) + (not row[0] and 0 in used)
 
     start = next((i for i, (_, row) in enumerate(rows) if 2 * named(row) > len(used)), 0)
-    words = itertools.takewhile(lambda row: not any(map(_is_numeric, row[1])), rows[start + 1 :])
+    # Names may follow a row of headings. In a table of text alone, any row would pass for them.
+    words = list(itertools.takewhile(lambda row: _are_words(row[1]), rows[start + 1 :]))
+    if start + 1 + len(words) == len(rows) and len(rows[start][1]) == width and len(words) > 1:
+        words = []
     line, header = max(
         [rows[start], *words],
         key=lambda row: (min(named(row[1]), len(used)), not any(row[1][width:])),
@@ -171,5 +157,25 @@ def _header(rows: Sequence[tuple[int, list[str]]]) -> tuple[int, list[str]]:
     return line, header if any(header[width:]) else header[:width]
 
 
+def _point(rows: Sequence[list[str]]) -> str | None:
+    """The mark in any number that can only be a decimal."""
+    cells = "\n".join(itertools.chain.from_iterable(rows))
+    for point, grouper in ".,", ",.":
+        shape = _DECIMAL.replace("M", f"[{point}]").replace("G", grouper)
+        if re.search(f"(?m)^{shape}$", cells):
+            return point
+    return None
+
+
+def _are_words(row: Sequence[str]) -> bool:
+    return not any(_is_numeric(cell) or cell in ("NA", "#N/A") for cell in row)
+
+
 def _is_numeric(cell: str) -> bool:
-    return re.fullmatch(r"[-+]?[.,]?\d[-+\d.,:/eE ]*", cell) is not None
+    """Whether it is a number, or a date in figures."""
+    return re.fullmatch(r"[-+\u2212]?[.,]?\d[-+\d.,:/eE ]*", cell) is not None
+
+
+def _is_value(cell: str, options: ReadOptions) -> bool:
+    """Whether it belongs in a numeric column, if only as a gap."""
+    return _is_numeric(cell) or cell in options.na or re.fullmatch(_VALUE, cell) is not None

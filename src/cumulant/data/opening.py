@@ -52,27 +52,11 @@ def read(
     """
     from cumulant.data.files import Files
 
-    return Files(
-        path,
-        ReadOptions(decimal, thousands, na, encoding, date_format, signs, text, sheet, totals),
-        {},
-    )
+    options = ReadOptions(decimal, thousands, na, encoding, date_format, signs, text, sheet, totals)
+    return Files(path, options, {})
 
 
-def scan(
-    path: str | os.PathLike[str],
-    *,
-    chunk_rows: int | None = None,
-    decimal: str | None = None,
-    thousands: str | None = None,
-    na: Sequence[str] = (),
-    encoding: str | None = None,
-    date_format: str | None = None,
-    signs: Sequence[str] = (),
-    text: Sequence[str] = (),
-    sheet: str | None = None,
-    totals: str | None = None,
-) -> Source:
+def scan(path: str | os.PathLike[str], *, chunk_rows: int | None = None, **options: Any) -> Source:
     """A file, or a folder or glob of them, to stream as `data`. It takes the options of `read`.
 
     The fit is the one that the same rows give in memory. The columns used are read once and kept
@@ -88,8 +72,7 @@ def scan(
 
     if chunk_rows is not None and not (isinstance(chunk_rows, numbers.Integral) and chunk_rows > 0):
         raise ValueError(f"`chunk_rows` must be a whole number above 0, not {chunk_rows!r}.")
-    options = ReadOptions(decimal, thousands, na, encoding, date_format, signs, text, sheet, totals)
-    return Scan(path, options, {}, chunk_rows)
+    return Scan(path, ReadOptions(**options), {}, chunk_rows)
 
 
 def open_source(data: Any, remembered: Json | None = None) -> Source:

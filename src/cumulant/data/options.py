@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -11,6 +12,9 @@ from cumulant.errors import unknown
 
 SPACES = " \t\r\n\u00a0\u202f"
 MARKS = ("decimal", "thousands")
+NO_NUMBER = r"(?i:n/?a|#n/a( n/a)?|#null!|null|<na>|nat|\\N|\.)"  # missing, but not among text
+_LISTS = ("na", "signs", "text")
+_THOUSANDS = (None, *",.'_ \u2019\u00a0\u202f")
 _DATE_FORMAT = r"[^%]*(%-?[aAbBdfHIjmMpSyYz][^%]*)+"
 
 
@@ -29,15 +33,13 @@ class ReadOptions:
     totals: str | None = None
 
     def __post_init__(self) -> None:
-        for name in ("na", "signs", "text"):
+        for name in _LISTS:
             given = getattr(self, name)
             listed = [given] if isinstance(given, (str, int, float)) else given or ()
             object.__setattr__(self, name, tuple(str(cell).strip(SPACES) for cell in listed))
         if self.decimal not in (None, ".", ","):
             raise ValueError(f"`decimal` (--decimal) must be '.' or ',', not {self.decimal!r}.")
-        if self.thousands not in (None, *",.'_ \u2019\u00a0\u202f") or self.thousands == (
-            self.decimal or ""
-        ):
+        if self.thousands not in _THOUSANDS or self.thousands == (self.decimal or ""):
             raise ValueError(
                 "`thousands` (--thousands) must be a comma, a full stop, an apostrophe, an "
                 f"underscore or a space, and not the decimal mark. It is {self.thousands!r}."
@@ -62,6 +64,19 @@ class ReadOptions:
     def given(self) -> dict[str, Any]:
         return {name: value for name, value in vars(self).items() if value}
 
+    @property
+    def point(self) -> str:
+        """The decimal mark that these options imply."""
+        return self.decimal or ("," if self.thousands == "." else ".")
+
+    def missing_numbers(self, point: str = ".") -> list[float]:
+        """With -999 listed as missing, so is -999.0."""
+        numbers = []
+        for cell in self.na:
+            with suppress(ValueError):
+                numbers.append(float(cell.replace(self.thousands or "_", "").replace(point, ".")))
+        return numbers
+
     def over(self, remembered: Mapping[str, Any]) -> ReadOptions:
         """These options, and a model's where these say nothing. Missing values add up."""
         replaced = {*self.given(), *(MARKS if self.decimal or self.thousands else ())}
@@ -70,7 +85,7 @@ class ReadOptions:
         return replace(self, **kept)
 
 
-def give(name: str, value: object, listed: bool = False) -> str:
+def give(name: str, value: object) -> str:
     """The advice to set an option, for the command and for Python."""
-    flag, argument = name.replace("_", "-").replace("signs", "sign"), [value] if listed else value
+    flag, argument = name.replace("signs", "sign"), [value] if name in _LISTS else value
     return f"give --{flag} {value!r} (in Python, cm.read(path, {name}={argument!r}))"

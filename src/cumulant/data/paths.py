@@ -18,10 +18,10 @@ from urllib.parse import unquote
 
 from cumulant.errors import DataError
 
+_TEXT = r"[ct]sv(\.(gz|bz2|xz|zst|zip))?"
 _TABLE = (
-    r"(?i).*\.([ct]sv(\.(gz|bz2|xz|zst|zip))?|parquet|parq|pq|feather|arrow|xls[xmb]?|dta|z?sav"
+    rf"(?i).*\.({_TEXT}|parquet|parq|pq|feather|arrow|xls[xmb]?|dta|z?sav|sas7bdat)|part-[-\w]+"
 )
-_TABLE += r"|sas7bdat)|part-[-\w]+"
 _LOGS = {
     "_delta_log": "a Delta table",
     ".hoodie": "a Hudi table",
@@ -36,6 +36,7 @@ _SIGNATURES = {
     rb"<stata_dta>": "dta",
     rb"\$FL[23]": "sav",
     rb"\0{12}\xc2\xea\x81\x60": "sas7bdat",
+    rb"HEADER RECORD\*": "xport",
     rb"%PDF-|BZh\d1AY|\xfd7zXZ|\x28\xb5\x2f\xfd": "other",
 }
 _SUFFIXES = {".parquet": "parquet", ".parq": "parquet", ".pq": "parquet", ".dta": "dta"}
@@ -47,6 +48,7 @@ class Stored:
 
     path: Path
     content: bytes | None = None
+    is_sheet: bool = False  # a workbook's, written out as CSV
 
     def open(self) -> BinaryIO:
         return self.path.open("rb") if self.content is None else io.BytesIO(self.content)
@@ -56,7 +58,9 @@ class Stored:
         with self.open() as file:
             start = file.read(16)
         known = (kind for signature, kind in _SIGNATURES.items() if re.match(signature, start))
-        if (kind := next(known, _SUFFIXES.get(self.path.suffix.lower(), "text"))) == "other":
+        suffix = self.path.suffix.lower()
+        kind = next(known, _SUFFIXES.get(suffix, "text"))
+        if kind == "other" or (kind, suffix) == ("workbook", ".zip"):
             raise DataError(f"{self.path} is a document or an archive. Save or unpack its table.")
         return kind
 
@@ -64,9 +68,8 @@ class Stored:
 def stored(path: str | os.PathLike[str]) -> list[Stored]:
     if os.fspath(path) == "-":
         return [Stored(Path("standard input"), sys.stdin.buffer.read())]
-    return [
-        Stored(file, None if file.is_file() else file.read_bytes()) for file in list_files(path)
-    ]
+    files = list_files(path)
+    return [Stored(file, None if file.is_file() else file.read_bytes()) for file in files]
 
 
 def list_files(path: str | os.PathLike[str]) -> list[Path]:
@@ -107,10 +110,8 @@ def _require_each_once(files: Sequence[Path]) -> None:
     first: dict[object, Path] = {}
     for file in files:
         status = file.stat()
-        for key in (
-            (status.st_dev, status.st_ino or file),
-            re.sub(r"(?i)(\.(gz|csv|tsv))+$", "", str(file)),
-        ):
+        stem = re.sub(r"(?i)(\.(gz|csv|tsv))+$", "", str(file))
+        for key in (status.st_dev, status.st_ino or file), stem:
             if (other := first.setdefault(key, file)) != file:
                 raise DataError(
                     f"{file} is a link to {other} or a copy of it, so its rows would count twice. "

@@ -79,9 +79,8 @@ class Source(ABC):
 
     def resolve(self, name: str) -> str:
         """The source's spelling of a name: the same, or the only one alike but for case."""
-        matches = [name] * self._counts[name] or [
-            own for own in self.names if folded(own) == folded(name)
-        ]
+        matches = [name] * self._counts[name]
+        matches = matches or [own for own in self.names if folded(own) == folded(name)]
         if not matches:
             raise DataError(unknown("column", name, self.names))
         if len(matches) > 1:

@@ -157,12 +157,9 @@ def as_level(value: object) -> Level:
         value = value.item()
     if isinstance(value, float) and value.is_integer():
         return int(value)
-    if (
-        isinstance(value, float)
-        and abs(value) < 1e6
-        and in_single(short := float(f"{value:.6g}")) == value
-    ):
-        return short  # as it was written, before single precision rounded it
+    if isinstance(value, float) and abs(value) < 1e6:
+        short = float(f"{value:.6g}")  # as it was written, if single precision rounded it
+        return short if in_single(short) == value else value
     return value if isinstance(value, (str, int, float)) else str(value)
 
 
@@ -191,9 +188,8 @@ def as_factor(column: Column) -> Factor:
         values = np.datetime_as_string(values, unit="auto")
     places: dict[Level, int] = {}
     merged = [places.setdefault(as_level(value), len(places)) for value in values.tolist()]
-    return Factor(
-        codes if len(places) == len(values) else np.append(merged, -1)[codes], list(places)
-    )
+    codes = codes if len(places) == len(values) else np.append(merged, -1)[codes]
+    return Factor(codes, list(places))
 
 
 def days(dates: Array) -> Array:
