@@ -39,6 +39,7 @@ FIT = cm.glm("y ~ x", ROWS)
         (FIT.save, "package.json", '{"name": "mine"}'),
         (FIT.report, "model.json", None),
         (FIT.report, "study.pdf", None),
+        (FIT.report, "index.html", "<!DOCTYPE html><p>My own page"),
         (FIT.report, "notes.txt", "Ask about the outliers."),
     ],
 )
@@ -52,8 +53,11 @@ def test_a_file_is_written_only_as_and_over_its_own_kind(write, name, old):
 
 def test_the_command_keeps_other_files_too(capsys):
     ROWS.to_csv("mine.csv")
+    ROWS.to_parquet("table")
+    ROWS.to_excel("book", engine="openpyxl")
     for _ in range(2):  # each replaces its own kind
         FIT.save("model")
+        FIT.report("page.html")
         assert main(["example", "-o", "voters.csv"]) == 0
     before = {path: path.read_bytes() for path in Path().iterdir()}
     for words in (
@@ -62,6 +66,8 @@ def test_the_command_keeps_other_files_too(capsys):
         "fit voters.csv age~party --save mine.csv",
         "fit voters.csv age~party --report model",
         "predict model mine.csv -o out.xlsx",
+        "predict model mine.csv -o table",
+        "predict model mine.csv -o book",
     ):
         assert main(words.split()) == 1
         assert words.split()[-1] in capsys.readouterr().err
@@ -121,6 +127,17 @@ def test_the_report_names_rows_only_when_asked():
         page = Path("r.html").read_text()
         page += "".join(base64.b64decode(s).decode() for s in re.findall('base64,([^"]+)', page))
         assert ("Patient" in page) == name_rows
+
+
+def test_kept_periods_and_single_precision_are_written_as_they_are_shown(capsys):
+    FIT.save("model.json")
+    rows = {"x": np.float32([0.2, 1]), "month": pd.PeriodIndex(["2024-01", None], freq="M")}
+    pd.DataFrame(rows).to_parquet("new.parquet")
+    assert main(["predict", "model.json", "new.parquet", "--keep-all"]) == 0
+    lines = capsys.readouterr().out.split()
+    assert [line.rpartition(",")[0] for line in lines[1:]] == ["0.2,2024-01", "1.0,NA"]
+    assert main(["predict", "model.json", "new.parquet", "-o", "out.pq"]) == 0
+    assert pd.read_parquet("out.pq").shape == (2, 1)
 
 
 def test_a_carriage_return_starts_no_formula(capsys):

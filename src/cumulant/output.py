@@ -20,7 +20,20 @@ _SUFFIXES = {
     "picture": ".png .svg .pdf",
     "": ".xlsx .xls .xlsm .ods .dta .sav .sas7bdat .feather .arrow .gz .zip .docx .py .ipynb",
 }
-_CONTENTS = {"model": rb'(?s)\s*\{.*"cumulant model"', "report": rb"(?i)\s*<(!doctype html|html)"}
+# How a file of each kind starts. Any other is text, which only a CSV or TSV file may replace.
+_CONTENTS = {
+    "model": rb'(?s)\s*\{.*"cumulant model"',
+    "report": rb"(?s)<!DOCTYPE html>.{,200}default-src 'none'; img-src data:",
+    "Parquet file": rb"PAR1\x15",
+    "": rb"(?is)\s*<(!doctype|html|\?xml)|%PDF-|.{,1000}\0",
+}
+
+
+def kind_of_table(path: str) -> str:
+    """The kind of file that a table becomes under this name."""
+    suffix = Path(path).suffix.lower()
+    kinds = (kind for kind in ("Parquet file", "TSV file") if suffix in _SUFFIXES[kind].split())
+    return next(kinds, "CSV file")
 
 
 def require_kind(path: str | os.PathLike[str], kind: str) -> None:

@@ -6,13 +6,12 @@ import io
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
-from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, TextIO
 
 from cumulant.cli import options, terminal
 from cumulant.cli.options import option
 from cumulant.errors import counted
-from cumulant.output import replacing
+from cumulant.output import kind_of_table, replacing
 
 if TYPE_CHECKING:
     from cumulant.data.source import Source
@@ -79,8 +78,7 @@ def predict(
         raise ValueError("--trials and --weights are for --interval observation.")
     level = 0.95 if level is None else level
     options.check_level(level)
-    suffix = Path(output or "").suffix.lower()
-    kind_of_file = {".parquet": "Parquet file", ".tsv": "TSV file"}.get(suffix, "CSV file")
+    kind_of_file = kind_of_table(output or "")
     fit = options.loaded(model)
     options.check_outputs({kind_of_file: output}, [model, data])
     with options.opened(data, reading, fit=fit) as source:
@@ -97,12 +95,13 @@ def predict(
             results = fit.predict(Uncollected(source), kind, **given)
         else:
             results = fit.predict_interval(Uncollected(source), interval, level, **given)
-        if output is not None and suffix == ".parquet":
+        if output is not None and kind_of_file == "Parquet file":
             with replacing(output) as scratch:
                 blank = write_parquet(scratch, results, source, kept)
         else:
+            separator = "\t" if kind_of_file == "TSV file" else ","
             with _writing(output) as file:
-                blank = write_csv(file, results, source, kept, "\t" if suffix == ".tsv" else ",")
+                blank = write_csv(file, results, source, kept, separator)
     if blank:
         terminal.tell(f"No prediction (NA) for {counted(blank, 'row')}.")
 

@@ -85,7 +85,7 @@ def write_csv(
     for place, (frame, copied) in enumerate(_beside(results, source, kept)):
         if not place:
             writer.writerow(map(_inert, [*kept, *frame.columns]))
-        columns = [list(map(_copied, column.to_pylist())) for column in copied.columns]
+        columns = [list(map(_copied, _values(column))) for column in copied.columns]
         writer.writerows(zip(*columns, *(_predicted(c) for _, c in frame.items()), strict=True))
         blank += int(frame.isna().all(axis=1).sum())
     return blank
@@ -141,6 +141,15 @@ def _header(name: object) -> str:
 
 def _each(parts: Parts[T]) -> Iterable[T]:
     return parts if isinstance(parts, Iterable) else parts.gather(lambda part: part)
+
+
+def _values(column: Any) -> Any:
+    """Periods by their names, and single precision with no more digits than it has."""
+    if isinstance(column.type, pa.BaseExtensionType):
+        return column.to_pandas()
+    if column.type == pa.float32():
+        column = column.cast(pa.string()).cast(pa.float64())
+    return column.to_pylist()
 
 
 def _copied(value: object) -> object:

@@ -67,7 +67,7 @@ class Stored:
 
 def stored(path: str | os.PathLike[str]) -> list[Stored]:
     if os.fspath(path) == "-":
-        return [Stored(Path("standard input"), sys.stdin.buffer.read())]
+        return [Stored(Path("standard input"), sys.stdin.buffer.read() if sys.stdin else b"")]
     files = list_files(path)
     return [Stored(file, None if file.is_file() else file.read_bytes()) for file in files]
 
