@@ -16,7 +16,7 @@ from cumulant.data import dates
 from cumulant.data.columns import as_mask, from_arrow
 from cumulant.data.layout import Style
 from cumulant.data.options import NO_NUMBER, SPACES, give
-from cumulant.data.table import EXACT, Column, Factor, row_name
+from cumulant.data.table import EXACT, Column, Factor, as_factor, row_name
 from cumulant.errors import DataError
 from cumulant.types import Array
 
@@ -50,13 +50,12 @@ class Cells:
 
     def __init__(self, name: str, style: Style, is_text: bool, is_code: bool) -> None:
         self._name, self._style, self._is_text, self._is_code = name, style, is_text, is_code
-        options = style.options
         kinds = [partial(self._numbers, *marks) for marks in style.marks()]
         self._usual = kinds[:1] if style.marks()[0][0] == "." else None
         kinds.append(partial(self._booleans))
         kinds += [partial(self._dates, *spelling) for spelling in dates.SPELLINGS]
-        if options.date_format:
-            kinds.insert(0, partial(self._dates, None, [options.date_format.replace("%-", "%")]))
+        if form := style.options.date_format:
+            kinds.insert(0, partial(self._dates, None, [form.replace("%-", "%")]))
         self._kinds: list[Callable[[Any], Column | None]] = [] if is_text else [*kinds]
         self._seen: dict[str, tuple[int, str]] = {}  # the first cell of each telling sort
         self._spellings: dict[float, str] = {}
@@ -170,8 +169,7 @@ class Cells:
             return np.full(len(cells), "NaT", "M8[us]")
         if shape and not _all(matches(cells, shape)):
             return None
-        coded = from_arrow(self._name, cells)
-        assert isinstance(coded, Factor)
+        coded = as_factor(from_arrow(self._name, cells))
         if (parsed := dates.parse(list(map(str, coded.levels)), formats, shape is None)) is None:
             return None
         if shape == dates.ISO:
@@ -185,17 +183,16 @@ class Cells:
 
     def _text(self, raw: Any) -> Factor:
         """A bare NA is missing already. One that is left was quoted, or has spaces round it."""
-        coded, absent = from_arrow(self._name, raw), {*_ABSENT, *self._style.options.na}
-        assert isinstance(coded, Factor)
+        coded, absent = as_factor(from_arrow(self._name, raw)), {*_ABSENT, *self._style.options.na}
         is_level = self._is_text or self._style.has_bare_na
         if "NA" in coded.levels and "NA" not in absent and not is_level:
             self._note("quoted", raw, matches(raw, "NA"))
         levels: dict[str, int] = {}
-        words = ((cell, str(cell).strip(SPACES)) for cell in coded.levels)
-        places = [
-            -1 if word in absent or word == "NA" != cell else levels.setdefault(word, len(levels))
-            for cell, word in words
-        ]
+        places = []
+        for cell in coded.levels:
+            word = str(cell).strip(SPACES)
+            is_gap = word in absent or word == "NA" != cell
+            places.append(-1 if is_gap else levels.setdefault(word, len(levels)))
         return Factor(np.array([*places, -1], coded.codes.dtype)[coded.codes], list(levels))
 
     def require_one_reading(self) -> None:

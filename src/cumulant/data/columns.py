@@ -132,9 +132,8 @@ def from_arrow(name: str, array: Any, declares: bool = True) -> Column:
         case "dates":
             zone = getattr(kind, "tz", None)
             ticks = array.cast(pa.timestamp("us", zone), safe=False)
-            return dates.in_zone(
-                _filled(ticks, "M8[us]", missing, np.datetime64("NaT", "us")), zone
-            )
+            values = _filled(ticks, "M8[us]", missing, np.datetime64("NaT", "us"))
+            return dates.in_zone(values, zone)
         case "durations":
             ticks = _filled(array, f"m8[{kind.unit}]", missing, np.timedelta64("NaT", kind.unit))
             return np.asarray(ticks / np.timedelta64(1, "D"))

@@ -13,7 +13,7 @@ from cumulant.types import Array
 
 MIXED_ZONES = "mixed"
 ISO = r"\d{4}(-\d\d?-|/\d\d?/|\.\d\d\.)\d\d?([T ]\d.*)?"
-ZONED = r".*:\d\d(\.\d+)? ?(Z|UTC|[-+]\d\d(:?\d\d)?)"
+ZONED = r".*:\d\d(?:\.\d+)? ?(Z|UTC|[-+]\d\d)(?::?(\d\d))?$"
 _TIME = r"([ T:,]+\d\d?:\d\d.*)?"
 _MONTH = "(?i:(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*)"
 _NAMED = rf"(\d\d?[-. /]*{_MONTH}[-., /]*|{_MONTH}[-. /]+\d\d?[-, /]+)"
@@ -54,8 +54,8 @@ def parse(cells: Sequence[str], formats: Sequence[str], exactly: bool = False) -
     texts, zones = pd.Series(cells, dtype=object), set()
     if exactly or formats[0] == "ISO8601":
         texts = texts.str.replace(" UTC$", "Z", regex=True)
-        offsets = texts.str.extract(r":\d\d(?:\.\d+)? ?(Z|[-+]\d\d)(?::?(\d\d))?$").fillna("00")
-        names = {"Z": "UTC", "00": None}
+        offsets = texts.str.extract(ZONED).fillna("00")
+        names = {"Z": "UTC", "UTC": "UTC", "00": None}
         zones = {names.get(h, f"{h}:{m}") for h, m in offsets.drop_duplicates().to_numpy()}
     else:
         texts = texts.str.replace(_BETWEEN_PARTS, " ", regex=True)

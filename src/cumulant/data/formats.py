@@ -111,13 +111,11 @@ class Statistical:
         import pandas as pd
 
         frame, meta = self._read(usecols=list(names or self.names[:1]))
+        na = ["", *self._options.na, *self._options.missing_numbers()]
         for name, values in frame.items():
-            labels, na = (
-                meta.value_labels.get(meta.variable_to_label.get(name), {}),
-                self._options.na,
-            )
-            absent = [code for code, label in labels.items() if label in na]
-            values = values.mask(values.isin(["", *na, *absent, *self._options.missing_numbers()]))
+            labels = meta.value_labels.get(meta.variable_to_label.get(name), {})
+            absent = [code for code, label in labels.items() if label in self._options.na]
+            values = values.mask(values.isin([*na, *absent]))
             # Labels on some values alone, such as 'refused' among ages, leave a number a number.
             if labels and (codes := sorted(values.dropna().unique())) and set(codes) <= set(labels):
                 counts = Counter(labels[code] for code in codes)
@@ -136,10 +134,8 @@ def sheet_as_text(file: Stored, options: ReadOptions) -> Stored:
         book = CalamineWorkbook.from_filelike(raw)
         if sheet is not None and sheet not in book.sheet_names:
             raise DataError(f"In {file.path}: {unknown('sheet', sheet, book.sheet_names)}")
-        visible = (
-            each for each in book.sheets_metadata if each.visible == SheetVisibleEnum.Visible
-        )
-        names = [sheet] if sheet else [each.name for each in visible if "Work" in str(each.typ)]
+        shown = [each for each in book.sheets_metadata if each.visible == SheetVisibleEnum.Visible]
+        names = [sheet] if sheet else [each.name for each in shown if "Work" in str(each.typ)]
         sheets = {name: _cells(book.get_sheet_by_name(name)) for name in names}
     tables = [name for name, rows in sheets.items() if len(rows) > 1 and len(rows[0]) > 1]
     tables = tables or [name for name, rows in sheets.items() if rows]

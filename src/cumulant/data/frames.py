@@ -50,7 +50,7 @@ class Frame(Source):
     ) -> InMemory[Table]:
         return InMemory([self.table(names)])
 
-    def table(self, names: Sequence[str], first_position: int = 0) -> Table:
+    def table(self, names: Sequence[str]) -> Table:
         given = {name: self._columns[self.resolve(name)] for name in names}
         columns = {name: to_column(name, values) for name, values in given.items()}
         if self._is_dict:
@@ -62,7 +62,7 @@ class Frame(Source):
             raise DataError(f"The columns must be of one length, but {found}.")
         any_column = next(iter(self._columns.values()), () if self._index is None else self._index)
         n = lengths.pop() if lengths else len(any_column)
-        table = Table(columns, range(first_position, first_position + n), self.is_repeatable)
+        table = Table(columns, range(n), self.is_repeatable)
         return table if table.is_fixed else table.detached()
 
     def index(self) -> Any:

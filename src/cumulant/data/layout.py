@@ -98,9 +98,8 @@ class Layout(NamedTuple):
         is_aside = after_gap and len(filled) < 3
         has_values = any(_is_value(cell, options) for cell in filled)
         if len(cells) != len(self.header):
-            return bool(
-                is_prose or is_phrase or after_gap or (0 in self.numeric and not has_values)
-            )
+            is_misplaced = 0 in self.numeric and not has_values
+            return bool(is_prose or is_phrase or after_gap or is_misplaced)
         if 0 in self.numeric:
             return bool(is_phrase or is_aside or (not has_values and (is_prose or after_gap)))
         return bool(self.numeric and not has_values and (is_prose or is_aside))
@@ -150,10 +149,9 @@ def _header(rows: Sequence[tuple[int, list[str]]]) -> tuple[int, list[str]]:
     words = list(itertools.takewhile(lambda row: _are_words(row[1]), rows[start + 1 :]))
     if start + 1 + len(words) == len(rows) and len(rows[start][1]) == width and len(words) > 1:
         words = []
-    line, header = max(
-        [rows[start], *words],
-        key=lambda row: (min(named(row[1]), len(used)), not any(row[1][width:])),
-    )
+    candidates = [rows[start], *words]
+    ranks = [(min(named(row), len(used)), not any(row[width:])) for _, row in candidates]
+    line, header = candidates[ranks.index(max(ranks))]
     return line, header if any(header[width:]) else header[:width]
 
 

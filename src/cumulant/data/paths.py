@@ -19,9 +19,9 @@ from urllib.parse import unquote
 from cumulant.errors import DataError
 
 _TEXT = r"[ct]sv(\.(gz|bz2|xz|zst|zip))?"
-_TABLE = (
-    rf"(?i).*\.({_TEXT}|parquet|parq|pq|feather|arrow|xls[xmb]?|dta|z?sav|sas7bdat)|part-[-\w]+"
-)
+_TYPED = "parquet|parq|pq|feather|arrow|xls[xmb]?|dta|z?sav|sas7bdat|xpt"
+_TABLE = rf"(?i).*\.({_TEXT}|{_TYPED})|part-[-\w]+"
+_NO_VALUE = "__HIVE_DEFAULT_PARTITION__"
 _LOGS = {
     "_delta_log": "a Delta table",
     ".hoodie": "a Hudi table",
@@ -129,10 +129,7 @@ def folder_values(file: Path, given: str | os.PathLike[str]) -> dict[str, str | 
     """The columns that Spark, Dask and Arrow write as folders named like region=north."""
     above = Path(given).expanduser().absolute().parts
     pairs = (part.split("=", 1) for part in file.parent.parts if "=" in part and part not in above)
-    return {
-        unquote(name): None if value == "__HIVE_DEFAULT_PARTITION__" else unquote(value)
-        for name, value in pairs
-    }
+    return {unquote(name): None if value == _NO_VALUE else unquote(value) for name, value in pairs}
 
 
 class Stamps:

@@ -46,10 +46,8 @@ def uses(factor: Factor, table: Table) -> dict[Level, Use]:
     counts = np.bincount(factor.codes, minlength=len(factor.levels))
     first = np.zeros(len(counts), dtype=int)
     first[factor.codes[::-1]] = np.arange(len(factor))[::-1]
-    return {
-        factor.levels[code]: Use(int(counts[code]), int(table.positions[first[code]]))
-        for code in np.flatnonzero(counts).tolist()
-    }
+    used = np.flatnonzero(counts).tolist()
+    return {factor.levels[j]: Use(int(counts[j]), int(table.positions[first[j]])) for j in used}
 
 
 def refuse_values(name: str, levels: dict[Level, Use]) -> None:
@@ -136,16 +134,14 @@ def _cause(levels: dict[Level, Use]) -> str:
         return f"{where} Correct it or, if it means missing, {give('na', text)}."
     if text.endswith((")", "-")):
         return f"{where} Write negative numbers with a minus sign in front."
-    if re.search(r"[.\s'\u2019]\d{3},\d", text):
-        mark = text.rpartition(",")[0][-4]
-        return f"{where} To read it, {give('decimal', ',')} and {give('thousands', mark)}."
-    if "," in text and "." not in text:
-        return (
-            f"{where} If the comma is the decimal mark, {give('decimal', ',')}; if it groups "
-            f"thousands, {give('thousands', ',')}."
-        )
+    as_decimal = give("decimal", ",")
     mark = next(iter(re.findall(r"(?<=\d)\D", text)), ",")
-    return f"{where} If {mark!r} groups thousands, {give('thousands', mark)}."
+    as_groups = give("thousands", mark)
+    if re.search(r"[.\s'\u2019]\d{3},\d", text):
+        return f"{where} To read it, {as_decimal} and {as_groups}."
+    if "," in text and "." not in text:
+        return f"{where} If the comma is the decimal mark, {as_decimal}; if not, {as_groups}."
+    return f"{where} If {mark!r} groups thousands, {as_groups}."
 
 
 def doubts(name: str, levels: dict[Level, Use], is_grouped: bool) -> list[DataWarning]:
