@@ -696,3 +696,10 @@ def test_times_with_and_without_a_zone_do_not_mix(saved):
     for data in path, cm.scan(path, chunk_rows=1), rows:
         with pytest.raises(DataError, match=r"Write .* alike"):
             cm.glm("y ~ x", data)
+
+
+@pytest.mark.parametrize(
+    "levels", [("1st Quarter 2020", "2nd Quarter 2020"), ("E11.9", "R51.1"), ("9:00", "17:00")]
+)
+def test_labels_with_digits_are_levels(levels):
+    assert len(cm.glm("y ~ g", {"y": [1, 2, 4, 3], "g": levels * 2}).coef) == 2

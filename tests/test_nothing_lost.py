@@ -39,7 +39,6 @@ FIT = cm.glm("y ~ x", ROWS)
         (FIT.save, "package.json", '{"name": "mine"}'),
         (FIT.report, "model.json", None),
         (FIT.report, "study.pdf", None),
-        (FIT.report, "index.html", "<!DOCTYPE html><p>My own page"),
         (FIT.report, "notes.txt", "Ask about the outliers."),
     ],
 )

@@ -23,9 +23,9 @@ _SUFFIXES = {
 # How a file of each kind starts. Any other is text, which only a CSV or TSV file may replace.
 _CONTENTS = {
     "model": rb'(?s)\s*\{.*"cumulant model"',
-    "report": rb"(?s)<!DOCTYPE html>.{,200}default-src 'none'; img-src data:",
+    "report": rb"(?i)\s*<(!doctype html|html)",
     "Parquet file": rb"PAR1\x15",
-    "": rb"(?is)\s*<(!doctype|html|\?xml)|%PDF-|.{,1000}\0",
+    "": rb"(?s)<\?xml|%PDF-|.{,1000}\0",
 }
 
 

@@ -29,10 +29,9 @@ SPELLINGS: list[tuple[str, Sequence[str]]] = [
     (rf"{_NAMED}\d\d{_TIME}", ["%d %b %y", "%b %d %y"]),
 ]
 # Dates that are not read without a format: with a weekday, an ordinal, or in another language.
-_IN_WORDS = (
-    rf"(\w+\.?,? )?(\d\d?(\w\w|\.)?[- ](\w\w )?[^\W\d]+\.?,?[- ](de )?|{_MONTH}\.? \d\d?\w*,? )"
-    r"\d{4}( .*)?|\d{4}[年년] ?\d\d?[月월] ?\d\d?[日일].*"
-)
+_WORD = r"(?!(?i:quart|trimest|semest|half))[^\W\d]+"
+_DAY_AND_MONTH = rf"\d\d?(\w\w|\.)?[- ](\w\w )?{_WORD}\.?,?[- ](de )?|{_MONTH}\.? \d\d?\w*,? "
+_IN_WORDS = rf"(\w+\.?,? )?({_DAY_AND_MONTH})\d{{4}}( .*)?|\d{{4}}[年년] ?\d\d?[月월] ?\d.*"
 ANY_DATE = re.compile("|".join([_IN_WORDS, *(shape for shape, _ in SPELLINGS)]))
 _TIMES = ["", " %H %M", " %H %M %S", " %H %M %S %f", " %I %M %p", " %I %M %S %p"]
 _BETWEEN_PARTS = r"[-/.,: ]+|(?<=\d)T(?=\d)|(?<=\d)(?=[A-Za-z])|(?<=[A-Za-z])(?=\d)"
