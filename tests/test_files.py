@@ -12,6 +12,7 @@ import numpy as np
 import pandas as pd
 import polars as pl
 import pytest
+from cumulant.support.errors import DataError
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -19,7 +20,6 @@ import cumulant as cm
 from cumulant import read, scan
 from cumulant.data.opening import open_source
 from cumulant.data.table import Factor
-from cumulant.errors import DataError
 
 CLEAN = "y,x,town\n1,0.5,York\n0,-2.25,Bath\n1,,St Ives\n"
 CLEAN_COLUMNS = {"y": [1, 0, 1], "x": [0.5, -2.25, None], "town": ["York", "Bath", "St Ives"]}

@@ -13,10 +13,10 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
+from cumulant.support import memory
 from numpy.testing import assert_allclose
 
 import cumulant as cm
-from cumulant import memory
 from cumulant.cli import main
 
 

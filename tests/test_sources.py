@@ -288,8 +288,10 @@ def test_standard_input_may_be_of_any_kind(write, monkeypatch):
 def test_a_limit_on_threads_holds_for_the_readers(by_variable, monkeypatch):
     ROWS.to_csv("rows.csv")
     ROWS.to_parquet("rows.parquet")
-    monkeypatch.setattr("cumulant.threads._cores", lambda: {0, 1, 2, 3})
-    monkeypatch.setattr("cumulant.threads._shared.pool.submit", lambda *_: pytest.fail("a thread"))
+    monkeypatch.setattr("cumulant.support.threads._cores", lambda: {0, 1, 2, 3})
+    monkeypatch.setattr(
+        "cumulant.support.threads._shared.pool.submit", lambda *_: pytest.fail("a thread")
+    )
     for name in "OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS":
         monkeypatch.delenv(name, raising=False)
     monkeypatch.setenv("CUMULANT_NUM_THREADS", "1" if by_variable else "")

@@ -10,8 +10,8 @@ from typing import TYPE_CHECKING, Annotated, Any, TextIO
 
 from cumulant.cli import options, terminal
 from cumulant.cli.options import option
-from cumulant.errors import counted
-from cumulant.output import kind_of_table, replacing
+from cumulant.support.errors import counted
+from cumulant.support.output import kind_of_table, replacing
 
 if TYPE_CHECKING:
     from cumulant.data.source import Source

@@ -20,9 +20,9 @@ from cumulant.data.delimited import Delimited
 from cumulant.data.files import Files
 from cumulant.data.source import Source
 from cumulant.data.table import Table, as_level
-from cumulant.parts import Parts, T
-from cumulant.progress import advance
-from cumulant.types import Array
+from cumulant.support.partitions import Partitions, T
+from cumulant.support.progress import advance
+from cumulant.support.types import Array
 
 _MISSING = "NA"  # an empty cell, alone on its line, would be taken for no row at all
 _ROWS_AT_ONCE = 2**15
@@ -31,7 +31,7 @@ _FORMULA = re.compile(r"\s*[-+=@](?![\d.,]*([eE][-+]?\d+)?\Z)|[\t\r]")
 
 @dataclass(frozen=True)
 class Results:
-    parts: Parts[Array]
+    parts: Partitions[Array]
     wrap: Callable[[Array, Any], Any]
 
     def frames(self) -> Iterator[Any]:
@@ -54,10 +54,10 @@ class Uncollected(Source):
 
     def read(
         self, names: Sequence[str], text: Collection[str] = (), codes: Collection[str] = ()
-    ) -> Parts[Table]:
+    ) -> Partitions[Table]:
         return self._source.read(names, text, codes)
 
-    def collect(self, results: Parts[Array], wrap: Callable[[Array, Any], Any]) -> Results:
+    def collect(self, results: Partitions[Array], wrap: Callable[[Array, Any], Any]) -> Results:
         return Results(results, wrap)
 
 
@@ -139,7 +139,7 @@ def _header(name: object) -> str:
     return ":".join(map(str, name)) if isinstance(name, tuple) else str(name)
 
 
-def _each(parts: Parts[T]) -> Iterable[T]:
+def _each(parts: Partitions[T]) -> Iterable[T]:
     return parts if isinstance(parts, Iterable) else parts.gather(lambda part: part)
 
 

@@ -17,8 +17,8 @@ from cumulant.data.columns import as_mask, from_arrow
 from cumulant.data.layout import Style
 from cumulant.data.options import NO_NUMBER, SPACES, give
 from cumulant.data.table import EXACT, Column, Factor, as_factor, row_name
-from cumulant.errors import DataError
-from cumulant.types import Array
+from cumulant.support.errors import DataError
+from cumulant.support.types import Array
 
 _HEAD = 200  # cells, which mostly show a column's kind
 _ABSENT = ["", "#N/A"]

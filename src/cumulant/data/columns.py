@@ -11,8 +11,8 @@ import numpy as np
 
 from cumulant.data import dates
 from cumulant.data.table import EXACT, Column, Factor, as_factor, as_level, integers
-from cumulant.errors import DataError
-from cumulant.types import Array
+from cumulant.support.errors import DataError
+from cumulant.support.types import Array
 
 
 def to_column(name: str, values: Any) -> Column:

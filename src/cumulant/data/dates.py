@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from cumulant.types import Array
+from cumulant.support.types import Array
 
 MIXED_ZONES = "mixed"
 ISO = r"\d{4}(-\d\d?-|/\d\d?/|\.\d\d\.)\d\d?([T ]\d.*)?"

@@ -18,8 +18,8 @@ from cumulant.data.layout import Layout, filled_rows
 from cumulant.data.options import MARKS, SPACES, ReadOptions
 from cumulant.data.paths import Stored
 from cumulant.data.totals import ends_in_totals
-from cumulant.errors import DataError, counted, listing
-from cumulant.types import Json
+from cumulant.support.errors import DataError, counted, listing
+from cumulant.support.types import Json
 
 _HEAD_LINES, _HEAD_CHARACTERS, _TAIL_ROWS = 200, 2**18, 200
 _BLOCK = 2**22  # characters

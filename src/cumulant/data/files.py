@@ -22,16 +22,16 @@ from cumulant.data.formats import Arrow, Statistical, sheet_as_text
 from cumulant.data.frames import undeclared
 from cumulant.data.layout import Style
 from cumulant.data.options import ReadOptions
-from cumulant.data.paths import Stamps, Stored, folder_values, stored
+from cumulant.data.paths import FileVersions, Stored, folder_values, stored
 from cumulant.data.source import Source
 from cumulant.data.spill import OnDisk
 from cumulant.data.table import Column, Factor, Table, as_factor, integers, is_float, is_missing
 from cumulant.data.totals import Totals
-from cumulant.errors import DataError, listing
-from cumulant.parts import InMemory, Parts, add
-from cumulant.progress import advance
-from cumulant.threads import fold
-from cumulant.types import Json
+from cumulant.support.errors import DataError, listing
+from cumulant.support.partitions import InMemory, Partitions, add
+from cumulant.support.progress import advance
+from cumulant.support.threads import fold
+from cumulant.support.types import Json
 
 File = Delimited | Arrow | Statistical
 Reader = Callable[[Any, int], Column]  # from an Arrow array, and the position of its first row
@@ -73,7 +73,7 @@ class Files(Source):
     ) -> None:
         self._path, self._given, self._chunk_rows = path, given, chunk_rows
         self._stored = stored(path)
-        self._stamps = Stamps([file.path for file in self._stored if file.content is None])
+        self._stamps = FileVersions([file.path for file in self._stored if file.content is None])
         self._open(remembered)
 
     def _open(self, remembered: Json) -> None:
@@ -131,7 +131,7 @@ class Files(Source):
 
     def read(
         self, names: Sequence[str], text: Collection[str] = (), codes: Collection[str] = ()
-    ) -> Parts[Table]:
+    ) -> Partitions[Table]:
         own, text = {name: self.resolve(name) for name in names}, {*text, *self._options.text}
         text = {own.get(name, name) for name in text} | {self.resolve(n) for n in self._given.text}
         codes = {own[name] for name in codes if name in own}
@@ -180,7 +180,7 @@ class Files(Source):
             )
         return partial(_typed, kinds[held[0]].schema.field(name), is_factor, self._options)
 
-    def _parts(self, wanted: Wanted) -> Parts[Table]:
+    def _parts(self, wanted: Wanted) -> Partitions[Table]:
         return InMemory(list(self._tables(wanted, 4 * _CHUNK_CELLS)))
 
     def _tables(self, wanted: Wanted, cells: int = _CHUNK_CELLS) -> Iterator[Table]:
@@ -205,7 +205,7 @@ class Files(Source):
 
 
 class Scan(Files):
-    def _parts(self, wanted: Wanted) -> Parts[Table]:
+    def _parts(self, wanted: Wanted) -> Partitions[Table]:
         return OnDisk(self._tables(wanted), self._stamps.check)
 
 

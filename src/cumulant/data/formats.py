@@ -18,7 +18,7 @@ import pyarrow as pa
 from cumulant.data.options import ReadOptions, give
 from cumulant.data.paths import Stored
 from cumulant.data.table import as_level
-from cumulant.errors import DataError, listing, unknown
+from cumulant.support.errors import DataError, listing, unknown
 
 _ROWS = 2**16
 

@@ -14,8 +14,8 @@ from cumulant.data.columns import to_column
 from cumulant.data.identity import common_index, index_of, is_pandas
 from cumulant.data.source import Source
 from cumulant.data.table import Table
-from cumulant.errors import DataError, listing
-from cumulant.parts import InMemory
+from cumulant.support.errors import DataError, listing
+from cumulant.support.partitions import InMemory
 
 _SINGLE = (str, numbers.Number, datetime.date, np.generic, type(None))
 _INSTEAD = {

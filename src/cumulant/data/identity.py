@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 
 from cumulant.data.table import EXACT, Factor, Table
-from cumulant.errors import DataError
-from cumulant.parts import Parts
-from cumulant.types import Array
+from cumulant.support.errors import DataError
+from cumulant.support.partitions import Partitions
+from cumulant.support.types import Array
 
 
 def is_pandas(value: object) -> bool:
@@ -50,12 +50,12 @@ def _counts(index: Any) -> bool:
     return bool(index.equals(sys.modules["pandas"].RangeIndex(len(index))))
 
 
-def positions(tables: Parts[Table]) -> Array:
+def positions(tables: Partitions[Table]) -> Array:
     """Where each of these rows stands in its source."""
     return np.concatenate(tables.gather(lambda table: np.asarray(table.positions, dtype=int)))
 
 
-def places_among(kept: Parts[Table], again: Parts[Table], names: Sequence[str]) -> Array:
+def places_among(kept: Partitions[Table], again: Partitions[Table], names: Sequence[str]) -> Array:
     """Where each kept row stands in a second reading, whose order may differ.
 
     Rows are known by their values in the named columns. Those that agree in all of them are alike

@@ -11,7 +11,7 @@ from typing import Any
 from cumulant.data.frames import Frame
 from cumulant.data.options import ReadOptions
 from cumulant.data.source import Source
-from cumulant.types import Json
+from cumulant.support.types import Json
 
 _LARGE_BYTES = 256 * 2**20
 

@@ -8,7 +8,7 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any
 
-from cumulant.errors import unknown
+from cumulant.support.errors import unknown
 
 SPACES = " \t\r\n\u00a0\u202f"
 MARKS = ("decimal", "thousands")

@@ -16,7 +16,7 @@ from pathlib import Path
 from typing import BinaryIO
 from urllib.parse import unquote
 
-from cumulant.errors import DataError
+from cumulant.support.errors import DataError
 
 _TEXT = r"[ct]sv(\.(gz|bz2|xz|zst|zip))?"
 _TYPED = "parquet|parq|pq|feather|arrow|xls[xmb]?|dta|z?sav|sas7bdat|xpt"
@@ -132,7 +132,7 @@ def folder_values(file: Path, given: str | os.PathLike[str]) -> dict[str, str | 
     return {unquote(name): None if value == _NO_VALUE else unquote(value) for name, value in pairs}
 
 
-class Stamps:
+class FileVersions:
     """The size and time of some files, to tell later whether they are still the same."""
 
     def __init__(self, paths: Sequence[Path]) -> None:

@@ -12,8 +12,8 @@ from cumulant.data.files import Files, Wanted
 from cumulant.data.formats import Arrow
 from cumulant.data.options import ReadOptions
 from cumulant.data.table import Table
-from cumulant.parts import Parts
-from cumulant.types import Json
+from cumulant.support.partitions import Partitions
+from cumulant.support.types import Json
 
 _CONNECT_SECONDS = 10
 
@@ -49,7 +49,7 @@ def read_on_cluster(
 class _Remote(Files):
     """Workers read Parquet themselves, by groups of rows. Other files are parsed here, and sent."""
 
-    def _parts(self, wanted: Wanted) -> Parts[Table]:
+    def _parts(self, wanted: Wanted) -> Partitions[Table]:
         import dask
         import pyarrow as pa
         from distributed import default_client

@@ -12,9 +12,9 @@ import numpy as np
 
 from cumulant.data.identity import common_index, is_pandas, places_among, positions
 from cumulant.data.table import Table, folded
-from cumulant.errors import DataError, listing, unknown
-from cumulant.parts import Parts
-from cumulant.types import Array, Json
+from cumulant.support.errors import DataError, listing, unknown
+from cumulant.support.partitions import Partitions
+from cumulant.support.types import Array, Json
 
 
 class Source(ABC):
@@ -28,7 +28,7 @@ class Source(ABC):
     @abstractmethod
     def read(
         self, names: Sequence[str], text: Collection[str] = (), codes: Collection[str] = ()
-    ) -> Parts[Table]:
+    ) -> Partitions[Table]:
         """All rows of the named columns, under the names asked for (see `resolve`).
 
         A file's columns that are listed in `text` stay text even if they look like numbers. Those
@@ -43,7 +43,7 @@ class Source(ABC):
         """The same source, with a model's options where it was given none of its own."""
         return self
 
-    def read_beside(self, kept: Parts[Table], name: str) -> tuple[list[Table], Array]:
+    def read_beside(self, kept: Partitions[Table], name: str) -> tuple[list[Table], Array]:
         """One more column for rows that were read before, and the place of each row in it."""
 
         def alone(table: Table) -> Table:
@@ -59,7 +59,7 @@ class Source(ABC):
         """The pandas index of all rows, if they have one."""
         return None
 
-    def labels(self, kept: Parts[Table]) -> Any:
+    def labels(self, kept: Partitions[Table]) -> Any:
         """The index for these rows: the source's own, or else their positions."""
         index = self.index()
         return positions(kept) if index is None else index[positions(kept)]
@@ -69,7 +69,7 @@ class Source(ABC):
         if is_pandas(values):
             common_index({"the data": self.index(), name: values.index})
 
-    def collect(self, results: Parts[Array], wrap: Callable[[Array, Any], Any]) -> Any:
+    def collect(self, results: Partitions[Array], wrap: Callable[[Array, Any], Any]) -> Any:
         """One result a row, as the user gets it. `wrap` takes values (rows last) and an index."""
         return wrap(np.concatenate(results.gather(np.asarray), axis=-1), self.index())
 

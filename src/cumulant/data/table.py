@@ -11,8 +11,8 @@ from typing import Any, TypeAlias, TypeGuard
 import numpy as np
 from numpy.lib.stride_tricks import as_strided
 
-from cumulant.errors import DataError
-from cumulant.types import Array, Level
+from cumulant.support.errors import DataError
+from cumulant.support.types import Array, Level
 
 # A lazy Dask partition cannot know how many rows precede it, so its positions start at its number,
 # counted from 1, times this.

@@ -13,8 +13,8 @@ import numpy as np
 from cumulant.data import dates
 from cumulant.data.options import give
 from cumulant.data.table import Factor, Table, folded, row_name
-from cumulant.errors import DataError, DataWarning, listing
-from cumulant.types import Array, Level
+from cumulant.support.errors import DataError, DataWarning, listing
+from cumulant.support.types import Array, Level
 
 _PLAIN = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?", re.ASCII)
 _DECORATED = re.compile(

@@ -11,8 +11,8 @@ import numpy as np
 
 from cumulant.data.options import give
 from cumulant.data.table import Table, is_float
-from cumulant.errors import DataError, listing
-from cumulant.types import Array
+from cumulant.support.errors import DataError, listing
+from cumulant.support.types import Array
 
 LABEL = re.compile(
     r"(?i)((grand |sub-?)?tota+l[es]?( \(.*\))?|summ?[ae]?|somme|(ins)?gesamt|average|mean):?"
