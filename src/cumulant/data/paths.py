@@ -18,10 +18,10 @@ from urllib.parse import unquote
 
 from cumulant.support.errors import DataError
 
-_TABLE = (
-    r"(?i).*\.([ct]sv(\.(gz|bz2|xz|zst|zip))?|parquet|parq|pq|feather|arrow|xls[xmb]?|dta|z?sav"
-)
-_TABLE += r"|sas7bdat)|part-[-\w]+"
+_TEXT = r"[ct]sv(\.(gz|bz2|xz|zst|zip))?"
+_TYPED = "parquet|parq|pq|feather|arrow|xls[xmb]?|dta|z?sav|sas7bdat|xpt"
+_TABLE = rf"(?i).*\.({_TEXT}|{_TYPED})|part-[-\w]+"
+_NO_VALUE = "__HIVE_DEFAULT_PARTITION__"
 _LOGS = {
     "_delta_log": "a Delta table",
     ".hoodie": "a Hudi table",
@@ -36,6 +36,7 @@ _SIGNATURES = {
     rb"<stata_dta>": "dta",
     rb"\$FL[23]": "sav",
     rb"\0{12}\xc2\xea\x81\x60": "sas7bdat",
+    rb"HEADER RECORD\*": "xport",
     rb"%PDF-|BZh\d1AY|\xfd7zXZ|\x28\xb5\x2f\xfd": "other",
 }
 _SUFFIXES = {".parquet": "parquet", ".parq": "parquet", ".pq": "parquet", ".dta": "dta"}
@@ -47,6 +48,7 @@ class Stored:
 
     path: Path
     content: bytes | None = None
+    is_sheet: bool = False  # a workbook's, written out as CSV
 
     def open(self) -> BinaryIO:
         return self.path.open("rb") if self.content is None else io.BytesIO(self.content)
@@ -56,17 +58,18 @@ class Stored:
         with self.open() as file:
             start = file.read(16)
         known = (kind for signature, kind in _SIGNATURES.items() if re.match(signature, start))
-        if (kind := next(known, _SUFFIXES.get(self.path.suffix.lower(), "text"))) == "other":
+        suffix = self.path.suffix.lower()
+        kind = next(known, _SUFFIXES.get(suffix, "text"))
+        if kind == "other" or (kind, suffix) == ("workbook", ".zip"):
             raise DataError(f"{self.path} is a document or an archive. Save or unpack its table.")
         return kind
 
 
 def stored(path: str | os.PathLike[str]) -> list[Stored]:
     if os.fspath(path) == "-":
-        return [Stored(Path("standard input"), sys.stdin.buffer.read())]
-    return [
-        Stored(file, None if file.is_file() else file.read_bytes()) for file in list_files(path)
-    ]
+        return [Stored(Path("standard input"), sys.stdin.buffer.read() if sys.stdin else b"")]
+    files = list_files(path)
+    return [Stored(file, None if file.is_file() else file.read_bytes()) for file in files]
 
 
 def list_files(path: str | os.PathLike[str]) -> list[Path]:
@@ -107,10 +110,8 @@ def _require_each_once(files: Sequence[Path]) -> None:
     first: dict[object, Path] = {}
     for file in files:
         status = file.stat()
-        for key in (
-            (status.st_dev, status.st_ino or file),
-            re.sub(r"(?i)(\.(gz|csv|tsv))+$", "", str(file)),
-        ):
+        stem = re.sub(r"(?i)(\.(gz|csv|tsv))+$", "", str(file))
+        for key in (status.st_dev, status.st_ino or file), stem:
             if (other := first.setdefault(key, file)) != file:
                 raise DataError(
                     f"{file} is a link to {other} or a copy of it, so its rows would count twice. "
@@ -128,10 +129,7 @@ def folder_values(file: Path, given: str | os.PathLike[str]) -> dict[str, str | 
     """The columns that Spark, Dask and Arrow write as folders named like region=north."""
     above = Path(given).expanduser().absolute().parts
     pairs = (part.split("=", 1) for part in file.parent.parts if "=" in part and part not in above)
-    return {
-        unquote(name): None if value == "__HIVE_DEFAULT_PARTITION__" else unquote(value)
-        for name, value in pairs
-    }
+    return {unquote(name): None if value == _NO_VALUE else unquote(value) for name, value in pairs}
 
 
 class FileVersions:
