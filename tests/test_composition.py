@@ -17,7 +17,7 @@ from cumulant.engine.penalties import Penalty, at_strengths
 from cumulant.engine.rows import Rows
 from cumulant.families.base import Derivatives, Family
 from cumulant.families.registry import resolve
-from cumulant.fitting.estimate import estimate
+from cumulant.fitting.estimate import maximise
 from cumulant.fitting.evidence import Marginal, choose
 from cumulant.fitting.fitted import Fitted, Method
 from cumulant.fitting.likelihood import MaximumLikelihood
@@ -126,7 +126,7 @@ class RandomIntercept(Method):
         best = choose(likelihood, basis, [penalty], None if family.estimates_dispersion else 1.0)
         penalties = tuple(p * best.dispersion for p in at_strengths([penalty], best.log_strengths))
         objective = replace(likelihood, penalties=penalties)
-        mode = estimate(objective, basis, self.solver, best.mode)
+        mode = maximise(objective, basis, self.solver, best.mode)
         fit = Fitted.of(problem, self, Measures(objective, mode, problem.training, best.dispersion))
         fit.memo["variance"] = math.exp(-best.log_strengths[0])
         return fit
@@ -157,7 +157,7 @@ def test_separation_is_checked_on_what_no_penalty_holds():
         sampled=False,
         penalised=True,
     )
-    mode = estimate(replace(likelihood, penalties=(on_groups(basis),)), basis, Auto())
+    mode = maximise(replace(likelihood, penalties=(on_groups(basis),)), basis, Auto())
     assert list(np.flatnonzero(basis.to_data(mode.direction).round(9))) == [2]
     assert mode.separated_rows == data.rare.sum()
 

@@ -58,8 +58,8 @@ class Frame(Source):
             self._index = common_index({"the data": self._index, **indexes})
         lengths = {len(column) for column in columns.values()}
         if len(lengths) > 1:
-            found = listing(f"{name} has {len(column):,}" for name, column in columns.items())
-            raise DataError(f"The columns must be of one length, but {found}.")
+            counts = listing(f"{name} has {len(column):,}" for name, column in columns.items())
+            raise DataError(f"The columns must be of one length, but {counts}.")
         any_column = next(iter(self._columns.values()), () if self._index is None else self._index)
         n = lengths.pop() if lengths else len(any_column)
         table = Table(columns, range(n), self.is_repeatable)

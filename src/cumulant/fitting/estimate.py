@@ -53,7 +53,7 @@ class Estimate:
     recedes: bool = False  # there is no maximum, though no limit was found in its place
 
 
-def estimate(
+def maximise(
     objective: Likelihood,
     basis: Basis,
     solver: Solver,
@@ -63,19 +63,19 @@ def estimate(
     """`start` is for the free parameters. `rivals` are more starts, in place of a search."""
     family, is_free = objective.family, objective.free[-1]
     if is_free and (simpler := family.limit()):
-        found = _from_limit(objective, basis, solver, simpler, start)
+        estimate = _from_limit(objective, basis, solver, simpler, start)
     else:
-        found = _nearest(
+        estimate = _nearest(
             objective, basis, solver, find_start(objective) if start is None else start
         )
     most = family.largest_auxiliary(objective.totals.means)
-    if is_free and most <= found.parameters[-1] and most < math.inf and not objective.penalties:
-        return _exact_fit(objective, found, most)
-    return _highest(objective, solver, found, rivals)
+    if is_free and most <= estimate.parameters[-1] and most < math.inf and not objective.penalties:
+        return _exact_fit(objective, estimate, most)
+    return _highest(objective, solver, estimate, rivals)
 
 
-def maximum(objective: Likelihood, basis: Basis, solver: Solver, start: Array) -> Estimate:
-    """As `estimate`, where the family's own parameters are known to be finite."""
+def find_mode(objective: Likelihood, basis: Basis, solver: Solver, start: Array) -> Estimate:
+    """As `maximise`, where the family's own parameters are known to be finite."""
     return _highest(objective, solver, _nearest(objective, basis, solver, start))
 
 
@@ -85,24 +85,24 @@ def searches(solver: Solver) -> bool:
 
 
 def _highest(
-    objective: Likelihood, solver: Solver, found: Estimate, rivals: Sequence[Array] | None = None
+    objective: Likelihood, solver: Solver, estimate: Estimate, rivals: Sequence[Array] | None = None
 ) -> Estimate:
     """The estimate, or else one at a higher peak."""
     if objective.family.is_concave:
-        return found
+        return estimate
     if rivals is None:
-        is_cut_short = not found.converged and solver.max_iter is not None
+        is_cut_short = not estimate.converged and solver.max_iter is not None
         # That theta is infinite is no solver's finding, so it is always put to the test.
-        if not ((searches(solver) and not is_cut_short) or found.boundary == "theta"):
-            return found
-        rivals = peaks(objective, found.parameters[objective.free])[1:]
-    start = higher(objective, rivals, found.value - found.value_error)
+        if not ((searches(solver) and not is_cut_short) or estimate.boundary == "theta"):
+            return estimate
+        rivals = peaks(objective, estimate.parameters[objective.free])[1:]
+    start = higher(objective, rivals, estimate.value - estimate.value_error)
     if start is None:
-        return found
+        return estimate
     if isinstance(solver, QuasiNewton):  # it would go on from where it last stopped
         solver = QuasiNewton(tol=solver.tol, max_iter=solver.max_iter)
-    better = _nearest(objective, found.basis, solver, start)
-    return better if better.value < found.value else found
+    better = _nearest(objective, estimate.basis, solver, start)
+    return better if better.value < estimate.value else estimate
 
 
 def _nearest(objective: Likelihood, basis: Basis, solver: Solver, start: Array) -> Estimate:
@@ -124,9 +124,9 @@ def _nearest(objective: Likelihood, basis: Basis, solver: Solver, start: Array) 
     goes_on = isinstance(solver, Auto) or (own.solver == "newton" and solver.tol <= Newton.tol)
     boundary: Literal["mean"] | None = None
     if is_near_edge(objective, solution.x, start) and not cut_short:
-        found = follow_barrier(objective, start)
-        if found and (found[1] or (goes_on and not solution.converged)):
-            solution, boundary = _after(own, found[0]), "mean" if found[1] else None
+        barrier = follow_barrier(objective, start)
+        if barrier and (barrier[1] or (goes_on and not solution.converged)):
+            solution, boundary = _after(own, barrier[0]), "mean" if barrier[1] else None
     if objective.penalties and goes_on and _is_sliding(solution):
         solution = replace(_onward(objective, solution, tol=1e-30), converged=True)
     if not (objective.penalties or cut_short) and objective.family.may_recede:
@@ -229,9 +229,9 @@ def _limit(
         )
     else:
         solution = _after(solution, minimise(Newton(), rest, parameters[rest.free]))
-    found = as_estimate(rest, basis, solution, boundary)
+    estimate = as_estimate(rest, basis, solution, boundary)
     return replace(
-        found, direction=direction, undetermined=undetermined, separated_rows=separation.n_rows
+        estimate, direction=direction, undetermined=undetermined, separated_rows=separation.n_rows
     )
 
 
@@ -247,14 +247,14 @@ def _far_along(objective: Likelihood, x: Array, separation: Separation) -> Array
     return best.x
 
 
-def _exact_fit(objective: Likelihood, found: Estimate, most: float) -> Estimate:
+def _exact_fit(objective: Likelihood, estimate: Estimate, most: float) -> Estimate:
     """The means are the responses, so the precision is infinite. It is held at `most`."""
-    parameters = np.append(found.parameters[:-1], most)
+    parameters = np.append(estimate.parameters[:-1], most)
     value = objective.evaluate(parameters[objective.free]).value
     return replace(
-        found,
+        estimate,
         parameters=parameters,
-        held=np.append(found.held[:-1], True),
+        held=np.append(estimate.held[:-1], True),
         value=value,
         value_error=1e-6 * abs(value),
         converged=True,
@@ -282,8 +282,8 @@ def _from_limit(
             for each in objective.penalties
         ),
     )
-    poisson = _nearest(limit, basis, Auto(), find_start(limit))
-    family, coefficients = objective.family, poisson.parameters[None]
+    at_limit = _nearest(limit, basis, Auto(), find_start(limit))
+    family, coefficients = objective.family, at_limit.parameters[None]
 
     def moments(block: Block) -> Array:
         terms = family.departure(block.y, block.predictor(coefficients))
@@ -293,19 +293,19 @@ def _from_limit(
     if not score > 1e-9 * size:
         direction, undetermined = (
             None if vector is None else np.append(vector, 0.0)
-            for vector in (poisson.direction, poisson.undetermined)
+            for vector in (at_limit.direction, at_limit.undetermined)
         )
         return replace(
-            poisson,
-            parameters=np.append(poisson.parameters, math.inf),
+            at_limit,
+            parameters=np.append(at_limit.parameters, math.inf),
             layout=objective.layout,
-            held=np.append(poisson.held, True),
+            held=np.append(at_limit.held, True),
             boundary="theta",
             direction=direction,
             undetermined=undetermined,
         )
     if start is None:
-        start = np.append(poisson.parameters, math.log(information / score))[objective.free]
-        if poisson.direction is not None or poisson.boundary:
+        start = np.append(at_limit.parameters, math.log(information / score))[objective.free]
+        if at_limit.direction is not None or at_limit.boundary:
             start[:-1] = find_start(limit)
     return _nearest(objective, basis, solver, start)

@@ -20,7 +20,7 @@ from cumulant.engine.penalties import Penalty, at_strengths, penalised, penalty_
 from cumulant.engine.rows import Block
 from cumulant.families.base import Curvature, Family
 from cumulant.fitting.covariance import Inverse
-from cumulant.fitting.estimate import maximum
+from cumulant.fitting.estimate import find_mode
 from cumulant.fitting.measures import log_likelihood
 from cumulant.fitting.predictor_covariance import PredictorCovariance, slopes, square
 from cumulant.fitting.start import find_start
@@ -106,7 +106,7 @@ class Marginal(Objective):
 
     def _find_mode(self, penalties: tuple[Penalty, ...]) -> tuple[float, Cholesky]:
         objective = replace(self.likelihood, penalties=penalties)
-        self.mode = maximum(objective, self.basis, Newton(), self.mode).parameters
+        self.mode = find_mode(objective, self.basis, Newton(), self.mode).parameters
         for kind in "observed", "expected":
             loss, _, hessian = self.likelihood.sweep(
                 self.mode, kind, objective.layout.hessian, "bulky"
@@ -215,7 +215,7 @@ def _highest_region(marginal: Marginal, x: Array, floor: float) -> tuple[Array, 
     steering = Steering(likelihood, "pooled" if likelihood.is_quadratic else "exact")
     for attempt in range(5):
         objective = replace(likelihood, penalties=marginal.scaled(x)[0])
-        marginal.mode = maximum(objective, marginal.basis, Auto(), marginal.mode).parameters
+        marginal.mode = find_mode(objective, marginal.basis, Auto(), marginal.mode).parameters
         point = steering.evaluate(marginal.mode, "expected")
         expanded = _Expanded(**vars(marginal), about=point)
         if is_sought and not attempt and point.value > 0:

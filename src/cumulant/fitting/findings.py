@@ -23,10 +23,10 @@ _RISK_RATIOS = " For risk ratios, fit the poisson family and take robust errors 
 
 
 def findings(model: Model, family: Family, estimate: Estimate) -> list[Warning]:
-    found: list[Warning] = []
+    warnings: list[Warning] = []
     if estimate.basis.aliased.any():
         aliased = [model.names[j] for j in np.flatnonzero(estimate.basis.aliased)]
-        found.append(
+        warnings.append(
             RankWarning(
                 f"These columns are zero or combinations of earlier ones, so they are left out and "
                 f"their coefficients are NaN: {listing(aliased)}. Remove the redundant terms, or "
@@ -34,23 +34,23 @@ def findings(model: Model, family: Family, estimate: Estimate) -> list[Warning]:
             )
         )
     if estimate.direction is not None:
-        found.append(_separation(model, family, estimate))
+        warnings.append(_separation(model, family, estimate))
     if estimate.boundary == "theta":
-        found.append(
+        warnings.append(
             BoundaryWarning(
                 "The counts vary no more than Poisson counts would, so theta is infinite and this "
                 "is the Poisson fit. Use the poisson family, or quasipoisson."
             )
         )
     elif estimate.boundary == "precision":
-        found.append(
+        warnings.append(
             BoundaryWarning(
                 "The model reproduces every response, so the precision is infinite, and there are "
                 "no standard errors or tests. Check that the response varies, or use fewer terms."
             )
         )
     elif estimate.boundary:
-        found.append(
+        warnings.append(
             BoundaryWarning(
                 f"The maximum is on the edge of what the {family.link_name} link allows: some rows "
                 f"have the most extreme mean that the {family.name} family can have. The estimates "
@@ -61,8 +61,8 @@ def findings(model: Model, family: Family, estimate: Estimate) -> list[Warning]:
             )
         )
     if not estimate.converged:
-        found.append(shortfall(estimate))
-    return found
+        warnings.append(shortfall(estimate))
+    return warnings
 
 
 def shortfall(estimate: Estimate) -> ConvergenceWarning:

@@ -24,14 +24,14 @@ class Firth(Method):
         _check(family, solver, dispersion)
         objective, basis = build(problem.training.rows, family, model.intercept, sampled=False)
         start = given_start(problem, objective, basis, solver)
-        found = firth_estimate(objective, basis, solver, dispersion, start)
-        if not found.converged and not objective.is_unbounded and solver.name == "auto":
+        estimate = firth_estimate(objective, basis, solver, dispersion, start)
+        if not estimate.converged and not objective.is_unbounded and solver.name == "auto":
             raise DataError(
                 f"Firth's correction has no maximum here: with the {family.link_name} link the "
                 "information grows without limit at the edge of the valid means. Use the family's "
                 "default link."
             )
-        measures = Measures(objective, found, problem.training, dispersion)
+        measures = Measures(objective, estimate, problem.training, dispersion)
         return Fitted.of(problem, self, measures, firth=True)
 
 

@@ -6,7 +6,7 @@ import numpy as np
 
 from cumulant.engine.basis import Basis
 from cumulant.engine.likelihood import Likelihood
-from cumulant.fitting.estimate import estimate
+from cumulant.fitting.estimate import maximise
 from cumulant.fitting.fitted import Fitted, Method
 from cumulant.fitting.measures import Measures
 from cumulant.fitting.parameters import Parameters, by_name
@@ -25,15 +25,17 @@ class MaximumLikelihood(Method):
     def fit(self, problem: Problem) -> Fitted:
         family, rows, solver = problem.family, problem.training.rows, self.solver
         objective, basis = build(rows, family, problem.model.intercept, isinstance(solver, Auto))
-        found = estimate(objective, basis, solver, given_start(problem, objective, basis, solver))
-        regular = found.direction is None and found.boundary in (None, "theta")
-        if found.least_pivot < _ILL_CONDITIONED and regular and family.n_predictors == 1:
-            better, basis = recondition(rows, objective, found)
+        estimate = maximise(
+            objective, basis, solver, given_start(problem, objective, basis, solver)
+        )
+        regular = estimate.direction is None and estimate.boundary in (None, "theta")
+        if estimate.least_pivot < _ILL_CONDITIONED and regular and family.n_predictors == 1:
+            better, basis = recondition(rows, objective, estimate)
             if len(basis.replaced):
                 start = given_start(problem, better, basis, solver)
-                objective, found = better, estimate(better, basis, solver, start)
+                objective, estimate = better, maximise(better, basis, solver, start)
         return Fitted.of(
-            problem, self, Measures(objective, found, problem.training, self.dispersion)
+            problem, self, Measures(objective, estimate, problem.training, self.dispersion)
         )
 
 

@@ -16,7 +16,7 @@ from cumulant.engine.objective import Point
 from cumulant.engine.rows import Block
 from cumulant.families.base import Curvature, Family
 from cumulant.fitting.covariance import Covariance, Explicit, Inverse
-from cumulant.fitting.estimate import Estimate, estimate
+from cumulant.fitting.estimate import Estimate, maximise
 from cumulant.fitting.scatter import Scatter, is_weighted
 from cumulant.fitting.setup import build
 from cumulant.linalg.cholesky import Cholesky
@@ -44,8 +44,8 @@ class Stored:
     unsupported: Sequence[int] = ()
 
 
-def residual_df(nobs: float, family: Family, found: Estimate) -> float:
-    rank = int((~found.basis.aliased).sum())
+def residual_df(nobs: float, family: Family, estimate: Estimate) -> float:
+    rank = int((~estimate.basis.aliased).sum())
     if family.estimates_dispersion or family.n_held_in_tests:
         return nobs - rank
     return nobs - family.n_predictors * rank - family.n_auxiliary
@@ -86,11 +86,11 @@ class Measures:
 
     def checked(self, curvature: Curvature = None) -> Point:
         """The objective at the estimate. The rows are the caller's, so they may have changed."""
-        found = self.estimate
-        objective = self.objective.holding(found.held, found.parameters)
+        estimate = self.estimate
+        objective = self.objective.holding(estimate.held, estimate.parameters)
         with computing():
-            point = objective.evaluate(found.parameters[objective.free], curvature)
-        if not abs(point.value - found.value) <= found.value_error:
+            point = objective.evaluate(estimate.parameters[objective.free], curvature)
+        if not abs(point.value - estimate.value) <= estimate.value_error:
             raise DataError(
                 "The data has changed since the fit, so what needs its rows cannot be computed. "
                 "Fit again, or give a copy of data that you mean to change."
@@ -196,7 +196,7 @@ class Measures:
         with computing():
             if intercept:
                 try:
-                    null = estimate(*build(rows, family, intercept, sampled=False), Auto())
+                    null = maximise(*build(rows, family, intercept, sampled=False), Auto())
                 except DataError:  # with this offset, no intercept alone is valid
                     return math.nan
                 coefficients, auxiliary = null.layout.split(null.parameters)

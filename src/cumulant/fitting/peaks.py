@@ -49,13 +49,13 @@ def peaks(objective: Likelihood, x: Array) -> list[Array]:
     shape, search = small.rows.shape, _Search(small, neutral)
     most = np.clip(_BUDGET / (shape.n_rows * shape.row_size * objective.layout.k), 1, 200)
     search.climb(x)
-    if not search.found:
+    if not search.peaks:
         return []
     for count, start in enumerate(search.starts(), 1):
         search.climb(start)
-        if count >= min((12 + 4 * objective.size) * min(len(search.found) ** 2, 9), most):
+        if count >= min((12 + 4 * objective.size) * min(len(search.peaks) ** 2, 9), most):
             break
-    own, *others = search.found
+    own, *others = search.peaks
     noise = objective.totals.nobs * objective.unit(own.value) * 5 / math.sqrt(shape.n_rows)
     others = sorted((p for p in others if p.value < own.value + noise), key=lambda p: p.value)
     return [peak.x for peak in (own, *others[:_RIVALS])] if others else []
@@ -72,7 +72,7 @@ class _Search:
     """`neutral` is the intercept-only guess, whose curvature measures the distances."""
 
     def __init__(self, objective: Likelihood, neutral: Array) -> None:
-        self.objective, self.found = objective, list[Solution]()
+        self.objective, self.peaks = objective, list[Solution]()
         self.neutral = objective.evaluate(neutral, "expected")
         self.factor = positive_factor(objective, self.neutral, "expected")[0]
         self.coarseness = max(objective.totals.nobs / _SAMPLE, 1)  # as if rows were no more
@@ -81,10 +81,10 @@ class _Search:
         """Keep the peak that is reached from here, if it is a new one."""
         tol = 1e-2 * math.sqrt(self.coarseness)
         end = _climbed(self.objective, start, tol, self._is_pointless)
-        values = np.array([math.inf, *(peak.value for peak in self.found)])
+        values = np.array([math.inf, *(peak.value for peak in self.peaks)])
         is_new = (np.abs(values - end.value) > 1e-3 * self._unit(end.value)).all()
         if is_new and (end.converged or end.value < values.min()):
-            self.found.append(end)
+            self.peaks.append(end)
 
     def _unit(self, value: float) -> float:
         return self.coarseness * self.objective.unit(value)
@@ -96,7 +96,7 @@ class _Search:
             return True
         if not step.decrement < self._unit(point.value):
             return False
-        ways = [point.x - peak.x for peak in self.found if peak.value < point.value]
+        ways = [point.x - peak.x for peak in self.peaks if peak.value < point.value]
         pairs = ((way, way - step.correction) for way in ways)
         return any(miss @ (metric @ miss) < way @ (metric @ way) / 16 for way, miss in pairs)
 
@@ -113,7 +113,7 @@ class _Search:
         for count, radius in enumerate(itertools.cycle(_RADII)):
             move = self.factor.draw(rng.normal(size=objective.size))
             move *= radius * math.sqrt(total / objective.size)
-            centre = self.neutral if count % 2 else min(self.found, key=lambda peak: peak.value)
+            centre = self.neutral if count % 2 else min(self.peaks, key=lambda peak: peak.value)
             for side in 1, -1:
                 for _ in range(20):
                     rise = objective.evaluate(centre.x + side * move).value - centre.value
@@ -127,7 +127,7 @@ class _Search:
 
         Such a peak can be too narrow for a draw to find, as where a tiny response is met exactly.
         """
-        objective, x = self.objective, self.found[0].x
+        objective, x = self.objective, self.peaks[0].x
         coefficients, auxiliary = objective.layout.split(objective.parameters(x))
         family, rows = objective.family.at(auxiliary), objective.rows
 
@@ -154,7 +154,7 @@ class _Search:
         """Each theta has one best set of coefficients, so only theta is left to search."""
         objective, last = self.objective, np.arange(self.objective.layout.size)[::-1] == 0
         for log_theta in _LOG_THETAS:
-            x = np.append(self.found[0].x[:-1], log_theta)
+            x = np.append(self.peaks[0].x[:-1], log_theta)
             held = objective.holding(last, objective.parameters(x))
             if held.size:
                 x[:-1] = _climbed(held, x[:-1], math.sqrt(self.coarseness)).x

@@ -27,13 +27,13 @@ class PlugIn:
         return block.predictor(self.estimate.layout.split(self.estimate.parameters)[0])
 
     def link(self, block: Block) -> Array:
-        found, eta = self.estimate, self.eta(block)
-        drift = None if found.direction is None else found.layout.split(found.direction)[0]
+        estimate, eta = self.estimate, self.eta(block)
+        drift = None if estimate.direction is None else estimate.layout.split(estimate.direction)[0]
         if self.family.has_thresholds:
-            eta -= found.basis.to_data(found.parameters[: found.layout.p])[0]
+            eta -= estimate.basis.to_data(estimate.parameters[: estimate.layout.p])[0]
         if drift is None:
             return eta
-        absorbed = found.basis.to_data(drift)[0, 0] if self.family.has_thresholds else 0.0
+        absorbed = estimate.basis.to_data(drift)[0, 0] if self.family.has_thresholds else 0.0
         return limit(eta, block.X.times(drift) - absorbed)
 
     def mean(self, block: Block) -> Array:

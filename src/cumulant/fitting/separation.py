@@ -68,12 +68,12 @@ def find_separation(objective: Likelihood, solution: Solution) -> Separation | N
         if factor.is_definite:
             continue
         for guess in -correction, x:
-            if found := margins.prove(factor, factor.complete(guess), choice):
-                return found
+            if proof := margins.prove(factor, factor.complete(guess), choice):
+                return proof
         if (direction := margins.programme(factor, choice)) is not None:
             growing = margins.growing(direction)
-            if found := margins.prove(margins.fixed_by_others(growing), direction, growing):
-                return found
+            if proof := margins.prove(margins.fixed_by_others(growing), direction, growing):
+                return proof
     return None
 
 

@@ -57,16 +57,16 @@ def build(
     return Likelihood(rows, family, layout, totals, gram, free, np.zeros(layout.size)), basis
 
 
-def recondition(rows: Rows, objective: Likelihood, found: Estimate) -> tuple[Likelihood, Basis]:
+def recondition(rows: Rows, objective: Likelihood, estimate: Estimate) -> tuple[Likelihood, Basis]:
     """The same, in a basis made for the rows' curvature at an estimate, which is very uneven."""
-    coefficients, auxiliary = found.layout.split(found.parameters)
-    coefficients, family = found.basis.to_data(coefficients), objective.family.at(auxiliary)
+    coefficients, auxiliary = estimate.layout.split(estimate.parameters)
+    coefficients, family = estimate.basis.to_data(coefficients), objective.family.at(auxiliary)
 
     def curved(block: Block) -> Block:
         row = family.derivatives(block.y, block.predictor(coefficients), "expected")
         return replace(block, weights=block.weigh(row.curvature[0, 0]))
 
-    basis, _ = find_basis(rows.viewed(curved), 1.0, given=found.basis)
+    basis, _ = find_basis(rows.viewed(curved), 1.0, given=estimate.basis)
     rows = basis.apply(rows)
     return replace(objective, rows=rows, gram=rows.gram()), basis
 

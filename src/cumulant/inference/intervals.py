@@ -82,7 +82,7 @@ class _Limits:
     unsupported: Array  # a mask of the columns for which the covariance does not hold
 
     def __call__(self, block: Block) -> Array:
-        family, found = self.predictor.family, self.predictor.estimate
+        family, estimate = self.predictor.family, self.predictor.estimate
         eta, Q = self.predictor.eta(block), self.covariance(block.X)
         if family.outcomes is not None:
             limits = self._several(block, eta, Q)
@@ -90,12 +90,12 @@ class _Limits:
             limits = self._mean(eta, np.sqrt(np.maximum(Q[0, 0], 0)))
         else:
             limits = self._observation(block, eta, np.sqrt(np.maximum(Q[0, 0], 0)))
-        if found.direction is not None:  # a separated row's predictor has no standard error
-            drift, auxiliary = found.layout.split(found.direction)
+        if estimate.direction is not None:  # a separated row's predictor has no standard error
+            drift, auxiliary = estimate.layout.split(estimate.direction)
             moving = (np.abs(block.X.times(drift)) > NO_DRIFT).any(axis=0)
             limits[:, moving | (np.abs(auxiliary) > NO_DRIFT).any()] = np.nan
         if self.unsupported.any():
-            blend = self.unsupported * np.random.default_rng(0).uniform(1, 2, found.layout.p)
+            blend = self.unsupported * np.random.default_rng(0).uniform(1, 2, estimate.layout.p)
             X = block.X.base if isinstance(block.X, Rebased) else block.X
             limits[:, X.times(blend[None])[0] != 0] = np.nan
         return np.vstack([self.mean(block), limits])

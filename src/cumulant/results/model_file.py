@@ -95,10 +95,10 @@ def _checksum(content: Json) -> str:
 def to_json(fit: Fitted) -> Json:
     if profile := profile_table(fit):
         profiled = replace(fit, saved_profile=profile.columns(0.95))
-    found, measures, covariance = fit.estimate, fit.measures, None
+    estimate, measures, covariance = fit.estimate, fit.measures, None
     with computing():
         if fit.has_errors and not (isinstance(measures, Stored) and measures.covariance is None):
-            is_small = found.layout.size <= MOST_WHOLE
+            is_small = estimate.layout.size <= MOST_WHOLE
             own = fit.covariance
             covariance = (Symmetric.of(own.dense()) if is_small else own.for_rows()).to_json()
         variances = encode(fit.errors**2) if fit.has_errors else None
@@ -109,7 +109,7 @@ def to_json(fit: Fitted) -> Json:
         "kind": fit.kind,
         "model": fit.model.to_json(),
         "family": registry.to_json(fit.family),
-        "estimate": _estimate_json(found),
+        "estimate": _estimate_json(estimate),
         "measures": {
             **{name: encode(getattr(measures, name)) for name in (*_MEASURES, "dispersion")},
             "known_dispersion": fit.known_dispersion,
@@ -124,24 +124,24 @@ def to_json(fit: Fitted) -> Json:
     }
 
 
-def _estimate_json(found: Estimate) -> Json:
-    basis = found.basis
+def _estimate_json(estimate: Estimate) -> Json:
+    basis = estimate.basis
     return {
-        "parameters": encode(found.parameters),
-        "held": np.flatnonzero(found.held).tolist(),
+        "parameters": encode(estimate.parameters),
+        "held": np.flatnonzero(estimate.held).tolist(),
         "aliased": np.flatnonzero(basis.aliased).tolist(),
         "probe": encode(basis.probe) if basis.aliased.any() else None,
         "replaced": basis.replaced.tolist(),
         "vectors": encode(basis.vectors.ravel()),
-        "direction": encode(found.direction),
-        "undetermined": encode(found.undetermined),
-        "separated_rows": found.separated_rows,
-        "boundary": found.boundary,
-        "objective": encode(found.value),
-        "converged": bool(found.converged),
-        "solver": found.solver,
-        "tolerance": found.tolerance,
-        "trace": encode(found.trace),
+        "direction": encode(estimate.direction),
+        "undetermined": encode(estimate.undetermined),
+        "separated_rows": estimate.separated_rows,
+        "boundary": estimate.boundary,
+        "objective": encode(estimate.value),
+        "converged": bool(estimate.converged),
+        "solver": estimate.solver,
+        "tolerance": estimate.tolerance,
+        "trace": encode(estimate.trace),
     }
 
 
@@ -156,14 +156,14 @@ def from_json(saved: Json, functions: Functions) -> Fitted:
         p = model.encoder.n_columns
     family = registry.from_json(saved["family"])
     layout = Layout(family.n_predictors, p, (1,) * family.n_auxiliary, model.intercept)
-    found, measures = _estimate(saved["estimate"], layout), saved["measures"]
+    estimate, measures = _estimate(saved["estimate"], layout), saved["measures"]
     if isinstance(measures["dispersion"], list) and not family.predictors:
         raise ValueError("its dispersion does not suit its family")
     kind = _KINDS[saved["kind"]]
     return kind(
         model,
         family,
-        found,
+        estimate,
         _measures(measures, layout),
         measures["known_dispersion"] and float(measures["known_dispersion"]),
         Dropped(

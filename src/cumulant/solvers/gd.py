@@ -56,7 +56,7 @@ class GD(MonitoredSolver):
         while True:
             magnitude = float(scales.diagonal @ point.x**2)
             step = Step(point, rate, rate * steepest(point.gradient), magnitude)
-            if not (found := backtrack(objective, step)):
+            if not (reached := backtrack(objective, step)):
                 # Rounding hides the fall, but two slopes still show where the bottom is.
                 beyond = objective.evaluate(point.x - step.correction)
                 here, there = (float(p.gradient @ step.correction) for p in (point, beyond))
@@ -64,9 +64,9 @@ class GD(MonitoredSolver):
                     return
                 rate *= here / (here - there)
                 step = step._replace(correction=rate * steepest(point.gradient))
-                if not (found := backtrack(objective, step)):
+                if not (reached := backtrack(objective, step)):
                     return
-            before, (point, share) = point, found
+            before, (point, share) = point, reached
             yield point, rate * share
             rate = secant_rate(before, point, steepest) or 2 * rate * share
 

@@ -47,9 +47,9 @@ class LBFGS(MonitoredSolver):
         while True:
             magnitude = float(scales.diagonal @ point.x**2)
             step = Step(point, 1.0, secants.solve(point.gradient, inverse), magnitude)
-            if found := backtrack(objective, step):
-                yield found
-                before, (point, share) = point, found
+            if reached := backtrack(objective, step):
+                yield reached
+                before, (point, share) = point, reached
                 secants.learn(before, point)
                 if better := secant_rate(before, point, scales.solve):
                     rate = better

@@ -43,9 +43,9 @@ class MatrixFree(Solver):
                     _target(point, l1_weights, scales, secants), point, l1_weights, size, magnitude
                 )
             yield step
-            if found := backtrack(objective, step):
-                secants.learn(*(_smooth(p, l1_weights) for p in (point, found[0])))
-                point, size = found
+            if reached := backtrack(objective, step):
+                secants.learn(*(_smooth(p, l1_weights) for p in (point, reached[0])))
+                point, size = reached
             elif secants.pairs:
                 secants.pairs.clear()
             else:

@@ -48,9 +48,9 @@ class Newton(Solver):
         while True:
             step = step_model(objective, point, self.curvature).step(point, size)
             yield step
-            if is_spent(step) or not (found := backtrack(objective, step, self.curvature)):
+            if is_spent(step) or not (reached := backtrack(objective, step, self.curvature)):
                 return
-            point, size = found
+            point, size = reached
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -96,9 +96,9 @@ class ClosedForm(Newton):
         while True:
             step = newton_step(point, size, factor, least_pivot)
             yield step
-            if not (found := backtrack(objective, step)):
+            if not (reached := backtrack(objective, step)):
                 return
-            point, size = found
+            point, size = reached
 
 
 class Factored:

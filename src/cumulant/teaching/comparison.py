@@ -13,7 +13,7 @@ from cumulant.api import formula_problem
 from cumulant.engine.likelihood import Likelihood
 from cumulant.families.base import Family
 from cumulant.families.links import Link
-from cumulant.fitting.estimate import estimate
+from cumulant.fitting.estimate import maximise
 from cumulant.fitting.findings import findings
 from cumulant.fitting.likelihood import given_start
 from cumulant.fitting.options import check
@@ -254,7 +254,7 @@ def _compare(problem: Problem, solvers: Mapping[str, Solver], named: bool) -> Co
         else:
             if not named and _is_slow(solver, objective):
                 left_out[label] = "It would be slow on a model of this size. Name it to run it."
-    found = estimate(objective, basis, Newton(tol=1e-9))
+    found = maximise(objective, basis, Newton(tol=1e-9))
     warnings = findings(model, family, found)
     if found.direction is not None or found.boundary or not found.converged:
         raise DataError(f"There is no regular optimum to compare the solvers by. {warnings[-1]}")

@@ -62,18 +62,18 @@ class Corrected:
 
     def limits(self, level: float, df: float, noise: float | None, block: Block) -> Array:
         """The mean and its limits by the sample; an observation's, if `noise` is its dispersion."""
-        family, found = self.laplace.predictor.family, []
+        family, ends_by_piece = self.laplace.predictor.family, []
         for rows, points, weights, etas in self._pieces(block):
             if noise is not None:
                 nodes = quantiles(etas[0], weights, _NODES)
-                found.append(self._observation(nodes, block.sizes[rows], level, df, noise))
+                ends_by_piece.append(self._observation(nodes, block.sizes[rows], level, df, noise))
             elif family.outcomes is None:
                 ends = self._inside(credible(etas[0], weights, level, df))
-                found.append(np.sort([family.mean(end[None])[0] for end in ends], axis=0))
+                ends_by_piece.append(np.sort([family.mean(end[None])[0] for end in ends], axis=0))
             else:
                 each = [credible(part, weights, level, df) for part in self._means(points, etas)]
-                found.append(np.concatenate(np.stack(each, axis=1)))
-        return np.vstack([self.mean(block), np.hstack(found)])
+                ends_by_piece.append(np.concatenate(np.stack(each, axis=1)))
+        return np.vstack([self.mean(block), np.hstack(ends_by_piece)])
 
     def _is_far(self, block: Block) -> Array:
         own = self._variances(self.laplace.covariance, block)
@@ -115,7 +115,7 @@ class Corrected:
         family = self.laplace.predictor.family
         mixed = family.distribution(etas.reshape(1, -1), np.tile(sizes, len(etas)), noise)
         outermost = [family.distribution(eta[None], sizes, noise) for eta in etas[[0, -1]]]
-        found = []
+        ends = []
         for share in special.ndtr(np.array([-1, 1]) * critical_value(level, df)):
             low, high = np.arcsinh(np.sort([each.ppf(share) for each in outermost], axis=0))
             for _ in range(30):
@@ -123,8 +123,8 @@ class Corrected:
                 below = mixed.cdf(np.tile(np.sinh(middle), len(etas))).reshape(etas.shape)
                 short = below.mean(axis=0) < share
                 low, high = np.where(short, middle, low), np.where(short, high, middle)
-            found.append(np.sinh(high))
-        limits = np.rint(found) if hasattr(mixed, "pmf") else np.array(found)
+            ends.append(np.sinh(high))
+        limits = np.rint(ends) if hasattr(mixed, "pmf") else np.array(ends)
         return limits / sizes if family.is_count else limits
 
 

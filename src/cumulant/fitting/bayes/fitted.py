@@ -122,9 +122,9 @@ class FittedPosterior(Fitted):
         if skew is None or not skew.is_marked:
             return laplace
         if normal := self.posterior.variational:
-            found = replace(self.estimate, parameters=normal.centre)
+            shifted = replace(self.estimate, parameters=normal.centre)
             family = self.family.at(layout.split(normal.centre)[1])
-            variational = Predictive(PlugIn(family, found), normal.for_rows(layout))
+            variational = Predictive(PlugIn(family, shifted), normal.for_rows(layout))
         stiffened = skew.stiffened(self.laplace).for_rows(layout)
         return Corrected(laplace, stiffened, skew.sample, variational)
 
@@ -133,11 +133,11 @@ class FittedPosterior(Fitted):
         return self.predictive.mean
 
     def limits(self, normal: RowFunction, level: float, noise: Any) -> RowFunction:
-        if not isinstance(found := self.predictive, Corrected):
+        if not isinstance(predictive := self.predictive, Corrected):
             return normal
-        if found.sample:
-            return partial(found.limits, level, self.df, noise)
-        return partial(found.if_normal, normal)
+        if predictive.sample:
+            return partial(predictive.limits, level, self.df, noise)
+        return partial(predictive.if_normal, normal)
 
     def variances(self, contrasts: Array) -> Array:
         own, skew = (contrasts * (self.covariance @ contrasts)).sum(axis=0), self.posterior.skew

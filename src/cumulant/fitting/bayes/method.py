@@ -47,11 +47,11 @@ class Bayesian(Method):
             scale = next((math.exp(-log / 2) for log in best.log_strengths), None)
             start = best.mode if start is None and isinstance(solver, Auto) else start
             warnings = warnings + [_vanishing()] * bool(best.is_level.any())
-        found = posterior_mode(objective, basis, problem.training, stated, used, solver, start)
+        mode = posterior_mode(objective, basis, problem.training, stated, used, solver, start)
         name = repr(prior) if isinstance(prior, Normal) else "weak"
-        history = History(name, scale, known is None, round(found.nobs), updates=0, df=df)
+        history = History(name, scale, known is None, round(mode.nobs), updates=0, df=df)
         problem = replace(problem, warnings=warnings)
-        return FittedPosterior.of(problem, self, found, posterior=found, history=history)
+        return FittedPosterior.of(problem, self, mode, posterior=mode, history=history)
 
 
 def _check(prior: Any, family: Family, dispersion: float | None) -> None:

@@ -17,7 +17,7 @@ from cumulant.fitting.bayes.priors import Prior
 from cumulant.fitting.bayes.seen import Seen
 from cumulant.fitting.bayes.skew import Skew, assess
 from cumulant.fitting.bayes.variational import variational
-from cumulant.fitting.estimate import maximum
+from cumulant.fitting.estimate import find_mode
 from cumulant.fitting.evidence import LEAST_PIVOT
 from cumulant.fitting.measures import Measures
 from cumulant.fitting.start import find_start
@@ -180,5 +180,5 @@ def posterior_mode(
 ) -> PosteriorMeasures:
     objective = replace(likelihood, penalties=prior.times(dispersion))
     start = find_start(objective) if start is None else start
-    estimate = maximum(objective, basis, solver, start)  # a prior keeps theta finite
+    estimate = find_mode(objective, basis, solver, start)  # a prior keeps theta finite
     return PosteriorMeasures(objective, estimate, training, dispersion, prior=prior)

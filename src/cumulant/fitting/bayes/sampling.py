@@ -89,8 +89,8 @@ def sample(objective: Likelihood, laplace: Gaussian, dispersion: float) -> Sampl
     return _if_reliable(Sample(centre, root, weighed(_student(size))))
 
 
-def _if_reliable(found: Sample) -> Sample | None:
-    return found if found.weights @ found.weights < 1 / _LEAST_WORTH else None
+def _if_reliable(candidate: Sample) -> Sample | None:
+    return candidate if candidate.weights @ candidate.weights < 1 / _LEAST_WORTH else None
 
 
 @cache
@@ -115,15 +115,15 @@ def losses(objective: Likelihood, points: Array) -> Array:
     family, (k, p, widths, _) = objective.family, objective.layout
 
     def totals(block: Block) -> Array:
-        found, n = [], len(block)
+        sums, n = [], len(block)
         step = 1 if widths else max(_AT_ONCE // (k * n), 1)
         for start in range(0, len(points), step):
             some = points[start : start + step]
             etas = block.predictor(some[:, : k * p].reshape(-1, p)).reshape(len(some), k, n)
             y, eta = np.tile(block.y, len(some)), etas.swapaxes(0, 1).reshape(k, -1)
             loss = family.at(some[0, k * p :]).derivatives(y, eta).loss
-            found.append(block.weigh(loss.reshape(len(some), n)).sum(axis=1))
-        return np.concatenate(found)
+            sums.append(block.weigh(loss.reshape(len(some), n)).sum(axis=1))
+        return np.concatenate(sums)
 
     total = objective.rows.sum(totals)
     return np.where(np.isfinite(total), total, np.inf)

@@ -112,9 +112,9 @@ class Seen(NamedTuple):
         new, ends = batch.total, {total.nobs: total for total in self.totals}
         bar = math.log(_CHANCE / (len(self.totals) - 1) ** 2)
         for start in self.totals:
-            found, end = start.then(new), ends.get(start.nobs + new.nobs)
-            if end and abs(found.point - end.point) < 1e-9 * new.nobs + 1e-14 * end.nobs:
-                by_order = math.log(2) * batch.changes * (found.ordered == end.ordered)
+            joined, end = start.then(new), ends.get(start.nobs + new.nobs)
+            if end and abs(joined.point - end.point) < 1e-9 * new.nobs + 1e-14 * end.nobs:
+                by_order = math.log(2) * batch.changes * (joined.ordered == end.ordered)
                 if batch.log_chance - by_order < bar:
                     return True
         return False

@@ -78,22 +78,22 @@ def assess(
     before: Skew | None = None,
 ) -> Skew:
     """`before` is of the earlier rows, if their Laplace approximation is the objective's prior."""
-    found = Skew(_doubt(objective, laplace, dispersion))
+    skew = Skew(_doubt(objective, laplace, dispersion))
     if before:
-        found = Skew(before.doubt + found.doubt)
+        skew = Skew(before.doubt + skew.doubt)
     parameters = Parameters([], objective.family, objective.layout, basis)
     # On few rows, limits that held a precision or a theta at its mode would be too narrow.
     is_scant = objective.family.n_auxiliary and objective.family.response == "number" and not before
     is_scant = is_scant and objective.totals.nobs < 10 * objective.layout.size
-    if not (is_scant or found.of_each(parameters, laplace).max() > MARKED):
-        return found
+    if not (is_scant or skew.of_each(parameters, laplace).max() > MARKED):
+        return skew
     if before and before.sample:
         points = before.sample.given(objective, dispersion)
     elif before and before.is_marked:
         points = None
     else:
         points = sample(objective, laplace, dispersion)
-    return Skew(found.doubt, True, points)
+    return Skew(skew.doubt, True, points)
 
 
 def _doubt(objective: Likelihood, laplace: Gaussian, dispersion: float) -> Symmetric:

@@ -66,24 +66,24 @@ def update(fit: FittedPosterior, data: Any, missing: str, allow_repeats: bool) -
     start = prior.penalties[0].centre
     usable = likelihood.evaluate(start).value < math.inf
     dispersion = fit.known_dispersion or 1.0
-    found = posterior_mode(
+    mode = posterior_mode(
         likelihood, basis, problem.training, prior, dispersion, Auto(), start if usable else None
     )
-    if usable and not found.estimate.converged:  # the new rows lie far from what was expected
-        found = posterior_mode(likelihood, basis, problem.training, prior, dispersion, Auto())
-    warnings = [*problem.warnings, *findings(model, family, found.estimate)]
-    ratio, df, log_evidence = 1.0, fit.df, found.log_evidence
+    if usable and not mode.estimate.converged:  # the new rows lie far from what was expected
+        mode = posterior_mode(likelihood, basis, problem.training, prior, dispersion, Auto())
+    warnings = [*problem.warnings, *findings(model, family, mode.estimate)]
+    ratio, df, log_evidence = 1.0, fit.df, mode.log_evidence
     if df < math.inf:
-        ratio, df, log_evidence = _choose_again(found, df)
+        ratio, df, log_evidence = _choose_again(mode, df)
     elif fit.history.chose_dispersion:
-        warnings += _drift(found, fit.history)
-    laplace = Gaussian(found.estimate.parameters, found.precision * (1 / ratio))
+        warnings += _drift(mode, fit.history)
+    laplace = Gaussian(mode.estimate.parameters, mode.precision * (1 / ratio))
     if skew:
         _require_reach(fit, parameters.report(laplace.centre)[parameters.coefficients])
         if not 0.8 < ratio < 1.25:  # the sample was weighed at the old dispersion
             skew = skew._replace(sample=None)
-        skew = assess(found.objective, basis, laplace, dispersion * ratio, skew)
-    objective = found.objective
+        skew = assess(mode.objective, basis, laplace, dispersion * ratio, skew)
+    objective = mode.objective
     if normal:  # the better account of the old rows, where means are concerned
         objective = replace(
             objective, penalties=(Penalty(normal.precision * dispersion, normal.centre),)
@@ -95,11 +95,11 @@ def update(fit: FittedPosterior, data: Any, missing: str, allow_repeats: bool) -
     updated = replace(
         fit,
         estimate=replace(
-            found.estimate, converged=fit.estimate.converged and found.estimate.converged
+            mode.estimate, converged=fit.estimate.converged and mode.estimate.converged
         ),
         known_dispersion=fit.known_dispersion and dispersion * ratio,
         measures=Stored(
-            nobs=fit.measures.nobs + found.nobs,
+            nobs=fit.measures.nobs + mode.nobs,
             dispersion=dispersion * ratio,
             deviance=math.nan,
             null_deviance=math.nan,
@@ -113,7 +113,7 @@ def update(fit: FittedPosterior, data: Any, missing: str, allow_repeats: bool) -
         posterior=Posterior(
             laplace.precision,
             before.log_evidence + log_evidence,
-            before.rows.then(found.rows),
+            before.rows.then(mode.rows),
             seen,
             skew,
             normal,
@@ -167,12 +167,12 @@ def _require_reach(fit: FittedPosterior, modes: Array) -> None:
         )
 
 
-def _drift(found: PosteriorMeasures, history: History) -> list[Warning]:
+def _drift(mode: PosteriorMeasures, history: History) -> list[Warning]:
     """Whether the new rows plainly contradict a chosen dispersion that counts as known."""
-    most, least = found.nobs, found.nobs - len(found.estimate.parameters)
-    if found.family.has_mass_at_zero:  # the deviance then says little of the dispersion
+    most, least = mode.nobs, mode.nobs - len(mode.estimate.parameters)
+    if mode.family.has_mass_at_zero:  # the deviance then says little of the dispersion
         return []
-    scaled = found.deviance / found.dispersion
+    scaled = mode.deviance / mode.dispersion
     above = scaled > max(1.5 * most, special.chdtri(most, 1e-5))
     below = least > 0 and scaled < min(least / 1.5, special.chdtri(least, 1 - 1e-5))
     message = (

@@ -34,20 +34,20 @@ def variational(objective: Likelihood, laplace: Gaussian, dispersion: float) -> 
     family = objective.family
     if not (has_mean(family) and objective.is_unbounded) or objective.layout.k > _MOST_PREDICTORS:
         return None
-    found = laplace
+    normal = laplace
     for _ in range(60):
-        rows = objective.rows.viewed(partial(_with_roots, found.for_rows(objective.layout)))
+        rows = objective.rows.viewed(partial(_with_roots, normal.for_rows(objective.layout)))
         averaged = replace(objective, rows=rows, loss=_Averaged(family))
-        solution = minimise(Newton(), averaged, found.centre)
+        solution = minimise(Newton(), averaged, normal.centre)
         hessian = averaged.evaluate(solution.x, "observed").hessian
         assert hessian is not None
         target = Gaussian(solution.x, hessian * (1 / dispersion))
         if not (solution.converged and target.covariance.factor.is_definite):
             return None
-        if np.allclose(target.covariance.diagonal(), found.covariance.diagonal(), 1e-2, 0):
-            return Gaussian(solution.x, found.precision)
+        if np.allclose(target.covariance.diagonal(), normal.covariance.diagonal(), 1e-2, 0):
+            return Gaussian(solution.x, normal.precision)
         # A whole step would swing to and fro.
-        found = Gaussian(solution.x, (found.precision + target.precision) * 0.5)
+        normal = Gaussian(solution.x, (normal.precision + target.precision) * 0.5)
     return None
 
 

@@ -12,7 +12,7 @@ from dataclasses import replace
 import numpy as np
 
 from cumulant.engine.rows import Block, Shape
-from cumulant.fitting.estimate import Estimate, estimate, searches
+from cumulant.fitting.estimate import Estimate, maximise, searches
 from cumulant.fitting.peaks import peaks
 from cumulant.fitting.penalised.strengths import Strengths
 from cumulant.solvers.auto import Auto, is_large
@@ -55,8 +55,8 @@ def descend(
         narrow = problem.narrowed(keep)
         stays_wide = objective.is_wide and _is_large_and_sparse(narrow.objective.rows.shape)
         method = solver.choose(problem.at(stretch[0])) if stays_wide else solver
-        found = _in_turn(narrow, stretch, method, start[inside])
-        fits = [problem.widened(keep, fit) for fit in found]
+        estimates = _in_turn(narrow, stretch, method, start[inside])
+        fits = [problem.widened(keep, fit) for fit in estimates]
         table = entry_alphas(problem, [fit.parameters for fit in fits])
         missed = (table > (1 + 1e-7) * np.array(stretch)[:, None]) & ~inside
         good = int(np.append(missed.any(axis=1), True).argmax())
@@ -107,9 +107,9 @@ def _in_turn(
         solver = chosen  # one serves every alpha, as it remembers its curvature
     for alpha in alphas:
         given = start[objective.free] if np.isfinite(start).all() else None
-        found = estimate(problem.at(alpha), problem.basis, solver, given, rivals)
-        start = found.parameters
-        yield found
+        estimate = maximise(problem.at(alpha), problem.basis, solver, given, rivals)
+        start = estimate.parameters
+        yield estimate
 
 
 def entry_alphas(problem: Strengths, fits: Sequence[Array]) -> Array:

@@ -35,18 +35,20 @@ class PenalisedMeasures(Measures):
         cls,
         problem: Strengths,
         alpha: float,
-        found: Estimate,
+        estimate: Estimate,
         training: Training,
         dispersion: float | None,
     ) -> PenalisedMeasures:
         objective = replace(problem.objective, rows=training.rows)
         if len(problem.basis.replaced):  # the columns as they are round differently
-            held = objective.holding(found.held, found.parameters)
-            value = held.evaluate(found.parameters[held.free]).value
+            held = objective.holding(estimate.held, estimate.parameters)
+            value = held.evaluate(estimate.parameters[held.free]).value
         else:
-            value = found.value - problem.penalty(alpha).value_and_gradient(found.parameters)[0]
-        found = replace(found, value=value)
-        return cls(objective, found, training, dispersion, problem=problem, alpha=alpha)
+            value = (
+                estimate.value - problem.penalty(alpha).value_and_gradient(estimate.parameters)[0]
+            )
+        estimate = replace(estimate, value=value)
+        return cls(objective, estimate, training, dispersion, problem=problem, alpha=alpha)
 
     @cached_property
     def effective_df(self) -> tuple[float, bool]:
@@ -63,21 +65,21 @@ class PenalisedMeasures(Measures):
         return self._totals[1] * (1 / df if df > 0 else math.nan)
 
 
-def _effective_df(problem: Strengths, alpha: float, found: Estimate) -> tuple[float, bool]:
+def _effective_df(problem: Strengths, alpha: float, estimate: Estimate) -> tuple[float, bool]:
     """The trace of (H + P)^-1 H over the coefficients kept, for the curvature H of the loss and P
     of the squared penalty. So a lasso's is the number that it keeps."""
-    working = found.parameters.copy()
-    coefficients = found.layout.split(working)[0]
+    working = estimate.parameters.copy()
+    coefficients = estimate.layout.split(working)[0]
     coefficients[:] = problem.basis.to_working(coefficients)
-    active = ~found.held & ((working != 0) | (problem.absolute == 0))
+    active = ~estimate.held & ((working != 0) | (problem.absolute == 0))
     if not problem.squared[active].any():
         # Adding one number to a column's coefficient in every class changes no probability.
         redundant = (
-            problem.objective.family.symmetric * found.layout.split(active)[0].all(axis=0).sum()
+            problem.objective.family.symmetric * estimate.layout.split(active)[0].all(axis=0).sum()
         )
         return float(active.sum() - redundant), True
     keep = problem.columns(active | (working != 0))
-    narrow, inside = problem.narrowed(keep), found.layout.spread(keep, True)
+    narrow, inside = problem.narrowed(keep), estimate.layout.spread(keep, True)
     precision = alpha * narrow.squared
     objective = replace(narrow.objective, penalties=(Penalty(precision, np.zeros(len(precision))),))
     objective = objective.holding(~active[inside], working[inside])

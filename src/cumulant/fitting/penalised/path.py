@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from cumulant.engine.basis import Basis
-from cumulant.fitting.estimate import Estimate, estimate
+from cumulant.fitting.estimate import Estimate, maximise
 from cumulant.fitting.penalised.descent import descend, entry_alphas
 from cumulant.fitting.penalised.penalties import ElasticNet
 from cumulant.fitting.penalised.strengths import Strengths, column_weights, strengths
@@ -67,11 +67,11 @@ class Walk:
         first = null.parameters if start is None else objective.parameters(start)
         probe = self.problem.basis.to_data(null.basis.probe)
         basis = replace(Basis.plain(len(probe)), aliased=null.basis.aliased, probe=probe)
-        for found in descend(self.problem, alphas, solver, first):
+        for estimate in descend(self.problem, alphas, solver, first):
             yield replace(
-                found,
+                estimate,
                 basis=basis,
-                parameters=self._for_data(found.parameters),
+                parameters=self._for_data(estimate.parameters),
                 direction=None if null.direction is None else self._for_data(null.direction),
                 undetermined=None
                 if null.undetermined is None
@@ -92,7 +92,7 @@ class Walk:
 def _shrunk(problem: Strengths) -> Estimate:
     """Stands for the null where coefficients of zero give no valid mean, as under 1 / eta."""
     objective = problem.at(1.0)
-    return estimate(replace(objective, gram=objective.rows.gram()), problem.basis, Auto())
+    return maximise(replace(objective, gram=objective.rows.gram()), problem.basis, Auto())
 
 
 def _null(problem: Strengths) -> Estimate:
@@ -101,7 +101,7 @@ def _null(problem: Strengths) -> Estimate:
     whole = narrow.objective
     objective, basis = build(whole.rows, whole.family, layout.intercept, sampled=False)
     objective = objective.holding(narrow.penalised | ~whole.free, objective.held_values)
-    found = estimate(objective, basis, Auto())
+    estimate = maximise(objective, basis, Auto())
 
     def spread(working: Array) -> Array:
         coefficients, auxiliary = objective.layout.split(working)
@@ -113,9 +113,9 @@ def _null(problem: Strengths) -> Estimate:
     marks.aliased[keep] = basis.aliased & ~narrow.penalised[: objective.layout.p]
     marks.probe[keep] = basis.probe * marks.aliased.any()
     return replace(
-        problem.widened(keep, found),
+        problem.widened(keep, estimate),
         basis=marks,
-        parameters=spread(found.parameters),
-        direction=None if found.direction is None else spread(found.direction),
-        undetermined=None if found.undetermined is None else spread(found.undetermined),
+        parameters=spread(estimate.parameters),
+        direction=None if estimate.direction is None else spread(estimate.direction),
+        undetermined=None if estimate.undetermined is None else spread(estimate.undetermined),
     )

@@ -65,13 +65,13 @@ class Strengths:
         )
         return Strengths(objective, Basis.plain(p), self.absolute[inside], self.squared[inside])
 
-    def widened(self, keep: Array, found: Estimate) -> Estimate:
+    def widened(self, keep: Array, estimate: Estimate) -> Estimate:
         """An estimate of the narrowed problem, as one of this."""
         layout = self.objective.layout
         parameters, held = np.zeros(layout.size), ~self.objective.free
         inside = layout.spread(keep, True)
-        parameters[inside], held[inside] = found.parameters, found.held
-        return replace(found, layout=layout, basis=self.basis, parameters=parameters, held=held)
+        parameters[inside], held[inside] = estimate.parameters, estimate.held
+        return replace(estimate, layout=layout, basis=self.basis, parameters=parameters, held=held)
 
 
 def strengths(

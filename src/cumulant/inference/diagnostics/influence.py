@@ -32,13 +32,13 @@ class Leverage:
     """It travels to where the rows are, so it holds none."""
 
     def __init__(self, measures: Measures) -> None:
-        found = measures.estimate
+        estimate = measures.estimate
         self.family, self.coefficients = measures.family, measures.coefficients
         self.covariance = PredictorCovariance(
-            Inverse(measures.information, ~found.held), found.layout
+            Inverse(measures.information, ~estimate.held), estimate.layout
         )
         # As in R, theta is taken as known: the coefficients' information does not involve it.
-        self.n_auxiliary = found.layout.n_auxiliary - self.family.n_held_in_tests
+        self.n_auxiliary = estimate.layout.n_auxiliary - self.family.n_held_in_tests
 
     def inflated(self, block: Block, power: float) -> Inflated:
         """(I - WQ)^-power s, for one observation of each row."""

@@ -82,15 +82,15 @@ def quantile_residuals(fit: Fitted, seed: int, rows: Array | None = None) -> Any
         y, eta = block.y, predictor.eta(block)
         if family.response == "ordered":
             sides = np.sign(np.arange(len(family.labels))[:, None] - y)
-            found = np.stack([(family.mean(eta) * (sides == s)).sum(axis=0) for s in (-1, 0, 1)])
+            chances = np.stack([(family.mean(eta) * (sides == s)).sum(axis=0) for s in (-1, 0, 1)])
         else:
-            found = _shares(family, block, eta, scatter)
-        return np.where(block.sizes > 0, found, np.nan)
+            chances = _shares(family, block, eta, scatter)
+        return np.where(block.sizes > 0, chances, np.nan)
 
-    def wrap(found: Array, index: Any) -> Any:
+    def wrap(chances: Array, index: Any) -> Any:
         if rows is not None:
-            found, index = found[:, rows], None
-        below, at, above = found
+            chances, index = chances[:, rows], None
+        below, at, above = chances
         u = np.random.default_rng(seed).random(len(at))
         below, above = below + u * at, above + (1 - u) * at
         scores = np.where(below < above, special.ndtri(below), -special.ndtri(above))

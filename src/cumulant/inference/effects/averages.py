@@ -64,18 +64,18 @@ def doubtful_blend(fit: Fitted) -> Array:
 
 def standard_errors(fit: Fitted, estimates: Estimates) -> Array:
     """By the delta method. NaN where the fit has no errors, or they do not hold."""
-    errors, found = np.full(estimates.values.shape, np.nan), fit.estimate
+    errors, estimate = np.full(estimates.values.shape, np.nan), fit.estimate
     if not fit.has_errors:
         return errors
-    (k, p), basis = found.layout[:2], found.basis
-    for rows in _chunks(estimates, found.layout.size):
-        gradients = estimates.gradients(rows).reshape(-1, found.layout.size).copy()
+    (k, p), basis = estimate.layout[:2], estimate.basis
+    for rows in _chunks(estimates, estimate.layout.size):
+        gradients = estimates.gradients(rows).reshape(-1, estimate.layout.size).copy()
         for start in range(0, k * p, p):  # into the working basis, where the covariance is accurate
             gradients[:, start + basis.replaced] = gradients[:, start : start + p] @ basis.vectors.T
         variances = fit.variances(gradients.T)
         errors[rows] = np.sqrt(np.maximum(variances, 0)).reshape(len(rows), -1)
     errors[estimates.doubtful != 0] = np.nan
-    if found.direction is not None:  # rows that are predicted perfectly show no spread
+    if estimate.direction is not None:  # rows that are predicted perfectly show no spread
         errors[errors <= 1e-12 * np.abs(estimates.values)] = np.nan
     return errors
 
@@ -118,13 +118,13 @@ class Averages:
         rest, places = self._without(columns, nodes.shape[1]), mean.places(columns)
 
         def totals(block: Block) -> tuple[Array, ...]:
-            eta, found = block.predictor(rest), []
+            eta, by_node = block.predictor(rest), []
             for node in nodes.T:
                 value, slopes = (
                     counted(mean.family, block, v) for v in mean.tangent(eta + node[:, None])
                 )
-                found.append((value.sum(1), slopes[:, :k].sum(2), mean.gradient(block.X, slopes)))
-            return tuple(map(np.array, zip(*found, strict=True)))
+                by_node.append((value.sum(1), slopes[:, :k].sum(2), mean.gradient(block.X, slopes)))
+            return tuple(map(np.array, zip(*by_node, strict=True)))
 
         sums = self.rows.sum(totals)
 
@@ -176,7 +176,10 @@ class Averages:
         own = np.vstack([mean.coefficients, self._doubtful])[:, reach.columns]
 
         def totals(table: Table, block: Block) -> tuple[Array, ...]:
-            base, found = block.X.times(rest) if reach.moves_offset else block.predictor(rest), []
+            base, by_setting = (
+                block.X.times(rest) if reach.moves_offset else block.predictor(rest),
+                [],
+            )
             for setting in settings:
                 X = reach.design(rows := changed(table, setting))
                 shift = X.times(own)
@@ -184,8 +187,8 @@ class Averages:
                 value, slopes = (counted(mean.family, block, v) for v in mean.tangent(eta))
                 gradient = mean.gradient(block.X, slopes)
                 gradient[:, mean.places(reach.columns)] = mean.by_columns(X, slopes)
-                found.append((value.sum(axis=1), gradient, shift[-1].sum()))
-            return tuple(map(np.array, zip(*found, strict=True)))
+                by_setting.append((value.sum(axis=1), gradient, shift[-1].sum()))
+            return tuple(map(np.array, zip(*by_setting, strict=True)))
 
         values, gradients, doubtful = (total / self.count for total in self._over_tables(totals))
         return Estimates(values, gradients.__getitem__, doubtful)

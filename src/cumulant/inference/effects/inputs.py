@@ -136,14 +136,14 @@ def _whole_column(evaluator: Evaluator, atom: Atom) -> str | None:
     return names[0] if names else None
 
 
-def choose(model: FormulaModel, found: Mapping[str, Input], name: str) -> Input:
+def choose(model: FormulaModel, known: Mapping[str, Input], name: str) -> Input:
     """The input of this name, which may be spelt as the formula has it, inside C()."""
     for atom in model.encoder.variables:
         if atom.name == name:
             name = _whole_column(model.encoder.evaluator, atom) or name
-    if name not in found:
-        raise ValueError(f"In this model: {unknown('variable', name, found)}")
-    return found[name]
+    if name not in known:
+        raise ValueError(f"In this model: {unknown('variable', name, known)}")
+    return known[name]
 
 
 def pin(node: ast.expr) -> str:

@@ -46,16 +46,16 @@ def margins(fit: Fitted, wanted: str | Sequence[str] | None, level: float) -> pd
         averages, known = Averages(fit), variables(fit)
         asked = known if wanted is None else [wanted] if isinstance(wanted, str) else wanted
         chosen = list({(one := find(fit, known, name)).name: one for name in asked}.values())
-        found: dict[str, Array] = {}
+        by_name: dict[str, Array] = {}
         for owners, estimates in _marginal(averages, chosen, known):
             both = np.stack(_with_errors(averages, estimates, owners))
-            found |= dict(zip(owners, np.split(both, len(owners), axis=1), strict=True))
-    for one in (one for one in chosen if one.name in found):
+            by_name |= dict(zip(owners, np.split(both, len(owners), axis=1), strict=True))
+    for one in (one for one in chosen if one.name in by_name):
         others = [x for place, x in enumerate(one.levels or ()) if place != one.reference]
         names += (
             [f"{one.name}[T.{x}]" for x in others] if others and not one.is_binary else [one.name]
         )
-        blocks.append(found[one.name])
+        blocks.append(by_name[one.name])
     values, errors = (part.T.ravel() for part in np.concatenate(blocks, axis=1))
     if fit.family.outcomes is not None:
         names = [f"{outcome}:{name}" for outcome in fit.family.outcomes for name in names]

@@ -25,11 +25,11 @@ class Tangent(NamedTuple):
     slopes: Array
 
 
-def finite_parameters(found: Estimate) -> tuple[Array, Array]:
+def finite_parameters(estimate: Estimate) -> tuple[Array, Array]:
     """The (k, p) coefficients of the data's own columns, and the auxiliary parameters."""
-    far = 0.0 if found.direction is None else _FAR * found.direction
-    coefficients, auxiliary = found.layout.split(found.parameters + far)
-    return found.basis.to_data(coefficients), auxiliary
+    far = 0.0 if estimate.direction is None else _FAR * estimate.direction
+    coefficients, auxiliary = estimate.layout.split(estimate.parameters + far)
+    return estimate.basis.to_data(coefficients), auxiliary
 
 
 @dataclass(frozen=True)
@@ -42,9 +42,11 @@ class Mean:
     steps: Array  # a small change in each predictor
 
     @classmethod
-    def of(cls, family: Family, found: Estimate, rows: Rows) -> Mean:
-        coefficients, auxiliary = finite_parameters(found)
-        mean = cls(family.at(auxiliary), found.layout, coefficients, np.full(found.layout.k, _STEP))
+    def of(cls, family: Family, estimate: Estimate, rows: Rows) -> Mean:
+        coefficients, auxiliary = finite_parameters(estimate)
+        mean = cls(
+            family.at(auxiliary), estimate.layout, coefficients, np.full(estimate.layout.k, _STEP)
+        )
         if family.mean_link or family.is_softmax or family.has_thresholds:
             return mean
 

@@ -142,34 +142,34 @@ def _losses(
 
 
 def score(fit: Fitted, data: Any) -> pd.Series:
-    found, family = outcomes(fit, data), fit.family
-    total, errors = found.weights.sum(), found.actual - found.expected
-    scores = {"rows": found.nobs}
+    scored, family = outcomes(fit, data), fit.family
+    total, errors = scored.weights.sum(), scored.actual - scored.expected
+    scores = {"rows": scored.nobs}
     with computing():
         if family.has_deviance:
-            scores["deviance"] = found.deviance / total
-        squares = errors**2 @ found.weights / total
+            scores["deviance"] = scored.deviance / total
+        squares = errors**2 @ scored.weights / total
         if family.response in ("binary", "classes", "ordered"):
-            scores |= _for_classes(found, float(squares.sum()))
+            scores |= _for_classes(scored, float(squares.sum()))
         else:
             if family.has_density:
-                scores["log_loss"] = -found.loglik / found.nobs
-            scores |= _for_amounts(found, family, squares, np.abs(errors) @ found.weights / total)
+                scores["log_loss"] = -scored.loglik / scored.nobs
+            scores |= _for_amounts(scored, family, squares, np.abs(errors) @ scored.weights / total)
     return pd.Series(scores, dtype=float, name="score")
 
 
-def _for_classes(found: Outcomes, brier: float) -> dict[str, float]:
+def _for_classes(scored: Outcomes, brier: float) -> dict[str, float]:
     """Each trial counts as a row, so that grouped and single outcomes score alike."""
     from scipy.special import xlog1py, xlogy
 
-    y, p, share = found.actual, found.expected, found.weights / found.weights.sum()
-    ranked = [found.ranked(j) for j in range(len(y))]
+    y, p, share = scored.actual, scored.expected, scored.weights / scored.weights.sum()
+    ranked = [scored.ranked(j) for j in range(len(y))]
     if len(y) == 1:
         logs, right = xlogy(y, p) + xlog1py(1 - y, -p), np.where(p > 0.5, y, 1 - y)
         brier += float((y * (1 - y))[0] @ share)
     else:
         logs, right = xlogy(y, p).sum(axis=0), np.take_along_axis(y, p.argmax(axis=0)[None], 0)
-    by_probability = ranked if not found.has_exposure else [_without_exposure(found).ranked(0)]
+    by_probability = ranked if not scored.has_exposure else [_without_exposure(scored).ranked(0)]
     areas = [area for part in by_probability if not math.isnan(area := _auc(part))]
     auc = float(np.mean(areas)) if areas else math.nan
     scores = {
@@ -179,29 +179,31 @@ def _for_classes(found: Outcomes, brier: float) -> dict[str, float]:
         "auc": auc,
         "gini": 2 * auc - 1,
     }
-    return scores | _calibration(found, ranked)
+    return scores | _calibration(scored, ranked)
 
 
-def _without_exposure(found: Outcomes) -> Outcomes:
-    return replace(found, exposure=np.ones_like(found.exposure), has_exposure=False)
+def _without_exposure(scored: Outcomes) -> Outcomes:
+    return replace(scored, exposure=np.ones_like(scored.exposure), has_exposure=False)
 
 
-def _for_amounts(found: Outcomes, family: Family, squares: Array, sizes: Array) -> dict[str, float]:
+def _for_amounts(
+    scored: Outcomes, family: Family, squares: Array, sizes: Array
+) -> dict[str, float]:
     if family.outcomes is not None:
         return {
             f"{outcome}:{measure}": value
             for outcome, square, size in zip(family.outcomes, squares, sizes, strict=True)
             for measure, value in (("rmse", math.sqrt(square)), ("mae", size))
         }
-    y, ranked = found.actual[0], found.ranked(0)
-    spread = np.average((y - np.average(y, weights=found.weights)) ** 2, weights=found.weights)
+    y, ranked = scored.actual[0], scored.ranked(0)
+    spread = np.average((y - np.average(y, weights=scored.weights)) ** 2, weights=scored.weights)
     scores = {"rmse": math.sqrt(squares[0]), "mae": sizes[0]}
     if family.means[0] != 0:
-        calibration = _calibration(found, [ranked])["calibration_error"]
+        calibration = _calibration(scored, [ranked])["calibration_error"]
         return scores | {"r2": 1 - squares[0] / spread, "calibration_error": calibration}
     exposure, actual = ranked[:2] / ranked[:2].sum(axis=1, keepdims=True)
     scores["gini"] = 1 - 2 * exposure @ (actual.cumsum() - actual / 2)
-    return scores | _calibration(found, [ranked])
+    return scores | _calibration(scored, [ranked])
 
 
 def _auc(ranked: Array) -> float:
@@ -210,8 +212,8 @@ def _auc(ranked: Array) -> float:
     return float(successes @ (failures.cumsum() - failures / 2) / successes.sum() / failures.sum())
 
 
-def _calibration(found: Outcomes, ranked: list[Array]) -> dict[str, float]:
+def _calibration(scored: Outcomes, ranked: list[Array]) -> dict[str, float]:
     tenths = [binned(part, 10) for part in ranked]
     error = np.mean([np.abs(part[1] - part[2]).sum() / part[0].sum() for part in tenths])
     overall = {"actual_over_expected": ranked[0][1].sum() / ranked[0][2].sum()}
-    return (overall if len(found.actual) == 1 else {}) | {"calibration_error": float(error)}
+    return (overall if len(scored.actual) == 1 else {}) | {"calibration_error": float(error)}

@@ -11,7 +11,7 @@ import numpy as np
 from cumulant.engine.basis import units
 from cumulant.engine.likelihood import Likelihood
 from cumulant.fitting import wald
-from cumulant.fitting.estimate import estimate
+from cumulant.fitting.estimate import maximise
 from cumulant.fitting.fitted import Fitted
 from cumulant.fitting.measures import Measures
 from cumulant.fitting.start import find_start
@@ -74,33 +74,35 @@ class _Constrained(Solver):
             step = newton_step(point, size, factor, least_pivot)
             along = step.correction - _shift(factor, self.A, self.A.T @ step.correction)
             yield (step := step._replace(correction=along))
-            if is_spent(step) or not (found := backtrack(objective, step, "observed")):
+            if is_spent(step) or not (reached := backtrack(objective, step, "observed")):
                 return
-            point, size = found
+            point, size = reached
 
 
 class Profile:
     """The objective's least value as a function of the reported parameters at `places`."""
 
     def __init__(self, fit: Fitted, measures: Measures, places: Sequence[int] | Array) -> None:
-        found = fit.estimate
+        estimate = fit.estimate
         assert fit.method is not None
-        objective = fit.method.objective(with_theta_held(measures.objective, found.parameters))
+        objective = fit.method.objective(with_theta_held(measures.objective, estimate.parameters))
         if np.isinf(fit.values[places]).any():
-            self.least, x = found.value, find_start(objective)
+            self.least, x = estimate.value, find_start(objective)
         else:
-            objective = objective.holding(found.held, found.parameters)
-            x = found.parameters[objective.free]
-            self.least = objective.evaluate(x).value if fit.firth else found.value
-        A = fit.parameters.contrasts(units(np.isin(np.arange(found.layout.size), places)))
+            objective = objective.holding(estimate.held, estimate.parameters)
+            x = estimate.parameters[objective.free]
+            self.least = objective.evaluate(x).value if fit.firth else estimate.value
+        A = fit.parameters.contrasts(units(np.isin(np.arange(estimate.layout.size), places)))
         self.objective, self.A = objective, A[objective.free]
         self.fixed = A[~objective.free].T @ np.nan_to_num(
             objective.held_values[~objective.free], posinf=0
         )
         self.factor = positive_factor(objective, objective.evaluate(x, "expected"), "expected")[0]
         self.start, self._visited = self.A.T @ x + self.fixed, [x]
-        self._basis, self._places = found.basis, places
-        self._may_meet_edge = not (objective.is_unbounded or fit.firth or len(found.basis.replaced))
+        self._basis, self._places = estimate.basis, places
+        self._may_meet_edge = not (
+            objective.is_unbounded or fit.firth or len(estimate.basis.replaced)
+        )
 
     def deviance(self, values: Array | float) -> float:
         """Twice the rise over the fit's own objective."""
@@ -116,10 +118,10 @@ class Profile:
             value = objective.evaluate(np.empty(0)).value
         else:
             try:
-                found = estimate(objective, self._basis, Auto())
+                estimate = maximise(objective, self._basis, Auto())
             except DataError:
                 raise Stuck from None
-            value = found.value if found.converged else math.inf
+            value = estimate.value if estimate.converged else math.inf
         if value == math.inf:
             raise Stuck
         return value
