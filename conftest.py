@@ -1,6 +1,7 @@
 """Settings for the tests and the docstrings' examples. Each runs in a folder of its own."""
 
 import os
+import pkgutil
 
 import pytest
 from hypothesis import HealthCheck, settings
@@ -21,3 +22,17 @@ settings.load_profile("quick")
 @pytest.fixture(autouse=True)
 def _in_temporary_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture
+def calls(monkeypatch):
+    """Gives the list of a function's calls from now on, to show which route a fit took."""
+
+    def watch(name):
+        function, made = pkgutil.resolve_name(name), []
+        monkeypatch.setattr(
+            name, lambda *given, **named: made.append(given) or function(*given, **named)
+        )
+        return made
+
+    return watch

@@ -16,7 +16,7 @@ import pandas as pd
 from scipy import sparse
 
 import cumulant as cm
-from cumulant.storage import MOST_WHOLE
+from cumulant.results.model_file import MOST_WHOLE
 from cumulant.support.json_numbers import encode
 
 FOLDER = Path(__file__).resolve().parent.parent / "tests" / "saved"
@@ -135,6 +135,13 @@ MODELS = {
     "bayesian": lambda: glm("answer ~ x + g", "binomial", prior="weak"),
     "bayesian_evidence": lambda: glm("real ~ x + z", prior=cm.Normal(0, "evidence")),
     "bayesian_updated": lambda: glm("grade ~ x", "ordinal", prior="weak").update(simulated(40, 2)),
+    # What version 2 of the file added
+    "natural_spline": lambda: glm("real ~ ns(x, df=3)"),
+    "comparison": lambda: glm("real ~ I(z > 0):x"),
+    "firth_profile": lambda: glm("answer ~ x + g", "binomial", firth=True),
+    "clustered_df": lambda: glm("count ~ x + g", "poisson").robust(cluster=ROWS["firm"] % 6),
+    "bayesian_skewed": lambda: glm("none_in_b ~ g", "poisson", prior="weak"),
+    "large_factor_covariance": lambda: cm.glm("real ~ x + C(firm)", simulated(2020, 0)),
 }
 
 MOST = 40  # values of one attribute

@@ -596,7 +596,9 @@ def test_classes_are_corrected_without_a_sample(family, monkeypatch):
     data, prior = two_levels([0, 1, 2] * 10, [0] * 5), cm.Normal(0, 5)
     want = cm.glm("y ~ g", data, family, prior=prior).predict(B)
     monkeypatch.setattr("cumulant.fitting.bayes.sampling.MOST_ROWS", 0)
-    assert_allclose(cm.glm("y ~ g", data, family, prior=prior).predict(B), want, atol=0.01)
+    fit = cm.glm("y ~ g", data, family, prior=prior)
+    assert_allclose(fit.predict(B), want, atol=0.01)
+    assert "could not be sampled" in " ".join(repr(fit).split())
 
 
 def gaussian(prior, **options):

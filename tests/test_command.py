@@ -287,7 +287,7 @@ def test_no_rows_give_a_header(run):
     assert run("predict", "m.json", "none.csv", "--keep", "age") == (0, "age,mean\n", "")
 
 
-def test_a_large_input_is_streamed_to_the_same_result(run, monkeypatch):
+def test_a_large_input_is_streamed_to_the_same_result(run, monkeypatch, calls):
     predict = ["predict", "m.json", "voters.csv", "--keep", "respondent", "--interval", "mean"]
     expected = run("fit", *VOTE, "--save", "m.json", "--json"), run(*predict)
     reads, regrouped = [], data_files._regrouped
@@ -296,12 +296,13 @@ def test_a_large_input_is_streamed_to_the_same_result(run, monkeypatch):
         reads.append(size)
         return regrouped(batches, 70)
 
+    scans = calls("cumulant.data.files.Scan._parts")
     monkeypatch.setattr(opening, "_LARGE_BYTES", 0)
     monkeypatch.setattr(data_files, "_regrouped", in_short_chunks)
     monkeypatch.setattr(rows, "_ROWS_AT_ONCE", 33)
     assert_allclose(run("fit", *VOTE, "--json").coefficients(), expected[0].coefficients(), 1e-3)
     assert_allclose(run(*predict).table(), expected[1].table())
-    assert len(reads) == 2
+    assert len(reads) == len(scans) == 2
 
 
 def test_scheduler(run):

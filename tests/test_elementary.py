@@ -38,7 +38,7 @@ def test_the_ends_of_the_range_and_any_layout_give_what_numpy_does(ours, numpy):
 @pytest.mark.parametrize(
     "family", ["poisson", "binomial", "multinomial", "negative_binomial", cm.Tweedie(1.5)]
 )
-def test_a_fit_is_the_same_with_compiled_code(family, monkeypatch):
+def test_a_fit_is_the_same_with_compiled_code(family, monkeypatch, calls):
     rng = np.random.default_rng(1)
     data = pd.DataFrame(rng.normal(size=(3000, 4))).add_prefix("x")
     counts = rng.negative_binomial(2, 2 / (2 + np.exp(data.x0 / 2)))
@@ -46,7 +46,9 @@ def test_a_fit_is_the_same_with_compiled_code(family, monkeypatch):
     data = data.assign(g=rng.choice(list("abcde"), 3000), y=np.minimum(counts, most))
     plain = cm.glm("y ~ g * x0 + x1 + x2 + x3", data, family)
     monkeypatch.setattr("cumulant.formula.encoder._COMPILED_FROM", 0)
+    kernels = calls("cumulant.design.kernels_numba.gather")
     compiled = cm.glm("y ~ g * x0 + x1 + x2 + x3", data, family)
+    assert kernels
     np.testing.assert_allclose(compiled.coef, plain.coef, atol=1e-9)
     np.testing.assert_allclose(compiled.se, plain.se, rtol=1e-9)
     assert compiled.loglik == pytest.approx(plain.loglik, rel=1e-12)

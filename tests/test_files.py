@@ -526,11 +526,13 @@ def test_a_quoted_na_is_a_level_only_where_that_is_sure(opener, saved):
         contents(opener(saved(rows)))
 
 
-def test_rows_and_quotes_may_straddle_the_blocks(opener, saved, monkeypatch):
+def test_rows_and_quotes_may_straddle_the_blocks(opener, saved, monkeypatch, calls):
+    blocks = calls("cumulant.data.delimited.Delimited._table")
     monkeypatch.setattr("cumulant.data.delimited._BLOCK", 64)
     notes = [f'line\n\n, "{"x" * 7 * (i % 30)}"' for i in range(200)]
     text = pd.DataFrame({"id": range(200), "note": notes}).to_csv(index=False)
     assert contents(opener(saved(text))) == {"id": list(range(200)), "note": notes}
+    assert len(blocks) > 50
     with pytest.raises(DataError, match=r"Line 602 .* has 3 cells"):
         contents(opener(saved(text + "1,2,3\n")))
 

@@ -180,9 +180,17 @@ def test_a_large_factor_and_a_nearly_collinear_column_give_the_dense_answers():
     assert coded.drop1().loc["C(g)", "statistic"] == pytest.approx(coded.test("C(g)").statistic)
 
 
-@pytest.mark.parametrize("via", ["scan", "dask"])
-def test_streamed_and_partitioned_rows_give_the_same_answers(data, tmp_path, monkeypatch, via):
+def test_clusters_that_are_added_up_on_the_way_give_the_same_errors(data, monkeypatch, calls):
+    data.to_csv("rows.csv", index=False)
+    fit = fitted("poisson", cm.scan("rows.csv", chunk_rows=23))
+    expected, merges = fit.robust(cluster="firm").se, calls(f"{clusters.__name__}.merged")
     monkeypatch.setattr(clusters, "_MERGED_FROM", 1)
+    pd.testing.assert_series_equal(fit.robust(cluster="firm").se, expected)
+    assert len(merges) > 1
+
+
+@pytest.mark.parametrize("via", ["scan", "dask"])
+def test_streamed_and_partitioned_rows_give_the_same_answers(data, tmp_path, via):
     data = data.assign(x=data.x.where(data.firm != 3), firm="f" + data.firm.astype(str))
     data.to_csv(tmp_path / "rows.csv", index=False)
     source = cm.scan(tmp_path / "rows.csv", chunk_rows=23)

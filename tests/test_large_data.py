@@ -276,10 +276,12 @@ def test_robust_errors_are_the_in_memory_ones(large, rows):
 
 
 def test_knots_are_exact_quantiles_and_the_saved_model_is_the_same(
-    large, rows, tmp_path, monkeypatch
+    large, rows, tmp_path, monkeypatch, calls
 ):
     monkeypatch.setattr("cumulant.formula.column._SORTED_AT_ONCE", 10)
+    searches = calls("cumulant.formula.column.WholeColumn._ranked")
     cm.glm("claims ~ bs(age, df=5)", large, "poisson").save(path := tmp_path / "model.json")
+    assert len(searches) > 1
     [spline] = json.loads(path.read_text())["model"]["transforms"].values()
     np.testing.assert_allclose(spline["knots"], rows.age.quantile([1 / 3, 2 / 3]), rtol=1e-14)
     assert_same_fit(cm.load(path), cm.glm("claims ~ bs(age, df=5)", rows, "poisson"))
@@ -393,11 +395,13 @@ def test_fit_survives_the_loss_of_a_worker(client, rows, monkeypatch):
     assert_same_fit(fit, expected)
 
 
-def test_compiled_kernels_read_streamed_rows(rows, tmp_path, monkeypatch):
+def test_compiled_kernels_read_streamed_rows(rows, tmp_path, monkeypatch, calls):
     formula = "claims ~ age + x * town"
     expected = cm.glm(formula, rows, "poisson")
     rows.to_parquet(tmp_path / "rows.parquet")
     monkeypatch.setattr("cumulant.formula.encoder._COMPILED_FROM", 0)
+    kernels = calls("cumulant.design.kernels_numba.gather")
     fit = cm.glm(formula, cm.scan(tmp_path / "rows.parquet"), "poisson")
+    assert kernels
     assert_same_fit(fit, expected)
     np.testing.assert_allclose(fit.robust("HC3").se, expected.robust("HC3").se, rtol=1e-6)

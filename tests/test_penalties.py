@@ -129,12 +129,14 @@ def test_a_fit_meets_the_optimality_conditions(name, seed, shape, alpha, l1_rati
 @pytest.mark.parametrize("name", ["gaussian", "binomial", "poisson", "multinomial"])
 @pytest.mark.parametrize("l1_ratio", [1.0, 0.5, 0.0])
 @pytest.mark.parametrize("square_matrix", [True, False])
-def test_more_columns_than_rows(name, l1_ratio, square_matrix, monkeypatch):
+def test_more_columns_than_rows(name, l1_ratio, square_matrix, monkeypatch, calls):
+    matrix_free = calls("cumulant.solvers.matrix_free.MatrixFree.steps")
     if not square_matrix:
         monkeypatch.setattr(likelihood, "_MOST_ENTRIES", 0)
     X, y, w = simulate(name, 1, 40, 150)
     fit = fit_to(name, X, y, weights=w, penalty=cm.ElasticNet(0.02, l1_ratio))
     assert violation(name, fit, X, y, w, 0.02, l1_ratio) < 1e-5
+    assert bool(matrix_free) != square_matrix
     if l1_ratio == 1 and name != "multinomial":
         assert 1 < np.count_nonzero(fit.coef) == fit.effective_df <= 40
 

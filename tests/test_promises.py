@@ -8,6 +8,7 @@ import dataclasses
 import doctest
 import inspect
 import json
+import pickle
 import pkgutil
 import runpy
 import subprocess
@@ -50,6 +51,13 @@ def test_a_saved_model_answers_as_it_did(name):
     for attribute, values in expected["attributes"].items():  # the first values of each
         found = np.ravel(attrgetter(attribute)(fit))[: len(values)]
         assert_allclose(found, np.array(values, float), rtol=1e-7, atol=1e-14, err_msg=attribute)
+
+
+def test_pickles_of_the_first_release_answer_as_they_did():
+    for model, rows, expected in pickle.loads((SAVED / "version_1.pickle").read_bytes()):
+        np.testing.assert_allclose(model.predict(rows), expected, 1e-6)
+        if hasattr(model, "get_params"):  # its family and solver still fit
+            assert model.fit([[0], [1], [2], [3]], [1, 0, 2, 1]).fit_.converged
 
 
 def test_every_family_and_kind_of_fit_has_a_saved_model():

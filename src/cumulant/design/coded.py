@@ -104,10 +104,8 @@ class Coded(Design):
         table = np.ascontiguousarray(np.pad(matrix.retained_columns(), (0, 1)))
         cross = np.ascontiguousarray(table[:, place[self.dense_columns]])
         result = self.dense.quadratic(Symmetric.of(cross[self.dense_columns]))
-        rows, squares = (
-            self.dense.scaled(np.ones(self.n_rows), order="C"),
-            np.append(matrix.diag(), 0),
-        )
+        rows = self.dense.scaled(np.ones(self.n_rows), order="C")
+        squares = np.append(matrix.diag(), 0)
         self._kernels.quadratic(self.codes, self.values, rows, place, table, squares, cross, result)
         return result
 

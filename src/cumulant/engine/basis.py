@@ -50,6 +50,12 @@ class Basis:
             return rows
         return rows.viewed(lambda block: replace(block, X=self.design(block.X)))
 
+    def needs_aliased(self, X: Design) -> Array:
+        """A mask of the rows, in the data's own columns, that need an aliased coefficient."""
+        if not self.aliased.any():
+            return np.zeros(X.n_rows, dtype=bool)
+        return np.asarray(np.abs(X.times(self.probe[None])[0]) > 1e-8)
+
     def to_data(self, working: Array) -> Array:
         """Coefficients (on the last axis) of the data's own columns."""
         others = working.copy()
@@ -109,10 +115,8 @@ def find_basis(
                 empty[suspects[null]] = True
             elif null.any():
                 if not factor.matrix.is_dense:  # levels come after these, so levels go instead
-                    early, noise = (
-                        null & (suspects < raw.eliminated.start),
-                        np.maximum(residuals, rounding),
-                    )
+                    early = null & (suspects < raw.eliminated.start)
+                    noise = np.maximum(residuals, rounding)
                     levels = (vectors * lengths)[early, raw.eliminated] / (100 * noise[early, None])
                     suspects[early] = raw.eliminated.start + _last_columns(levels)
                 basis, gram = basis._aliasing(suspects[null], vectors[null], lengths), raw

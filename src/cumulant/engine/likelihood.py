@@ -78,12 +78,9 @@ class Likelihood(Objective):
         def sums(block: Block) -> tuple[float, Array, Any]:
             row = layout.derivatives(loss, block, parameters, kind)
             entries = {place: block.weigh(entry) for place, entry in row.curvature.items()}
+            gradient = layout.gradient(block, block.weigh(row.slope))
             total = second and second(block, entries)
-            return (
-                block.weigh(row.loss).sum(),
-                layout.gradient(block, block.weigh(row.slope)),
-                total,
-            )
+            return block.weigh(row.loss).sum(), gradient, total
 
         self.tally.passes += 1
         return self.rows.sum(sums, load=load or ("light" if layout.k == 1 else None))

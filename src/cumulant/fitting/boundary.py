@@ -25,10 +25,8 @@ _HEIGHTS = (1e-2, 1e-4, 1e-6, 1e-8, 1e-10)
 
 def slack(objective: Likelihood, x: Array) -> tuple[float, float]:
     """The rows' least distance from the edge of the predictor's domain, and their mean one."""
-    (low, high), (coefficients, _) = (
-        objective.family.domain,
-        objective.layout.split(objective.parameters(x)),
-    )
+    (low, high) = objective.family.domain
+    (coefficients, _) = objective.layout.split(objective.parameters(x))
 
     def distances(block: Block) -> tuple[list[float], float]:
         eta = block.predictor(coefficients)[0]

@@ -34,21 +34,7 @@ class Covariance(ABC):
 
 @dataclass(frozen=True)
 class Explicit(Covariance):
-    matrix: Array
-
-    def __matmul__(self, vectors: Array) -> Array:
-        return np.asarray(self.matrix @ vectors)
-
-    def diagonal(self) -> Array:
-        return self.matrix.diagonal()
-
-    def dense(self) -> Array:
-        return self.matrix
-
-
-@dataclass(frozen=True)
-class Selected(Covariance):
-    """What a file keeps: the whole matrix or, beside a large factor, the entries that rows need."""
+    """The whole matrix or, in a file with a large factor, the entries that rows need."""
 
     matrix: Symmetric
 

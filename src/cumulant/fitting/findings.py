@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Iterator
+from itertools import compress
 
 import numpy as np
 
@@ -22,47 +24,36 @@ from cumulant.support.errors import (
 _RISK_RATIOS = " For risk ratios, fit the poisson family and take robust errors (--robust HC0)."
 
 
-def findings(model: Model, family: Family, estimate: Estimate) -> list[Warning]:
-    warnings: list[Warning] = []
+def findings(model: Model, family: Family, estimate: Estimate) -> Iterator[Warning]:
     if estimate.basis.aliased.any():
-        aliased = [model.names[j] for j in np.flatnonzero(estimate.basis.aliased)]
-        warnings.append(
-            RankWarning(
-                f"These columns are zero or combinations of earlier ones, so they are left out and "
-                f"their coefficients are NaN: {listing(aliased)}. Remove the redundant terms, or "
-                "merge levels whose combinations have no rows."
-            )
+        aliased = listing(compress(model.names, estimate.basis.aliased))
+        yield RankWarning(
+            "These columns are zero or combinations of earlier ones, so they are left out and "
+            f"their coefficients are NaN: {aliased}. Remove the redundant terms, or merge levels "
+            "whose combinations have no rows."
         )
     if estimate.direction is not None:
-        warnings.append(_separation(model, family, estimate))
+        yield _separation(model, family, estimate)
     if estimate.boundary == "theta":
-        warnings.append(
-            BoundaryWarning(
-                "The counts vary no more than Poisson counts would, so theta is infinite and this "
-                "is the Poisson fit. Use the poisson family, or quasipoisson."
-            )
+        yield BoundaryWarning(
+            "The counts vary no more than Poisson counts would, so theta is infinite and this is "
+            "the Poisson fit. Use the poisson family, or quasipoisson."
         )
     elif estimate.boundary == "precision":
-        warnings.append(
-            BoundaryWarning(
-                "The model reproduces every response, so the precision is infinite, and there are "
-                "no standard errors or tests. Check that the response varies, or use fewer terms."
-            )
+        yield BoundaryWarning(
+            "The model reproduces every response, so the precision is infinite, and there are no "
+            "standard errors or tests. Check that the response varies, or use fewer terms."
         )
     elif estimate.boundary:
-        warnings.append(
-            BoundaryWarning(
-                f"The maximum is on the edge of what the {family.link_name} link allows: some rows "
-                f"have the most extreme mean that the {family.name} family can have. The estimates "
-                "are right, but standard errors and Wald tests do not hold there. Use "
-                "confint(method='profile') and drop1(), or the family's default link."
-                + _RISK_RATIOS
-                * (family.response == "binary" and family.link_name == "log")
-            )
+        remedy = _RISK_RATIOS if family.response == "binary" and family.link_name == "log" else ""
+        yield BoundaryWarning(
+            f"The maximum is on the edge of what the {family.link_name} link allows: some rows "
+            f"have the most extreme mean that the {family.name} family can have. The estimates "
+            "are right, but standard errors and Wald tests do not hold there. Use "
+            f"confint(method='profile') and drop1(), or the family's default link.{remedy}"
         )
     if not estimate.converged:
-        warnings.append(shortfall(estimate))
-    return warnings
+        yield shortfall(estimate)
 
 
 def shortfall(estimate: Estimate) -> ConvergenceWarning:
@@ -89,11 +80,7 @@ def shortfall(estimate: Estimate) -> ConvergenceWarning:
 def _separation(model: Model, family: Family, estimate: Estimate) -> SeparationWarning:
     parameters = Parameters(model.names, family, estimate.layout, estimate.basis)
     infinite = np.isinf(parameters.values(estimate))
-    names = [
-        name
-        for name, flag in zip(parameters.names, infinite[parameters.coefficients], strict=True)
-        if flag
-    ]
+    names = list(compress(parameters.names, infinite[parameters.coefficients]))
     remedies = "Merge or leave out the levels or terms concerned, or give "
     is_binomial = family.response == "binary" and not family.is_quasi
     remedies += "firth=True, " * is_binomial + "prior='weak' or a penalty."

@@ -20,6 +20,7 @@ from cumulant.fitting.estimate import Estimate, maximise
 from cumulant.fitting.scatter import Scatter, is_weighted
 from cumulant.fitting.setup import build
 from cumulant.linalg.cholesky import Cholesky
+from cumulant.linalg.symmetric import Symmetric
 from cumulant.model.base import Training
 from cumulant.solvers.auto import Auto
 from cumulant.support.errors import DataError
@@ -111,7 +112,9 @@ class Measures:
         if np.ndim(dispersion) == 0:
             return Inverse(self.information, free, dispersion)
         p = self.estimate.layout.p
-        return Explicit(np.kron(dispersion, Inverse(self.information, free).dense()[:p, :p]))
+        return Explicit(
+            Symmetric.of(np.kron(dispersion, Inverse(self.information, free).dense()[:p, :p]))
+        )
 
     @cached_property
     def _totals(self) -> tuple[float, Any]:

@@ -18,8 +18,6 @@ from cumulant.support.partitions import InMemory, Partitions
 from cumulant.support.threads import computing
 from cumulant.support.types import Array, Level
 
-_NEEDS_ALIASED = 1e-8
-
 
 def predict(fit: Fitted, data: Any, kind: str = "mean", unseen: str = "raise", **given: Any) -> Any:
     new = new_rows(fit, data, unseen, **({"offset": None, "exposure": None} | given))
@@ -71,13 +69,8 @@ def for_rows(
     encode, basis = new.encode, predictor.estimate.basis
 
     def for_block(block: Block) -> tuple[Array, bool, bool]:
-        block, raw = replace(block, X=basis.design(block.X)), block.X
-        values = np.array(function(block), dtype=float)
-        needs = (
-            np.abs(raw.times(basis.probe[None])[0]) > _NEEDS_ALIASED
-            if basis.aliased.any()
-            else False
-        )
+        needs = basis.needs_aliased(block.X)
+        values = np.array(function(block := replace(block, X=basis.design(block.X))), dtype=float)
         values[:, needs] = np.nan
         return values, bool(np.any(needs)), predictor.is_outside(block)
 

@@ -52,10 +52,8 @@ class Symmetric:
         diagonal, start = decode(saved["diagonal"], -1), int(saved["start"])
         if not 0 <= start <= (retained := size - len(diagonal)):
             raise ValueError("a matrix does not suit its parameters")
-        triangle, core = (
-            decode(saved["core"], retained * (retained + 1) // 2),
-            np.empty((retained, retained)),
-        )
+        triangle = decode(saved["core"], retained * (retained + 1) // 2)
+        core = np.empty((retained, retained))
         core[np.tril_indices(retained)] = core.T[np.tril_indices(retained)] = triangle
         return cls(core, diagonal, decode(saved["border"], len(diagonal), retained), start)
 
@@ -133,10 +131,8 @@ class Symmetric:
         if keep.all():
             return self
         eliminated, retained = keep[self.eliminated], keep[self.retained]
-        core, border = (
-            self.core[retained].compress(retained, 1),
-            self.border[eliminated].compress(retained, 1),
-        )
+        core = self.core[retained].compress(retained, 1)
+        border = self.border[eliminated].compress(retained, 1)
         return Symmetric(core, self.diagonal[eliminated], border, int(keep[: self.start].sum()))
 
     def with_rows(self, columns: Array, rows: Array) -> Symmetric:

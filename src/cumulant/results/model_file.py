@@ -15,7 +15,7 @@ from cumulant.engine.basis import Basis
 from cumulant.engine.layout import Layout
 from cumulant.families import registry
 from cumulant.fitting.bayes.fitted import FittedPosterior
-from cumulant.fitting.covariance import Selected
+from cumulant.fitting.covariance import Explicit
 from cumulant.fitting.estimate import Estimate
 from cumulant.fitting.fitted import Fitted
 from cumulant.fitting.measures import Stored
@@ -216,7 +216,7 @@ def _measures(saved: Json, layout: Layout) -> Stored:
         return decode(value, layout.k, layout.k) if isinstance(value, list) else float(value)
 
     if saved["covariance"] is not None:
-        covariance = Selected(Symmetric.from_json(saved["covariance"], size))
+        covariance = Explicit(Symmetric.from_json(saved["covariance"], size))
     if not 1 <= float(saved["nobs"]) < np.inf:
         raise ValueError("it counts no rows")
     return Stored(

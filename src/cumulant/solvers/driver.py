@@ -113,10 +113,8 @@ def minimise(
     began, passes, trace = time.perf_counter(), objective.passes, list[TraceRow]()
     for step in solver.steps(objective, start):
         point, away = step.point, distance(objective, step)
-        gradient_norm, seconds = (
-            math.sqrt(point.gradient.dot(point.gradient)),
-            time.perf_counter() - began,
-        )
+        gradient_norm = math.sqrt(point.gradient.dot(point.gradient))
+        seconds = time.perf_counter() - began
         used = objective.passes - passes
         trace.append(TraceRow(point.value, gradient_norm, step.size, used, seconds, away))
         if path is not None:
@@ -141,11 +139,7 @@ def distance(objective: Objective, step: Step, leeway: float = 1.0) -> float:
     decrement = step.decrement - noise
     if point.value == math.inf or not math.isfinite(decrement):
         return math.inf
-    return (
-        0.0
-        if decrement <= 0
-        else math.sqrt(decrement / (objective.unit(point.value) or noise or 1))
-    )
+    return math.sqrt(max(decrement, 0) / (objective.unit(point.value) or noise or 1))
 
 
 def _left_by_finish(size: int, trace: list[TraceRow]) -> float:
@@ -170,8 +164,5 @@ def _finish(objective: Objective, step: Step, is_swift: bool) -> tuple[Array, fl
     if is_swift or (objective.is_unbounded and fall <= 1e-6 * objective.unit(point.value)):
         return x, point.value - fall
     value = objective.evaluate(x).value
-    return (
-        (x, value)
-        if value <= point.value + fall + 1e-13 * step.magnitude
-        else (point.x, point.value)
-    )
+    is_no_worse = value <= point.value + fall + 1e-13 * step.magnitude
+    return (x, value) if is_no_worse else (point.x, point.value)

@@ -42,14 +42,11 @@ class Penalised(Method):
             plain = ElasticNet(
                 alphas, penalty.l1_ratio, standardize=penalty.standardize, weights=penalty.weights
             )
+            along_path = Penalised(replace(self.solver, start=None), None, plain)
 
             def in_fold(rows: Rows) -> Array:
                 with share_of_work(len(folds), n_paths):
-                    folds.append(
-                        Penalised(replace(self.solver, start=None), None, plain).fit(
-                            problem.on(rows)
-                        )
-                    )
+                    folds.append(along_path.fit(problem.on(rows)))
                 return folds[-1].estimates
 
             cv, asked = cross_validate(problem, penalty, alphas, in_fold), alphas

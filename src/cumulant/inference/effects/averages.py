@@ -176,10 +176,8 @@ class Averages:
         own = np.vstack([mean.coefficients, self._doubtful])[:, reach.columns]
 
         def totals(table: Table, block: Block) -> tuple[Array, ...]:
-            base, by_setting = (
-                block.X.times(rest) if reach.moves_offset else block.predictor(rest),
-                [],
-            )
+            base = block.X.times(rest) if reach.moves_offset else block.predictor(rest)
+            by_setting = []
             for setting in settings:
                 X = reach.design(rows := changed(table, setting))
                 shift = X.times(own)

@@ -84,9 +84,7 @@ def outcomes(fit: Fitted, data: Any = None) -> Outcomes:
     is_separated = fit.estimate.direction is not None
 
     def values(block: Block) -> tuple[Any, ...]:
-        aliased = np.zeros(len(block))
-        if is_new and basis.aliased.any():
-            aliased = np.abs(block.X.times(basis.probe[None])[0]) > 1e-8
+        aliased = is_new and basis.needs_aliased(block.X)
         block = replace(block, X=basis.design(block.X))
         expected, ones = mean(block), np.ones(len(block))
         if family.response in ("classes", "ordered"):

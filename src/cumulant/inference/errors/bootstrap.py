@@ -14,6 +14,7 @@ from cumulant.fitting.covariance import Explicit, Robust
 from cumulant.fitting.fitted import Fitted
 from cumulant.fitting.numbering import Numbering, cluster_codes, require_clusters
 from cumulant.inference.errors.sandwich import above_noise, described
+from cumulant.linalg.symmetric import Symmetric
 from cumulant.model.base import Model, Problem, Training
 from cumulant.model.by_arrays import narrowed
 from cumulant.solvers.driver import require_count
@@ -59,7 +60,7 @@ def bootstrap(fit: Fitted, n: int, seed: int, cluster: Any) -> Robust:
         ends = (end(np.where(finite, draws, centre), axis=0) for end in (np.min, np.max))
         filled = np.clip(np.where(np.isnan(draws), centre, draws), *ends)
         working = list(map(fit.parameters.working, filled))
-        covariance = Explicit(np.atleast_2d(np.cov(working, rowvar=False)))
+        covariance = Explicit(Symmetric.of(np.atleast_2d(np.cov(working, rowvar=False))))
         variances = above_noise(fit, covariance)
     description = f"bootstrap ({n:,} resamples of {units}; seed {seed})"
     coefficients = draws[:, fit.parameters.coefficients]

@@ -27,11 +27,9 @@ def confined_columns(measures: Measures, codes: Array) -> Array:
     Each round turns the probe's fitted values by a random angle in each cluster, and fits them
     again. What lies in one cluster is only turned. What clusters share soon cancels.
     """
-    rows, basis, where = (
-        measures.objective.rows,
-        measures.estimate.basis,
-        Numbering(measures.training),
-    )
+    rows = measures.objective.rows
+    basis = measures.estimate.basis
+    where = Numbering(measures.training)
     gram, live, rng = rows.gram(), ~basis.aliased, np.random.default_rng(0)
     inverse = Inverse(Cholesky(gram.select(live), 1e-15), live)
     sums = np.sqrt(gram.diag())[:, None] * rng.standard_normal((len(live), 2))
