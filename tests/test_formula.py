@@ -13,6 +13,9 @@ from numpy.testing import assert_allclose
 
 import cumulant as cm
 from cumulant.families.gaussian import Gaussian
+from cumulant.formula.parser import ONE, ZERO, Chain, Dot, Number, parse
+from cumulant.formula.syntax import Atom
+from cumulant.formula.terms import expand
 from cumulant.model import by_formula
 
 
@@ -83,9 +86,9 @@ def test_a_dot_leaves_out_the_response_and_the_columns_with_a_role():
 
 
 def test_comparisons_and_booleans_are_zeros_and_ones():
-    found = matrix("y ~ I(x > 3) + I(g in ['a', 'b']) + b", DATA.assign(b=DATA.z > 0))
-    assert list(found.columns)[1::2] == ["I(x > 3)", "b[T.True]"]
-    assert_allclose(found.iloc[:, 1:].T, [DATA.x > 3, DATA.g != "c", DATA.z > 0])
+    columns = matrix("y ~ I(x > 3) + I(g in ['a', 'b']) + b", DATA.assign(b=DATA.z > 0))
+    assert list(columns.columns)[1::2] == ["I(x > 3)", "b[T.True]"]
+    assert_allclose(columns.iloc[:, 1:].T, [DATA.x > 3, DATA.g != "c", DATA.z > 0])
 
 
 @pytest.mark.parametrize("term", ["(k == 1) | (k == 2)", "k == 1 or k == 2", "~(k > 2) & (k > 0)"])
@@ -141,9 +144,9 @@ def test_bands_are_those_of_pandas(right):
 
 def test_levels_and_centres_come_from_the_rows_kept():
     gaps = DATA.assign(y=DATA.y.where(DATA.f != "low"))
-    found = matrix("y ~ f + center(x)", gaps)
-    assert list(found.columns) == ["Intercept", "f[T.high]", "center(x)"]
-    assert found["center(x)"].mean() == pytest.approx(0, abs=1e-12)
+    columns = matrix("y ~ f + center(x)", gaps)
+    assert list(columns.columns) == ["Intercept", "f[T.high]", "center(x)"]
+    assert columns["center(x)"].mean() == pytest.approx(0, abs=1e-12)
 
 
 def test_a_few_new_rows_are_encoded_as_they_were_in_the_fit():
@@ -160,14 +163,14 @@ def test_a_spline_goes_on_as_its_tangent(term):
 
 
 def test_the_users_functions_give_one_column_or_several():
-    found = matrix(
+    columns = matrix(
         "y ~ half(x) + waves(z) + named(z)",
         half=lambda x: x / 2,
         waves=lambda z: np.column_stack([np.sin(z), np.cos(z)]),
         named=lambda z: {"cube": z**3},
     )
-    assert list(found.columns)[1:] == ["half(x)", "waves(z)[0]", "waves(z)[1]", "named(z)[cube]"]
-    assert_allclose(found.iloc[:, 1:].T, [DATA.x / 2, np.sin(DATA.z), np.cos(DATA.z), DATA.z**3])
+    assert list(columns.columns)[1:] == ["half(x)", "waves(z)[0]", "waves(z)[1]", "named(z)[cube]"]
+    assert_allclose(columns.iloc[:, 1:].T, [DATA.x / 2, np.sin(DATA.z), np.cos(DATA.z), DATA.z**3])
 
 
 def test_small_integers_do_not_overflow():
@@ -299,6 +302,37 @@ def test_a_model_too_large_for_memory_is_refused_with_the_figure():
 def test_thousands_of_terms_are_within_the_limits():
     data = {f"column_{j}": np.arange(3.0) for j in range(3000)}
     assert matrix("y ~ " + " + ".join(data), {**data, "y": [1, 2, 3]}).shape == (3, 3001)
+
+
+def test_the_tree_keeps_the_operators_and_their_precedence():
+    x, y, z = map(Atom.column, "xyz")
+    left, right = parse("y ~ 0 + x:z - (x + z) ** 2")
+    square = Chain(Chain(ZERO, [("+", x), ("+", z)]), [("**", Number("2"))])
+    assert left == Chain(ZERO, [("+", y)])
+    assert right == Chain(ONE, [("+", ZERO), ("+", Chain(x, [(":", z)])), ("-", square)])
+    assert isinstance(parse("y ~ .").right.steps[0][1], Dot)
+
+
+def test_each_term_has_a_role():
+    terms = expand(parse("y ~ x:z + offset(log(k)) + x"), lambda _: []).terms
+    assert [([atom.name for atom in term], term.role) for term in terms] == [
+        ([], "fixed"),
+        (["offset(log(k))"], "offset"),
+        (["x"], "fixed"),
+        (["x", "z"], "fixed"),
+    ]
+
+
+def test_the_longest_and_deepest_formulas_do_not_exhaust_the_stack():
+    def count(terms):
+        return len(expand(parse(f"y ~ {terms}"), lambda _: []).terms)
+
+    names = [chr(0x4E00 + j) for j in range(20_000)]  # one letter each, to be short enough
+    assert count("0+" + "+".join(names)) == 20_000
+    with pytest.raises(cm.FormulaError, match="limit of 20,000 terms"):
+        count("+".join(names))
+    assert count(":".join("x" * 20_000)) == 2
+    assert count("x + x * x:(" * 100 + "x" + ")" * 100) == 2
 
 
 PIECES = [

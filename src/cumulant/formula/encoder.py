@@ -16,8 +16,8 @@ from cumulant.design.coded import Coded
 from cumulant.design.dense import Dense
 from cumulant.formula.contrasts import Coding
 from cumulant.formula.evaluate import Evaluator
-from cumulant.formula.parser import Term
 from cumulant.formula.syntax import Atom
+from cumulant.formula.terms import INTERCEPT, Term
 from cumulant.formula.variables import Variable
 from cumulant.support.errors import DataError, FormulaError, counted, unknown
 from cumulant.support.memory import require
@@ -90,7 +90,7 @@ class Encoder:
     ) -> None:
         self.terms, self.evaluator = terms, evaluator
         self.variables = {variable.atom: variable for variable in variables}
-        self.intercept = () in terms
+        self.intercept = INTERCEPT in terms
         self._groups: list[_Group] = []
         self.n_columns = int(self.intercept)
         for term, atoms in self._products():

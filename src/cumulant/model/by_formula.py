@@ -19,6 +19,7 @@ from cumulant.formula.missing import needs
 from cumulant.formula.own import require_by_row
 from cumulant.formula.parser import parse
 from cumulant.formula.syntax import ODD_NAME, Atom
+from cumulant.formula.terms import INTERCEPT, Term, expand
 from cumulant.formula.variables import (
     Variable,
     checked_variable,
@@ -173,7 +174,7 @@ class FormulaModel(Model):
         own = {name: functions.get(name) or _Absent(name) for name in saved["functions"]}
         evaluator = Evaluator(own, dict(saved["transforms"]), dict(saved["zones"]))
         variables = [_variable(variable) for variable in saved["variables"]]
-        terms = [tuple(variables[index].atom for index in term) for term in saved["terms"]]
+        terms = [Term(tuple(variables[index].atom for index in term)) for term in saved["terms"]]
         response = Response([_atom(atom) for atom in saved["responses"]], evaluator)
         offsets = [_atom(atom) for atom in saved["offsets"]]
         for atom in [*response.atoms, *(v.atom for v in variables), *offsets]:
@@ -260,25 +261,25 @@ def prepare(
         taken = set(map(source.resolve, [*_columns(evaluator, responses), *roles.values()]))
         return [name for name in source.names if name not in taken]
 
-    formula = parse(text, others)
+    formula = expand(parse(text), others)
     for name in formula.absent:  # as where a name with a hyphen is read as a difference
         _require_column(source, name, ODD_NAME)
     # A column to leave out may be spelt in another letter case, as any other may.
-    respelt = {
-        (Atom.column(own),) for name in formula.absent if (own := source.resolve(name)) != name
-    }
-    terms = tuple(term for term in formula.terms if term not in respelt)
-    if family.has_thresholds and () not in terms:
-        terms = ((), *terms)
-    if () in terms and (Atom.column("Intercept"),) in terms:
+    respelt = (own for name in formula.absent if (own := source.resolve(name)) != name)
+    removed = {Term((Atom.column(name),)) for name in respelt}
+    terms = [term for term in formula.terms if term.role == "fixed" and term not in removed]
+    offsets = [term.atoms[0] for term in formula.terms if term.role == "offset"]
+    if family.has_thresholds and INTERCEPT not in terms:
+        terms.insert(0, INTERCEPT)
+    if INTERCEPT in terms and Term((Atom.column("Intercept"),)) in terms:
         raise FormulaError(
             "The column 'Intercept' has the name of the model's own intercept. Rename it, or leave "
             "one of them out, with - Intercept or - 1."
         )
-    if formula.offsets and not family.takes_offset:
+    if offsets and not family.takes_offset:
         raise FormulaError(f"The {family.name} family takes no offset. Remove it from the formula.")
     atoms = list(dict.fromkeys(atom for term in terms for atom in term))
-    everything = [*formula.responses, *atoms, *formula.offsets]
+    everything = [*formula.responses, *atoms, *offsets]
     advance("Reading the data")
     names = list(dict.fromkeys([*_columns(evaluator, everything), *roles.values()]))
     codes = kinds.codes(evaluator, everything)
@@ -293,7 +294,7 @@ def prepare(
     learn_states(evaluator, everything, tables, roles.get("frequencies"))
     warnings: list[Warning] = []
     require_by_row(evaluator, everything, tables)
-    shifts = {atom.name: partial(evaluator.finite, atom.node) for atom in formula.offsets}
+    shifts = {atom.name: partial(evaluator.finite, atom.node) for atom in offsets}
     exposure.require_once(tables, family, roles, shifts, response.divisor())
     family = response.bind(family, tables, "trials" in roles, warnings)
     seen = collect_levels(evaluator, atoms, tables)
@@ -316,7 +317,7 @@ def prepare(
             "The formula leaves nothing to estimate. Add a term, or the intercept, 1."
         )
     model = FormulaModel(
-        " ".join(text.split()), encoder, response, formula.offsets, roles, held, source.options()
+        " ".join(text.split()), encoder, response, offsets, roles, held, source.options()
     )
     rows = Rows(tables.map(lambda table: model.block(family, table)))
     return Problem(model, family, Training(rows, tables, source, n_read), dropped, warnings)

@@ -1,0 +1,148 @@
+"""From a formula's syntax tree to its terms, by the algebra of Wilkinson and Rogers (1973)."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from itertools import product
+from typing import Literal, NamedTuple, TypeAlias
+
+from cumulant.formula.parser import ONE, ZERO, Chain, Dot, Node, Number, Tilde
+from cumulant.formula.syntax import Atom
+from cumulant.support.errors import FormulaError
+
+MOST_TERMS = 20_000
+_MOST_PRODUCTS = 300_000  # bounds the work, where many products give few different terms
+_TOO_MANY = (
+    f"The formula expands past the limit of {MOST_TERMS:,} terms. Use fewer interactions, or build "
+    "the matrix and use cm.glm_arrays."
+)
+
+# Products of atoms in the order written. The key is a set, so that x:z and z:x are one term.
+_Products: TypeAlias = dict[frozenset[Atom], tuple[Atom, ...]]
+
+
+@dataclass(frozen=True)
+class Term:
+    """A product of atoms. A fixed term has coefficients; an offset is added as it is."""
+
+    atoms: tuple[Atom, ...]
+    role: Literal["fixed", "offset"] = "fixed"
+
+    def __iter__(self) -> Iterator[Atom]:
+        return iter(self.atoms)
+
+
+INTERCEPT = Term(())
+
+
+class Formula(NamedTuple):
+    responses: tuple[Atom, ...]
+    terms: list[Term]  # main effects come before interactions
+    absent: list[str]  # columns that a minus sign removes, but were not among the terms
+
+
+def expand(tree: Tilde, others: Callable[[Sequence[Atom]], Iterable[str]]) -> Formula:
+    """`others` gives the columns that `.` stands for, from the responses."""
+    expander = _Expander(lambda: others(responses))
+    left = expander.expand(tree.left).values()
+    if not left or any(len(atoms) != 1 for atoms in left) or not _only_adds(tree.left):
+        raise FormulaError(
+            "The left of ~ must be a column or a function of columns, or several joined by +. Put "
+            "arithmetic inside I(), as in I(claims / years)."
+        )
+    responses: tuple[Atom, ...] = tuple(atom for (atom,) in left)
+    right = expander.expand(tree.right)
+    terms = [_term(atoms) for atoms in sorted(right.values(), key=len)]
+    for atom in responses:
+        if frozenset([atom]) in right:
+            raise FormulaError(f"The response {atom.name!r} is also on the right of ~. Remove it.")
+    if any(_term((atom,)).role == "offset" for atom in expander.absent):
+        raise FormulaError("To subtract an offset, put the sign inside it, as in + offset(-x).")
+    return Formula(responses, terms, [atom.name for atom in expander.absent if atom.is_column])
+
+
+def _term(atoms: tuple[Atom, ...]) -> Term:
+    if all(atom.function != "offset" for atom in atoms):
+        return Term(atoms)
+    if len(atoms) == 1:
+        return Term(atoms, "offset")
+    raise FormulaError("An offset cannot be part of an interaction. Add it as a term of its own.")
+
+
+def _only_adds(node: Node) -> bool:
+    steps = node.steps if isinstance(node, Chain) else ()
+    return all(operator == "+" and _only_adds(operand) for operator, operand in steps)
+
+
+def _distinct(products: Iterable[tuple[Atom, ...]]) -> _Products:
+    distinct: _Products = {}
+    for atoms in products:
+        distinct.setdefault(frozenset(atoms), atoms)
+    return distinct
+
+
+class _Expander:
+    def __init__(self, dot_columns: Callable[[], Iterable[str]]) -> None:
+        self.dot_columns, self.n_products = dot_columns, 0
+        self.absent: list[Atom] = []
+
+    def expand(self, node: Node) -> _Products:
+        match node:
+            case Atom():
+                return _distinct([(node,)])
+            case Number():
+                return _distinct([()] if node == ONE else [])
+            case Dot():
+                return _distinct((Atom.column(name),) for name in self.dot_columns())
+            case Chain():
+                products = self.expand(node.first)
+                for operator, operand in node.steps:
+                    products = self.apply(operator, products, operand)
+                    if len(products) > MOST_TERMS:
+                        raise FormulaError(_TOO_MANY)
+                return products
+
+    def apply(self, operator: str, left: _Products, operand: Node) -> _Products:
+        """A sum changes `left` in place, so that its time grows only in step with its length."""
+        if operator in ("**", "^"):
+            assert isinstance(operand, Number)
+            return self.power(left, operator, operand.text)
+        if operand == ZERO:  # + 0 means - 1, and - 0 means + 1
+            operator, operand = "+" if operator == "-" else "-", ONE
+        right = self.expand(operand)
+        if operator in ("+", "-"):
+            for key, atoms in right.items():
+                if operator == "+":
+                    left.setdefault(key, atoms)
+                elif left.pop(key, None) is None and len(atoms) == 1:
+                    self.absent += atoms
+            return left
+        if operator == ":":
+            return self.cross(left, right)
+        if operator == "*":
+            return _distinct([*left.values(), *right.values(), *self.cross(left, right).values()])
+        # Nesting: (a + b) / c is a + b + a:b:c, and so is c %in% (a + b).
+        outer, inner = (left, right) if operator == "/" else (right, left)
+        whole = tuple(dict.fromkeys(atom for atoms in outer.values() for atom in atoms))
+        return _distinct([*outer.values(), *self.cross(_distinct([whole]), inner).values()])
+
+    def power(self, base: _Products, operator: str, order: str) -> _Products:
+        """All the interactions of up to `order` terms."""
+        if len(base) == 1 and int(order) > 1:
+            name = ":".join(atom.name for atom in next(iter(base.values())))
+            raise FormulaError(
+                f"In a formula, {name}{operator}{order} is just {name}. For the power, write "
+                f"I({name} ** {order})."
+            )
+        products = base
+        for _ in range(min(int(order), len(base)) - 1):
+            products = self.cross(products, base)
+        return products
+
+    def cross(self, left: _Products, right: _Products) -> _Products:
+        self.n_products += len(left) * len(right) + sum(map(len, left)) // 4
+        if self.n_products > _MOST_PRODUCTS:
+            raise FormulaError(_TOO_MANY)
+        pairs = product(left.values(), right.values())
+        return _distinct(tuple(dict.fromkeys(a + b)) for a, b in pairs)
