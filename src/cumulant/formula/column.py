@@ -61,15 +61,14 @@ class WholeColumn:
         return tally(*map(np.concatenate, zip(*self._gather(tally), strict=True)))
 
     def quantiles(self, shares: Array, low: float, high: float) -> Array:
-        """Exact quantiles (R's type 7) of the values in [low, high]."""
+        """Exact quantiles of the values in [low, high]: type 7 of Hyndman and Fan (1996)."""
         ranks = shares * (self.total(lambda x: (x >= low) & (x <= high)) - 1)
-        below, above = self._ranked(np.append(np.floor(ranks), np.ceil(ranks)), low, high).reshape(
-            2, -1
-        )
+        whole_ranks = np.append(np.floor(ranks), np.ceil(ranks))
+        below, above = self._ranked(whole_ranks, low, high).reshape(2, -1)
         return np.asarray(below + (ranks % 1) * (above - below))
 
     def _ranked(self, ranks: Array, low: float, high: float) -> Array:
-        """The values at these ranks, by narrowing down on them until they can be sorted."""
+        """The values at these ranks. Histograms narrow the range until few are left to sort."""
         low, high, rows = self.range(low, high)
         edges = np.unique(np.linspace(low, high, _BINS + 1))
         if rows <= _SORTED_AT_ONCE or len(edges) <= _BINS:
@@ -79,7 +78,6 @@ class WholeColumn:
         bins, result = np.searchsorted(counts, ranks, side="right"), np.empty(len(ranks))
         for b in np.unique(bins):
             top = high if b == _BINS - 1 else np.nextafter(edges[b + 1], -np.inf)
-            result[bins == b] = self._ranked(
-                ranks[bins == b] - (b and counts[b - 1]), edges[b], top
-            )
+            ranks_in_bin = ranks[bins == b] - (counts[b - 1] if b else 0)
+            result[bins == b] = self._ranked(ranks_in_bin, edges[b], top)
         return result

@@ -36,7 +36,7 @@ def _last(levels: Sequence[str], base: Any = None) -> Coding:
 
 
 def _steps(levels: Sequence[str]) -> tuple[Array, Array]:
-    """Each column's number from 1, down, and each level's from 0, across."""
+    """The columns' numbers from 1 and the levels' from 0, shaped to broadcast to a matrix."""
     require(4 * len(levels) ** 2, "This contrast", "Use the default one, which needs no matrix.")
     return np.arange(1, len(levels))[:, None], np.arange(len(levels))
 
@@ -55,18 +55,16 @@ def _helmert(levels: Sequence[str]) -> Coding:
 
 def _diff(levels: Sequence[str]) -> Coding:
     column, level = _steps(levels)
-    return Coding(
-        [f"D.{name}" for name in levels[1:]], matrix=column / len(levels) - (level < column)
-    )
+    matrix = column / len(levels) - (level < column)
+    return Coding([f"D.{name}" for name in levels[1:]], matrix=matrix)
 
 
 def _poly(levels: Sequence[str], scores: Sequence[float] | None = None) -> Coding:
     x = np.array(range(len(levels)) if scores is None else scores, dtype=float)
     if len(set(x)) != len(levels) or len(x) != len(levels) or len(levels) > 50:
         raise ValueError("a polynomial contrast needs at most 50 levels, and one score for each")
-    q, r = np.linalg.qr(
-        np.polynomial.chebyshev.chebvander(2 * (x - x.min()) / np.ptp(x) - 1, len(x) - 1)
-    )
+    scaled = 2 * (x - x.min()) / np.ptp(x) - 1
+    q, r = np.linalg.qr(np.polynomial.chebyshev.chebvander(scaled, len(x) - 1))
     labels = [".L", ".Q", ".C", *(f"^{degree}" for degree in range(4, len(x)))]
     return Coding(labels[: len(x) - 1], matrix=(q * np.sign(r.diagonal())).T[1:])
 
@@ -98,13 +96,13 @@ _CONTRASTS: dict[str, Callable[..., Coding]] = {
 
 def settings(call: ast.Call) -> dict[str, ast.expr]:
     """The arguments of C(x, contrasts, levels=..., reference=...), after x."""
-    found = dict(zip(["contrasts"], call.args[1:], strict=False))
-    found |= {str(item.arg): item.value for item in call.keywords}
-    for name in set(found) - {"contrasts", "levels", "reference"}:
+    given = dict(zip(["contrasts"], call.args[1:], strict=False))
+    given |= {str(item.arg): item.value for item in call.keywords}
+    for name in set(given) - {"contrasts", "levels", "reference"}:
         raise ValueError(unknown("setting", name, ["contrasts", "levels", "reference"]).rstrip("."))
-    if len(call.args) > 2 or {"contrasts", "reference"} <= set(found):
+    if len(call.args) > 2 or {"contrasts", "reference"} <= set(given):
         raise ValueError("give one contrast or one `reference` level")
-    return found
+    return given
 
 
 def coding(call: ast.Call | None, levels: Sequence[str]) -> Coding:

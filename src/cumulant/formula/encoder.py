@@ -33,7 +33,7 @@ _COMPILED_FROM = 100_000  # rows
 _Product: TypeAlias = tuple[tuple[Atom, bool], ...]
 
 
-class _Part(NamedTuple):
+class _Component(NamedTuple):
     """One variable in a product. Its columns lie `stride` apart."""
 
     variable: Variable
@@ -44,13 +44,19 @@ class _Part(NamedTuple):
     def is_indicator(self) -> bool:
         return self.variable.levels is not None and self.coding.matrix is None
 
+    def names(self) -> list[str]:
+        variable, name = self.variable, self.variable.atom.name
+        is_bare = variable.levels is None and variable.labels is None
+        is_bare |= variable.is_comparison and self.coding.reference >= 0
+        return [name] if is_bare else [f"{name}[{label}]" for label in self.coding.labels]
+
 
 @dataclass(frozen=True)
 class _Group:
     """The consecutive columns of one product."""
 
     term: Term
-    parts: list[_Part]
+    parts: list[_Component]
     columns: range
 
     @property
@@ -63,25 +69,13 @@ class _Group:
 
     @property
     def width(self) -> int:
-        """How many dense columns, or slots, it takes."""
+        """How many numbers it stores for each row. A factor's indicators share one code."""
         return math.prod(len(part.coding.labels) for part in self.parts if not part.is_indicator)
 
     def names(self) -> list[str]:
-        spelt = [
-            [
-                part.variable.atom.name + (f"[{label}]" if label is not None else "")
-                for label in _labels(part)
-            ]
-            for part in self.parts
-        ]
-        return [":".join(names[::-1]) for names in product(*spelt[::-1])]
-
-
-def _labels(part: _Part) -> Sequence[str | None]:
-    variable = part.variable
-    is_bare = variable.levels is None and variable.labels is None
-    is_bare |= variable.is_comparison and part.coding.reference >= 0
-    return [None] if is_bare else part.coding.labels
+        """The first variable changes fastest, as in R."""
+        by_variable = [part.names() for part in reversed(self.parts)]
+        return [":".join(names[::-1]) for names in product(*by_variable)]
 
 
 class Encoder:
@@ -98,12 +92,13 @@ class Encoder:
             for atom, reduced in atoms:
                 variable = self.variables[atom]
                 labels = variable.level_names or variable.labels or [""]
-                parts.append(_Part(variable, variable.reduced if reduced else Coding(labels), size))
+                parts.append(
+                    _Component(variable, variable.reduced if reduced else Coding(labels), size)
+                )
                 size *= len(parts[-1].coding.labels)
             if size and atoms:
-                self._groups.append(
-                    _Group(term, parts, range(self.n_columns, self.n_columns + size))
-                )
+                columns = range(self.n_columns, self.n_columns + size)
+                self._groups.append(_Group(term, parts, columns))
                 self.n_columns += size
             if self.n_columns > MOST_COLUMNS:
                 raise DataError(
@@ -112,19 +107,20 @@ class Encoder:
                 )
 
     def _products(self) -> Iterator[tuple[Term, _Product]]:
-        """For each term, the products that add just what earlier terms do not span."""
+        """For each term, the products that add just what earlier terms do not span.
+
+        This is patsy's algorithm: a factor spans the constant and its reduced coding, so a term
+        spans each product in which every factor is either reduced or left out.
+        """
         spanned: set[frozenset[tuple[Atom, bool]]] = set()
         for term in self.terms:
-            is_factor = [self.variables[atom].levels is not None for atom in term]
-            if sum(is_factor) > _MOST_CROSSED_FACTORS:
+            factors = {atom for atom in term if self.variables[atom].levels is not None}
+            if len(factors) > _MOST_CROSSED_FACTORS:
                 raise FormulaError(
-                    f"The term {term_name(term)} crosses {sum(is_factor)} factors, and the limit "
+                    f"The term {term_name(term)} crosses {len(factors)} factors, and the limit "
                     f"is {_MOST_CROSSED_FACTORS}. Combine some of them into one column."
                 )
-            ways = [
-                [((a, True),), ()] if f else [((a, False),)]
-                for a, f in zip(term, is_factor, strict=True)
-            ]
+            ways = [[((a, True),), ()] if a in factors else [((a, False),)] for a in term]
             new = [p for way in product(*ways) if frozenset(p := sum(way, ())) not in spanned]
             spanned.update(map(frozenset, new))
             yield from ((term, atoms) for atoms in _merged(new))
@@ -134,11 +130,11 @@ class Encoder:
 
     def term_columns(self) -> dict[str, range]:
         """The columns of each term but the intercept."""
-        found: dict[str, range] = {}
+        columns: dict[str, range] = {}
         for group in self._groups:
             name = term_name(group.term)
-            found[name] = range(found.get(name, group.columns).start, group.columns.stop)
-        return found
+            columns[name] = range(columns.get(name, group.columns).start, group.columns.stop)
+        return columns
 
     def design(self, table: Table, unseen_is_error: bool = True) -> tuple[Design, Array | None]:
         """The rows' block of the model matrix, and a mask of those with an unseen level, if any."""
@@ -213,10 +209,8 @@ class _Rows:
         for choice in product(*(range(len(values)) for values in columns[::-1])):
             chosen = [values[i] for values, i in zip(columns, choice[::-1], strict=True)]
             shift = sum(part.stride * i for part, i in zip(parts, choice[::-1], strict=True))
-            yield (
-                group.columns.start + shift,
-                math.prod(chosen[1:], start=chosen[0]) if chosen else 1.0,
-            )
+            values = math.prod(chosen[1:], start=chosen[0]) if chosen else 1.0
+            yield group.columns.start + shift, values
 
     def code(self, group: _Group, first: int, none: int, out: Array) -> None:
         """The column that each row fills, or `none` where one of its levels is a reference."""
@@ -232,7 +226,7 @@ class _Rows:
 
 
 def _look_up(table: Array, codes: Array, out: Array) -> None:
-    """In pieces, as `take` first makes a wide copy of the codes."""
+    """table[codes], in pieces, since `take` first copies its codes to 64-bit integers."""
     pieces = [slice(start, start + 2**16) for start in range(0, len(codes), 2**16)]
     each(lambda rows: table.take(codes[rows], out=out[rows], mode="clip"), pieces)
 
@@ -244,9 +238,7 @@ def _merged(products: list[_Product]) -> list[_Product]:
         for earlier in result:
             extra = set(atoms) - set(earlier)
             if len(atoms) == len(earlier) + 1 and len(extra) == 1 and next(iter(extra))[1]:
-                full = tuple(
-                    (atom, reduced and (atom, True) not in extra) for atom, reduced in atoms
-                )
+                full = tuple((a, reduced and (a, True) not in extra) for a, reduced in atoms)
                 result = _merged([*(other for other in result if other != earlier), full])
                 break
         else:

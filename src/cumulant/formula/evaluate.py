@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import ast
 import re
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import reduce
@@ -27,17 +27,8 @@ from cumulant.data.table import (
     require_exact,
 )
 from cumulant.data.text import not_numbers
-from cumulant.formula import contrasts
-from cumulant.formula.syntax import (
-    ARITHMETIC,
-    OWN_FUNCTION,
-    arguments,
-    dotted,
-    function_name,
-    literal,
-    named_constant,
-    walk,
-)
+from cumulant.formula import contrasts, syntax
+from cumulant.formula.syntax import ARITHMETIC, OWN_FUNCTION, Atom, arguments, dotted, literal
 from cumulant.formula.transforms import TRANSFORMS, Columns, numbered
 from cumulant.support.errors import (
     DataError,
@@ -104,17 +95,24 @@ class Evaluator:
 
     def nodes(self, node: ast.expr) -> Iterator[ast.expr]:
         """The nodes that stand for data, inner ones first."""
-        return walk(node, self.data_arguments)
+        for child in self.children(node):
+            yield from self.nodes(child)
+        yield node
+
+    def calls(self, atoms: Iterable[Atom]) -> list[tuple[str | None, ast.Call]]:
+        """The calls in the atoms, inner ones first, each with its `builtin` name."""
+        nodes = (node for atom in atoms if not atom.is_column for node in self.nodes(atom.node))
+        return [(self.builtin(node), node) for node in nodes if isinstance(node, ast.Call)]
 
     def columns(self, node: ast.expr) -> list[str]:
         """The columns that an expression reads. An unknown function is refused here."""
         return [name for inner in self.nodes(node) if (name := self.column(inner)) is not None]
 
-    def validate(self, node: ast.expr) -> None:
+    def validate(self, atoms: Iterable[Atom]) -> None:
         """Raise unless each function is known and each saved state can be applied."""
-        for inner in self.nodes(node):
-            if (name := self.builtin(inner)) in TRANSFORMS:
-                state = self.states[ast.unparse(inner)]
+        for name, call in self.calls(atoms):
+            if name in TRANSFORMS:
+                state = self.states[ast.unparse(call)]
                 low, high = map(float, state.get("bounds", (0, 0)))
                 with np.errstate(all="ignore"):
                     TRANSFORMS[name].apply(np.array([low, high]), state)
@@ -122,32 +120,37 @@ class Evaluator:
     def builtin(self, node: ast.expr) -> str | None:
         """The name of the function that the node calls, unless it is the user's."""
         if isinstance(node, ast.Call) and dotted(node.func) not in self.functions:
-            return function_name(node)
+            return syntax.function_name(node)
         return None
 
     def column(self, node: ast.expr) -> str | None:
         """The name of the column that the node is, if it is one."""
-        if isinstance(node, (ast.Name, ast.Attribute)) and named_constant(node) is None:
+        if isinstance(node, (ast.Name, ast.Attribute)) and syntax.named_constant(node) is None:
             return dotted(node)
         match node:
             case ast.Call(_, [ast.Constant(str(name))]) if self.builtin(node) == "Q":
                 return name
         return None
 
-    def data_arguments(self, call: ast.Call) -> list[ast.expr]:
-        name = self.builtin(call)
+    def children(self, node: ast.expr) -> list[ast.expr]:
+        """The nodes just inside this one that stand for data, and not for settings."""
+        if isinstance(node, ast.Attribute):
+            return []
+        if not isinstance(node, ast.Call):
+            return [item for item in ast.iter_child_nodes(node) if isinstance(item, ast.expr)]
+        name = self.builtin(node)
         if name is not None and name not in ELEMENTWISE and name not in _SPECIAL:
             if advice := advice_on_name("function in a formula", name):
                 raise FormulaError(f"There is no function {name!r}. {advice}")
             usual = [*self.functions, *_SPECIAL, "log", "exp", "sqrt", "abs"]
             problem = unknown("function", name, [*usual, *ELEMENTWISE], most=len(usual))
             raise FormulaError(f"{problem} {OWN_FUNCTION}")
-        if name in _SPECIAL and not call.args:
+        if name in _SPECIAL and not node.args:
             hint = " To compare, write ==." * (name == "I")
-            raise FormulaError(f"{ast.unparse(call)} needs a column as its first argument.{hint}")
+            raise FormulaError(f"{ast.unparse(node)} needs a column as its first argument.{hint}")
         if name in _OF_ONE_COLUMN:
-            return call.args[:1]
-        return [*call.args, *(item.value for item in call.keywords)]
+            return node.args[:1]
+        return [*node.args, *(item.value for item in node.keywords)]
 
     def value(self, node: ast.expr, table: Table) -> Any:
         """An array, a Factor, Columns, or a constant."""
@@ -166,10 +169,8 @@ class Evaluator:
                 case ast.Compare(left, ops, others):
                     zone = next(filter(None, map(self.zones.get, self.columns(node))), None)
                     sides = pairwise(self.value(item, table) for item in [left, *others])
-                    return reduce(
-                        np.logical_and,
-                        [_compare(op, *pair, zone) for op, pair in zip(ops, sides, strict=True)],
-                    )
+                    holds = [_compare(op, *pair, zone) for op, pair in zip(ops, sides, strict=True)]
+                    return reduce(np.logical_and, holds)
             return literal(node)
 
     def number(self, node: ast.expr, table: Table) -> Any:
@@ -186,12 +187,11 @@ class Evaluator:
     def _call(self, call: ast.Call, table: Table) -> Any:
         name = self.builtin(call)
         if name is None or name in ELEMENTWISE:
-            own = self.functions[dotted(call.func)] if name is None else ELEMENTWISE[name]
-            given = self._for_user if name is None else self.number
-            args = [given(item, table) for item in call.args]
-            result = own(
-                *args, **{str(item.arg): given(item.value, table) for item in call.keywords}
-            )
+            function = self.functions[dotted(call.func)] if name is None else ELEMENTWISE[name]
+            evaluate = self._for_user if name is None else self.number
+            args = [evaluate(item, table) for item in call.args]
+            keywords = {str(item.arg): evaluate(item.value, table) for item in call.keywords}
+            result = function(*args, **keywords)
             return _from_user(result, len(table)) if name is None else result
         if name in TRANSFORMS:
             x, state = self.finite(call.args[0], table), self.states[ast.unparse(call)]
@@ -205,7 +205,7 @@ class Evaluator:
         if name == "cut":
             args, keywords = arguments(call, skip=1)
             x = self.finite(call.args[0], table)
-            return _all_placed(_cut(x, *args, **keywords), x.__getitem__, call, table)
+            return _require_placed(_cut(x, *args, **keywords), x.__getitem__, call, table)
         if name == "C":
             return self._factor(call, table)
         if len(call.args) != 1 or call.keywords or name == "Q":
@@ -214,9 +214,7 @@ class Evaluator:
 
     def _factor(self, call: ast.Call, table: Table) -> Factor:
         value = self.value(call.args[0], table)
-        if not isinstance(value, Factor) and not (
-            isinstance(value, np.ndarray) and value.ndim == 1
-        ):
+        if not (isinstance(value, Factor) or (isinstance(value, np.ndarray) and value.ndim == 1)):
             raise ValueError("it takes a single column")
         if not isinstance(value, Factor) and value.dtype.kind == "f":
             require_finite(value, call.args[0], table)
@@ -228,7 +226,7 @@ class Evaluator:
         if len(set(map(str, levels))) < len(levels):
             raise ValueError("a level is listed twice")
         ordered = Factor(recode(factor, list(map(str, levels))), levels, declared=True)
-        return _all_placed(ordered, lambda row: factor.levels[factor.codes[row]], call, table)
+        return _require_placed(ordered, lambda row: factor.levels[factor.codes[row]], call, table)
 
     def finite(self, node: ast.expr, table: Table) -> Array:
         """One column of finite numbers."""
@@ -280,12 +278,8 @@ def require_finite(values: Array, node: ast.expr, table: Table) -> None:
     if not np.isfinite(values.sum()) and not (finite := np.isfinite(values)).all():
         row = int(np.argmin(np.atleast_2d(finite).all(axis=0)))
         names = [dotted(name) for name in ast.walk(node) if isinstance(name, ast.Name)]
-        given = {
-            name: column
-            for name in names
-            if isinstance(column := table.columns.get(name), np.ndarray)
-        }
-        where = listing(f"{name} is {column[row]}" for name, column in given.items())
+        columns = {name: table.columns.get(name) for name in names}
+        where = listing(f"{n} is {c[row]}" for n, c in columns.items() if isinstance(c, np.ndarray))
         raise DataError(
             f"{shown(node)} is not a finite number in {table.row(row)}"
             f"{where and ', where '}{where}. Change the term, or leave such rows out."
@@ -300,16 +294,16 @@ def recode(factor: Factor, labels: list[str]) -> Array:
 def places(factor: Factor, labels: list[str]) -> Array:
     """Each level's place among the labels, or -1."""
     known = {label: place for place, label in enumerate(labels)}
-    found = np.array([known.get(str(level), -1) for level in factor.levels], dtype=np.int32)
-    unknown_levels = np.flatnonzero(found < 0).tolist()
-    # An accent may be stored with its letter or after it.
-    if odd := [j for j in unknown_levels if not str(factor.levels[j]).isascii()]:
+    codes = np.array([known.get(str(level), -1) for level in factor.levels], dtype=np.int32)
+    unmatched = np.flatnonzero(codes < 0).tolist()
+    # Unicode can store an accent as part of its letter or after it, and both mean the same level.
+    if accented := [j for j in unmatched if not str(factor.levels[j]).isascii()]:
         known = {normalize("NFC", label): place for label, place in known.items()} | known
-        found[odd] = [known.get(normalize("NFC", str(factor.levels[j])), -1) for j in odd]
-    return found
+        codes[accented] = [known.get(normalize("NFC", str(factor.levels[j])), -1) for j in accented]
+    return codes
 
 
-def _all_placed(
+def _require_placed(
     coded: Factor, value_in: Callable[[int], Any], call: ast.Call, table: Table
 ) -> Factor:
     if (coded.codes < 0).any():
@@ -336,16 +330,16 @@ def _cut(
             labels.append(f"{opening}{as_level(low)}, {as_level(high)}{closing}")
     if len(set(map(str, labels))) != len(labels) or len(labels) != len(edges) - 1:
         raise ValueError("give one label for each band, all different")
-    x = _snapped(x, edges)
+    x = _snap_to_edges(x, edges)
     codes = np.searchsorted(edges[1:-1], x, side="left" if right else "right")
     codes[(x < edges[0]) | (x > edges[-1])] = -1
     return Factor(codes, [as_level(label) for label in labels], declared=True)
 
 
-def _snapped(x: Any, edges: Sequence[Any]) -> Any:
+def _snap_to_edges(x: Any, edges: Sequence[Any]) -> Any:
     """The values, where one that is an edge in single precision counts as that edge.
 
-    A spreadsheet keeps fifteen digits of it.
+    The match is to within 1e-14, since a spreadsheet keeps only fifteen digits of such a value.
     """
     for edge in edges if isinstance(x, np.ndarray) and x.dtype.kind == "f" else ():
         if isinstance(edge, float) and (single := in_single(edge)) != edge:
@@ -357,25 +351,22 @@ def _compare(op: ast.cmpop, left: Any, right: Any, zone: str | None) -> Any:
     if isinstance(op, (ast.In, ast.NotIn)):
         if not isinstance(right, list) or not right:
             raise ValueError("`in` needs a list of values, such as ['a', 'b']")
-        found = reduce(np.logical_or, [_compare(ast.Eq(), left, item, zone) for item in right])
-        return found if isinstance(op, ast.In) else ~found
-    sides = [_snapped(left, [right]), _snapped(right, [left])]
+        is_listed = reduce(np.logical_or, [_compare(ast.Eq(), left, item, zone) for item in right])
+        return is_listed if isinstance(op, ast.In) else ~is_listed
+    sides = [_snap_to_edges(left, [right]), _snap_to_edges(right, [left])]
     if any(isinstance(side, (list, dict, Columns)) or side is None for side in sides):
         raise ValueError("each side must be one column or one value; for a list, use `in`")
     if any(isinstance(side, np.ndarray) and side.dtype.kind == "M" for side in sides):
         sides = [_as_date(side, zone) for side in sides]
     elif any(isinstance(side, (Factor, str)) for side in sides):
-        texts = [
-            isinstance(s, str) or any(isinstance(x, str) for x in getattr(s, "levels", ()))
-            for s in sides
-        ]
-        if texts[0] != texts[1]:
+        words = [getattr(side, "levels", [side]) for side in sides]
+        is_text, other_is_text = (any(isinstance(x, str) for x in own) for own in words)
+        if is_text != other_is_text:
             raise ValueError("it compares text with a number")
-        if texts[0] and not isinstance(op, (ast.Eq, ast.NotEq)):
+        if is_text and not isinstance(op, (ast.Eq, ast.NotEq)):
             raise ValueError("text is compared only with ==, != and in")
-        if texts[0]:  # by their places in one list, since NumPy would pad all to the longest
+        if is_text:  # compare codes, since NumPy would pad every text to the length of the longest
             known: dict[object, int] = {}
-            words = [getattr(side, "levels", [side]) for side in sides]
             coded = [np.array([known.setdefault(x, len(known)) for x in own]) for own in words]
             sides = [own[getattr(side, "codes", 0)] for own, side in zip(coded, sides, strict=True)]
         sides = [np.array(s.levels)[s.codes] if isinstance(s, Factor) else s for s in sides]
@@ -390,9 +381,8 @@ def _as_date(side: Any, zone: str | None) -> Any:
 def _from_user(result: Any, n: int) -> Any:
     if hasattr(result, "keys") and getattr(result, "ndim", 2) == 2:
         labels = list(result.keys())
-        value: Any = Columns(
-            np.array([result[label] for label in labels], dtype=float), list(map(str, labels))
-        )
+        columns = np.array([result[label] for label in labels], dtype=float)
+        value: Any = Columns(columns, list(map(str, labels)))
     elif np.ndim(result) == 2:
         value = numbered(np.asarray(result, dtype=float).T, first=0)
     else:

@@ -10,7 +10,7 @@ import numpy as np
 
 from cumulant.data.table import Table
 from cumulant.formula.evaluate import ELEMENTWISE, Evaluator
-from cumulant.formula.syntax import Atom, children
+from cumulant.formula.syntax import Atom
 
 # For some columns, a mask of the rows that need a value there. All rows need one in the others.
 Needs: TypeAlias = Callable[[Table], Mapping[str, Any]]
@@ -31,7 +31,7 @@ def needs(evaluator: Evaluator, atoms: Sequence[Atom], others: Iterable[str]) ->
         elif _tests_for_gaps(evaluator, node):
             yield from ((name, False) for name in evaluator.columns(node))
         else:
-            parts = children(node, evaluator.data_arguments)
+            parts = evaluator.children(node)
             is_by_row = not isinstance(node, ast.Call) or function in ("I", *ELEMENTWISE)
             wanted = [rows if is_by_row else True] * len(parts)
             if function == "where" and len(parts) == 3 and _tests_for_gaps(evaluator, parts[0]):
@@ -51,7 +51,7 @@ def needs(evaluator: Evaluator, atoms: Sequence[Atom], others: Iterable[str]) ->
 
 def _tests_for_gaps(evaluator: Evaluator, node: ast.expr) -> bool:
     """Whether it only asks if columns have values, perhaps joined by `and`, `or` and `not`."""
-    parts = children(node, evaluator.data_arguments)
+    parts = evaluator.children(node)
     if evaluator.builtin(node) in _TESTS:
         return len(parts) == 1 and evaluator.column(parts[0]) is not None
     logic = (ast.And, ast.Or, ast.Not, ast.BitAnd, ast.BitOr, ast.Invert)

@@ -7,9 +7,8 @@ import keyword
 import math
 import re
 import warnings
-from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 
@@ -70,6 +69,7 @@ class Atom:
 
 
 def _tree(text: str) -> ast.expr:
+    """Python's parser reads it, with a placeholder for each name that needs its backticks."""
     names: dict[str, str] = {}
 
     def stand_in(match: re.Match[str]) -> str:
@@ -85,15 +85,9 @@ def _tree(text: str) -> ast.expr:
         with warnings.catch_warnings(action="ignore", category=SyntaxWarning):
             tree = ast.parse(f"({re.sub(QUOTED, stand_in, text)})", mode="eval").body
     except (SyntaxError, ValueError, RecursionError, MemoryError) as error:
-        reason = (
-            re.split("[.;]", error.msg)[0]
-            if isinstance(error, SyntaxError)
-            else "it is too complex"
-        )
-        advice = advice_on_spelling(text) or ODD_NAME
-        raise FormulaError(
-            f"Cannot read {text[:80]!r} in the formula: {reason}. {advice}"
-        ) from None
+        reason = error.msg if isinstance(error, SyntaxError) else "it is too complex"
+        problem = f"Cannot read {text[:80]!r} in the formula: {re.split('[.;]', reason)[0]}."
+        raise FormulaError(f"{problem} {advice_on_spelling(text) or ODD_NAME}") from None
     level: list[ast.AST] = [tree]
     for _ in range(MOST_NESTING):
         for node in level:
@@ -128,11 +122,8 @@ def _check(node: ast.AST, text: str) -> None:
         allowed = node.arg is not None
     elif isinstance(node, ast.Dict):
         allowed = None not in node.keys
-    elif isinstance(node, ast.Constant):
-        value = node.value
-        allowed = isinstance(value, str | float | None) or (
-            isinstance(value, int) and value < 1e300
-        )
+    elif isinstance(node, ast.Constant) and not isinstance(node.value, str | float | None):
+        allowed = isinstance(node.value, int) and node.value < 1e300
     if not allowed:
         advice = advice_on_spelling(text) or f"Compute it first. {OWN_FUNCTION}"
         raise FormulaError(
@@ -167,12 +158,8 @@ def literal(node: ast.expr) -> Any:
             return node.value
         case ast.List() | ast.Tuple():
             return [literal(item) for item in node.elts]
-        case ast.Dict():
-            return {
-                str(literal(k)): literal(v)
-                for k, v in zip(node.keys, node.values, strict=True)
-                if k
-            }
+        case ast.Dict(keys, values):
+            return {str(literal(k)): literal(v) for k, v in zip(keys, values, strict=True) if k}
         case ast.UnaryOp(op, operand) if type(op) in ARITHMETIC:
             return float(ARITHMETIC[type(op)](float(literal(operand))))
         case ast.BinOp(left, op, right) if type(op) in ARITHMETIC:
@@ -188,22 +175,3 @@ def arguments(call: ast.Call, skip: int = 0) -> tuple[list[Any], dict[str, Any]]
     """A call's settings, after the arguments that are data."""
     named = {str(item.arg): literal(item.value) for item in call.keywords}
     return [literal(item) for item in call.args[skip:]], named
-
-
-Arguments: TypeAlias = Callable[[ast.Call], list[ast.expr]]  # picks a call's arguments of data
-
-
-def children(node: ast.expr, data_arguments: Arguments) -> list[ast.expr]:
-    """The nodes just inside this one that stand for data."""
-    if isinstance(node, ast.Call):
-        return data_arguments(node)
-    if isinstance(node, ast.Attribute):
-        return []
-    return [item for item in ast.iter_child_nodes(node) if isinstance(item, ast.expr)]
-
-
-def walk(node: ast.expr, data_arguments: Arguments) -> Iterator[ast.expr]:
-    """The nodes that stand for data, inner ones first."""
-    for child in children(node, data_arguments):
-        yield from walk(child, data_arguments)
-    yield node

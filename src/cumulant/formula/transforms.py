@@ -34,7 +34,7 @@ def numbered(values: Array, first: int = 1) -> Columns:
     return Columns(values, [str(first + i) for i in range(len(values))])
 
 
-def _whole(name: str, value: Any, least: int, most: int) -> int:
+def _whole_number(name: str, value: Any, least: int, most: int) -> int:
     if not isinstance(value, (int, float)) or value % 1 or not least <= value <= most:
         raise ValueError(f"`{name}` must be a whole number from {least} to {most:,}, not {value!r}")
     return int(value)
@@ -59,8 +59,8 @@ def _apply_scale(x: Array, state: Json) -> Array:
 
 
 def _learn_poly(x: WholeColumn, degree: int = 1, raw: bool = False) -> Json:
-    """The three-term recurrence of the polynomials that are orthonormal on the data, as R's are."""
-    degree = _whole("degree", degree, 1, _MOST_DEGREE)
+    """R's orthonormal polynomials, by their three-term recurrence (Forsythe 1957)."""
+    degree = _whole_number("degree", degree, 1, _MOST_DEGREE)
     if raw:
         return {"degree": degree}
     shifts: list[float] = []
@@ -83,7 +83,7 @@ def _recurrence(x: Array, shifts: list[float], norms: list[float]) -> list[Array
 
 def _apply_poly(x: Array, state: Json) -> Columns:
     if "degree" in state:
-        degree = _whole("degree", state["degree"], 1, _MOST_DEGREE)
+        degree = _whole_number("degree", state["degree"], 1, _MOST_DEGREE)
         return numbered(x ** np.arange(1, degree + 1)[:, None], first=0)
     return numbered(np.stack(_recurrence(x, state["shifts"], state["norms"])[1:]))
 
@@ -107,13 +107,13 @@ def _learn_bs(
     lower_bound: float | None = None,
     upper_bound: float | None = None,
 ) -> Json:
-    degree = _whole("degree", degree, 0, _MOST_DEGREE)
+    degree = _whole_number("degree", degree, 0, _MOST_DEGREE)
     bounds = _bounds(x, lower_bound, upper_bound, knots)
     if df is not None:
         if knots is not None:
             raise ValueError("give `df` or `knots`, not both")
         least = degree + bool(include_intercept)
-        count = _whole("df", df, max(least, 1), MOST_COLUMNS) - least
+        count = _whole_number("df", df, max(least, 1), MOST_COLUMNS) - least
         knots = x.quantiles(np.linspace(0, 1, count + 2)[1:-1], *bounds).tolist()
     inner = sorted(map(float, knots or []))
     return {"knots": inner, "bounds": bounds, "degree": degree, "whole": bool(include_intercept)}
@@ -128,7 +128,7 @@ def _knots(state: Json) -> list[float]:
 def _b_splines(state: Json) -> Any:
     from scipy.interpolate import BSpline
 
-    (low, high), degree = state["bounds"], _whole("degree", state["degree"], 0, _MOST_DEGREE)
+    (low, high), degree = state["bounds"], _whole_number("degree", state["degree"], 0, _MOST_DEGREE)
     knots = np.array([low] * (degree + 1) + _knots(state) + [high] * (degree + 1))
     return BSpline(knots, np.eye(len(knots) - degree - 1), degree)
 
@@ -137,11 +137,11 @@ def _apply_bs(x: Array, state: Json) -> Columns:
     basis, (low, high) = _b_splines(state), state["bounds"]
     # A knot on the upper bound leaves an empty last interval, where SciPy's basis is zero.
     top = np.nextafter(high, low) if high in state["knots"] else high
-    values = _straight_outside(basis, x, low, top)
+    values = _extrapolated_linearly(basis, x, low, top)
     return numbered(values, first=0) if state["whole"] else numbered(values[1:])
 
 
-def _straight_outside(basis: Any, x: Array, low: float, high: float) -> Array:
+def _extrapolated_linearly(basis: Any, x: Array, low: float, high: float) -> Array:
     inside = np.clip(x, low, high)
     values, outside = basis(inside), x != inside
     if outside.any():
@@ -163,7 +163,7 @@ def _learn_ns(
         if knots is not None:
             raise ValueError("give `df` or `knots`, not both")
         least = 1 + bool(include_intercept)
-        count = _whole("df", df, least, MOST_COLUMNS) - least
+        count = _whole_number("df", df, least, MOST_COLUMNS) - least
         inner = x.quantiles(np.linspace(0, 1, count + 2)[1:-1], low, high)
         if count and (inner.max() == low or inner.min() == high):
             raise ValueError("so many values lie at one end that every knot would. Give `knots`")
@@ -177,8 +177,8 @@ def _learn_ns(
 
 def _apply_ns(x: Array, state: Json) -> Columns:
     """The combinations of cubic B-splines that have no curvature at either bound."""
-    bends = _b_splines(state)(state["bounds"], nu=2).T[0 if state["whole"] else 1 :]
-    return numbered(np.linalg.qr(bends, "complete")[0][:, 2:].T @ _apply_bs(x, state).values)
+    curvatures = _b_splines(state)(state["bounds"], nu=2).T[0 if state["whole"] else 1 :]
+    return numbered(np.linalg.qr(curvatures, "complete")[0][:, 2:].T @ _apply_bs(x, state).values)
 
 
 def _cubic(cyclic: bool) -> Callable[..., Json]:
@@ -197,7 +197,7 @@ def _cubic(cyclic: bool) -> Callable[..., Json]:
         bounds = _bounds(x, lower_bound, upper_bound, knots)
         if knots is None:
             spare = bool(constraints) + cyclic
-            count = _whole("df", df, 2 - bool(constraints), MOST_COLUMNS) + spare - 2
+            count = _whole_number("df", df, 2 - bool(constraints), MOST_COLUMNS) + spare - 2
             knots = np.quantile(x.distinct(*bounds)[0], np.linspace(0, 1, count + 2)[1:-1]).tolist()
         state: Json = {"knots": sorted({*map(float, knots), *bounds}), "cyclic": cyclic}
         if not cyclic:
@@ -210,7 +210,7 @@ def _cubic(cyclic: bool) -> Callable[..., Json]:
 
 
 def _apply_cubic(x: Array, state: Json) -> Columns:
-    """Each column is the cubic spline that is 1 at one knot and 0 at the others."""
+    """Each column is the cubic spline that is 1 at one knot and 0 at the others (Wood 2017)."""
     from scipy.interpolate import CubicSpline
 
     knots = _knots(state)
@@ -219,7 +219,7 @@ def _apply_cubic(x: Array, state: Json) -> Columns:
         values = CubicSpline(knots, heights, bc_type="periodic")(x).T
     else:
         basis = CubicSpline(knots, np.eye(len(knots)), bc_type="natural")
-        values = _straight_outside(basis, x, knots[0], knots[-1])
+        values = _extrapolated_linearly(basis, x, knots[0], knots[-1])
     if "means" in state:
         values = np.linalg.qr(np.array(state["means"])[:, None], "complete")[0][:, 1:].T @ values
     return numbered(values)

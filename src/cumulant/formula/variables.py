@@ -5,7 +5,7 @@ from __future__ import annotations
 import ast
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import compress, pairwise
 from typing import NamedTuple
 
@@ -22,7 +22,9 @@ from cumulant.support.errors import DataError, DataWarning, unknown
 from cumulant.support.partitions import Partitions
 from cumulant.support.types import Array, Level
 
-_GLANCE = 2**16
+_FIRST_ROWS = (
+    2**16
+)  # these usually show that every level is in use, which spares a count of all rows
 
 
 @dataclass(frozen=True)
@@ -73,30 +75,29 @@ class Variable:
         return factor, places(factor, names)
 
 
-class Seen(NamedTuple):
-    """What an atom gave on some rows."""
+class AtomSummary(NamedTuple):
+    """What an atom gave on some rows: a factor's levels, or the labels of its numeric columns."""
 
     levels: dict[Level, Use | None] | None = None
     declared: Sequence[Level] = ()
     labels: Sequence[str] | None = None
     is_comparison: bool = False
 
-    def merged(self, later: Seen) -> Seen:
+    def merged(self, later: AtomSummary) -> AtomSummary:
         if self.levels is None or later.levels is None:
-            return later if self == Seen() else self
+            return later if self == AtomSummary() else self
         levels = dict(self.levels)
         for level, use in later.levels.items():
             before = levels.get(level)
             levels[level] = Use(before.rows + use.rows, before.first) if before and use else use
         declared = list(dict.fromkeys([*self.declared, *later.declared]))
         # Partitions that each sorted their own levels, as Dask's do, have declared no other order.
-        if len(declared) > len(self.declared) and all(
-            list(x) == _sorted(x) for x in (self.declared, later.declared)
-        ):
+        are_sorted = (list(x) == _sorted(x) for x in (self.declared, later.declared))
+        if len(declared) > len(self.declared) and all(are_sorted):
             declared = _sorted(declared)
         elif set(self.declared) < set(later.declared):
             declared = list(later.declared)
-        return Seen(levels, declared)
+        return AtomSummary(levels, declared)
 
     def sorted_levels(self) -> list[Level]:
         levels = self.levels or {}
@@ -112,59 +113,54 @@ def learn_states(
     evaluator: Evaluator, atoms: Iterable[Atom], tables: Partitions[Table], frequencies: str | None
 ) -> None:
     """Fill in the evaluator's states, inner transforms first."""
-    for node in (node for atom in atoms for node in evaluator.nodes(atom.node)):
-        name = evaluator.builtin(node)
-        if (
-            name in TRANSFORMS
-            and isinstance(node, ast.Call)
-            and ast.unparse(node) not in evaluator.states
-        ):
 
-            def values(table: Table, argument: ast.expr = node.args[0]) -> Values:
-                counts = table.columns[frequencies] if frequencies else np.ones(len(table))
-                return Values(evaluator.finite(argument, table), as_number(counts, argument, table))
+    def values(argument: ast.expr, table: Table) -> Values:
+        counts = table.columns[frequencies] if frequencies else np.ones(len(table))
+        return Values(evaluator.finite(argument, table), as_number(counts, argument, table))
 
-            with blaming(node):
-                args, keywords = arguments(node, skip=1)
-                state = TRANSFORMS[name].learn(WholeColumn(tables, values), *args, **keywords)
-            evaluator.states[ast.unparse(node)] = state
+    for name, call in evaluator.calls(atoms):
+        if name in TRANSFORMS and (key := ast.unparse(call)) not in evaluator.states:
+            column = WholeColumn(tables, partial(values, call.args[0]))
+            with blaming(call):
+                args, keywords = arguments(call, skip=1)
+                evaluator.states[key] = TRANSFORMS[name].learn(column, *args, **keywords)
 
 
 def collect_levels(
     evaluator: Evaluator, atoms: Sequence[Atom], tables: Partitions[Table], classes: bool = False
-) -> list[Seen]:
+) -> list[AtomSummary]:
     """What each atom gives on all rows. With `classes`, numbers count as levels too."""
 
-    def seen(atom: Atom, table: Table) -> Seen:
+    def summarise(atom: Atom, table: Table) -> AtomSummary:
         node = atom.node
         if not len(table):
-            return Seen()
+            return AtomSummary()
         if not classes and evaluator.builtin(node) in TRANSFORMS:
             table = table.take(slice(1))  # only the labels are wanted
         value = evaluator.value(node, table)
         if classes and isinstance(value, np.ndarray):
             value = as_factor(value)
         if isinstance(value, Columns):
-            return Seen(labels=value.labels)
+            return AtomSummary(labels=value.labels)
         if not isinstance(value, Factor):
             is_comparison = np.ndim(value) == 1 and getattr(value, "dtype", None) == np.bool_
-            return Seen(is_comparison=is_comparison)
+            return AtomSummary(is_comparison=is_comparison)
         if not value.declared:
-            return Seen(dict(uses(value, table)))
-        for codes in value.codes[: max(_GLANCE, 32 * len(value.levels))], value.codes:
+            return AtomSummary(dict(uses(value, table)))
+        for codes in value.codes[: max(_FIRST_ROWS, 32 * len(value.levels))], value.codes:
             if (counts := np.bincount(codes[codes >= 0], minlength=len(value.levels))).all():
                 break
         used = compress(value.levels, counts.tolist())
-        return Seen(dict.fromkeys(used), value.levels)
+        return AtomSummary(dict.fromkeys(used), value.levels)
 
     return tables.fold(
-        lambda table: [seen(atom, table) for atom in atoms],
-        lambda before, after: list(map(Seen.merged, before, after)),
+        lambda table: [summarise(atom, table) for atom in atoms],
+        lambda before, after: list(map(AtomSummary.merged, before, after)),
     )
 
 
 def checked_variable(
-    atom: Atom, seen: Seen, warnings: list[Warning], is_grouped: bool = False
+    atom: Atom, seen: AtomSummary, warnings: list[Warning], is_grouped: bool = False
 ) -> Variable:
     """The variable, unless it is text that was meant as numbers or dates."""
     if seen.is_comparison:
@@ -190,9 +186,8 @@ def unmatched(
                 items = other.elts if isinstance(other, (ast.List, ast.Tuple)) else [other]
                 values = [literal(item) for item in items if isinstance(item, ast.Constant)]
                 if texts := [value for value in values if isinstance(value, str)]:
-                    (seen,) = collect_levels(
-                        evaluator, [Atom(shown(column), False, column)], tables
-                    )
+                    atom = Atom(shown(column), False, column)
+                    (seen,) = collect_levels(evaluator, [atom], tables)
                     levels = list(map(str, seen.sorted_levels()))
                     for text in (text for text in texts if levels and text not in levels):
                         yield DataWarning(

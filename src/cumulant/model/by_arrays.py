@@ -27,7 +27,7 @@ from cumulant.support.errors import DataError, listing
 from cumulant.support.partitions import InMemory
 from cumulant.support.types import Array, Json
 
-_PLAIN = re.compile(r"(u?int|float|U?Int|Float)\d+|bool|Boolean|float|double")  # in any library
+_NUMERIC_TYPE = re.compile(r"(u?int|float|U?Int|Float)\d+|bool|Boolean|float|double")
 
 
 @dataclass(frozen=True)
@@ -121,9 +121,8 @@ class ArrayModel(Model):
 
 
 def labels_of(X: Any) -> tuple[str, ...]:
-    return tuple(
-        map(str, getattr(X, "column_names" if hasattr(type(X), "column_names") else "columns", ()))
-    )
+    attribute = "column_names" if hasattr(type(X), "column_names") else "columns"
+    return tuple(map(str, getattr(X, attribute, ())))
 
 
 def _are_names(labels: tuple[str, ...]) -> bool:
@@ -136,13 +135,12 @@ def as_numbers(X: Any) -> Any:
     if not labels_of(X):
         return X
     kinds = X.dtypes if hasattr(X, "dtypes") else X.schema.types
-    if all(_PLAIN.fullmatch(str(kind)) for kind in set(kinds)):
+    if all(_NUMERIC_TYPE.fullmatch(str(kind)) for kind in set(kinds)):
         return X
     table, columns = (frame := Frame(X)).table(frame.names), []
     for name, column in table.columns.items():
-        if (isinstance(column, Factor) and not column.is_boolean) or getattr(
-            column, "dtype", np.dtype(float)
-        ).kind == "M":
+        is_number = column.is_boolean if isinstance(column, Factor) else column.dtype.kind != "M"
+        if not is_number:
             raise DataError(
                 f"X must hold real numbers, but {name!r} is a factor, a categorical or a date. "
                 "Use a formula, or convert that column."
@@ -190,16 +188,16 @@ def as_design(X: Any, intercept: bool) -> Design:
 
 
 def missing_cells(X: Design) -> dict[str, Any]:
-    """For each column that is not all finite, a stand-in that is zero wherever the column is."""
+    """For each column that is not all finite, a copy with zero in place of its finite values."""
     values: Any = X.values  # type: ignore[attr-defined]
     rows = np.flatnonzero(~np.isfinite(values @ np.ones(values.shape[1], dtype=values.dtype)))
-    found: dict[str, Array] = {}
+    stand_ins: dict[str, Array] = {}
     for row_group in np.array_split(rows, len(rows) * values.shape[1] // 2**22 + 1):
         cells = values[row_group] if isinstance(values, np.ndarray) else values[row_group].toarray()
         for j in np.flatnonzero(~np.isfinite(cells).all(axis=0)):
-            column = found.setdefault(f"x{j}", np.zeros(X.n_rows))
+            column = stand_ins.setdefault(f"x{j}", np.zeros(X.n_rows))
             column[row_group] = np.where(np.isfinite(cells[:, j]), 0, cells[:, j])
-    return found
+    return stand_ins
 
 
 def prepare(
@@ -235,9 +233,8 @@ def prepare(
     if fitted is None:
         family = response.bind(family, tables, "trials" in roles, warnings)
         exposure.require_once(tables, family, roles, {})
-    block = screening.training_block(
-        X, response.values(family, table), response.name, family, table, roles, []
-    )
+    y = response.values(family, table)
+    block = screening.training_block(X, y, response.name, family, table, roles, [])
     model = fitted or ArrayModel(X.n_columns - intercept, intercept, roles, labels)
     training = Training(Rows(InMemory([block])), tables, source, n_read)
     return Problem(model, family, training, dropped, warnings)
@@ -248,9 +245,7 @@ def _responses(y: Any, family: Family) -> dict[str, Any]:
         raise DataError(f"y must have a value for each row, not be {y!r}.")
     if len(getattr(y, "shape", None) or np.shape(y)) == 1:
         return {"y": y}
-    columns = (
-        [y[name] for name in getattr(y, "columns", ())] if is_pandas(y) else list(np.asarray(y).T)
-    )
+    columns = [y[name] for name in y.columns] if is_pandas(y) else list(np.asarray(y).T)
     if family.response == "columns":
         return {f"y{j}": column for j, column in enumerate(columns)}
     if len(columns) != 1:

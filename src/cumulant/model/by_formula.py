@@ -16,8 +16,8 @@ from cumulant.families.base import Family
 from cumulant.formula.encoder import Encoder
 from cumulant.formula.evaluate import Evaluator, Functions
 from cumulant.formula.missing import needs
-from cumulant.formula.own import require_by_row
 from cumulant.formula.parser import parse
+from cumulant.formula.rowwise import require_by_row
 from cumulant.formula.syntax import ODD_NAME, Atom
 from cumulant.formula.terms import INTERCEPT, Term, expand
 from cumulant.formula.variables import (
@@ -72,9 +72,8 @@ class FormulaModel(Model):
     def _read(self, source: Source, names: Iterable[str]) -> Partitions[Table]:
         text = [name for name, kind in self.kinds.items() if kind == "text"]
         atoms = [*self.encoder.variables, *self.response.atoms]
-        return source.read(
-            list(dict.fromkeys(names)), text, kinds.codes(self.encoder.evaluator, atoms)
-        )
+        codes = kinds.codes(self.encoder.evaluator, atoms)
+        return source.read(list(dict.fromkeys(names)), text, codes)
 
     def _conformed(self, table: Table) -> Table:
         return kinds.conformed(table, self.kinds, self.encoder.evaluator.zones)
@@ -86,9 +85,8 @@ class FormulaModel(Model):
         """Rows with a response, none of whose values is missing."""
         X, y = self.encoder.design(table)[0], self.response.values(family, table)
         offsets = self._offsets(self.offsets, table)
-        return screening.training_block(
-            X, y, self.response.name, family, table, self.roles, offsets
-        )
+        name = self.response.name
+        return screening.training_block(X, y, name, family, table, self.roles, offsets)
 
     def observe(self, data: Any, family: Family) -> Problem:
         source = open_source(data, self.reading)
@@ -177,18 +175,10 @@ class FormulaModel(Model):
         terms = [Term(tuple(variables[index].atom for index in term)) for term in saved["terms"]]
         response = Response([_atom(atom) for atom in saved["responses"]], evaluator)
         offsets = [_atom(atom) for atom in saved["offsets"]]
-        for atom in [*response.atoms, *(v.atom for v in variables), *offsets]:
-            evaluator.validate(atom.node)
-        encoder = Encoder(terms, variables, evaluator)
-        return cls(
-            str(saved["formula"]),
-            encoder,
-            response,
-            offsets,
-            saved_roles(saved),
-            dict(saved["columns"]),
-            ReadOptions(**saved["reading"]).given(),
-        )
+        evaluator.validate([*response.atoms, *(v.atom for v in variables), *offsets])
+        encoder, text = Encoder(terms, variables, evaluator), str(saved["formula"])
+        roles, reading = saved_roles(saved), ReadOptions(**saved["reading"]).given()
+        return cls(text, encoder, response, offsets, roles, dict(saved["columns"]), reading)
 
 
 @dataclass(frozen=True)
@@ -207,11 +197,9 @@ def _atom_json(atom: Atom) -> Json:
 
 
 def _atom(saved: Json) -> Atom:
-    return (
-        Atom.column(str(saved["column"]))
-        if "column" in saved
-        else Atom.expression(saved["expression"])
-    )
+    if "column" in saved:
+        return Atom.column(str(saved["column"]))
+    return Atom.expression(saved["expression"])
 
 
 def _variable_json(variable: Variable) -> Json:
@@ -221,9 +209,8 @@ def _variable_json(variable: Variable) -> Json:
 
 def _variable(saved: Json) -> Variable:
     for names in saved["levels"], saved["labels"]:
-        if names is not None and not (
-            isinstance(names, list) and len(set(names)) == len(names) > 0
-        ):
+        is_valid = names is None or (isinstance(names, list) and len(set(names)) == len(names) > 0)
+        if not is_valid:
             raise ValueError("a variable's levels are not a list of different values")
     return Variable(_atom(saved), saved["levels"], saved["labels"], bool(saved["comparison"]))
 
@@ -290,34 +277,28 @@ def prepare(
     needed = needs(evaluator, everything, roles.values())
     tables, dropped, n_read = screening.keep_rows(tables, roles, response.name, missing, needed)
     advance("Building the model matrix")
-    tables, held = kinds.learn(evaluator, everything, tables)
+    tables, column_kinds = kinds.learn(evaluator, everything, tables)
     learn_states(evaluator, everything, tables, roles.get("frequencies"))
     warnings: list[Warning] = []
     require_by_row(evaluator, everything, tables)
     shifts = {atom.name: partial(evaluator.finite, atom.node) for atom in offsets}
     exposure.require_once(tables, family, roles, shifts, response.divisor())
     family = response.bind(family, tables, "trials" in roles, warnings)
-    seen = collect_levels(evaluator, atoms, tables)
+    summaries = zip(atoms, collect_levels(evaluator, atoms, tables), strict=True)
     is_grouped = "frequencies" in roles or "trials" in roles
-    variables = [
-        checked_variable(*pair, warnings, is_grouped) for pair in zip(atoms, seen, strict=True)
-    ]
+    variables = [checked_variable(atom, seen, warnings, is_grouped) for atom, seen in summaries]
     warnings += unmatched(evaluator, everything, tables)
     for variable in variables:
         if len(variable.level_names) == 1:
-            warnings.append(
-                DataWarning(
-                    f"{variable.atom.name!r} is {variable.level_names[0]!r} in every row kept, so "
-                    "it has no effect to estimate. Leave it out of the formula."
-                )
-            )
+            fact = f"{variable.atom.name!r} is {variable.level_names[0]!r} in every row kept"
+            advice = "so it has no effect to estimate. Leave it out of the formula."
+            warnings.append(DataWarning(f"{fact}, {advice}"))
     encoder = Encoder(terms, variables, evaluator)
     if not encoder.n_columns:
         raise FormulaError(
             "The formula leaves nothing to estimate. Add a term, or the intercept, 1."
         )
-    model = FormulaModel(
-        " ".join(text.split()), encoder, response, offsets, roles, held, source.options()
-    )
+    text = " ".join(text.split())
+    model = FormulaModel(text, encoder, response, offsets, roles, column_kinds, source.options())
     rows = Rows(tables.map(lambda table: model.block(family, table)))
     return Problem(model, family, Training(rows, tables, source, n_read), dropped, warnings)

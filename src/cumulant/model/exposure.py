@@ -17,7 +17,7 @@ from cumulant.support.types import Array
 
 Shift: TypeAlias = Callable[[Table], Array]  # what one part of a model adds to the predictor
 
-_ROUNDING = 0.01  # of a column of logs in a file, as a share of its range
+_ROUNDING = 0.01  # the rounding allowed in a column of logs from a file, as a share of its range
 
 
 def require_once(
@@ -62,6 +62,6 @@ def _move_together(tables: Partitions[Table], first: Shift, second: Shift) -> bo
 
     highest = np.max(tables.gather(ends), axis=0)
     spread, gap = highest.sum(axis=0)
-    if not spread:  # then they are the same only if they are equal, and shift anything
+    if not spread:  # constant shifts count twice only if they are equal and not zero
         return bool(highest[0, 0] and not highest[:, 1].any())
     return bool(gap <= _ROUNDING * spread < np.inf)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import ast
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
 
@@ -17,12 +16,7 @@ from cumulant.support.partitions import Partitions
 
 def codes(evaluator: Evaluator, atoms: Iterable[Atom]) -> set[str]:
     """The columns that stand by themselves inside C()."""
-    calls = (node for atom in atoms if not atom.is_column for node in evaluator.nodes(atom.node))
-    inside = (
-        node.args[0]
-        for node in calls
-        if isinstance(node, ast.Call) and evaluator.builtin(node) == "C"
-    )
+    inside = (call.args[0] for name, call in evaluator.calls(atoms) if name == "C")
     return {name for name in map(evaluator.column, inside) if name is not None}
 
 
@@ -34,13 +28,10 @@ def learn(
     Text written like 2024-01-31 becomes dates, unless C() or the user's function is to have it.
     The evaluator is told the zone of any dates that have one.
     """
-    nodes = [node for atom in atoms if not atom.is_column for node in evaluator.nodes(atom.node)]
-    calls = (n for n in nodes if isinstance(n, ast.Call) and evaluator.builtin(n) in ("C", None))
-    as_written = {
-        evaluator.column(part) for call in calls for part in evaluator.data_arguments(call)
-    }
+    calls = (call for name, call in evaluator.calls(atoms) if name in ("C", None))
+    as_written = {evaluator.column(part) for call in calls for part in evaluator.children(call)}
 
-    def seen(table: Table) -> set[tuple[str, str, str | None, bool]]:
+    def column_traits(table: Table) -> set[tuple[str, str, str | None, bool]]:
         traits = set()
         for name, column in table.columns.items():
             if (kind := _kind(column)) == "text" and name not in as_written:
@@ -50,7 +41,7 @@ def learn(
                 traits.add((name, kind, zone_of(column), False))
         return traits
 
-    traits = tables.fold(seen, lambda before, after: before | after)
+    traits = tables.fold(column_traits, lambda before, after: before | after)
     kinds = {name: kind for name, kind, *_ in sorted(traits, key=lambda trait: trait[:2])}
     for name, _, zone, _ in traits:
         if zone and kinds[name] == "date":
@@ -68,10 +59,9 @@ def conformed(table: Table, kinds: Mapping[str, str], zones: Mapping[str, str]) 
         if was == "date" and isinstance(column, Factor) and (dates := as_dates(column)) is not None:
             columns[name] = column = dates
         if len(table) and (_kind(column) == "date") != (was == "date"):
-            hint = " Write them like 2024-01-31 or, for a file, give `date_format`." * (
-                was == "date"
-            )
-            raise DataError(f"{name!r} held {was} values in the fit, and must here too.{hint}")
+            hint = " Write them like 2024-01-31 or, for a file, give `date_format`."
+            problem = f"{name!r} held {was} values in the fit, and must here too."
+            raise DataError(problem + hint if was == "date" else problem)
         if len(table) and zones.get(name, "UTC") != "UTC" and not zone_of(column):
             raise DataError(
                 f"The times in {name!r} had a zone in the fit ({zones[name]}), and have none here. "

@@ -14,7 +14,7 @@ from cumulant.data.table import Factor, Table
 from cumulant.families.base import Family
 from cumulant.formula.evaluate import Evaluator
 from cumulant.formula.syntax import Atom
-from cumulant.formula.variables import Seen, Variable, checked_variable, collect_levels
+from cumulant.formula.variables import AtomSummary, Variable, checked_variable, collect_levels
 from cumulant.model.outcomes import names_event
 from cumulant.support.errors import DataError, FormulaError, listing, unknown
 from cumulant.support.partitions import Partitions
@@ -45,24 +45,16 @@ class Response:
             return family.for_response(self._event(tables))
         if family.response == "number" or has_trials:
             return family.for_response([])
-        (seen,) = collect_levels(
-            self.evaluator, self.atoms, tables, classes=family.response != "binary"
-        )
-        levels = (
-            list(checked_variable(self.atoms[0], seen, warnings).levels or [])
-            if seen.levels
-            else []
-        )
+        atom, classes = self.atoms[0], family.response != "binary"
+        (seen,) = collect_levels(self.evaluator, [atom], tables, classes)
+        levels = list(checked_variable(atom, seen, warnings).levels or []) if seen.levels else []
         if family.response == "binary" and seen.levels is not None:
             levels = self._two_classes(levels, seen)
-        if (
-            family.response == "ordered"
-            and not seen.declared
-            and any(isinstance(x, str) for x in levels)
-        ):
+        is_text = any(isinstance(level, str) for level in levels)
+        if family.response == "ordered" and is_text and not seen.declared:
             raise DataError(
                 f"The response {self.name!r} is text, whose order is unknown. Give it from lowest "
-                f"to highest, as in C({self.atoms[0].written}, levels={levels[:12]!r})."
+                f"to highest, as in C({atom.written}, levels={levels[:12]!r})."
             )
         return family.for_response(levels)
 
@@ -75,14 +67,15 @@ class Response:
 
     def divisor(self) -> Callable[[Table], Array] | None:
         """The time at risk in a response such as I(claims / years)."""
-        match self.atoms[0].node:
-            case ast.BinOp(_, ast.Div(), size) | ast.Call(
-                ast.Name("I"), [ast.BinOp(_, ast.Div(), size)]
-            ):
-                return partial(self.evaluator.finite, size)
+        node = self.atoms[0].node
+        match node:
+            case ast.Call(ast.Name("I"), [inside]):
+                node = inside
+        if isinstance(node, ast.BinOp) and isinstance(node.op, ast.Div):
+            return partial(self.evaluator.finite, node.right)
         return None
 
-    def _two_classes(self, levels: list[Level], seen: Seen) -> list[Level]:
+    def _two_classes(self, levels: list[Level], seen: AtomSummary) -> list[Level]:
         if all(isinstance(level, bool) for level in levels):
             return [False, True]
         if len(levels) == 1 and len(seen.declared) == 2:
@@ -98,7 +91,7 @@ class Response:
             )
         return self._success_last(levels, seen)
 
-    def _success_last(self, levels: list[Level], seen: Seen) -> list[Level]:
+    def _success_last(self, levels: list[Level], seen: AtomSummary) -> list[Level]:
         """The later level is the success, unless the words say otherwise and no order was given."""
         (atom,), (first, last) = self.atoms, levels
         if not names_event(first, last):
@@ -135,9 +128,8 @@ class Response:
             return self._numbers(family, table)
         variable = Variable(self.atoms[0], family.labels)
         factor, places = variable.codes(self.evaluator, table)
-        codes = places.astype(float if family.response in ("binary", "number") else np.intp)[
-            factor.codes
-        ]
+        dtype = float if family.response in ("binary", "number") else np.intp
+        codes = places.astype(dtype)[factor.codes]
         if len(codes) and codes.min() < 0:
             row = int(codes.argmin())
             problem = unknown("class", str(factor.levels[factor.codes[row]]), variable.level_names)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Mapping
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -26,10 +26,10 @@ _WEIGHTS = ("weights", "frequencies", "trials")
 
 def has_gaps(table: Table) -> bool:
     """Whether any value may be missing or infinite."""
-    return not all(map(_is_whole, table.columns.values()))
+    return not all(map(_is_complete, table.columns.values()))
 
 
-def _is_whole(column: Column) -> bool:
+def _is_complete(column: Column) -> bool:
     if isinstance(column, Factor):
         return bool(column.codes.min(initial=0) >= 0)
     if column.dtype.kind == "f":
@@ -41,7 +41,7 @@ def gaps(table: Table, needs: Needs | None = None) -> dict[str, Array]:
     """A mask for each column that lacks values which are needed. An infinite value is refused."""
     masks, needed = {}, needs(table) if needs else {}
     for name, column in table.columns.items():
-        if _is_whole(column):
+        if _is_complete(column):
             continue
         wanted = needed.get(name, True)
         if is_float(column):
@@ -58,27 +58,24 @@ def complete_rows(table: Table, needs: Needs | None = None) -> Array | None:
     return ~np.logical_or.reduce(missing) if missing else None
 
 
-class Kept(NamedTuple):
-    tables: Partitions[Table]
-    dropped: Dropped
-    n_read: int
-
-
 def keep_rows(
     tables: Partitions[Table],
     roles: Mapping[str, str],
     response: str,
     missing: str,
     needs: Needs | None = None,
-) -> Kept:
-    """Leave out the rows that have no weight, whatever else they hold, and then incomplete ones."""
+) -> tuple[Partitions[Table], Dropped, int]:
+    """Leave out the rows that have no weight, whatever else they hold, and then incomplete ones.
+
+    The last result is the number of rows read.
+    """
 
     def with_weight(table: Table) -> Table:
         zeros = {role: numbers(table, roles[role]) == 0 for role in _WEIGHTS if role in roles}
         if "trials" in zeros and response in table.columns:  # successes in no trials are a fault
             zeros["trials"] &= ~(numbers(table, response) > 0)
-        idle = [mask for mask in zeros.values() if mask.any()]
-        return table.take(~np.logical_or.reduce(idle)) if idle else table
+        weightless = [mask for mask in zeros.values() if mask.any()]
+        return table.take(~np.logical_or.reduce(weightless)) if weightless else table
 
     def count(whole: Table) -> tuple[int, int, int, Counter[str]]:
         masks = gaps(table := with_weight(whole), needs)
@@ -99,16 +96,14 @@ def keep_rows(
         return table if complete is None else table.take(complete)
 
     total, kept, dropped, by_column = tables.fold(count)
+    if not total:
+        raise DataError("The data has no rows.")
     if not kept:
         where = listing(f"{name} in {count:,}" for name, count in by_column.most_common())
         reason = f"Values are missing: {where}." if dropped else "Every row has a weight of zero."
-        raise DataError(
-            f"None of the {total:,} rows can be used. {reason}"
-            if total
-            else "The data has no rows."
-        )
+        raise DataError(f"None of the {total:,} rows can be used. {reason}")
     tables = tables.map(usable) if kept < total else tables
-    return Kept(tables, Dropped(dropped, dict(by_column)), total)
+    return tables, Dropped(dropped, dict(by_column)), total
 
 
 def _require_counts(table: Table, name: str) -> None:
@@ -145,9 +140,8 @@ def _row_facts(table: Table, roles: Mapping[str, str]) -> dict[str, Any]:
     given = {role: numbers(table, roles[role]) for role in _WEIGHTS if role in roles}
     weights = None
     for role, values in given.items():
-        refuse(
-            values < 0, f"The {role} {roles[role]!r}", "zero or more", values, table, "Correct it."
-        )
+        what = f"The {role} {roles[role]!r}"
+        refuse(values < 0, what, "zero or more", values, table, "Correct it.")
         weights = values if weights is None else weights * values
     first_row = int(table.positions[0]) if len(table) else 0
     return {"trials": None, **given, "weights": weights, "first_row": first_row}
@@ -166,9 +160,8 @@ def training_block(
     if (trials := facts["trials"]) is not None:
         y = y / trials
     what = f"For the {family.name} family the response {response!r}"
-    refuse(
-        ~family.supports(y), what, family.support, shown, table, _remedy(response, family, roles)
-    )
+    remedy = _remedy(response, family, roles)
+    refuse(~family.supports(y), what, family.support, shown, table, remedy)
     return Block(X, y, offset=_total_offset(table, roles, offsets, fitting=True), **facts)
 
 

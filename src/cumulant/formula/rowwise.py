@@ -20,14 +20,13 @@ _SPREAD_ROWS = 64
 
 
 def require_by_row(evaluator: Evaluator, atoms: Iterable[Atom], tables: Partitions[Table]) -> None:
-    if evaluator.functions:
-        for node in (node for atom in atoms for node in evaluator.nodes(atom.node)):
-            if isinstance(node, ast.Call) and evaluator.builtin(node) is None:
-                tables.gather(partial(_check, evaluator, node))
+    for builtin, call in evaluator.calls(atoms):
+        if builtin is None:
+            tables.gather(partial(_check, evaluator, call))
 
 
 def _check(evaluator: Evaluator, call: ast.Call, table: Table) -> None:
-    """Some rows are given again without the others: together, and the extreme ones alone."""
+    """Call the function again on a sample of rows, and on each extreme row by itself."""
     if len(table) < 2:
         return
     whole = _values(evaluator, call, table)
