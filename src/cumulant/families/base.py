@@ -135,7 +135,7 @@ class Family(ABC):
     @property
     def predictors(self) -> tuple[Level, ...] | None:
         """A label for each column of coefficients, or None where there is one, unlabelled."""
-        return None
+        return self.labels if self.response == "columns" else None
 
     @property
     def n_predictors(self) -> int:
@@ -183,7 +183,10 @@ class Family(ABC):
         return np.vstack([eta, np.repeat(auxiliary[:, None], eta.shape[1], axis=1)])
 
     def escapes(self, y: Array) -> Array | None:
-        """Which margins lower the loss for ever as they grow, or None if none can."""
+        """Which margins lower the loss for ever as they grow, or None if none can.
+
+        The data is separated if these can grow while no margin falls (Albert and Anderson 1984).
+        """
         return None
 
     def limit(self) -> Family | None:
@@ -191,8 +194,8 @@ class Family(ABC):
         return None
 
     def departure(self, y: Array, eta: Array) -> Array:
-        """How rows depart from the `limit`: twice the score for the last parameter's reciprocal,
-        twice its information, and the size of the score's terms, on which rounding acts."""
+        """Each row's part in a score test of the `limit`, (3, n): twice the score for the last
+        parameter's reciprocal, twice its information, and a size that bounds the rounding error."""
         raise NotImplementedError
 
     def largest_auxiliary(self, means: Array) -> float:

@@ -69,7 +69,7 @@ class Binomial(ScalarFamily):
         self, y: Array, eta: Array, weights: Array, trials: Array | None, dispersion: Any
     ) -> Array:
         n = weights if trials is None else trials  # as in R, a proportion's weight is its trials
-        peak = poisson_at_its_mean
+        peak = poisson_at_its_mean  # this form does not cancel for large n (Loader 2000)
         saturated = peak(n * y) + peak(n * (1 - y)) - peak(n)
         return np.asarray(weights * (saturated / n - self.deviance(y, eta) / 2))
 

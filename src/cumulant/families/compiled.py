@@ -1,8 +1,8 @@
 """SymPy expressions as functions of arrays, accurate wherever the mathematics is finite.
 
 The expressions become one list of steps, in which a common part appears once. NumPy runs the steps
-and keeps a bound on the rounding error. The rows that overflow, cancel or meet 0/0 are run again in
-mpmath, with as many digits as the same bound asks for.
+and keeps a bound on the rounding error (a running error analysis; Higham 2002). The rows that
+overflow, cancel or meet 0/0 are run again in mpmath, with as many digits as that bound asks for.
 """
 
 from __future__ import annotations
@@ -37,7 +37,7 @@ class Constant(sympy.Symbol):  # type: ignore[misc]
 
 
 class Abs(sympy.Function):  # type: ignore[misc]
-    """SymPy's own allows for a complex argument."""
+    """The absolute value of a real number. SymPy's own allows for a complex one."""
 
     def fdiff(self, argindex: int = 1) -> Expression:
         return self.args[0] / self
@@ -57,7 +57,7 @@ def _polygamma(x: Any, order: float) -> Any:
 
 
 def _bounded(function: Callable[..., Any]) -> Callable[..., Any]:
-    """mpmath would work for ever on exp(exp(1e9))."""
+    """Treat a huge argument as infinite, since mpmath would work for ever on exp(exp(1e9))."""
     return lambda x, *rest: function(x if abs(x) < 1e305 else x * _MP.inf, *rest)
 
 
@@ -86,36 +86,32 @@ class _Number(NamedTuple):
 
 
 class Compiled:
-    """`slack` is each expression's tolerance, in roundings: 1e5 leaves about eleven digits."""
+    """Each expression's `tolerance` is in roundings: 1e5 leaves about eleven digits."""
 
     def __init__(
-        self, expressions: Sequence[Expression], variables: Sequence[str], slack: Any = 1e5
+        self, expressions: Sequence[Expression], variables: Sequence[str], tolerance: Any = 1e5
     ) -> None:
         self._slots: dict[Any, int] = {sympy.Symbol(name): i for i, name in enumerate(variables)}
         self._steps: list[tuple[str, Any]] = []
-        self._guarded: set[int] = set()  # the slots that must not be negative
+        self._nonnegative: set[int] = set()  # the slots that must not be negative
         self._outputs = [self._slot(_without_bessel(each)) for each in expressions]
-        slacks = np.broadcast_to(slack, len(expressions)).tolist()
-        self._slack = dict(sorted(zip(self._outputs, slacks, strict=True), reverse=True))
+        tolerances = np.broadcast_to(tolerance, len(expressions)).tolist()
+        self._tolerances = dict(sorted(zip(self._outputs, tolerances, strict=True), reverse=True))
 
     def __call__(self, x: Array, wanted: Any = True) -> list[Array]:
         """Each expression at the columns of x, or NaN. The arrays may be shared: only read them."""
-        values, trusted, real = self.quick(x)
+        values, trusted, real = self.in_double(x)
         valid = real & wanted
         if _everywhere(trusted & valid):
             return values
         table = np.where(valid, values, np.nan)
         redo = valid & np.logical_not(trusted) & np.isfinite(x).all(axis=0)
         if redo.any():
-            table[:, redo] = interpolated(self._careful, x[:, redo])
+            table[:, redo] = interpolated(self._value_or_limit, x[:, redo])
         return list(table)
 
-    def rough(self, x: Array) -> list[Array]:
-        """Each expression in plain floating point."""
-        return self.quick(x)[0]
-
-    def quick(self, x: Array) -> tuple[list[Array], Any, Any]:
-        """The rough values, where all are accurate, and where no log or root is of a negative."""
+    def in_double(self, x: Array) -> tuple[list[Array], Any, Any]:
+        """The values, and two masks: where all are accurate, and where all are real numbers."""
         numbers = [_Number(row, 0) for row in np.asarray(x, dtype=float)]
         faults: list[str] = []
         with np.errstate(
@@ -133,12 +129,12 @@ class Compiled:
                 numbers.append(_Number(value, error))
         trusted: Any = True
         real: Any = True
-        for slot, slack in self._slack.items():
+        for slot, tolerance in self._tolerances.items():
             value, error = numbers[slot]
-            for check in (np.isfinite(value), error <= slack):
+            for check in (np.isfinite(value), error <= tolerance):
                 if not _everywhere(check):
                     trusted = trusted & check
-        for slot in self._guarded:
+        for slot in self._nonnegative:
             real = real & ~(numbers[slot].value < 0)
         values = [numbers[slot].value for slot in self._outputs]
         return [v if np.ndim(v) else np.full(x.shape[1], v) for v in values], trusted, real
@@ -172,25 +168,24 @@ class Compiled:
         slots = [self._slot(each) for each in arguments]
         if name in ("Add", "Mul"):
             return functools.reduce(lambda a, b: self._emit(name, (a, b)), slots)
-        if name in ("log", "gamma", "loggamma", "polygamma") or (
-            name == "Pow" and not node.exp.is_Integer
-        ):
-            self._guarded.add(slots[0])
+        is_root = name == "Pow" and not node.exp.is_Integer
+        if is_root or name in ("log", "gamma", "loggamma", "polygamma"):
+            self._nonnegative.add(slots[0])
         return self._emit(name, tuple(slots))
 
-    def _careful(self, point: Array) -> Array:
+    def _value_or_limit(self, point: Array) -> Array:
         """The values at one point, or their limits there."""
         with _MP_LOCK:
-            values = self._precise(point, 0)
+            values = self._in_mpmath(point, 0)
             if np.isnan(values).any():
-                near = np.array([self._precise(point, side * _NUDGE) for side in (1, -1, 2, -2)])
+                near = np.array([self._in_mpmath(point, side * _NUDGE) for side in (1, -1, 2, -2)])
                 for i in np.flatnonzero(np.isnan(values)):
-                    found = near[np.isfinite(near[:, i]), i]
-                    if len(found) > 1 and np.allclose(found, found[0], rtol=1e-13, atol=1e-13):
-                        values[i] = found.mean()
+                    nearby = near[np.isfinite(near[:, i]), i]
+                    if len(nearby) > 1 and np.allclose(nearby, nearby[0], rtol=1e-13, atol=1e-13):
+                        values[i] = nearby.mean()
         return values
 
-    def _precise(self, point: Array, nudge: float) -> Array:
+    def _in_mpmath(self, point: Array, nudge: float) -> Array:
         values = np.full(len(self._outputs), np.nan)
         for bits in _BITS:
             _MP.prec = bits
@@ -200,7 +195,7 @@ class Compiled:
                 for i, x in enumerate(point.tolist())
             ]
             for name, operands in self._steps:
-                numbers.append(_precise_step(name, operands, numbers, rounding))
+                numbers.append(_mpmath_step(name, operands, numbers, rounding))
             pending = False
             for i, slot in enumerate(self._outputs):
                 value, error = numbers[slot]
@@ -218,7 +213,7 @@ def _everywhere(check: Any) -> bool:
     return bool(check.all() if isinstance(check, np.ndarray) else check)
 
 
-def _precise_step(name: str, operands: Any, numbers: list[_Number], rounding: Any) -> _Number:
+def _mpmath_step(name: str, operands: Any, numbers: list[_Number], rounding: Any) -> _Number:
     if name == "number":
         value = _MP.mpf(operands.numerator) / operands.denominator
         return _Number(value, int(operands.denominator.bit_count() > 1))

@@ -133,7 +133,7 @@ class ExponentialFamily(Family):
     def start(self, means: Array) -> Array:
         """The maximum with an intercept alone, by Newton's method from the best point known."""
         derived = self._derived
-        if self._escape(means[:1])[0]:
+        if self._escape_direction(means[:1])[0]:
             return np.asarray(derived.probes[:, 0])
         seen = list(means[:, None])
         z = derived.probes[:, [np.nanargmin(self._derivatives(seen, derived.probes, None).loss)]]
@@ -172,27 +172,26 @@ class ExponentialFamily(Family):
             entries[0, 0] += slope[0] * second
         return Derivatives(a - eta * seen[0], slope * first, entries)
 
-    def _escape(self, seen: Array) -> Array:
+    def _escape_direction(self, seen: Array) -> Array:
         """+1 or -1 where the mean approaches the statistic only as the predictor runs that way."""
-        way = np.zeros(len(seen))
+        directions = np.zeros(len(seen))
         if not self.predictors:
             ordinary = self.mean(self._derived.probes[:, :1])[0, 0]
             for direction, limit in zip((-1, 1), self._derived.limits, strict=True):
                 if np.isfinite(limit):
-                    way[(seen - limit) * np.sign(limit - ordinary) >= -1e-14 * abs(limit)] = (
-                        direction
-                    )
-        return way
+                    beyond = (seen - limit) * np.sign(limit - ordinary)
+                    directions[beyond >= -1e-14 * abs(limit)] = direction
+        return directions
 
     def margins(self, y: Array, eta: Array, auxiliary: Array) -> Array:
-        return np.where(self._escape(self.statistic(y)[0]) < 0, -eta, eta)
+        return np.where(self._escape_direction(self.statistic(y)[0]) < 0, -eta, eta)
 
     def escapes(self, y: Array) -> Array | None:
-        return None if self.predictors else self._escape(self.statistic(y)[0])[None] != 0
+        return None if self.predictors else self._escape_direction(self.statistic(y)[0])[None] != 0
 
     def mean(self, eta: Array) -> Array:
         derived = self._derived
-        inside = derived.domain(eta) & derived.first_order.quick(eta)[2]
+        inside = derived.domain(eta) & derived.first_order.in_double(eta)[2]
         mean = np.array(derived.mean(eta, inside))
         if not self.predictors and np.isinf(eta).any():
             mean[eta == -np.inf], mean[eta == np.inf] = derived.limits

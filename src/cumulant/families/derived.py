@@ -15,7 +15,7 @@ from cumulant.families.expressions import Comparison, Parser, numbered
 from cumulant.support.errors import FormulaError
 from cumulant.support.types import Array
 
-_CURVATURE_SLACK = 1e8  # seven digits at the very worst; it moves no estimate
+_CURVATURE_TOLERANCE = 1e8  # roundings; it leaves seven digits, and moves no estimate
 
 
 class Derived:
@@ -68,11 +68,11 @@ class Derived:
         first = [a, *means, *chain]
         self.mean = Compiled(means, names)
         self.first_order = Compiled(first, names)
-        slack = [1e5] * len(first) + [_CURVATURE_SLACK] * len(information)
-        self.second_order = Compiled([*first, *information], names, slack)
+        tolerance = [1e5] * len(first) + [_CURVATURE_TOLERANCE] * len(information)
+        self.second_order = Compiled([*first, *information], names, tolerance)
 
         with np.errstate(all="ignore"):
-            trials = _trial_points(self.k, self.domain.landmarks)
+            trials = _trial_points(self.k, self.domain.likely_edges)
             self.probes = self._probe(trials, f"log_partition={log_partition!r}")
             self.interval = self._interval(trials) if self.k == 1 else (-math.inf, math.inf)
 
@@ -85,7 +85,7 @@ class Derived:
 
     def _probe(self, trials: Array, subject: str) -> Array:
         """Valid predictors, the most ordinary first. Refuses what is not a log-partition."""
-        values, trusted, _ = self.second_order.quick(trials)
+        values, trusted, _ = self.second_order.in_double(trials)
         usable = np.broadcast_to(trusted & self._inside(trials), trials.shape[1])
         if not usable.any():
             raise FormulaError(
@@ -116,7 +116,7 @@ class Derived:
         return np.asarray(probes[:, least > 1e-9])
 
     def _inside(self, z: Array) -> Array:
-        return np.broadcast_to(self.domain(z) & self.first_order.quick(z)[2], z.shape[1])
+        return np.broadcast_to(self.domain(z) & self.first_order.in_double(z)[2], z.shape[1])
 
     def _interval(self, trials: Array) -> tuple[float, float]:
         """The ends of the valid stretch of the trial points, found by bisection."""
@@ -159,13 +159,13 @@ class _Conditions:
         self._tests = [each.holds for each in comparisons]
         sides = [side for each in comparisons for side in (each.left, each.right)]
         self._sides = Compiled(sides, variables)
-        at_zero = np.abs(self._sides.rough(np.zeros((len(variables), 1)))).ravel()
-        self.landmarks = at_zero[np.isfinite(at_zero)]  # numbers near which an edge may lie
+        at_zero = np.abs(self._sides.in_double(np.zeros((len(variables), 1)))[0]).ravel()
+        self.likely_edges = at_zero[np.isfinite(at_zero)]
 
     def __call__(self, x: Array) -> Array | bool:
         if not self._tests:
             return True
-        sides = self._sides.rough(x)
+        sides = self._sides.in_double(x)[0]
         held = [test(*sides[2 * i : 2 * i + 2]) for i, test in enumerate(self._tests)]
         return np.asarray(np.all(held, axis=0))
 
@@ -174,15 +174,14 @@ def _comparisons(argument: str, text: str | None, variables: list[str]) -> list[
     return [] if text is None else Parser(argument, text, variables).comparisons()
 
 
-def _trial_points(k: int, landmarks: Array) -> Array:
+def _trial_points(k: int, likely_edges: Array) -> Array:
     """Predictors of every size and sign; in increasing order where there is one."""
-    between = np.linspace(landmarks[:, None], landmarks, 5).ravel()
+    between = np.linspace(likely_edges[:, None], likely_edges, 5).ravel()
     sizes = np.concatenate([np.logspace(-6, 8, 141), np.arange(0, 10, 0.05), between, 2 * between])
     if k == 1:
         return np.unique([-sizes, sizes])[None]
     rng, count = np.random.default_rng(0), 4000
     signs = np.where(rng.random((k, count)) < rng.random(count), -1, 1)
     ordinary = np.exp(rng.standard_normal((k, count)))
-    return np.asarray(
-        signs * np.where(np.arange(count) % 2, ordinary, rng.choice(sizes, (k, count)))
-    )
+    magnitudes = np.where(np.arange(count) % 2, ordinary, rng.choice(sizes, (k, count)))
+    return np.asarray(signs * magnitudes)

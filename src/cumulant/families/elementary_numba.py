@@ -32,7 +32,7 @@ def _loop(function: Callable[[Array, Array], None]) -> Any:
 @_loop
 def exp(x: Array, out: Array) -> None:
     """With x = k log(2) + r, it is 2^k (1 + r + r^2 / 2 + ...)."""
-    usual = True
+    in_range = True
     for i in range(len(x)):
         rounded = np.float64(x[i] * (1 / math.log(2)) + _ROUNDER)
         k = rounded - _ROUNDER
@@ -42,8 +42,8 @@ def exp(x: Array, out: Array) -> None:
             series = series * r + _EXP_SERIES[j]
         power = np.int64((rounded.view(np.int64) + 1023) << 52).view(np.float64)
         out[i] = power * (1 + (r + r * r * series))
-        usual &= abs(x[i]) < 700
-    for i in range(0 if usual else len(x)):
+        in_range &= abs(x[i]) < 700
+    for i in range(0 if in_range else len(x)):
         if not abs(x[i]) < 700:
             out[i] = math.exp(x[i])
 
@@ -51,7 +51,7 @@ def exp(x: Array, out: Array) -> None:
 @_loop
 def log(x: Array, out: Array) -> None:
     """With x = 2^k (1 + f) and s = f / (2 + f), it is k log(2) + 2 (s + s^3 / 3 + ...)."""
-    usual = True
+    in_range = True
     for i in range(len(x)):
         bits = np.float64(x[i]).view(np.int64)
         k = np.int32((bits - _ROOT_HALF) >> 52)
@@ -61,7 +61,7 @@ def log(x: Array, out: Array) -> None:
             series = series * (s * s) + _LOG_SERIES[j]
         # 2 s is f - s f, which keeps the rounding of s out of the leading term.
         out[i] = k * _LOG_2 + (f - (s * (f - s * s * series) - k * _LOG_2_REST))
-        usual &= (x[i] >= _TINY) & (x[i] < math.inf)
-    for i in range(0 if usual else len(x)):
+        in_range &= (x[i] >= _TINY) & (x[i] < math.inf)
+    for i in range(0 if in_range else len(x)):
         if not _TINY <= x[i] < math.inf:
             out[i] = math.log(x[i])

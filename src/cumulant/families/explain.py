@@ -49,14 +49,13 @@ class Explanation:
     def __init__(self, recipe: Recipe, title: str | None, has_dispersion: bool) -> None:
         """A family of the user's own has no title."""
         self.title = title or "An exponential family"
-        simplify = sympy.simplify
-        if title is None:  # simplifying a stranger's work may never end
-            simplify = sympy.factor_terms
+        # A full simplification of the user's own expressions might never end.
+        simplify = sympy.factor_terms if title is None else sympy.simplify
         phi = sympy.Symbol("phi") if has_dispersion else sympy.S.One
 
         def parse(texts: Sequence[str]) -> Expression:
-            found = [Parser("recipe", text, _VARIABLES).expression() for text in texts]
-            matrix = sympy.Matrix(found).subs("phi", phi)
+            expressions = [Parser("recipe", text, _VARIABLES).expression() for text in texts]
+            matrix = sympy.Matrix(expressions).subs("phi", phi)
             return matrix.xreplace({c: sympy.Float(c.name) for c in matrix.atoms(Constant)})
 
         k = len(recipe.statistic)
@@ -101,15 +100,14 @@ class Explanation:
                 hessian = "(eta'(z)^T a''(eta) eta'(z) - (T(y) - mu) . eta''(z)) (x) x x^T"
         if self._dispersed:
             exponent = f"({exponent}){over}"
+        link = "eta" if "link" in parts else "eta = (a')^{-1}(mu)"
         lines = [
             Line("Density", f"p(y) = b(y) exp({exponent})"),
             Line("Statistic", "T(y)", parts["statistic"]),
             Line("Log-partition", "a(eta)", parts["log_partition"]),
             Line("Base measure", "log b(y)", parts.get("log_base")),
             Line("Canonical response", "mu = E[T] = a'(eta)", parts["mean"]),
-            Line("Canonical link", "eta", parts["link"])
-            if "link" in parts
-            else Line("Canonical link", "eta = (a')^{-1}(mu)"),
+            Line("Canonical link", link, parts.get("link")),
             Line("Variance", f"Var[T] = {times}a''(eta)", parts["variance"]),
             Line("Natural parameter", "eta(z)", parts["natural"]),
             Line("Log-likelihood's gradient", f"sum w {gradient}{over}"),
@@ -159,7 +157,7 @@ def _inverse(mean: Expression, eta: Expression, mu: Expression) -> Expression:
     for inner, outer in ((eta, u), (sympy.exp(eta), sympy.log(u))):
         ratio = mean.subs(inner, u)
         if not ratio.has(eta) and sympy.count_ops(ratio) < 12:
-            found, solution = sympy.solve_linear(ratio - mu, symbols=[u])
-            if found == u:
+            solved_for, solution = sympy.solve_linear(ratio - mu, symbols=[u])
+            if solved_for == u:
                 return outer.subs(u, solution)
     return None

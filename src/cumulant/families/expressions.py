@@ -79,8 +79,8 @@ class Parser:
         return self._convert(self._tree(), 0)
 
     def comparisons(self) -> list[Comparison]:
-        """Those of 'a < b <= c and d > e', in pairs."""
-        found: list[Comparison] = []
+        """The simple comparisons in a text such as 'a < b <= c and d > e'."""
+        comparisons: list[Comparison] = []
         pending = [self._tree()]
         for node in pending:
             if isinstance(node, ast.BoolOp) and isinstance(node.op, ast.And):
@@ -88,11 +88,11 @@ class Parser:
             elif isinstance(node, ast.Compare) and set(map(type, node.ops)) <= set(_COMPARISONS):
                 sides = [self._convert(side, 0) for side in (node.left, *node.comparators)]
                 tests = [_COMPARISONS[type(test)] for test in node.ops]
-                found += map(Comparison, sides, tests, sides[1:])
+                comparisons += map(Comparison, sides, tests, sides[1:])
             else:
                 example = f"{next(iter(self.names))} > 0"
                 self._refuse(f"It must be comparisons joined by 'and', such as {example!r}.")
-        return found
+        return comparisons
 
     def _refuse(self, reason: str) -> NoReturn:
         shown = self.text if len(self.text) <= 80 else self.text[:77] + "..."
@@ -156,7 +156,7 @@ class Parser:
         return function(*arguments)
 
     def _checked(self, result: Expression) -> Expression:
-        """Whatever SymPy has made of a step is again small, finite and real."""
+        """Refuse a step unless what SymPy has made of it is small, finite and real."""
         if result.has(sympy.I, sympy.zoo, sympy.nan, sympy.oo, -sympy.oo):
             self._refuse("A part of it is infinite or not a real number.")
         large = [n for n in result.atoms(sympy.Rational) if max(abs(n.p), n.q) > _LARGEST_EXACT]
@@ -172,10 +172,10 @@ class Parser:
         """The magnitude of a constant, and zero for anything else."""
         if not _is_constant(value):
             return 0.0
-        size = abs(float(Compiled([value], []).rough(np.empty((0, 1)))[0][0]))
+        size = abs(Compiled([value], []).in_double(np.empty((0, 1)))[0][0].item())
         if not math.isfinite(size):
             self._refuse("A part of it is infinite or not a real number.")
-        return size
+        return float(size)
 
 
 def _is_sum(node: ast.BinOp) -> bool:

@@ -12,7 +12,7 @@ from cumulant.families.links import LINKS, Link
 from cumulant.families.recipe import Recipe
 from cumulant.families.scalar import ScalarFamily, through
 from cumulant.families.special import LOG_2PI
-from cumulant.support.types import Array, Level
+from cumulant.support.types import Array
 
 
 class Gaussian(ScalarFamily):
@@ -72,10 +72,6 @@ class MultivariateGaussian(Family):
     estimates_dispersion = is_canonical = is_quadratic = True
     takes_offset = False
     covariance: Array | None = None
-
-    @property
-    def predictors(self) -> tuple[Level, ...]:
-        return self.labels
 
     def supports(self, y: Array) -> Array:
         return np.asarray(np.isfinite(y).all(axis=0))

@@ -1,4 +1,4 @@
-"""A smooth function that is dear to evaluate, at many points for the price of a few."""
+"""Piecewise Chebyshev interpolation of a smooth function that is slow to evaluate."""
 
 from __future__ import annotations
 

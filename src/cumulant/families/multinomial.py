@@ -32,7 +32,7 @@ class Multinomial(ClassFamily):
         return self._with(symmetric=True)
 
     def fitted(self, reported: Array, dispersion: Any) -> Self:
-        """With its reference again, or another fit that was given it would have no maximum."""
+        """It has a reference class again, or an unpenalised fit with it would have no maximum."""
         return self._with(symmetric=False)
 
     @property
@@ -65,12 +65,11 @@ class Multinomial(ClassFamily):
         p = exp(scores)
         total = p.sum(axis=0)
         p *= 1 / total
-        entries = {}
+        entries: dict[tuple[int, int], Array] = {}
         if curvature:
             q = p[self._first :]
-            entries = {
-                (i, j): q[i] * ((i == j) - q[j]) for i in range(len(q)) for j in range(i + 1)
-            }
+            for i in range(len(q)):
+                entries |= {(i, j): q[i] * ((i == j) - q[j]) for j in range(i + 1)}
         p.ravel()[own] -= 1
         return Derivatives(loss + log(total), p[self._first :], entries)
 

@@ -105,9 +105,8 @@ class NegativeBinomial(ScalarFamily):
         excess, log_ratio = self._excess(y, mu)
         expected = theta * mu / (theta + mu)
         loss = self._half_deviance(y, log_mu.value, mu, log_ratio)
-        result = through(
-            log_mu, curvature, loss, -theta * excess, expected * (1 + excess), expected
-        )
+        observed = expected * (1 + excess)
+        result = through(log_mu, curvature, loss, -theta * excess, observed, expected)
         if not self.n_auxiliary:
             return result
         gamma_part = tabulated(self._gamma_part, y)
@@ -139,7 +138,7 @@ class NegativeBinomial(ScalarFamily):
     def _gamma_part(self, y: Array) -> Array:
         """What the gamma functions add to the loss, and its two derivatives by theta.
 
-        Through Stirling's series, since the plain differences cancel as theta grows.
+        It uses Stirling's series, since the plain differences cancel as theta grows.
         """
         theta = np.float64(self.theta)
         errors = [stirling_error(y + theta, d) - stirling_error(theta, d) for d in range(3)]
@@ -175,12 +174,10 @@ class NegativeBinomial(ScalarFamily):
         return np.exp(auxiliary), np.exp(auxiliary)
 
     def recipe(self) -> Recipe:
+        value = "estimated along with the coefficients" if self.n_auxiliary else f"{self.theta:g}"
         return self._recipe(
             "-theta*log(1 - exp(eta))",
             "loggamma(y + theta) - loggamma(theta) - loggamma(y + 1)",
             "log(mu/(mu + theta))",
-            "This is an exponential family for each fixed theta. Here theta is "
-            + (
-                "estimated along with the coefficients." if self.n_auxiliary else f"{self.theta:g}."
-            ),
+            f"This is an exponential family for each fixed theta. Here theta is {value}.",
         )

@@ -1,4 +1,4 @@
-"""Ordered classes: P(y <= k) = F(threshold_k - eta)."""
+"""Ordered classes, by a cumulative link: P(y <= k) = F(threshold_k - eta) (McCullagh 1980)."""
 
 from __future__ import annotations
 
@@ -57,10 +57,8 @@ class Ordinal(ClassFamily):
         by_near, by_far = -gain * near[1], gain * ratio * far[1]
         by_upper, by_lower = np.where(high, by_far, by_near), np.where(high, by_near, by_far)
         later = range(1, self.n_auxiliary + 1)  # cut j is the upper one of class j
-        slope = [
-            -by_upper - by_lower,
-            *((y == j) * by_upper + (y == j + 1) * by_lower for j in later),
-        ]
+        by_cuts = ((y == j) * by_upper + (y == j + 1) * by_lower for j in later)
+        slope = [-by_upper - by_lower, *by_cuts]
         entries = {}
         if curvature:
             near_near = ratio * by_near * by_near - gain * near[2]
@@ -93,9 +91,8 @@ class Ordinal(ClassFamily):
         return self._probabilities(_above(self.auxiliary, eta))
 
     def limiting_mean(self, eta: Array, drift: Array, auxiliary_drift: Array) -> Array:
-        return self._probabilities(
-            limit(_above(self.auxiliary, eta), _above(auxiliary_drift, drift))
-        )
+        gaps = limit(_above(self.auxiliary, eta), _above(auxiliary_drift, drift))
+        return self._probabilities(gaps)
 
     def _probabilities(self, x: Array) -> Array:
         below = self.link.mean(x)

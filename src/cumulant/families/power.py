@@ -60,10 +60,10 @@ class PowerVariance(ScalarFamily):
             return _log_linear(y, eta[0], curvature)
         log_mu = self.link.log_mean(eta[0])
         expected = exp((2 - p) * log_mu.value)
-        seen = np.where(y > 0, y * exp((1 - p) * log_mu.value), 0.0)
+        scaled_y = np.where(y > 0, y * exp((1 - p) * log_mu.value), 0.0)
         loss = half_deviance(y, log_mu.value, p)
-        observed = (2 - p) * expected - (1 - p) * seen
-        return through(log_mu, curvature, loss, expected - seen, observed, expected)
+        observed = (2 - p) * expected - (1 - p) * scaled_y
+        return through(log_mu, curvature, loss, expected - scaled_y, observed, expected)
 
     def deviance(self, y: Array, eta: Array) -> Array:
         return 2 * half_deviance(y, self.link.log_mean(eta[0]).value, self.power)
@@ -85,7 +85,8 @@ class PowerVariance(ScalarFamily):
         if p >= 2:
             return saddlepoint - stirling_error(precision) if p == 2 else saddlepoint
         claims = precision * y ** (2 - p) / (2 - p)
-        result = np.where(y > 0, saddlepoint, 0.0)  # exact to the last digits once claims are many
+        # The saddlepoint approximation is exact to the last digits once claims are many.
+        result = np.where(y > 0, saddlepoint, 0.0)
         few = (y > 0) & (claims < 1e12)
         result[few] = _compound_series(claims[few], (2 - p) / (p - 1)) - np.log(y[few])
         return result
@@ -186,14 +187,14 @@ def half_deviance(y: Array, log_mu: Array, p: float) -> Array:
 def _compound_series(claims: Array, shape: float) -> Array:
     """log(y p(y)) at the mean, for a Poisson number of gamma amounts: a sum over that number.
 
-    The terms form a bell, summed outwards from its top. A wide bell is so smooth that sampling it
-    at a stride loses nothing.
+    The sum runs outwards from its largest term (Dunn and Smyth 2005). Where many terms matter, they
+    change so smoothly that every `stride`-th one gives the sum to full precision.
     """
     stride = np.maximum(np.floor(np.sqrt(claims / (1 + shape)) / 2), 1)
     top, total = np.maximum(np.floor(claims), 1), np.full(len(claims), -np.inf)
-    for first, way in ((0, -1), (1, 1)):
+    for first, direction in ((0, -1), (1, 1)):
         rows = np.arange(len(claims))
-        for step in itertools.count(first, way):
+        for step in itertools.count(first, direction):
             count = top[rows] + step * stride[rows]
             rows, count = rows[count >= 1], count[count >= 1]
             if not len(rows):
@@ -207,7 +208,7 @@ def _compound_series(claims: Array, shape: float) -> Array:
 
 
 def _log(y: Array) -> Array:
-    """Finite at zero, where it is multiplied by zero."""
+    """log(y), but finite at zero, so that y log(y) is zero there."""
     return log(np.maximum(y, _TINY))
 
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import inspect
 from collections.abc import Callable
 
+from cumulant.families import power
 from cumulant.families.base import Family
 from cumulant.families.binomial import Binomial, QuasiBinomial
 from cumulant.families.custom import ExponentialFamily
@@ -13,14 +14,6 @@ from cumulant.families.links import Link, Power
 from cumulant.families.multinomial import Multinomial
 from cumulant.families.negative_binomial import NegativeBinomial
 from cumulant.families.ordinal import Ordinal
-from cumulant.families.power import (
-    Exponential,
-    Gamma,
-    InverseGaussian,
-    Poisson,
-    QuasiPoisson,
-    Tweedie,
-)
 from cumulant.families.simplex import Beta, Dirichlet
 from cumulant.families.wishart import Wishart
 from cumulant.support.errors import unknown
@@ -31,13 +24,13 @@ FAMILIES: dict[str, Callable[..., Family]] = {
     "binomial": Binomial,
     "bernoulli": Binomial,
     "quasibinomial": QuasiBinomial,
-    "poisson": Poisson,
-    "quasipoisson": QuasiPoisson,
-    "exponential": Exponential,
-    "gamma": Gamma,
-    "inverse_gaussian": InverseGaussian,
+    "poisson": power.Poisson,
+    "quasipoisson": power.QuasiPoisson,
+    "exponential": power.Exponential,
+    "gamma": power.Gamma,
+    "inverse_gaussian": power.InverseGaussian,
     "negative_binomial": NegativeBinomial,
-    "tweedie": Tweedie,
+    "tweedie": power.Tweedie,
     "multinomial": Multinomial,
     "ordinal": Ordinal,
     "beta": Beta,

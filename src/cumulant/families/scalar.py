@@ -48,44 +48,45 @@ class ScalarFamily(Family):
         return self if link is None else self._with(link=link)
 
     @property
-    def _reach(self) -> tuple[float, float]:
+    def _mean_range(self) -> tuple[float, float]:
         """The means that both the family and the link allow."""
         return max(self.means[0], self.link.means[0]), min(self.means[1], self.link.means[1])
 
     @property
-    def _ends(self) -> tuple[float, float]:
+    def _predictor_ends(self) -> tuple[float, float]:
         """The predictors at the lowest and the highest mean."""
-        return _predictors(self.link, self._reach)
+        return _predictors(self.link, self._mean_range)
 
     @property
     def domain(self) -> tuple[float, float]:
-        ends = self._ends
+        ends = self._predictor_ends
         return min(ends), max(ends)
 
     def statistic(self, y: Array) -> Array:
         return y[None] if self.means[0] == 0 else np.stack([y, np.abs(y)])
 
     def start(self, means: Array) -> Array:
-        (low, high), mu = self._reach, means[0]
+        (low, high), mu = self._mean_range, means[0]
         if not (low < mu < high and np.isfinite(self.link.predictor(mu))):
             mu = 0.5 if high == 1 else (means[-1] or 1.0)
         return np.array([self.link.predictor(mu)], dtype=float)
 
-    def _escape(self, y: Array) -> Array:
+    def _escape_direction(self, y: Array) -> Array:
         """+1 or -1 where the best mean for y is approached only as eta runs off that way."""
-        (low, high), (at_low, at_high) = self._reach, self._ends
-        way = np.zeros(len(y))
+        (low, high), (at_low, at_high) = self._mean_range, self._predictor_ends
+        direction = np.zeros(len(y))
         if math.isinf(at_low):
-            way[y <= low] = math.copysign(1, at_low)
+            direction[y <= low] = math.copysign(1, at_low)
         if math.isinf(at_high):
-            way[y >= high] = math.copysign(1, at_high)
-        return way
+            direction[y >= high] = math.copysign(1, at_high)
+        return direction
 
     def margins(self, y: Array, eta: Array, auxiliary: Array) -> Array:
-        return super().margins(y, np.where(self._escape(y) < 0, -eta, eta), auxiliary)
+        return super().margins(y, np.where(self._escape_direction(y) < 0, -eta, eta), auxiliary)
 
     def escapes(self, y: Array) -> Array:
-        return np.vstack([self._escape(y) != 0, np.zeros((self.n_auxiliary, len(y)), dtype=bool)])
+        escapes = self._escape_direction(y) != 0
+        return np.vstack([escapes, np.zeros((self.n_auxiliary, len(y)), dtype=bool)])
 
     def mean(self, eta: Array) -> Array:
         return self.link.mean(eta)

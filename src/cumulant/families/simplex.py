@@ -21,7 +21,7 @@ ROUNDING = 0.01  # how far from 1 a Dirichlet row's sum may be
 
 
 class Beta(ScalarFamily):
-    """A mean mu and a common precision: the shapes are mu and 1 - mu times the precision."""
+    """The shapes are mu and 1 - mu times a common precision (Ferrari and Cribari-Neto 2004)."""
 
     name = "beta"
     link = LINKS["logit"]
@@ -59,7 +59,7 @@ class Beta(ScalarFamily):
     def derivatives(self, y: Array, eta: Array, curvature: Curvature = None) -> Derivatives:
         u, v = self.link.log_mean(eta[0]), self.link.log_complement(eta[0])
         log_y, log_mu = np.stack([np.log(y), np.log1p(-y)]), np.stack([u.value, v.value])
-        loss, misfit, alpha, ratio, part, whole = _Terms.of(log_y, log_mu, self.auxiliary[0])
+        loss, misfit, alpha, ratio, part, whole = _LossParts.of(log_y, log_mu, self.auxiliary[0])
         by_u, by_v = alpha * ratio + part.first
         by_eta = by_u * u.first + by_v * v.first
         by_precision = misfit + part.first.sum(axis=0) - whole.first
@@ -77,7 +77,7 @@ class Beta(ScalarFamily):
         return Derivatives(loss, np.stack([by_eta, by_precision]), entries)
 
     def largest_auxiliary(self, means: Array) -> float:
-        """The means are then the responses to nine digits."""
+        """At this precision the means equal the responses to nine digits."""
         return math.log(1e18 / means[1])
 
     def log_base(self, y: Array) -> Array:
@@ -90,7 +90,7 @@ class Beta(ScalarFamily):
         return stats.beta(self.mean(eta)[0] * self.precision, rest * self.precision)
 
     def sample(self, eta: Array, size: Array, dispersion: Any, rng: np.random.Generator) -> Array:
-        return _inside(super().sample(eta, size, dispersion, rng))
+        return _clip_to_support(super().sample(eta, size, dispersion, rng))
 
     @property
     def auxiliary_names(self) -> list[str]:
@@ -133,10 +133,6 @@ class Dirichlet(Family):
             )
         return super().for_response(labels)
 
-    @property
-    def predictors(self) -> tuple[Level, ...]:
-        return self.labels
-
     def supports(self, y: Array) -> Array:
         return np.asarray((y > 0).all(axis=0) & (np.abs(y.sum(axis=0) - 1) < ROUNDING + 1e-12))
 
@@ -150,7 +146,7 @@ class Dirichlet(Family):
     def derivatives(self, y: Array, eta: Array, curvature: Curvature = None) -> Derivatives:
         log_mu = special.log_softmax(eta, axis=0)
         log_precision = eta.max(axis=0) - log_mu.max(axis=0)
-        loss, _, alpha, ratio, part, whole = _Terms.of(_log_shares(y), log_mu, log_precision)
+        loss, _, alpha, ratio, part, whole = _LossParts.of(_log_shares(y), log_mu, log_precision)
         mu = np.exp(log_mu)
         slope = alpha * ratio + part.first - mu * whole.first
         entries: dict[tuple[int, int], Array] = {}
@@ -179,7 +175,7 @@ class Dirichlet(Family):
     def sample(self, eta: Array, size: Array, dispersion: Any, rng: np.random.Generator) -> Array:
         alpha = np.exp(eta)  # gamma draws as logarithms, since small shapes give zeros
         logs = np.log(rng.gamma(alpha + 1)) - rng.exponential(size=eta.shape) / alpha
-        return _inside(special.softmax(logs, axis=0))
+        return _clip_to_support(special.softmax(logs, axis=0))
 
     def recipe(self) -> Recipe:
         return Recipe(
@@ -207,7 +203,7 @@ class _Remainder(NamedTuple):
         return cls(value, x * stirling_error(x, 1) - 0.5, x**2 * stirling_error(x, 2) + 0.5)
 
 
-class _Terms(NamedTuple):
+class _LossParts(NamedTuple):
     """The Dirichlet loss in pieces, none of which cancels as the precision grows."""
 
     loss: Array
@@ -218,13 +214,10 @@ class _Terms(NamedTuple):
     whole: _Remainder  # at the precision
 
     @classmethod
-    def of(cls, log_y: Array, log_mu: Array, log_precision: Any) -> _Terms:
+    def of(cls, log_y: Array, log_mu: Array, log_precision: Any) -> _LossParts:
         ratio, log_alpha = log_mu - log_y, log_mu + log_precision
-        alpha, part, whole = (
-            np.exp(log_alpha),
-            _Remainder.of(log_alpha),
-            _Remainder.of(log_precision),
-        )
+        alpha = np.exp(log_alpha)
+        part, whole = _Remainder.of(log_alpha), _Remainder.of(log_precision)
         misfit = (alpha * ratio - np.exp(log_y + log_precision) * np.expm1(ratio)).sum(axis=0)
         loss = misfit + part.value.sum(axis=0) - whole.value + (len(log_y) - 1) * LOG_2PI / 2
         return cls(loss, misfit, alpha, ratio, part, whole)
@@ -235,11 +228,11 @@ def _log_shares(y: Array) -> Array:
 
 
 def _log_precision(mean: Array, mixing: float) -> float:
-    """By moments, from the means of the shares and of the sum of y (1 - y)."""
+    """The method of moments' estimate. `mixing` is the mean of the sum of y (1 - y)."""
     variance = (mean * (1 - mean)).sum() - mixing
     return math.log(mixing / variance) if variance > 1e-14 * mixing > 0 else 0.0
 
 
-def _inside(draws: Array) -> Array:
+def _clip_to_support(draws: Array) -> Array:
     """Draws that round to 0 or 1 are rounded the other way, to stay in the support."""
     return np.asarray(np.clip(draws, np.finfo(float).tiny, 1 - np.finfo(float).epsneg))

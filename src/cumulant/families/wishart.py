@@ -56,10 +56,6 @@ class Wishart(Family):
             )
         return super().for_response(labels)
 
-    @property
-    def predictors(self) -> tuple[Level, ...]:
-        return self.labels
-
     def supports(self, y: Array) -> Array:
         return np.asarray(np.isfinite(_invert(y)[1]))
 
@@ -79,7 +75,7 @@ class Wishart(Family):
         return Derivatives(loss, half * (y - self.df * scale[rows, columns]), entries)
 
     def _covariance(self, scale: Array, i: Any, j: Any, r: Any, s: Any) -> Array:
-        """Of the response's entries (i, j) and (r, s)."""
+        """The covariance of the response's entries (i, j) and (r, s)."""
         return np.asarray(self.df * (scale[i, r] * scale[j, s] + scale[i, s] * scale[j, r]))
 
     def mean(self, eta: Array) -> Array:
@@ -133,7 +129,7 @@ def _invert(triangle: Array) -> tuple[Array, Array]:
     matrix = np.empty((order, order, triangle.shape[1]))
     matrix[rows, columns] = matrix[columns, rows] = triangle
     log_determinant = np.zeros(triangle.shape[1])
-    for i in range(order):  # sweeping out every pivot leaves minus the inverse
+    for i in range(order):  # sweeping every pivot leaves minus the inverse (Goodnight 1979)
         pivot = np.where(matrix[i, i] > 0, matrix[i, i], np.nan)
         ratios = matrix[i] / pivot
         matrix -= matrix[i][:, None] * ratios

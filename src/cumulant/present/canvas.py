@@ -14,9 +14,8 @@ def require_matplotlib() -> None:
     try:
         import matplotlib  # noqa: F401
     except ImportError:
-        raise ImportError(
-            "Plots need matplotlib. Install it with: pip install matplotlib"
-        ) from None
+        message = "Plots need matplotlib. Install it with: pip install matplotlib"
+        raise ImportError(message) from None
 
 
 def axes(given: Axes | None, size: tuple[float, float] = (6.4, 4.2)) -> Axes:

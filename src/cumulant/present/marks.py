@@ -65,14 +65,9 @@ def cloud(ax: Axes, x: Array, y: Array, color: str = "C0") -> None:
     is_log = ax.get_xscale() == "log"
     counts, across, up = np.histogram2d(np.log(x) if is_log else x, y, (_CELLS, _CELLS * 2 // 3))
     shades = LinearSegmentedColormap.from_list("", [(color, 0.3), (color, 1.0)])
-    mesh = ax.pcolormesh(
-        np.exp(across) if is_log else across,
-        up,
-        np.ma.masked_equal(counts.T, 0),
-        cmap=shades,
-        norm=LogNorm(1, max(counts.max(), 2)),
-        rasterized=True,
-    )
+    across, counts = np.exp(across) if is_log else across, np.ma.masked_equal(counts.T, 0)
+    norm = LogNorm(1, max(counts.max(), 2))
+    mesh = ax.pcolormesh(across, up, counts, cmap=shades, norm=norm, rasterized=True)
     del mesh.sticky_edges.x[:], mesh.sticky_edges.y[:]
     ax.autoscale_view()
 
@@ -120,18 +115,10 @@ def volume(ax: Axes, places: Array, sizes: Array) -> Any:
     edges = np.add.outer(np.arange(len(places)), [gap - 0.5, 0.5 - gap]).ravel()
     scale = ax.yaxis.get_transform()
     low, high = scale.transform(np.array(ax.get_ylim()))
-    ticks = [
-        tick for tick in ax.get_yticks() if low <= scale.transform(np.array([tick]))[0] <= high
-    ]
-    bars = ax.fill_between(
-        edges,
-        np.column_stack([heights, 0 * heights]).ravel(),
-        step="post",
-        transform=ax.get_xaxis_transform(),
-        color="0.85",
-        linewidth=0,
-        zorder=0,
-    )
+    ticks = [t for t in ax.get_yticks() if low <= scale.transform(np.array([t]))[0] <= high]
+    tops = np.column_stack([heights, 0 * heights]).ravel()
+    grey: dict[str, Any] = {"color": "0.85", "linewidth": 0, "zorder": 0}
+    bars = ax.fill_between(edges, tops, step="post", transform=ax.get_xaxis_transform(), **grey)
     if ax.get_yscale() == "linear":
         ax.set_yticks(ticks)
     ax.set_ylim(*scale.inverted().transform(np.array([low - (high - low) / 4, high])))

@@ -28,8 +28,8 @@ class Grid:
 
     def html(self) -> str:
         def line(row: Sequence[str], tag: str) -> str:
-            cells = "".join(f'<{tag} style="text-align:right">{escape(c)}</{tag}>' for c in row[1:])
-            return f'<tr><th style="text-align:left">{escape(row[0])}</th>{cells}</tr>'
+            cells = "".join(_cell(tag, text, "right") for text in row[1:])
+            return f"<tr>{_cell('th', row[0])}{cells}</tr>"
 
         body = "".join(line(row, "td") for row in self.rows)
         return f"<table><thead>{line(self.headers, 'th')}</thead><tbody>{body}</tbody></table>"
@@ -66,15 +66,13 @@ class Page:
         width = max(len(label) for label, _ in [*self.above, *self.below]) + 2
 
         def facts(pairs: Sequence[tuple[str, str]]) -> str:
-            return "\n".join(
-                _wrapped(value, label.ljust(width), " " * width) for label, value in pairs
-            )
+            lines = (_wrapped(value, label.ljust(width), " " * width) for label, value in pairs)
+            return "\n".join(lines)
 
         head = f"{_wrapped(self.title, '', '  ')}\n{facts(self.above)}"
         notes = "\n".join(_wrapped(note, "", "  ") for note in self.notes)
-        return "\n\n".join(
-            filter(None, [head, *(g.text() for g in self.grids), facts(self.below), notes])
-        )
+        sections = [head, *(grid.text() for grid in self.grids), facts(self.below), notes]
+        return "\n\n".join(filter(None, sections))
 
     def html(self) -> str:
         """The summary as a fragment of HTML, in which names from the data stay text.
@@ -85,10 +83,7 @@ class Page:
         """
 
         def facts(pairs: Sequence[tuple[str, str]]) -> str:
-            left = 'style="text-align:left"'
-            rows = (
-                f"<tr><th {left}>{escape(a)}</th><td {left}>{escape(b)}</td></tr>" for a, b in pairs
-            )
+            rows = (f"<tr>{_cell('th', a)}{_cell('td', b)}</tr>" for a, b in pairs)
             return f"<table>{''.join(rows)}</table>"
 
         grids = "".join(grid.html() for grid in self.grids)
@@ -100,23 +95,18 @@ class Page:
         )
 
 
-def _wrapped(text: str, first: str, later: str) -> str:
-    return textwrap.fill(
-        printable(text),
-        _WIDTH,
-        initial_indent=first,
-        subsequent_indent=later,
-        break_on_hyphens=False,
-    )
+def _cell(tag: str, text: str, side: str = "left") -> str:
+    return f'<{tag} style="text-align:{side}">{escape(text)}</{tag}>'
+
+
+def _wrapped(text: str, first_indent: str, later_indent: str) -> str:
+    wrapper = textwrap.TextWrapper(_WIDTH, first_indent, later_indent, break_on_hyphens=False)
+    return wrapper.fill(printable(text))
 
 
 def printable(text: str) -> str:
     """With control characters spelt out, so that a name from the data cannot drive the terminal."""
-    return (
-        text
-        if text.isprintable()
-        else "".join(c if c.isprintable() else repr(c)[1:-1] for c in text)
-    )
+    return "".join(c if c.isprintable() else repr(c)[1:-1] for c in text)
 
 
 def number(value: float, digits: int = 5) -> str:

@@ -35,7 +35,7 @@ def page(fit: FittedPath, level: float, exponentiate: bool) -> Page:
 def _choice(fit: FittedPath) -> str:
     if (cv := fit.cv) is None:
         return ""
-    found = f"by cross-validation: one-SE alpha {number(cv.one_se)}, best {number(cv.best)}"
+    choice = f"by cross-validation: one-SE alpha {number(cv.one_se)}, best {number(cv.best)}"
     if cv.best == fit.alphas.min():
-        return f"{found}, which is the least tried, so a smaller one may be better"
-    return found
+        return f"{choice}, which is the least tried, so a smaller one may be better"
+    return choice

@@ -63,25 +63,21 @@ class Plots:
         >>> fit = cm.glm("y ~ x", {"x": [0, 0, 1, 1], "y": [1, 3, 5, 7]}, "poisson")
         >>> ax = fit.plot.coefficients(exponentiate=True)
         """
-        fit, every = self._fit, self._fit.parameters.names
+        fit = self._fit
         label = ratio_name(fit).capitalize() if exponentiate else "Coefficient"
-        table = pd.DataFrame({"estimate": fit.coefficients}, every)
+        table = pd.DataFrame({"estimate": fit.coefficients}, fit.parameters.names)
         if fit.has_errors:
             table[["lower", "upper"]] = confint(fit, level).to_numpy()
         if names is not None:
-            for name in (names := [names] if isinstance(names, str) else list(names)):
-                if name not in table.index:
-                    raise ValueError(unknown("coefficient", name, every))
-            table = table.loc[names]
+            table = named_rows(table, names)
         elif fit.model.intercept and not fit.family.has_thresholds:
             slopes = np.arange(len(table)) % fit.estimate.layout.p > 0
             table = table[slopes] if slopes.any() else table
         total, finite = len(table), np.isfinite(table["estimate"])
         table = table[finite]
         if names is None and len(table) > MOST_LABELS:
-            size = table["estimate"].abs() / (
-                table["upper"] - table["lower"] if fit.has_errors else 1
-            )
+            width = table["upper"] - table["lower"] if fit.has_errors else 1
+            size = table["estimate"].abs() / width
             table = table.iloc[np.sort(np.argsort(-size.to_numpy(), kind="stable")[:MOST_LABELS])]
         if not len(table):
             raise ValueError("There is no finite coefficient to plot.")
@@ -162,9 +158,8 @@ class Plots:
             places = marks.level_axis(ax, tables[0].index, tables[0]["relativity"].to_numpy())
             bars = marks.volume(ax, places, tables[0]["exposure"].to_numpy())
             legend.append((bars, self._volume_name()))
-        return titled(
-            ax, tables[0].index.name, ratio_name(self._fit).capitalize(), legend, above=True
-        )
+        label = ratio_name(self._fit).capitalize()
+        return titled(ax, tables[0].index.name, label, legend, above=True)
 
     def residuals(self, kind: str | None = None, *, ax: Axes | None = None) -> Axes:
         """Residuals against fitted values, with their running mean, which should stay near 0.
@@ -207,19 +202,19 @@ class Plots:
         >>> ax = fit.plot.quantiles()
         """
         residuals = self._residuals("quantile")[0]
-        found = np.sort(residuals[np.isfinite(residuals)])
-        n, ranks = len(found), np.arange(len(found))
+        ordered = np.sort(residuals[np.isfinite(residuals)])
+        n, ranks = len(ordered), np.arange(len(ordered))
         if n > MOST_POINTS:  # evenly spaced along the line, which keeps every point of the tails
-            reach = special.ndtri(0.5 / n)
-            ranks = np.unique(
-                (n * special.ndtr(np.linspace(reach, -reach, MOST_POINTS))).astype(int)
-            )
+            lowest = special.ndtri(0.5 / n)
+            shares = special.ndtr(np.linspace(lowest, -lowest, MOST_POINTS))
+            ranks = np.unique((n * shares).astype(int))
         normal = special.ndtri((ranks + 0.5) / n)
+        # The band is pointwise: a uniform order statistic has a beta distribution.
         band = (special.ndtri(special.betaincinv(ranks + 1, n - ranks, p)) for p in (0.025, 0.975))
         ax = axes(ax)
         ax.fill_between(normal, *band, color="0.88", linewidth=0, rasterized=True)
         ax.axline((0, 0), slope=1, **GUIDE)
-        ax.plot(normal, found[ranks], ".", color="C0", markersize=4)
+        ax.plot(normal, ordered[ranks], ".", color="C0", markersize=4)
         footnote(ax, _not_finite(np.isfinite(residuals)))
         return titled(ax, "Normal quantile", "Quantile residual")
 
@@ -240,13 +235,8 @@ class Plots:
             ax.plot(*point, "o", color="C1", markersize=5)
             side, shift = ("right", -5) if turn % 2 == 0 else ("left", 5)
             text: dict[str, Any] = {"textcoords": "offset points", "fontsize": "small"}
-            ax.annotate(
-                short(row if name_rows else f"row {row}", 16),
-                tuple(point),
-                (shift, 3 - 6 * turn),
-                ha=side,
-                **text,
-            )
+            label = short(row if name_rows else f"row {row}", 16)
+            ax.annotate(label, tuple(point), (shift, 3 - 6 * turn), ha=side, **text)
         ax.margins(0.1)
         footnote(ax, _not_finite(shown))
         return titled(ax, "Leverage", "Cook's distance")
@@ -259,13 +249,13 @@ class Plots:
         >>> ax = fit.plot.calibration(bins=2)
         """
         _check_bins(bins)
-        found, names = scores.outcomes(self._fit, data), self._fit.family.outcomes
+        scored, names = scores.outcomes(self._fit, data), self._fit.family.outcomes
         ax, lines = axes(ax), []
-        for j in range(len(found.actual)):
-            size, actual, expected = scores.binned(found.ranked(j), bins)
+        for j in range(len(scored.actual)):
+            size, actual, expected = scores.binned(scored.ranked(j), bins)
             lines += ax.plot(expected / size, actual / size, "o-", markersize=5, linewidth=1)
         ax.axline((float(expected[0] / size[0]),) * 2, slope=1, **GUIDE)
-        what = self._mean_name(found.has_exposure)
+        what = self._mean_name(scored.has_exposure)
         what = what[0].lower() + what[1:]
         legend = list(zip(lines, names, strict=True)) if names else []
         return titled(ax, f"Predicted {what}", f"Actual {what}", legend)
@@ -280,29 +270,28 @@ class Plots:
         >>> ax = fit.plot.actual_expected("g")
         """
         _check_bins(bins)
-        found, names = scores.outcomes(self._fit, data), self._fit.family.outcomes
-        values = observed.column(self._fit.model, found.training, variable)
-        codes, labels = observed.groups(values, observed.frequencies(found.training), bins)
-        sizes = np.bincount(codes, found.weights * found.exposure)
+        scored, names = scores.outcomes(self._fit, data), self._fit.family.outcomes
+        values = observed.column(self._fit.model, scored.training, variable)
+        codes, labels = observed.groups(values, observed.frequencies(scored.training), bins)
+        sizes = np.bincount(codes, scored.weights * scored.exposure)
         seen = np.flatnonzero(sizes)
         actual, expected = (
-            np.array([np.bincount(codes, found.weights * row)[seen] / sizes[seen] for row in rows])
-            for rows in (found.actual, found.expected)
+            np.array([np.bincount(codes, scored.weights * row)[seen] for row in rows]) / sizes[seen]
+            for rows in (scored.actual, scored.expected)
         )
         places = marks.level_axis(ax := axes(ax), [labels[i] for i in seen], expected[0])
         order = np.argsort(places)
         legend: list[tuple[Any, object]] = []
         is_joined = values.dtype != "category" or len(seen) > MOST_LABELS
-        style: dict[str, Any] = (
-            {} if is_joined else {"linestyle": "", "marker": "_", "ms": 16, "mew": 2}
-        )
+        dashes: dict[str, Any] = {"linestyle": "", "marker": "_", "ms": 16, "mew": 2}
+        style = {} if is_joined else dashes
         for j in range(len(actual)):
             dots = marks.whiskers(ax, places, actual[j], None, f"C{j}")
             (line,) = ax.plot(expected[j, order], color=f"C{j}" if names else "C1", **style)
             legend += [(dots, names[j])] if names else [(dots, "Actual"), (line, "Expected")]
         legend += [(line, "Lines: expected")] if names else []
         legend.append((marks.volume(ax, places, sizes[seen]), self._volume_name()))
-        return titled(ax, variable, self._mean_name(found.has_exposure), legend, above=True)
+        return titled(ax, variable, self._mean_name(scored.has_exposure), legend, above=True)
 
     def boundary(
         self, x: str, y: str, *, given: Mapping[str, Any] | None = None, ax: Axes | None = None
@@ -325,9 +314,9 @@ class Plots:
         across, up = np.meshgrid(*(np.linspace(v.min(), v.max(), _GRID) for v in points))
         means = observed.over_plane(fit, {x: across.ravel(), y: up.ravel()}, given or {})
         means = np.vstack([1 - means, means]) if len(means) == 1 else means
-        found = scores.outcomes(fit)
-        rows = np.random.default_rng(0).permutation(np.flatnonzero(found.weights))[:MOST_POINTS]
-        classes, ax, legend = likeliest(found.actual[:, rows])[0], axes(ax), []
+        scored = scores.outcomes(fit)
+        rows = np.random.default_rng(0).permutation(np.flatnonzero(scored.weights))[:MOST_POINTS]
+        classes, ax, legend = likeliest(scored.actual[:, rows])[0], axes(ax), []
         for j, name in enumerate(family.labels or (0, 1)):
             lead = (means[j] - np.delete(means, j, axis=0).max(axis=0)).reshape(across.shape)
             if (lead > 0).any():
@@ -394,6 +383,14 @@ class Plots:
         if "trials" in model.roles:
             return "Trials"
         return "Weight" if "weights" in model.roles else "Rows"
+
+
+def named_rows(table: pd.DataFrame, names: Sequence[str]) -> pd.DataFrame:
+    names = [names] if isinstance(names, str) else list(names)
+    for name in names:
+        if name not in table.index:
+            raise ValueError(unknown("coefficient", name, table.index))
+    return table.loc[names]
 
 
 def _check_bins(bins: int) -> None:

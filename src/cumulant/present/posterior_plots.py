@@ -18,7 +18,7 @@ from cumulant.inference.intervals import predict_interval
 from cumulant.model.by_formula import FormulaModel
 from cumulant.present.canvas import axes
 from cumulant.present.marks import GUIDE, footnote, short, titled
-from cumulant.present.plots import Plots
+from cumulant.present.plots import Plots, named_rows
 from cumulant.support.errors import unknown
 from cumulant.support.types import Array
 
@@ -59,10 +59,7 @@ class BayesianPlots(Plots):
                 table = table[slopes]
             table, left_out = table[:_MOST_DENSITIES], max(len(table) - _MOST_DENSITIES, 0)
         else:
-            for name in (names := [names] if isinstance(names, str) else list(names)):
-                if name not in table.index:
-                    raise ValueError(unknown("coefficient", name, table.index))
-            table = table.loc[names]
+            table = named_rows(table, names)
         if not len(table):
             raise ValueError("There is no coefficient to plot.")
         ax = axes(ax, (6.4, max(2.4, 1 + 0.5 * len(table))))
@@ -71,10 +68,8 @@ class BayesianPlots(Plots):
                 continue
             reach = 0.4 * (row["upper"] - row["lower"]) + row["se"]
             whole = np.linspace(row["lower"] - reach, row["upper"] + reach, _POINTS)
-            inner, heights = (
-                np.linspace(row["lower"], row["upper"], _POINTS),
-                _density(fit, name, whole),
-            )
+            inner = np.linspace(row["lower"], row["upper"], _POINTS)
+            heights = _density(fit, name, whole)
             ax.plot(whole, place - 0.8 * heights, color="C0")
             top = place - 0.8 * np.interp(inner, whole, heights)
             ax.fill_between(inner, place, top, color="C0", alpha=0.3, linewidth=0)
@@ -114,7 +109,7 @@ class BayesianPlots(Plots):
                 at = moved.labels(np.linspace(ends[0], ends[1], _POINTS))
             variable, values = moved.name, moved.levels if at is None else at
             values = pd.Index(moved.labels(moved.coded(values)))
-            found = observed.over_plane(fit, {variable: values.to_numpy()}, given, predict)
+            bands = observed.over_plane(fit, {variable: values.to_numpy()}, given, predict)
             is_factor = bool(moved.levels)
         elif at is None or not isinstance(model := fit.model, FormulaModel):
             raise ValueError(
@@ -125,10 +120,10 @@ class BayesianPlots(Plots):
             raise ValueError(f"In this model: {unknown('variable', variable, known)}")
         else:
             values = pd.Index(np.atleast_1d(at))
-            found = predict(pd.DataFrame({**given, variable: values})).to_numpy().T
+            bands = predict(pd.DataFrame({**given, variable: values})).to_numpy().T
             is_factor = values.dtype.kind not in "fiuM"
         outcomes, columns = fit.family.outcomes, ["mean", "lower", "upper"]
-        by_outcome = found.reshape(3, -1, len(values)).transpose(1, 2, 0)
+        by_outcome = bands.reshape(3, -1, len(values)).transpose(1, 2, 0)
         tables = [pd.DataFrame(part, values, columns) for part in by_outcome]
         ax, handles = self._lines(ax, tables, "mean", is_factor)
         footnote(ax, f"{100 * level:g}% interval for the {kind}")

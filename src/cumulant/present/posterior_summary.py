@@ -52,13 +52,10 @@ def _notes(fit: FittedPosterior) -> list[str]:
     family = fit.family
     how = "exact" if family.is_quadratic else "the Laplace approximation"
     given = ", given the dispersion" * family.estimates_dispersion
-    limits = "The limits are credible intervals."
+    limits = "The limits are credible intervals"
     if fit.df < math.inf:
-        limits = (
-            "The limits are credible intervals, which allow for its uncertainty by t with "
-            f"{fit.df:,.1f} degrees of freedom."
-        )
-    notes = [f"The posterior is {how}{given}. {limits}"]
+        limits += f", which allow for its uncertainty by t with {fit.df:,.1f} degrees of freedom"
+    notes = [f"The posterior is {how}{given}. {limits}."]
     if fit.weighted:
         notes.append(
             "The true posterior is skewed, so limits, probabilities and predictions are corrected "

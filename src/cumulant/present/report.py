@@ -50,9 +50,8 @@ def write(
     from matplotlib import style
 
     with replacing(path) as scratch, style.context(["default", _STYLE]):
-        scratch.write_text(
-            _Report(fit, page, plots, name_rows).html(), encoding="utf-8", errors="backslashreplace"
-        )
+        html = _Report(fit, page, plots, name_rows).html()
+        scratch.write_text(html, encoding="utf-8", errors="backslashreplace")
 
 
 class _Report:
@@ -66,23 +65,22 @@ class _Report:
     def _variables(self) -> list[Input]:
         model = self.fit.model
         if self.has_rows:
-            found = list(variables(self.fit).values())
+            known = list(variables(self.fit).values())
         else:
-            found = list(inputs(model, None).values()) if isinstance(model, FormulaModel) else []
+            known = list(inputs(model, None).values()) if isinstance(model, FormulaModel) else []
             self.absent["A saved model holds no rows of data."] = ["Effects", "scores", "checks"]
-        if rest := [one.name for one in found[_MOST_VARIABLES:]]:
+        if rest := [one.name for one in known[_MOST_VARIABLES:]]:
             reason = f"The report draws the first {_MOST_VARIABLES} variables."
             self.absent[reason] = [f"Effects of {listing(rest)}"]
-        return found[:_MOST_VARIABLES]
+        return known[:_MOST_VARIABLES]
 
     def html(self) -> str:
         page = self.page
         with warnings.catch_warnings(record=True) as caught:
             warnings.simplefilter("always")
             sections = {"Coefficients": self._coefficients(), "Effects": self._effects()}
-            sections |= (
-                {"Scores": self._scores(), "Checks": self._checks()} if self.has_rows else {}
-            )
+            if self.has_rows:
+                sections |= {"Scores": self._scores(), "Checks": self._checks()}
         own = [w.message for w in caught if w.category in WARNINGS.values()]
         alerts = dict.fromkeys(f"{type(w).__name__}: {w}" for w in [*self.fit.warnings, *own])
         notes = [note for note in page.notes if note not in alerts]
@@ -109,8 +107,7 @@ class _Report:
         fit = self.fit
         tables = "".join(_scrolling(grid) for grid in self.page.grids)
         if has_ratios(fit):
-            values = fit.coefficients
-            logs = pd.DataFrame({ratio_name(fit): values}, fit.parameters.names)
+            logs = pd.DataFrame({ratio_name(fit): fit.coefficients}, fit.parameters.names)
             if fit.has_errors:
                 logs[["lower", "upper"]] = confint(fit).to_numpy()
             tables += _tag("h3", "As ratios")
@@ -140,12 +137,8 @@ class _Report:
 
     def _variable(self, one: Input, has_few_levels: bool) -> str:
         fit, name, table, plots = self.fit, one.name, "", {}
-        if (
-            one.levels
-            and has_ratios(fit)
-            and isinstance(fit.model, FormulaModel)
-            and Reach(fit.model, [one]).is_additive
-        ):
+        model, is_ratio = fit.model, one.levels and has_ratios(fit)
+        if is_ratio and isinstance(model, FormulaModel) and Reach(model, [one]).is_additive:
             if has_few_levels:
                 table = self._attempt(name, partial(self._relativities, name))
             plots[f"Relativities of {name}"] = partial(self.plot.relativities, name)
@@ -187,13 +180,12 @@ class _Report:
         return self._attempt("Scores", table)
 
     def _checks(self) -> str:
+        influence = partial(self.plot.influence, name_rows=self.name_rows)
         plots: dict[str, Callable[..., Any]] = {
             "Calibration: the points should follow the diagonal": self.plot.calibration,
             "Residuals: their running mean should stay near 0": self.plot.residuals,
             "Quantiles: if the family is right, the points follow the line": self.plot.quantiles,
-            "Influence: the rows that move the estimates most": partial(
-                self.plot.influence, name_rows=self.name_rows
-            ),
+            "Influence: the rows that move the estimates most": influence,
         }
         numbers = [one.name for one in self.variables if not one.levels and not one.is_date]
         is_classifier = self.fit.family.response in ("binary", "classes", "ordered")

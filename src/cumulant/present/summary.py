@@ -22,9 +22,8 @@ def page(fit: Fitted, grids: Sequence[Grid], measures: Facts, notes: Sequence[st
     """The frame that every kind of fit puts its own tables and measures in."""
     alerts = [f"{type(warning).__name__}: {warning}" for warning in fit.warnings]
     below = [(label, text) for label, text in [*measures, ("Solver", _solver(fit))] if text]
-    return Page(
-        fit.model.description, _model(fit), grids, below, [*notes, *fit.model.remarks(), *alerts]
-    )
+    notes = [*notes, *fit.model.remarks(), *alerts]
+    return Page(fit.model.description, _model(fit), grids, below, notes)
 
 
 def likelihood_page(fit: Fitted, level: float, exponentiate: bool) -> Page:
@@ -62,9 +61,8 @@ def grid(names: Sequence[str], columns: Mapping[str, Array]) -> Grid:
     formats = {"p-value": probability, "z": "{:.2f}".format, "t": "{:.2f}".format}
     rows = []
     for i, name in enumerate(names[:_MOST_ROWS]):
-        cells = [
-            "" if math.isnan(v[i]) else formats.get(key, number)(v[i]) for key, v in columns.items()
-        ]
+        row = {key: values[i] for key, values in columns.items()}
+        cells = ["" if math.isnan(v) else formats.get(key, number)(v) for key, v in row.items()]
         rows.append([name, cells[0] or "aliased", *cells[1:]])
     if len(names) > _MOST_ROWS:
         rows.append([f"... and {len(names) - _MOST_ROWS:,} more", *[""] * len(columns)])
@@ -88,13 +86,11 @@ def auxiliary_grids(fit: Fitted, spread: str | None) -> list[Grid]:
 
 
 def goodness(fit: Fitted) -> Facts:
-    facts = []
-    if not math.isnan(fit.measures.deviance):
-        null = f"; null {number(fit.measures.null_deviance, 6)}" * math.isfinite(
-            fit.measures.null_deviance
-        )
+    facts, deviance, null_deviance = [], fit.measures.deviance, fit.measures.null_deviance
+    if not math.isnan(deviance):
+        null = f"; null {number(null_deviance, 6)}" * math.isfinite(null_deviance)
         df = f" on {round(fit.df_resid, 1):,.15g} degrees of freedom"
-        facts.append(("Deviance", f"{number(fit.measures.deviance, 6)}{df}{null}"))
+        facts.append(("Deviance", f"{number(deviance, 6)}{df}{null}"))
     if fit.family.estimates_dispersion and not math.isnan(fit.dispersion):
         facts.append(("Dispersion", f"{number(fit.dispersion)} ({fit.dispersion_source})"))
     return facts
@@ -109,14 +105,9 @@ def _likelihood(fit: Fitted) -> str:
 
 def _model(fit: Fitted) -> Facts:
     family, model, dropped = fit.family, fit.model, fit.dropped
-    settings = listing(
-        f"{name} {value}"
-        for name, value in family.settings().items()
-        if value and value is not True
-    )
-    facts = [
-        ("Family", f"{family.name}{f' ({settings})' if settings else ''}, {family.link_name} link")
-    ]
+    settings = listing(f"{k} {v}" for k, v in family.settings().items() if v and v is not True)
+    name = f"{family.name} ({settings})" if settings else family.name
+    facts = [("Family", f"{name}, {family.link_name} link")]
     labels = [repr(label) for label in family.labels]
     if family.response in ("binary", "number") and labels:
         facts.append(("Success", f"{model.response_name} = {labels[1]} (failure: {labels[0]})"))
@@ -126,15 +117,10 @@ def _model(fit: Fitted) -> Facts:
         reference = f"; the reference is {labels[0]}" * (family.n_predictors < len(labels))
         facts.append(("Classes", listing(labels) + reference))
     elif family.response == "ordered":
-        facts.append(
-            (
-                "Order",
-                listing(labels).replace(", ", " < ") if len(labels) > 12 else " < ".join(labels),
-            )
-        )
-    facts += [
-        (role.capitalize(), "given" if name == role else name) for role, name in model.roles.items()
-    ]
+        order = listing(labels).replace(", ", " < ") if len(labels) > 12 else " < ".join(labels)
+        facts.append(("Order", order))
+    for role, column in model.roles.items():
+        facts.append((role.capitalize(), "given" if column == role else column))
     rows = f"{fit.nobs:,} used"
     if dropped.rows:
         where = listing(f"{name}: {count:,}" for name, count in dropped.by_column.items())

@@ -57,10 +57,8 @@ _SPELLINGS = {
 
 def advice_on_name(kind: str, name: object) -> str | None:
     """The advice for a name that is not among the choices, if it is known elsewhere."""
-    wanted = str(name).lower()
-    return next(
-        (say for names, say in _NAMES.get(kind, {}).items() if wanted in names.split()), None
-    )
+    wanted, known = str(name).lower(), _NAMES.get(kind, {})
+    return next((advice for names, advice in known.items() if wanted in names.split()), None)
 
 
 def advice_on_spelling(text: str) -> str | None:

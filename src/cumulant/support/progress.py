@@ -1,4 +1,4 @@
-"""Word of long work, for whoever shows a progress bar. Without one, nothing happens."""
+"""Reports of progress, for whoever shows a progress bar. Without one, nothing happens."""
 
 from __future__ import annotations
 

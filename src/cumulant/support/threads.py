@@ -33,7 +33,7 @@ def thread_count() -> int:
 
 
 def _cores() -> set[int]:
-    """Those that the process may use, or none where the system does not say.
+    """The cores that the process may use, or none where the system does not say.
 
     Under OMP_PROC_BIND, which some libraries set as they load, OpenMP ties the caller's thread to
     one core. The process's other threads then show what it was given.
@@ -48,8 +48,8 @@ def _cores() -> set[int]:
     return cores
 
 
-def _untie() -> None:
-    """A new thread inherits its maker's tie to one core."""
+def _reset_affinity() -> None:
+    """Let a new thread use all those cores, since it inherits any tie to a single one."""
     if cores := _cores():
         with suppress(OSError):
             os.sched_setaffinity(0, cores)
@@ -70,7 +70,7 @@ class _Shared:
     def reset(self) -> None:
         self.restore_blas()
         self.lock = threading.Lock()
-        self.pool = ThreadPoolExecutor(1024, "cumulant", _untie)  # they start as they are needed
+        self.pool = ThreadPoolExecutor(1024, "cumulant", _reset_affinity)  # threads start on demand
         self.users = 0
 
     def restore_blas(self) -> None:

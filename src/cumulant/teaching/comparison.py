@@ -37,8 +37,8 @@ if TYPE_CHECKING:
     import pandas as pd
     from matplotlib.axes import Axes
 
-_CLOCKS = ("iterations", "passes", "seconds")
-_MOST_UNASKED = 3e8  # rows times passes, roughly, that a search may cost without being named
+_COSTS = ("iterations", "passes", "seconds")
+_MOST_DEFAULT_WORK = 3e8  # rows times passes, roughly, that a search may cost without being named
 
 
 class _Run(NamedTuple):
@@ -54,7 +54,7 @@ class _Optimum(NamedTuple):
     unit: float
 
     def distances(self, path: Array) -> Array:
-        """In standard errors, which the curvature here defines."""
+        """The Mahalanobis distance of each point from the optimum, in standard errors."""
         away = (path - self.x).T
         return np.asarray(np.sqrt(np.abs((away * (self.curvature @ away)).sum(axis=0)) / self.unit))
 
@@ -124,8 +124,8 @@ class Comparison:
         >>> cm.compare_solvers("y ~ x", data, "poisson", ["gd"]).plot_distance().get_yscale()
         'log'
         """
-        if against not in _CLOCKS:
-            raise ValueError(unknown("setting of `against`", against, _CLOCKS))
+        if against not in _COSTS:
+            raise ValueError(unknown("setting of `against`", against, _COSTS))
         curves = {}
         for label in self._runs:
             trace = self.trace(label).rename_axis("iterations").reset_index()
@@ -276,6 +276,6 @@ def _compare(problem: Problem, solvers: Mapping[str, Solver], named: bool) -> Co
 
 
 def _is_slow(solver: Solver, objective: Objective) -> bool:
-    """A search's passes grow about threefold with each parameter, and none is free."""
+    """A derivative-free search needs about three times the passes for each further parameter."""
     work = 100 * 3.0 ** min(objective.size, 20) * max(objective.rows.shape.n_rows, 10_000)
-    return isinstance(solver, Search) and work > _MOST_UNASKED
+    return isinstance(solver, Search) and work > _MOST_DEFAULT_WORK

@@ -34,7 +34,7 @@ class Target(ABC):
         """The merit that the line search lowers, and its gradient."""
 
     def correction(self, x: Array, safeguarded: bool) -> Array | None:
-        """What Newton's method takes from x; None where the derivative is flat."""
+        """What Newton's method subtracts from x, or None where the derivative is flat."""
         residual, jacobian = self.residual(x), self.jacobian(x)
         if not residual.any():
             return residual
@@ -46,7 +46,7 @@ class Target(ABC):
 
     @abstractmethod
     def verdict(self, x: Array, reach: float) -> str:
-        """The outcome where the steps have become small, by values a relative `reach` away."""
+        """The outcome once steps are small, judged by the values a relative `reach` from x."""
 
 
 class Zero(Target):
@@ -83,7 +83,8 @@ class Peak(Target):
         return _point(x, -self.value(x), -self.residual(x))
 
     def correction(self, x: Array, safeguarded: bool) -> Array | None:
-        """Safeguarded, it takes every curvature to be downward, and so always heads uphill."""
+        """If safeguarded, the Hessian's eigenvalues are all made negative, so the step goes uphill
+        (Nocedal and Wright 2006, section 3.4)."""
         if not safeguarded:
             return super().correction(x, safeguarded)
         gradient, (curvatures, directions) = self.residual(x), self._axes(x)
@@ -112,9 +113,8 @@ class Peak(Target):
         hessian = np.nan_to_num(self.jacobian(x), posinf=0, neginf=0)
         scales = np.sqrt(np.abs(hessian.diagonal()))
         scales[scales == 0] = 1.0
-        curvatures, directions = np.linalg.eigh(
-            (hessian + hessian.T) / 2 / scales / scales[:, None]
-        )
+        scaled = (hessian + hessian.T) / 2 / scales / scales[:, None]
+        curvatures, directions = np.linalg.eigh(scaled)
         return curvatures, directions / scales[:, None]
 
 

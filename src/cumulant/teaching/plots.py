@@ -28,9 +28,8 @@ def distances(curves: Mapping[str, tuple[Array, Array]], against: str, given: Ax
     else:
         ax.set_xscale("log")
     ax.set(yscale="log", xlabel=against, ylabel="distance from the optimum (standard errors)")
-    ax.legend(
-        lines, map(literal, curves), fontsize="small", loc="upper left", bbox_to_anchor=(1, 1)
-    )
+    labels = map(literal, curves)
+    ax.legend(lines, labels, fontsize="small", loc="upper left", bbox_to_anchor=(1, 1))
     return ax
 
 
@@ -61,11 +60,7 @@ def paths(
 
 
 def tangents(
-    function: Callable[[float], float],
-    xs: Array,
-    slopes: Array,
-    label: str,
-    given: Axes | None,
+    function: Callable[[float], float], xs: Array, slopes: Array, label: str, given: Axes | None
 ) -> Axes:
     """The function whose zero was sought, and its tangent from each iterate down to the axis."""
     ax, xs = axes(given), xs[: _MOST_TANGENTS + 1]

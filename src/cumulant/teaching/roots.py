@@ -180,17 +180,17 @@ def _search(target: Target, x0: Array, tol: float, max_iter: int, safeguard: boo
             break
         is_near = _is_near(iterates, correction, tol)
         point = target.evaluate(x)
-        found = target.evaluate(x - correction), 1.0
+        new, length = target.evaluate(x - correction), 1.0
         if safeguard and not is_near:
             if not (shorter := backtrack(target, Step(point, 0.0, correction, 0.0))):
-                is_spent = abs(float(point.gradient @ correction)) <= 1e-14 * abs(point.value)
-                is_near = is_spent or _is_near(iterates, correction, max(tol, 1e-5))
+                is_rounding = abs(float(point.gradient @ correction)) <= 1e-14 * abs(point.value)
+                is_near = is_rounding or _is_near(iterates, correction, max(tol, 1e-5))
                 outcome = target.verdict(x, reach) if is_near else _why_stuck(target, x, correction)
                 break
-            found = shorter
-        if found[0].value < math.inf and correction.any():
-            visit(found[0].x, found[1])
-        if is_near or found[0].value == math.inf:
+            new, length = shorter
+        if new.value < math.inf and correction.any():
+            visit(new.x, length)
+        if is_near or new.value == math.inf:
             outcome = target.verdict(iterates[-1].x, reach) if is_near else "diverged"
             break
     x, value = (v.copy() if v.ndim and x0.ndim else v.item() for v in iterates[-1][:2])
