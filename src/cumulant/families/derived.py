@@ -84,7 +84,7 @@ class Derived:
         return result
 
     def _probe(self, trials: Array, subject: str) -> Array:
-        """Valid predictors, the most ordinary first. Refuses what is not a log-partition."""
+        """The valid trial points, those nearest 1 in size first. A log-partition must be convex."""
         values, trusted, _ = self.second_order.in_double(trials)
         usable = np.broadcast_to(trusted & self._inside(trials), trials.shape[1])
         if not usable.any():
@@ -142,7 +142,7 @@ class Derived:
 
     @functools.cached_property
     def limits(self) -> tuple[float, float]:
-        """A single mean as z runs down and up for ever, or NaN where the domain stops it."""
+        """The limits of a single mean as z goes to -inf and inf, or NaN where the domain ends."""
         far = np.array([[30.0, 700.0, 1e20, 1e300]])
         ends = []
         for end in self.interval:

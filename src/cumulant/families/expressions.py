@@ -172,10 +172,10 @@ class Parser:
         """The magnitude of a constant, and zero for anything else."""
         if not _is_constant(value):
             return 0.0
-        size = abs(Compiled([value], []).in_double(np.empty((0, 1)))[0][0].item())
+        size = abs(float(Compiled([value], []).in_double(np.empty((0, 1)))[0][0][0]))
         if not math.isfinite(size):
             self._refuse("A part of it is infinite or not a real number.")
-        return float(size)
+        return size
 
 
 def _is_sum(node: ast.BinOp) -> bool:

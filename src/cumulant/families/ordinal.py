@@ -48,7 +48,8 @@ class Ordinal(ClassFamily):
         cuts = np.array([0.0, 0.0, *self.auxiliary, 0.0])  # the outer two stand in for infinities
         upper, lower = cuts[y + 1] - eta[0], cuts[y] - eta[0]
         first, last = y == 0, y == len(self.labels) - 1
-        # The probability is a near tail less a far one, on the side where both are small.
+        # A class's probability is the difference of two tail areas, from its near and its far cut.
+        # Both are taken on the side where they are small, so that the difference does not cancel.
         high = last | ((lower > 0) & ~first)
         near = self._tail(np.where(high, lower, upper), high)
         far = self._tail(np.where(high, upper, lower), high)
@@ -63,6 +64,7 @@ class Ordinal(ClassFamily):
         if curvature:
             near_near = ratio * by_near * by_near - gain * near[2]
             far_far = gain * (ratio * far[2] + by_far * far[1])
+            # The second derivatives by the upper cut (u) and the lower cut (l).
             uu, ll = np.where(high, far_far, near_near), np.where(high, near_near, far_far)
             ul = by_near * by_far
             entries[0, 0] = uu + 2 * ul + ll

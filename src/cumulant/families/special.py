@@ -1,4 +1,4 @@
-"""Special functions in the forms that do not cancel."""
+"""Special functions, in forms that lose no digits to cancellation (Loader 2000)."""
 
 from __future__ import annotations
 

@@ -29,12 +29,13 @@ _MOST_CROSSED_FACTORS = 8
 _LARGE_FACTOR = 200  # levels, from which its block of X'WX is worth keeping as a diagonal
 _COMPILED_FROM = 100_000  # rows
 
-# A product of atoms. True marks a factor that leaves out its reference, as the model has the sum.
+# A product of atoms. True marks a reduced factor: one that leaves out its reference level, because
+# the model already has the sum of its indicators.
 _Product: TypeAlias = tuple[tuple[Atom, bool], ...]
 
 
 class _Component(NamedTuple):
-    """One variable in a product. Its columns lie `stride` apart."""
+    """One variable in a product. Its columns lie `stride` apart in the model matrix."""
 
     variable: Variable
     coding: Coding
@@ -64,7 +65,7 @@ class _Group:
         return any(part.is_indicator for part in self.parts)
 
     @property
-    def is_plain(self) -> bool:
+    def is_indicator(self) -> bool:
         return self.is_coded and all(part.is_indicator for part in self.parts)
 
     @property
@@ -137,18 +138,23 @@ class Encoder:
         return columns
 
     def design(self, table: Table, unseen_is_error: bool = True) -> tuple[Design, Array | None]:
-        """The rows' block of the model matrix, and a mask of those with an unseen level, if any."""
+        """The rows' block of the model matrix, and a mask of those with an unseen level, if any.
+
+        Numeric columns are dense. A product of indicators is stored as one code for each row, the
+        column that holds its 1. Indicators times a number are stored as that code and the number.
+        """
         n, p = len(table), self.n_columns
         dense = [group for group in self._groups if not group.is_coded]
-        plain = sorted((g for g in self._groups if g.is_plain), key=lambda g: -len(g.columns))
-        valued = [group for group in self._groups if group.is_coded and not group.is_plain]
-        n_dense, n_valued = (sum(group.width for group in groups) for groups in (dense, valued))
+        indicators = [group for group in self._groups if group.is_indicator]
+        indicators.sort(key=lambda group: -len(group.columns))
+        weighted = [g for g in self._groups if g.is_coded and not g.is_indicator]
+        n_dense, n_weighted = (sum(g.width for g in groups) for groups in (dense, weighted))
         require(
-            n * (n_dense + 1.5 * n_valued + len(plain) / 2),
+            n * (n_dense + 1.5 * n_weighted + len(indicators) / 2),
             f"The model matrix for {counted(n, 'row')}",
             "Use fewer terms, or stream the data with cm.scan.",
         )
-        rows = _Rows(self.evaluator, table, unseen_is_error)
+        rows = _TableEncoder(self.evaluator, table, unseen_is_error)
         dense_columns = [0] * self.intercept
 
         def dense_values() -> Iterator[Array | float]:
@@ -157,22 +163,22 @@ class Encoder:
                 yield values
 
         numeric = Dense(table.stacked(dense_values(), n_dense).T, self.intercept)
-        if not plain and not valued:
+        if not indicators and not weighted:
             return numeric, rows.unseen
         width = np.uint16 if p < 2**15 else np.uint32  # the sum of two codes must fit
-        codes, fill = np.empty((len(plain) + n_valued, n), width), np.empty((n_valued, n))
-        slots = ((g, *column) for g in plain + valued for column in rows.numeric(g))
+        codes, fill = np.empty((len(indicators) + n_weighted, n), width), np.empty((n_weighted, n))
+        slots = ((g, *column) for g in indicators + weighted for column in rows.numeric(g))
         for slot, (group, column, values) in enumerate(slots):
             rows.code(group, column, p, out=codes[slot])
-            if slot >= len(plain):
-                fill[slot - len(plain)] = values
-        large = plain and len(plain[0].columns) >= _LARGE_FACTOR and p > len(plain[0].columns)
-        inner = plain[0].columns if large else range(0)
-        columns = np.array(dense_columns, dtype=int)
-        return Coded(numeric, columns, codes, fill, p, inner, n >= _COMPILED_FROM), rows.unseen
+            if slot >= len(indicators):
+                fill[slot - len(indicators)] = values
+        largest = indicators[0].columns if indicators else range(0)
+        eliminated = largest if _LARGE_FACTOR <= len(largest) < p else range(0)
+        columns, is_compiled = np.array(dense_columns, dtype=int), n >= _COMPILED_FROM
+        return Coded(numeric, columns, codes, fill, p, eliminated, is_compiled), rows.unseen
 
 
-class _Rows:
+class _TableEncoder:
     """The variables' values on one table."""
 
     def __init__(self, evaluator: Evaluator, table: Table, unseen_is_error: bool) -> None:
@@ -232,7 +238,7 @@ def _look_up(table: Array, codes: Array, out: Array) -> None:
 
 
 def _merged(products: list[_Product]) -> list[_Product]:
-    """Where a product stands alone and times a reduced factor, the full factor gives both."""
+    """Join x and x:g, where g is reduced, into the one product x:g with all the levels of g."""
     result: list[_Product] = []
     for atoms in sorted(products, key=len):
         for earlier in result:

@@ -40,10 +40,6 @@ def _whole_number(name: str, value: Any, least: int, most: int) -> int:
     return int(value)
 
 
-def _learn_center(x: WholeColumn) -> Json:
-    return _learn_scale(x, scale=False)
-
-
 def _learn_scale(x: WholeColumn, center: Any = True, scale: Any = True, ddof: float = 1) -> Json:
     centre = float(x.mean() if center is True else center)
     if scale is True:
@@ -226,7 +222,7 @@ def _apply_cubic(x: Array, state: Json) -> Columns:
 
 
 TRANSFORMS = {
-    "center": Transform(_learn_center, _apply_scale),
+    "center": Transform(lambda x: _learn_scale(x, scale=False), _apply_scale),
     "scale": Transform(_learn_scale, _apply_scale),
     "poly": Transform(_learn_poly, _apply_poly),
     "bs": Transform(_learn_bs, _apply_bs),

@@ -169,7 +169,7 @@ class FormulaModel(Model):
     @classmethod
     def from_json(cls, saved: Json, functions: Functions) -> FormulaModel:
         """A function that is not given again is needed only when the model meets data."""
-        own = {name: functions.get(name) or _Absent(name) for name in saved["functions"]}
+        own = {name: functions.get(name) or _MissingFunction(name) for name in saved["functions"]}
         evaluator = Evaluator(own, dict(saved["transforms"]), dict(saved["zones"]))
         variables = [_variable(variable) for variable in saved["variables"]]
         terms = [Term(tuple(variables[index].atom for index in term)) for term in saved["terms"]]
@@ -182,7 +182,7 @@ class FormulaModel(Model):
 
 
 @dataclass(frozen=True)
-class _Absent:
+class _MissingFunction:
     name: str
 
     def __call__(self, *args: Any, **keywords: Any) -> None:
@@ -234,6 +234,7 @@ def prepare(
     missing: str,
     functions: Functions,
 ) -> Problem:
+    """Read the formula and the data, screen the rows, and learn and freeze what the terms need."""
     if not isinstance(text, str):
         raise FormulaError(
             f"A formula is text such as 'y ~ x', not {type(text).__name__}. It comes before the "
@@ -266,28 +267,28 @@ def prepare(
     if offsets and not family.takes_offset:
         raise FormulaError(f"The {family.name} family takes no offset. Remove it from the formula.")
     atoms = list(dict.fromkeys(atom for term in terms for atom in term))
-    everything = [*formula.responses, *atoms, *offsets]
+    all_atoms = [*formula.responses, *atoms, *offsets]
     advance("Reading the data")
-    names = list(dict.fromkeys([*_columns(evaluator, everything), *roles.values()]))
-    codes = kinds.codes(evaluator, everything)
+    names = list(dict.fromkeys([*_columns(evaluator, all_atoms), *roles.values()]))
+    codes = kinds.codes(evaluator, all_atoms)
     if family.response in ("classes", "ordered"):
         codes.add(formula.responses[0].name)
     tables = source.read(names, codes=codes)
     response = Response(formula.responses, evaluator)
-    needed = needs(evaluator, everything, roles.values())
+    needed = needs(evaluator, all_atoms, roles.values())
     tables, dropped, n_read = screening.keep_rows(tables, roles, response.name, missing, needed)
     advance("Building the model matrix")
-    tables, column_kinds = kinds.learn(evaluator, everything, tables)
-    learn_states(evaluator, everything, tables, roles.get("frequencies"))
+    tables, column_kinds = kinds.learn(evaluator, all_atoms, tables)
+    learn_states(evaluator, all_atoms, tables, roles.get("frequencies"))
     warnings: list[Warning] = []
-    require_by_row(evaluator, everything, tables)
+    require_by_row(evaluator, all_atoms, tables)
     shifts = {atom.name: partial(evaluator.finite, atom.node) for atom in offsets}
     exposure.require_once(tables, family, roles, shifts, response.divisor())
     family = response.bind(family, tables, "trials" in roles, warnings)
     summaries = zip(atoms, collect_levels(evaluator, atoms, tables), strict=True)
     is_grouped = "frequencies" in roles or "trials" in roles
     variables = [checked_variable(atom, seen, warnings, is_grouped) for atom, seen in summaries]
-    warnings += unmatched(evaluator, everything, tables)
+    warnings += unmatched(evaluator, all_atoms, tables)
     for variable in variables:
         if len(variable.level_names) == 1:
             fact = f"{variable.atom.name!r} is {variable.level_names[0]!r} in every row kept"

@@ -57,6 +57,7 @@ def _move_together(tables: Partitions[Table], first: Shift, second: Shift) -> bo
     """Whether two shifts differ by a constant, as the logs of years and of days do."""
 
     def ends(table: Table) -> Array:
+        """The maximum and minus the minimum, of the first shift and of the difference."""
         values = np.stack([own := first(table), own - second(table)])
         return np.stack([values.max(axis=1, initial=-np.inf), -values.min(axis=1, initial=np.inf)])
 

@@ -32,6 +32,7 @@ def learn(
     as_written = {evaluator.column(part) for call in calls for part in evaluator.children(call)}
 
     def column_traits(table: Table) -> set[tuple[str, str, str | None, bool]]:
+        """Each column's name, kind and zone, and whether it is text that was tried as dates."""
         traits = set()
         for name, column in table.columns.items():
             if (kind := _kind(column)) == "text" and name not in as_written:

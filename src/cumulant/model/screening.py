@@ -72,7 +72,8 @@ def keep_rows(
 
     def with_weight(table: Table) -> Table:
         zeros = {role: numbers(table, roles[role]) == 0 for role in _WEIGHTS if role in roles}
-        if "trials" in zeros and response in table.columns:  # successes in no trials are a fault
+        # A row with successes but no trials is kept, so that the check of the response refuses it.
+        if "trials" in zeros and response in table.columns:
             zeros["trials"] &= ~(numbers(table, response) > 0)
         weightless = [mask for mask in zeros.values() if mask.any()]
         return table.take(~np.logical_or.reduce(weightless)) if weightless else table

@@ -117,7 +117,7 @@ class Plots:
         >>> ax = fit.plot.effect("x", at=[0, 0.5, 1])
         """
         fit, known = self._fit, variables(self._fit)
-        moved, settings = find(fit, known, variable), {"": dict(given or {})}
+        focal, settings = find(fit, known, variable), {"": dict(given or {})}
         if by is not None:
             other = find(fit, known, by)
             if by in settings[""]:
@@ -135,10 +135,10 @@ class Plots:
             for outcome in outcomes or [None]:
                 key = name if outcome is None else f"{outcome}{', ' * bool(name)}{name}"
                 lines[key] = table if outcome is None else table.loc[outcome]
-        ax, handles = self._lines(ax, list(lines.values()), "mean", bool(moved.levels))
+        ax, handles = self._lines(ax, list(lines.values()), "mean", bool(focal.levels))
         legend = list(zip(handles, lines, strict=True)) if len(lines) > 1 else []
         is_rate = (given or {}).get(fit.model.roles.get("exposure", "")) == 1
-        return titled(ax, moved.name, self._mean_name(is_rate), legend)
+        return titled(ax, focal.name, self._mean_name(is_rate), legend)
 
     def relativities(self, factor: str, *, level: float = 0.95, ax: Axes | None = None) -> Axes:
         """`fit.relativities`, above bars for each level's exposure.

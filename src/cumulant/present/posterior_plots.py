@@ -101,16 +101,16 @@ class BayesianPlots(Plots):
         fit, given = self._fit, given or {}
         predict = partial(predict_interval, fit, kind=kind, level=level)
         if isinstance(fit.measures, Measures):
-            moved = find(fit, variables(fit), variable)
-            if moved.key != moved.name:
+            focal = find(fit, variables(fit), variable)
+            if focal.key != focal.name:
                 raise ValueError(f"{variable!r} is a term. Name the column that it is made from.")
-            if at is None and moved.levels is None:
-                ends = moved.coded(self._column(moved.name).agg(["min", "max"]))
-                at = moved.labels(np.linspace(ends[0], ends[1], _POINTS))
-            variable, values = moved.name, moved.levels if at is None else at
-            values = pd.Index(moved.labels(moved.coded(values)))
+            if at is None and focal.levels is None:
+                ends = focal.coded(self._column(focal.name).agg(["min", "max"]))
+                at = focal.labels(np.linspace(ends[0], ends[1], _POINTS))
+            variable, values = focal.name, focal.levels if at is None else at
+            values = pd.Index(focal.labels(focal.coded(values)))
             bands = observed.over_plane(fit, {variable: values.to_numpy()}, given, predict)
-            is_factor = bool(moved.levels)
+            is_factor = bool(focal.levels)
         elif at is None or not isinstance(model := fit.model, FormulaModel):
             raise ValueError(
                 "A loaded or updated model holds no rows, so it needs a formula, the variable's "

@@ -58,7 +58,7 @@ class _Report:
     def __init__(self, fit: Fitted, page: Page, plots: Plots, name_rows: bool) -> None:
         self.page, self.name_rows = page, name_rows
         self.fit, self.plot, self.has_rows = fit, plots, isinstance(fit.measures, Measures)
-        self.absent: dict[str, list[str]] = {}  # what is left out, by the reason
+        self.left_out: dict[str, list[str]] = {}  # what is left out, by the reason
         with computing():
             self.variables = self._variables()
 
@@ -68,10 +68,10 @@ class _Report:
             known = list(variables(self.fit).values())
         else:
             known = list(inputs(model, None).values()) if isinstance(model, FormulaModel) else []
-            self.absent["A saved model holds no rows of data."] = ["Effects", "scores", "checks"]
+            self.left_out["A saved model holds no rows of data."] = ["Effects", "scores", "checks"]
         if rest := [one.name for one in known[_MOST_VARIABLES:]]:
             reason = f"The report draws the first {_MOST_VARIABLES} variables."
-            self.absent[reason] = [f"Effects of {listing(rest)}"]
+            self.left_out[reason] = [f"Effects of {listing(rest)}"]
         return known[:_MOST_VARIABLES]
 
     def html(self) -> str:
@@ -88,7 +88,7 @@ class _Report:
             "Warnings": "".join(_tag("p", alert, "warning") for alert in alerts),
             "Model": _facts([*page.above, *page.below]) + "".join(_tag("p", n) for n in notes),
             **sections,
-            "Left out": _facts((", ".join(what), why) for why, what in self.absent.items()),
+            "Left out": _facts((", ".join(what), why) for why, what in self.left_out.items()),
         }
         body = "\n".join(
             f"<section><h2>{name}</h2>\n{text}</section>" for name, text in sections.items() if text
@@ -151,7 +151,7 @@ class _Report:
             plots[f"Actual and expected by {name}"] = partial(self.plot.actual_expected, name)
         if self.has_rows and not has_few_levels:
             reason = f"There are more than {MOST_LABELS} levels."
-            self.absent.setdefault(reason, []).append(f"Tables of effects of {name}")
+            self.left_out.setdefault(reason, []).append(f"Tables of effects of {name}")
         figures = _gallery(self._figure(*plot) for plot in plots.items())
         return _tag("h3", name) + table + figures if figures else ""
 
@@ -210,7 +210,7 @@ class _Report:
         except DataError:
             raise
         except ValueError as error:
-            self.absent.setdefault(str(error), []).append(what)
+            self.left_out.setdefault(str(error), []).append(what)
             return ""
 
     def _figure(self, caption: str, draw: Callable[..., Any], height: float = 3.7) -> str:

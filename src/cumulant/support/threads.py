@@ -26,7 +26,8 @@ def thread_count() -> int:
     settings = (os.environ.get(name, "") for name in ("CUMULANT_NUM_THREADS", "OMP_NUM_THREADS"))
     asked = next((int(text) for text in settings if text.isdecimal() and int(text)), 0)
     cores, allowed = len(_cores()) or os.cpu_count() or 1, max(_shared.saved, default=0)
-    # threadpoolctl shows as BLAS's count, unless that was set by a variable or is simply all cores.
+    # A limit from threadpoolctl shows only as BLAS's number of threads. That number is no such
+    # limit if an environment variable set it, or if it is simply all the cores.
     variables = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS")
     is_limit = 0 < allowed < cores and str(allowed) not in map(os.environ.get, variables)
     return min(asked or cores, allowed) if is_limit else asked or cores

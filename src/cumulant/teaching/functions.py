@@ -63,7 +63,7 @@ class Zero(Target):
         return _point(x, residual @ residual / 2, residual @ self.jacobian(x) / self._size)
 
     def verdict(self, x: Array, reach: float) -> str:
-        """Steps are small at a pole too, or by a wrong derivative, but then f has no dip here."""
+        """A pole or a wrong derivative also gives small steps. At a zero, |f| is larger nearby."""
         changes = np.diag(reach * np.maximum(np.abs(x), 1.0))
         around = np.abs([self.residual(x + change) for change in (*changes, *-changes)])
         dips = np.abs(self.residual(x)) <= np.fmax.reduce(around, initial=0) / 2
@@ -95,7 +95,7 @@ class Peak(Target):
         return np.asarray(-directions @ (slopes / np.where(sizes > 0, sizes, 1.0)))
 
     def verdict(self, x: Array, reach: float) -> str:
-        """Values a little way off decide, since a curvature near zero cannot."""
+        """Compare values nearby, since a curvature near zero cannot tell a peak from a saddle."""
         directions, here = self._axes(x)[1], self.value(x)
         directions /= np.abs(directions / np.maximum(np.abs(x), 1.0)[:, None]).max(axis=0)
         noise = 1e-13 * abs(here)
@@ -123,7 +123,7 @@ def _point(x: Array, value: Array | float, gradient: Array) -> Point:
 
 
 class _Checked:
-    """It takes a vector and gives an array of the right shape, which is NaN outside the domain."""
+    """The user's function, made to map a vector to an array that is NaN outside its domain."""
 
     def __init__(self, function: Given, name: str, x0: Array, shape: tuple[int, ...]) -> None:
         if not callable(function):

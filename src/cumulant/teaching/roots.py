@@ -20,7 +20,7 @@ if TYPE_CHECKING:
     import pandas as pd
     from matplotlib.axes import Axes
 
-_FAR = 1e30  # times the size of the start
+_FAR = 1e30  # an iterate this many times the size of the start has diverged
 _OUTCOMES = {
     "flat": "The derivative is flat, or too small for differences to show. Try another start.",
     "cycle": "The steps go round in a cycle. Try another start, or safeguard=True.",
