@@ -15,7 +15,8 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import cumulant as cm
-from cumulant import storage
+from cumulant.results import model_file
+from cumulant.results.fit import state_of
 
 
 def make_data(n=120):
@@ -70,7 +71,7 @@ def path(tmp_path):
 def write_signed(content, path):
     """With a checksum that matches, so that the damage reaches the code behind that check."""
     content = {key: value for key, value in content.items() if key != "checksum"}
-    path.write_text(json.dumps({**content, "checksum": storage._checksum(content)}))
+    path.write_text(json.dumps({**content, "checksum": model_file._checksum(content)}))
 
 
 @pytest.mark.parametrize("name", MODELS)
@@ -84,6 +85,10 @@ def test_a_loaded_or_unpickled_fit_is_the_same(name, tmp_path):
         assert_array_equal(loaded.predict(DATA), fit.predict(DATA))
         for table in "se", "cov", "pvalues", "aic", "null_deviance", "df_resid":
             assert_allclose(getattr(loaded, table), getattr(fit, table), rtol=1e-9, atol=1e-15)
+
+
+def to_json(fit):
+    return model_file.to_json(state_of(fit))
 
 
 def test_a_loaded_fit_can_be_saved_again(path):
@@ -210,7 +215,7 @@ def damaged(content, rng):
 
 @pytest.mark.parametrize("name", ["transforms", "bands", "exposure", "ordinal", "separated"])
 def test_any_content_gives_a_usable_fit_or_our_own_error(name, path):
-    rng, content, rows = random.Random(0), storage.to_json(fitted(name)), DATA[:3]
+    rng, content, rows = random.Random(0), to_json(fitted(name)), DATA[:3]
     for _ in range(200):
         changed, how = damaged(content, rng)
         write_signed(changed, path)
@@ -227,7 +232,7 @@ def test_any_content_gives_a_usable_fit_or_our_own_error(name, path):
 
 def test_a_file_runs_no_code(path, monkeypatch):
     monkeypatch.chdir(path.parent)
-    term, family = storage.to_json(cm.load(path)), storage.to_json(fitted("own family"))
+    term, family = to_json(cm.load(path)), to_json(fitted("own family"))
     term["model"]["variables"][0]["expression"] = "open('ran', 'w')"
     family["family"]["settings"]["log_partition"] = "open('ran', 'w')"
     for content in term, family:

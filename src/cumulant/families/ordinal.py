@@ -1,4 +1,4 @@
-"""Ordered classes: P(y <= k) = F(threshold_k - eta)."""
+"""Ordered classes, by a cumulative link: P(y <= k) = F(threshold_k - eta) (McCullagh 1980)."""
 
 from __future__ import annotations
 
@@ -48,7 +48,8 @@ class Ordinal(ClassFamily):
         cuts = np.array([0.0, 0.0, *self.auxiliary, 0.0])  # the outer two stand in for infinities
         upper, lower = cuts[y + 1] - eta[0], cuts[y] - eta[0]
         first, last = y == 0, y == len(self.labels) - 1
-        # The probability is a near tail less a far one, on the side where both are small.
+        # A class's probability is the difference of two tail areas, from its near and its far cut.
+        # Both are taken on the side where they are small, so that the difference does not cancel.
         high = last | ((lower > 0) & ~first)
         near = self._tail(np.where(high, lower, upper), high)
         far = self._tail(np.where(high, upper, lower), high)
@@ -57,14 +58,13 @@ class Ordinal(ClassFamily):
         by_near, by_far = -gain * near[1], gain * ratio * far[1]
         by_upper, by_lower = np.where(high, by_far, by_near), np.where(high, by_near, by_far)
         later = range(1, self.n_auxiliary + 1)  # cut j is the upper one of class j
-        slope = [
-            -by_upper - by_lower,
-            *((y == j) * by_upper + (y == j + 1) * by_lower for j in later),
-        ]
+        by_cuts = ((y == j) * by_upper + (y == j + 1) * by_lower for j in later)
+        slope = [-by_upper - by_lower, *by_cuts]
         entries = {}
         if curvature:
             near_near = ratio * by_near * by_near - gain * near[2]
             far_far = gain * (ratio * far[2] + by_far * far[1])
+            # The second derivatives by the upper cut (u) and the lower cut (l).
             uu, ll = np.where(high, far_far, near_near), np.where(high, near_near, far_far)
             ul = by_near * by_far
             entries[0, 0] = uu + 2 * ul + ll
@@ -93,9 +93,8 @@ class Ordinal(ClassFamily):
         return self._probabilities(_above(self.auxiliary, eta))
 
     def limiting_mean(self, eta: Array, drift: Array, auxiliary_drift: Array) -> Array:
-        return self._probabilities(
-            limit(_above(self.auxiliary, eta), _above(auxiliary_drift, drift))
-        )
+        gaps = limit(_above(self.auxiliary, eta), _above(auxiliary_drift, drift))
+        return self._probabilities(gaps)
 
     def _probabilities(self, x: Array) -> Array:
         below = self.link.mean(x)

@@ -16,8 +16,8 @@ from cumulant.design.coded import Coded
 from cumulant.design.dense import Dense
 from cumulant.formula.contrasts import Coding
 from cumulant.formula.evaluate import Evaluator
-from cumulant.formula.parser import Term
 from cumulant.formula.syntax import Atom
+from cumulant.formula.terms import INTERCEPT, Term
 from cumulant.formula.variables import Variable
 from cumulant.support.errors import DataError, FormulaError, counted, unknown
 from cumulant.support.memory import require
@@ -29,12 +29,13 @@ _MOST_CROSSED_FACTORS = 8
 _LARGE_FACTOR = 200  # levels, from which its block of X'WX is worth keeping as a diagonal
 _COMPILED_FROM = 100_000  # rows
 
-# A product of atoms. True marks a factor that leaves out its reference, as the model has the sum.
+# A product of atoms. True marks a reduced factor: one that leaves out its reference level, because
+# the model already has the sum of its indicators.
 _Product: TypeAlias = tuple[tuple[Atom, bool], ...]
 
 
-class _Part(NamedTuple):
-    """One variable in a product. Its columns lie `stride` apart."""
+class _Component(NamedTuple):
+    """One variable in a product. Its columns lie `stride` apart in the model matrix."""
 
     variable: Variable
     coding: Coding
@@ -44,13 +45,19 @@ class _Part(NamedTuple):
     def is_indicator(self) -> bool:
         return self.variable.levels is not None and self.coding.matrix is None
 
+    def names(self) -> list[str]:
+        variable, name = self.variable, self.variable.atom.name
+        is_bare = variable.levels is None and variable.labels is None
+        is_bare |= variable.is_comparison and self.coding.reference >= 0
+        return [name] if is_bare else [f"{name}[{label}]" for label in self.coding.labels]
+
 
 @dataclass(frozen=True)
 class _Group:
     """The consecutive columns of one product."""
 
     term: Term
-    parts: list[_Part]
+    parts: list[_Component]
     columns: range
 
     @property
@@ -58,30 +65,18 @@ class _Group:
         return any(part.is_indicator for part in self.parts)
 
     @property
-    def is_plain(self) -> bool:
+    def is_indicator(self) -> bool:
         return self.is_coded and all(part.is_indicator for part in self.parts)
 
     @property
     def width(self) -> int:
-        """How many dense columns, or slots, it takes."""
+        """How many numbers it stores for each row. A factor's indicators share one code."""
         return math.prod(len(part.coding.labels) for part in self.parts if not part.is_indicator)
 
     def names(self) -> list[str]:
-        spelt = [
-            [
-                part.variable.atom.name + (f"[{label}]" if label is not None else "")
-                for label in _labels(part)
-            ]
-            for part in self.parts
-        ]
-        return [":".join(names[::-1]) for names in product(*spelt[::-1])]
-
-
-def _labels(part: _Part) -> Sequence[str | None]:
-    variable = part.variable
-    is_bare = variable.levels is None and variable.labels is None
-    is_bare |= variable.is_comparison and part.coding.reference >= 0
-    return [None] if is_bare else part.coding.labels
+        """The first variable changes fastest, as in R."""
+        by_variable = [part.names() for part in reversed(self.parts)]
+        return [":".join(names[::-1]) for names in product(*by_variable)]
 
 
 class Encoder:
@@ -90,7 +85,7 @@ class Encoder:
     ) -> None:
         self.terms, self.evaluator = terms, evaluator
         self.variables = {variable.atom: variable for variable in variables}
-        self.intercept = () in terms
+        self.intercept = INTERCEPT in terms
         self._groups: list[_Group] = []
         self.n_columns = int(self.intercept)
         for term, atoms in self._products():
@@ -98,12 +93,13 @@ class Encoder:
             for atom, reduced in atoms:
                 variable = self.variables[atom]
                 labels = variable.level_names or variable.labels or [""]
-                parts.append(_Part(variable, variable.reduced if reduced else Coding(labels), size))
+                parts.append(
+                    _Component(variable, variable.reduced if reduced else Coding(labels), size)
+                )
                 size *= len(parts[-1].coding.labels)
             if size and atoms:
-                self._groups.append(
-                    _Group(term, parts, range(self.n_columns, self.n_columns + size))
-                )
+                columns = range(self.n_columns, self.n_columns + size)
+                self._groups.append(_Group(term, parts, columns))
                 self.n_columns += size
             if self.n_columns > MOST_COLUMNS:
                 raise DataError(
@@ -112,19 +108,20 @@ class Encoder:
                 )
 
     def _products(self) -> Iterator[tuple[Term, _Product]]:
-        """For each term, the products that add just what earlier terms do not span."""
+        """For each term, the products that add just what earlier terms do not span.
+
+        This is patsy's algorithm: a factor spans the constant and its reduced coding, so a term
+        spans each product in which every factor is either reduced or left out.
+        """
         spanned: set[frozenset[tuple[Atom, bool]]] = set()
         for term in self.terms:
-            is_factor = [self.variables[atom].levels is not None for atom in term]
-            if sum(is_factor) > _MOST_CROSSED_FACTORS:
+            factors = {atom for atom in term if self.variables[atom].levels is not None}
+            if len(factors) > _MOST_CROSSED_FACTORS:
                 raise FormulaError(
-                    f"The term {term_name(term)} crosses {sum(is_factor)} factors, and the limit "
+                    f"The term {term_name(term)} crosses {len(factors)} factors, and the limit "
                     f"is {_MOST_CROSSED_FACTORS}. Combine some of them into one column."
                 )
-            ways = [
-                [((a, True),), ()] if f else [((a, False),)]
-                for a, f in zip(term, is_factor, strict=True)
-            ]
+            ways = [[((a, True),), ()] if a in factors else [((a, False),)] for a in term]
             new = [p for way in product(*ways) if frozenset(p := sum(way, ())) not in spanned]
             spanned.update(map(frozenset, new))
             yield from ((term, atoms) for atoms in _merged(new))
@@ -134,25 +131,30 @@ class Encoder:
 
     def term_columns(self) -> dict[str, range]:
         """The columns of each term but the intercept."""
-        found: dict[str, range] = {}
+        columns: dict[str, range] = {}
         for group in self._groups:
             name = term_name(group.term)
-            found[name] = range(found.get(name, group.columns).start, group.columns.stop)
-        return found
+            columns[name] = range(columns.get(name, group.columns).start, group.columns.stop)
+        return columns
 
     def design(self, table: Table, unseen_is_error: bool = True) -> tuple[Design, Array | None]:
-        """The rows' block of the model matrix, and a mask of those with an unseen level, if any."""
+        """The rows' block of the model matrix, and a mask of those with an unseen level, if any.
+
+        Numeric columns are dense. A product of indicators is stored as one code for each row, the
+        column that holds its 1. Indicators times a number are stored as that code and the number.
+        """
         n, p = len(table), self.n_columns
         dense = [group for group in self._groups if not group.is_coded]
-        plain = sorted((g for g in self._groups if g.is_plain), key=lambda g: -len(g.columns))
-        valued = [group for group in self._groups if group.is_coded and not group.is_plain]
-        n_dense, n_valued = (sum(group.width for group in groups) for groups in (dense, valued))
+        indicators = [group for group in self._groups if group.is_indicator]
+        indicators.sort(key=lambda group: -len(group.columns))
+        weighted = [g for g in self._groups if g.is_coded and not g.is_indicator]
+        n_dense, n_weighted = (sum(g.width for g in groups) for groups in (dense, weighted))
         require(
-            n * (n_dense + 1.5 * n_valued + len(plain) / 2),
+            n * (n_dense + 1.5 * n_weighted + len(indicators) / 2),
             f"The model matrix for {counted(n, 'row')}",
             "Use fewer terms, or stream the data with cm.scan.",
         )
-        rows = _Rows(self.evaluator, table, unseen_is_error)
+        rows = _TableEncoder(self.evaluator, table, unseen_is_error)
         dense_columns = [0] * self.intercept
 
         def dense_values() -> Iterator[Array | float]:
@@ -161,22 +163,22 @@ class Encoder:
                 yield values
 
         numeric = Dense(table.stacked(dense_values(), n_dense).T, self.intercept)
-        if not plain and not valued:
+        if not indicators and not weighted:
             return numeric, rows.unseen
         width = np.uint16 if p < 2**15 else np.uint32  # the sum of two codes must fit
-        codes, fill = np.empty((len(plain) + n_valued, n), width), np.empty((n_valued, n))
-        slots = ((g, *column) for g in plain + valued for column in rows.numeric(g))
+        codes, fill = np.empty((len(indicators) + n_weighted, n), width), np.empty((n_weighted, n))
+        slots = ((g, *column) for g in indicators + weighted for column in rows.numeric(g))
         for slot, (group, column, values) in enumerate(slots):
             rows.code(group, column, p, out=codes[slot])
-            if slot >= len(plain):
-                fill[slot - len(plain)] = values
-        large = plain and len(plain[0].columns) >= _LARGE_FACTOR and p > len(plain[0].columns)
-        inner = plain[0].columns if large else range(0)
-        columns = np.array(dense_columns, dtype=int)
-        return Coded(numeric, columns, codes, fill, p, inner, n >= _COMPILED_FROM), rows.unseen
+            if slot >= len(indicators):
+                fill[slot - len(indicators)] = values
+        largest = indicators[0].columns if indicators else range(0)
+        eliminated = largest if _LARGE_FACTOR <= len(largest) < p else range(0)
+        columns, is_compiled = np.array(dense_columns, dtype=int), n >= _COMPILED_FROM
+        return Coded(numeric, columns, codes, fill, p, eliminated, is_compiled), rows.unseen
 
 
-class _Rows:
+class _TableEncoder:
     """The variables' values on one table."""
 
     def __init__(self, evaluator: Evaluator, table: Table, unseen_is_error: bool) -> None:
@@ -213,10 +215,8 @@ class _Rows:
         for choice in product(*(range(len(values)) for values in columns[::-1])):
             chosen = [values[i] for values, i in zip(columns, choice[::-1], strict=True)]
             shift = sum(part.stride * i for part, i in zip(parts, choice[::-1], strict=True))
-            yield (
-                group.columns.start + shift,
-                math.prod(chosen[1:], start=chosen[0]) if chosen else 1.0,
-            )
+            values = math.prod(chosen[1:], start=chosen[0]) if chosen else 1.0
+            yield group.columns.start + shift, values
 
     def code(self, group: _Group, first: int, none: int, out: Array) -> None:
         """The column that each row fills, or `none` where one of its levels is a reference."""
@@ -232,21 +232,19 @@ class _Rows:
 
 
 def _look_up(table: Array, codes: Array, out: Array) -> None:
-    """In pieces, as `take` first makes a wide copy of the codes."""
+    """table[codes], in pieces, since `take` first copies its codes to 64-bit integers."""
     pieces = [slice(start, start + 2**16) for start in range(0, len(codes), 2**16)]
     each(lambda rows: table.take(codes[rows], out=out[rows], mode="clip"), pieces)
 
 
 def _merged(products: list[_Product]) -> list[_Product]:
-    """Where a product stands alone and times a reduced factor, the full factor gives both."""
+    """Join x and x:g, where g is reduced, into the one product x:g with all the levels of g."""
     result: list[_Product] = []
     for atoms in sorted(products, key=len):
         for earlier in result:
             extra = set(atoms) - set(earlier)
             if len(atoms) == len(earlier) + 1 and len(extra) == 1 and next(iter(extra))[1]:
-                full = tuple(
-                    (atom, reduced and (atom, True) not in extra) for atom, reduced in atoms
-                )
+                full = tuple((a, reduced and (a, True) not in extra) for a, reduced in atoms)
                 result = _merged([*(other for other in result if other != earlier), full])
                 break
         else:

@@ -16,9 +16,10 @@ from cumulant.families.base import Family
 from cumulant.formula.encoder import Encoder
 from cumulant.formula.evaluate import Evaluator, Functions
 from cumulant.formula.missing import needs
-from cumulant.formula.own import require_by_row
 from cumulant.formula.parser import parse
+from cumulant.formula.rowwise import require_by_row
 from cumulant.formula.syntax import ODD_NAME, Atom
+from cumulant.formula.terms import INTERCEPT, Term, expand
 from cumulant.formula.variables import (
     Variable,
     checked_variable,
@@ -71,9 +72,8 @@ class FormulaModel(Model):
     def _read(self, source: Source, names: Iterable[str]) -> Partitions[Table]:
         text = [name for name, kind in self.kinds.items() if kind == "text"]
         atoms = [*self.encoder.variables, *self.response.atoms]
-        return source.read(
-            list(dict.fromkeys(names)), text, kinds.codes(self.encoder.evaluator, atoms)
-        )
+        codes = kinds.codes(self.encoder.evaluator, atoms)
+        return source.read(list(dict.fromkeys(names)), text, codes)
 
     def _conformed(self, table: Table) -> Table:
         return kinds.conformed(table, self.kinds, self.encoder.evaluator.zones)
@@ -85,9 +85,8 @@ class FormulaModel(Model):
         """Rows with a response, none of whose values is missing."""
         X, y = self.encoder.design(table)[0], self.response.values(family, table)
         offsets = self._offsets(self.offsets, table)
-        return screening.training_block(
-            X, y, self.response.name, family, table, self.roles, offsets
-        )
+        name = self.response.name
+        return screening.training_block(X, y, name, family, table, self.roles, offsets)
 
     def observe(self, data: Any, family: Family) -> Problem:
         source = open_source(data, self.reading)
@@ -170,28 +169,20 @@ class FormulaModel(Model):
     @classmethod
     def from_json(cls, saved: Json, functions: Functions) -> FormulaModel:
         """A function that is not given again is needed only when the model meets data."""
-        own = {name: functions.get(name) or _Absent(name) for name in saved["functions"]}
+        own = {name: functions.get(name) or _MissingFunction(name) for name in saved["functions"]}
         evaluator = Evaluator(own, dict(saved["transforms"]), dict(saved["zones"]))
         variables = [_variable(variable) for variable in saved["variables"]]
-        terms = [tuple(variables[index].atom for index in term) for term in saved["terms"]]
+        terms = [Term(tuple(variables[index].atom for index in term)) for term in saved["terms"]]
         response = Response([_atom(atom) for atom in saved["responses"]], evaluator)
         offsets = [_atom(atom) for atom in saved["offsets"]]
-        for atom in [*response.atoms, *(v.atom for v in variables), *offsets]:
-            evaluator.validate(atom.node)
-        encoder = Encoder(terms, variables, evaluator)
-        return cls(
-            str(saved["formula"]),
-            encoder,
-            response,
-            offsets,
-            saved_roles(saved),
-            dict(saved["columns"]),
-            ReadOptions(**saved["reading"]).given(),
-        )
+        evaluator.validate([*response.atoms, *(v.atom for v in variables), *offsets])
+        encoder, text = Encoder(terms, variables, evaluator), str(saved["formula"])
+        roles, reading = saved_roles(saved), ReadOptions(**saved["reading"]).given()
+        return cls(text, encoder, response, offsets, roles, dict(saved["columns"]), reading)
 
 
 @dataclass(frozen=True)
-class _Absent:
+class _MissingFunction:
     name: str
 
     def __call__(self, *args: Any, **keywords: Any) -> None:
@@ -206,11 +197,9 @@ def _atom_json(atom: Atom) -> Json:
 
 
 def _atom(saved: Json) -> Atom:
-    return (
-        Atom.column(str(saved["column"]))
-        if "column" in saved
-        else Atom.expression(saved["expression"])
-    )
+    if "column" in saved:
+        return Atom.column(str(saved["column"]))
+    return Atom.expression(saved["expression"])
 
 
 def _variable_json(variable: Variable) -> Json:
@@ -220,9 +209,8 @@ def _variable_json(variable: Variable) -> Json:
 
 def _variable(saved: Json) -> Variable:
     for names in saved["levels"], saved["labels"]:
-        if names is not None and not (
-            isinstance(names, list) and len(set(names)) == len(names) > 0
-        ):
+        is_valid = names is None or (isinstance(names, list) and len(set(names)) == len(names) > 0)
+        if not is_valid:
             raise ValueError("a variable's levels are not a list of different values")
     return Variable(_atom(saved), saved["levels"], saved["labels"], bool(saved["comparison"]))
 
@@ -246,6 +234,7 @@ def prepare(
     missing: str,
     functions: Functions,
 ) -> Problem:
+    """Read the formula and the data, screen the rows, and learn and freeze what the terms need."""
     if not isinstance(text, str):
         raise FormulaError(
             f"A formula is text such as 'y ~ x', not {type(text).__name__}. It comes before the "
@@ -260,63 +249,57 @@ def prepare(
         taken = set(map(source.resolve, [*_columns(evaluator, responses), *roles.values()]))
         return [name for name in source.names if name not in taken]
 
-    formula = parse(text, others)
+    formula = expand(parse(text), others)
     for name in formula.absent:  # as where a name with a hyphen is read as a difference
         _require_column(source, name, ODD_NAME)
     # A column to leave out may be spelt in another letter case, as any other may.
-    respelt = {
-        (Atom.column(own),) for name in formula.absent if (own := source.resolve(name)) != name
-    }
-    terms = tuple(term for term in formula.terms if term not in respelt)
-    if family.has_thresholds and () not in terms:
-        terms = ((), *terms)
-    if () in terms and (Atom.column("Intercept"),) in terms:
+    respelt = (own for name in formula.absent if (own := source.resolve(name)) != name)
+    removed = {Term((Atom.column(name),)) for name in respelt}
+    terms = [term for term in formula.terms if term.role == "fixed" and term not in removed]
+    offsets = [term.atoms[0] for term in formula.terms if term.role == "offset"]
+    if family.has_thresholds and INTERCEPT not in terms:
+        terms.insert(0, INTERCEPT)
+    if INTERCEPT in terms and Term((Atom.column("Intercept"),)) in terms:
         raise FormulaError(
             "The column 'Intercept' has the name of the model's own intercept. Rename it, or leave "
             "one of them out, with - Intercept or - 1."
         )
-    if formula.offsets and not family.takes_offset:
+    if offsets and not family.takes_offset:
         raise FormulaError(f"The {family.name} family takes no offset. Remove it from the formula.")
     atoms = list(dict.fromkeys(atom for term in terms for atom in term))
-    everything = [*formula.responses, *atoms, *formula.offsets]
+    all_atoms = [*formula.responses, *atoms, *offsets]
     advance("Reading the data")
-    names = list(dict.fromkeys([*_columns(evaluator, everything), *roles.values()]))
-    codes = kinds.codes(evaluator, everything)
+    names = list(dict.fromkeys([*_columns(evaluator, all_atoms), *roles.values()]))
+    codes = kinds.codes(evaluator, all_atoms)
     if family.response in ("classes", "ordered"):
         codes.add(formula.responses[0].name)
     tables = source.read(names, codes=codes)
     response = Response(formula.responses, evaluator)
-    needed = needs(evaluator, everything, roles.values())
+    needed = needs(evaluator, all_atoms, roles.values())
     tables, dropped, n_read = screening.keep_rows(tables, roles, response.name, missing, needed)
     advance("Building the model matrix")
-    tables, held = kinds.learn(evaluator, everything, tables)
-    learn_states(evaluator, everything, tables, roles.get("frequencies"))
+    tables, column_kinds = kinds.learn(evaluator, all_atoms, tables)
+    learn_states(evaluator, all_atoms, tables, roles.get("frequencies"))
     warnings: list[Warning] = []
-    require_by_row(evaluator, everything, tables)
-    shifts = {atom.name: partial(evaluator.finite, atom.node) for atom in formula.offsets}
+    require_by_row(evaluator, all_atoms, tables)
+    shifts = {atom.name: partial(evaluator.finite, atom.node) for atom in offsets}
     exposure.require_once(tables, family, roles, shifts, response.divisor())
     family = response.bind(family, tables, "trials" in roles, warnings)
-    seen = collect_levels(evaluator, atoms, tables)
+    summaries = zip(atoms, collect_levels(evaluator, atoms, tables), strict=True)
     is_grouped = "frequencies" in roles or "trials" in roles
-    variables = [
-        checked_variable(*pair, warnings, is_grouped) for pair in zip(atoms, seen, strict=True)
-    ]
-    warnings += unmatched(evaluator, everything, tables)
+    variables = [checked_variable(atom, seen, warnings, is_grouped) for atom, seen in summaries]
+    warnings += unmatched(evaluator, all_atoms, tables)
     for variable in variables:
         if len(variable.level_names) == 1:
-            warnings.append(
-                DataWarning(
-                    f"{variable.atom.name!r} is {variable.level_names[0]!r} in every row kept, so "
-                    "it has no effect to estimate. Leave it out of the formula."
-                )
-            )
+            fact = f"{variable.atom.name!r} is {variable.level_names[0]!r} in every row kept"
+            advice = "so it has no effect to estimate. Leave it out of the formula."
+            warnings.append(DataWarning(f"{fact}, {advice}"))
     encoder = Encoder(terms, variables, evaluator)
     if not encoder.n_columns:
         raise FormulaError(
             "The formula leaves nothing to estimate. Add a term, or the intercept, 1."
         )
-    model = FormulaModel(
-        " ".join(text.split()), encoder, response, formula.offsets, roles, held, source.options()
-    )
+    text = " ".join(text.split())
+    model = FormulaModel(text, encoder, response, offsets, roles, column_kinds, source.options())
     rows = Rows(tables.map(lambda table: model.block(family, table)))
     return Problem(model, family, Training(rows, tables, source, n_read), dropped, warnings)

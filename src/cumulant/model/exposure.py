@@ -17,7 +17,7 @@ from cumulant.support.types import Array
 
 Shift: TypeAlias = Callable[[Table], Array]  # what one part of a model adds to the predictor
 
-_ROUNDING = 0.01  # of a column of logs in a file, as a share of its range
+_ROUNDING = 0.01  # the rounding allowed in a column of logs from a file, as a share of its range
 
 
 def require_once(
@@ -57,11 +57,12 @@ def _move_together(tables: Partitions[Table], first: Shift, second: Shift) -> bo
     """Whether two shifts differ by a constant, as the logs of years and of days do."""
 
     def ends(table: Table) -> Array:
+        """The maximum and minus the minimum, of the first shift and of the difference."""
         values = np.stack([own := first(table), own - second(table)])
         return np.stack([values.max(axis=1, initial=-np.inf), -values.min(axis=1, initial=np.inf)])
 
     highest = np.max(tables.gather(ends), axis=0)
     spread, gap = highest.sum(axis=0)
-    if not spread:  # then they are the same only if they are equal, and shift anything
+    if not spread:  # constant shifts count twice only if they are equal and not zero
         return bool(highest[0, 0] and not highest[:, 1].any())
     return bool(gap <= _ROUNDING * spread < np.inf)

@@ -26,14 +26,15 @@ def thread_count() -> int:
     settings = (os.environ.get(name, "") for name in ("CUMULANT_NUM_THREADS", "OMP_NUM_THREADS"))
     asked = next((int(text) for text in settings if text.isdecimal() and int(text)), 0)
     cores, allowed = len(_cores()) or os.cpu_count() or 1, max(_shared.saved, default=0)
-    # threadpoolctl shows as BLAS's count, unless that was set by a variable or is simply all cores.
+    # A limit from threadpoolctl shows only as BLAS's number of threads. That number is no such
+    # limit if an environment variable set it, or if it is simply all the cores.
     variables = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS")
     is_limit = 0 < allowed < cores and str(allowed) not in map(os.environ.get, variables)
     return min(asked or cores, allowed) if is_limit else asked or cores
 
 
 def _cores() -> set[int]:
-    """Those that the process may use, or none where the system does not say.
+    """The cores that the process may use, or none where the system does not say.
 
     Under OMP_PROC_BIND, which some libraries set as they load, OpenMP ties the caller's thread to
     one core. The process's other threads then show what it was given.
@@ -48,8 +49,8 @@ def _cores() -> set[int]:
     return cores
 
 
-def _untie() -> None:
-    """A new thread inherits its maker's tie to one core."""
+def _reset_affinity() -> None:
+    """Let a new thread use all those cores, since it inherits any tie to a single one."""
     if cores := _cores():
         with suppress(OSError):
             os.sched_setaffinity(0, cores)
@@ -70,7 +71,7 @@ class _Shared:
     def reset(self) -> None:
         self.restore_blas()
         self.lock = threading.Lock()
-        self.pool = ThreadPoolExecutor(1024, "cumulant", _untie)  # they start as they are needed
+        self.pool = ThreadPoolExecutor(1024, "cumulant", _reset_affinity)  # threads start on demand
         self.users = 0
 
     def restore_blas(self) -> None:

@@ -34,7 +34,7 @@ class Target(ABC):
         """The merit that the line search lowers, and its gradient."""
 
     def correction(self, x: Array, safeguarded: bool) -> Array | None:
-        """What Newton's method takes from x; None where the derivative is flat."""
+        """What Newton's method subtracts from x, or None where the derivative is flat."""
         residual, jacobian = self.residual(x), self.jacobian(x)
         if not residual.any():
             return residual
@@ -46,7 +46,7 @@ class Target(ABC):
 
     @abstractmethod
     def verdict(self, x: Array, reach: float) -> str:
-        """The outcome where the steps have become small, by values a relative `reach` away."""
+        """The outcome once steps are small, judged by the values a relative `reach` from x."""
 
 
 class Zero(Target):
@@ -63,7 +63,7 @@ class Zero(Target):
         return _point(x, residual @ residual / 2, residual @ self.jacobian(x) / self._size)
 
     def verdict(self, x: Array, reach: float) -> str:
-        """Steps are small at a pole too, or by a wrong derivative, but then f has no dip here."""
+        """A pole or a wrong derivative also gives small steps. At a zero, |f| is larger nearby."""
         changes = np.diag(reach * np.maximum(np.abs(x), 1.0))
         around = np.abs([self.residual(x + change) for change in (*changes, *-changes)])
         dips = np.abs(self.residual(x)) <= np.fmax.reduce(around, initial=0) / 2
@@ -83,7 +83,8 @@ class Peak(Target):
         return _point(x, -self.value(x), -self.residual(x))
 
     def correction(self, x: Array, safeguarded: bool) -> Array | None:
-        """Safeguarded, it takes every curvature to be downward, and so always heads uphill."""
+        """If safeguarded, the Hessian's eigenvalues are all made negative, so the step goes uphill
+        (Nocedal and Wright 2006, section 3.4)."""
         if not safeguarded:
             return super().correction(x, safeguarded)
         gradient, (curvatures, directions) = self.residual(x), self._axes(x)
@@ -94,7 +95,7 @@ class Peak(Target):
         return np.asarray(-directions @ (slopes / np.where(sizes > 0, sizes, 1.0)))
 
     def verdict(self, x: Array, reach: float) -> str:
-        """Values a little way off decide, since a curvature near zero cannot."""
+        """Compare values nearby, since a curvature near zero cannot tell a peak from a saddle."""
         directions, here = self._axes(x)[1], self.value(x)
         directions /= np.abs(directions / np.maximum(np.abs(x), 1.0)[:, None]).max(axis=0)
         noise = 1e-13 * abs(here)
@@ -112,9 +113,8 @@ class Peak(Target):
         hessian = np.nan_to_num(self.jacobian(x), posinf=0, neginf=0)
         scales = np.sqrt(np.abs(hessian.diagonal()))
         scales[scales == 0] = 1.0
-        curvatures, directions = np.linalg.eigh(
-            (hessian + hessian.T) / 2 / scales / scales[:, None]
-        )
+        scaled = (hessian + hessian.T) / 2 / scales / scales[:, None]
+        curvatures, directions = np.linalg.eigh(scaled)
         return curvatures, directions / scales[:, None]
 
 
@@ -123,7 +123,7 @@ def _point(x: Array, value: Array | float, gradient: Array) -> Point:
 
 
 class _Checked:
-    """It takes a vector and gives an array of the right shape, which is NaN outside the domain."""
+    """The user's function, made to map a vector to an array that is NaN outside its domain."""
 
     def __init__(self, function: Given, name: str, x0: Array, shape: tuple[int, ...]) -> None:
         if not callable(function):
