@@ -3,9 +3,7 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from cumulant.support import RELEASE
-
-__version__ = RELEASE
+from cumulant.support import __version__ as __version__
 
 if TYPE_CHECKING:
     from cumulant._public import *  # noqa: F403

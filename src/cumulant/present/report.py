@@ -29,7 +29,7 @@ from cumulant.present.canvas import require_matplotlib
 from cumulant.present.marks import MOST_LABELS
 from cumulant.present.page import Grid, Page, number, probability
 from cumulant.present.plots import Plots
-from cumulant.support import RELEASE
+from cumulant.support import __version__
 from cumulant.support.errors import WARNINGS, DataError, listing
 from cumulant.support.output import replacing, require_kind
 from cumulant.support.threads import computing
@@ -100,7 +100,7 @@ class _Report:
             '<meta name="viewport" content="width=device-width, initial-scale=1">\n'
             f"{_tag('title', page.title)}\n<style>\n{sheet}</style></head>\n"
             f"<body>{_tag('h1', page.title)}\n{body}\n"
-            f"<footer>Made by cumulant {RELEASE}</footer></body></html>\n"
+            f"<footer>Made by cumulant {__version__}</footer></body></html>\n"
         )
 
     def _coefficients(self) -> str:

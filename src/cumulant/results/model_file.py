@@ -29,7 +29,7 @@ from cumulant.model.by_arrays import ArrayModel
 from cumulant.model.by_formula import FormulaModel
 from cumulant.results.migration import migrated
 from cumulant.solvers.driver import TraceRow
-from cumulant.support import RELEASE
+from cumulant.support import __version__
 from cumulant.support.errors import WARNINGS, DataError
 from cumulant.support.json_numbers import decode, encode
 from cumulant.support.memory import require
@@ -69,7 +69,7 @@ def read(path: str | os.PathLike[str], functions: Functions) -> Fitted:
     version = content.get("version")
     if isinstance(version, int) and version > VERSION:
         raise DataError(
-            f"{path} has format version {version}, from a newer cumulant; this one ({RELEASE}) "
+            f"{path} has format version {version}, from a newer cumulant; this one ({__version__}) "
             f"reads up to version {VERSION}. Upgrade cumulant to open it."
         )
     try:
@@ -105,7 +105,7 @@ def to_json(fit: Fitted) -> Json:
     return {
         "format": FORMAT,
         "version": VERSION,
-        "written_by": RELEASE,
+        "written_by": __version__,
         "kind": fit.kind,
         "model": fit.model.to_json(),
         "family": registry.to_json(fit.family),

@@ -1,3 +1,3 @@
 """What every other folder leans on: errors, threads, memory and progress."""
 
-RELEASE = "0.1.0"
+__version__ = "0.1.0"
