@@ -413,6 +413,21 @@ def test_rows_that_only_resemble_earlier_ones_are_new():
     assert fit.predict({"y": [1]}).item() == pytest.approx(mass @ special.expit(eta), abs=0.02)
 
 
+def test_a_nearly_level_evidence_is_followed_to_its_peak():
+    rng = np.random.default_rng(3)
+    rows = {
+        "x": rng.normal(0, 10, 3000),
+        "g": rng.integers(0, 6, 3000),
+        "y": rng.normal(5, 100, 3000),
+    }
+
+    def fitted(sd):
+        return cm.glm("y ~ x + C(g)", rows, prior=cm.Normal(0, {"C(g)": sd, "*": 10}))
+
+    best = fitted("evidence")
+    assert all(fitted(best.prior_sd * k).log_evidence < best.log_evidence for k in (0.97, 1.03))
+
+
 def test_the_memory_of_batches_is_bounded(monkeypatch):
     monkeypatch.setattr("cumulant.fitting.bayes.seen.MOST_BATCHES", 5)
     fit, sizes = cm.glm("y ~ x", DATA[:4], prior="weak"), []

@@ -152,7 +152,7 @@ def sheet_as_text(file: Stored, options: ReadOptions) -> Stored:
 def _cells(sheet: Any) -> list[list[Any]]:
     """A cell that is merged over several rows belongs to each of them."""
     rows: list[list[Any]] = sheet.to_python()
-    for (top, left), (bottom, _) in (rows and getattr(sheet, "merged_cell_ranges", None)) or ():
+    for (top, left), (bottom, _) in (rows and sheet.merged_cell_ranges) or ():
         first, column = top - sheet.start[0], left - sheet.start[1]
         if 0 <= first < len(rows) and 0 <= column < len(rows[0]):
             for row in rows[first + 1 : first + 1 + bottom - top]:

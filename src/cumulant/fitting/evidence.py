@@ -56,7 +56,9 @@ class Marginal(Objective):
     def evaluate(self, x: Array, curvature: Curvature = None) -> Point:
         """The curvature is by differences of the gradient, and keeps Newton's steps short."""
         value, gradient = self._value_and_gradient(x)
-        if not curvature or value == math.inf:
+        if not curvature:
+            return Point(x, value, gradient)
+        if value == math.inf:
             return Point(x, value, gradient, Symmetric.of(np.eye(len(x))))
         bends, axes = np.linalg.eigh(self.curvature(x))
         bends = np.maximum(np.abs(bends), np.abs(gradient @ axes) / 4 + 1e-12)
@@ -195,15 +197,18 @@ def choose(
         floor = x[-1] - 50
     x, expanded = _highest_region(marginal, x, floor)
     marginal = expanded if likelihood.is_quadratic else marginal
-    if x[-1] > floor:
-        x = minimise(
-            Newton(tol=1e-4), marginal, x, is_stuck=lambda step: step.point.x[-1] <= floor
-        ).x
+    solution = minimise(Newton(tol=1e-4), marginal, x, is_stuck=lambda at: at.point.x[-1] <= floor)
+    x = solution.x
     bends = marginal.curvature(x).diagonal()
     if is_sought and (x[-1] <= floor or bends[-1] < 1e-2):
         raise DataError(
             "The model can fit these rows exactly, so they do not determine the dispersion. Give "
             "`dispersion`, or more rows."
+        )
+    if not solution.trace[-1].distance < 1e-2:
+        raise DataError(
+            "No maximum of the evidence was found. Give the prior's sd as a number and, if the "
+            "family has a dispersion, give `dispersion`."
         )
     df = 2 * bends[-1] if is_sought else math.inf
     return Choice(x[:count], bends[:count] < 1e-5, marginal.scaled(x)[1], df, marginal.mode)
