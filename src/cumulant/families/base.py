@@ -175,6 +175,11 @@ class Family(ABC):
         """The open interval that a single predictor must lie in."""
         return -math.inf, math.inf
 
+    def inside(self, eta: Array) -> Array:
+        """The nearest predictors within the domain."""
+        low, high = self.domain
+        return np.asarray(np.clip(eta, np.nextafter(low, high), np.nextafter(high, low)))
+
     def margins(self, y: Array, eta: Array, auxiliary: Array) -> Array:
         """Linear functions, (m, n), of a row's predictors and the auxiliary parameters.
 

@@ -21,7 +21,7 @@ from cumulant.fitting.findings import findings
 from cumulant.fitting.measures import Measures, Stored, residual_df
 from cumulant.fitting.parameters import Parameters
 from cumulant.fitting.plug_in import PlugIn, RowFunction
-from cumulant.model.base import Dropped, Model, Problem
+from cumulant.model.base import Dropped, Model, Problem, Training
 from cumulant.solvers.auto import Auto
 from cumulant.solvers.driver import Solver
 from cumulant.support.json_numbers import decode, encode
@@ -96,8 +96,9 @@ class Fitted:
         self.measures.checked()
         return self.measures
 
-    def problem(self) -> Problem:
-        return Problem(self.model, self.family, self.rows().training, self.dropped)
+    def problem(self, training: Training) -> Problem:
+        """This model's, for the training rows that `rows` has checked."""
+        return Problem(self.model, self.family, training, self.dropped)
 
     def refit(self, problem: Problem) -> Fitted:
         """The fit of a changed problem by the same method, with the default solver."""

@@ -100,15 +100,11 @@ class _Limits:
             limits[:, X.times(blend[None])[0] != 0] = np.nan
         return np.vstack([self.mean(block), limits])
 
-    def _inside(self, eta: Array) -> Array:
-        low, high = self.predictor.family.domain
-        return np.asarray(np.clip(eta, np.nextafter(low, high), np.nextafter(high, low)))
-
     def _mean(self, eta: Array, se: Array) -> Array:
-        mean = self.predictor.family.mean
-        ends = np.vstack([mean(self._inside(eta + side * self.critical * se)) for side in (-1, 1)])
+        mean, inside = self.predictor.family.mean, self.predictor.family.inside
+        ends = np.vstack([mean(inside(eta + side * self.critical * se)) for side in (-1, 1)])
         lower, upper = ends = np.sort(ends, axis=0)
-        centre = mean(self._inside(eta))[0]
+        centre = mean(inside(eta))[0]
         across_a_pole = (centre < lower) | (centre > upper)
         return np.where(across_a_pole, _SIDES * np.inf, ends)
 
@@ -126,7 +122,7 @@ class _Limits:
         shift = se * self.critical * np.sin(angle)
         tail = special.ndtr(-self.critical * np.cos(angle))
         low, high = (
-            family.distribution(self._inside(eta + side * shift), sizes, self.dispersion)
+            family.distribution(family.inside(eta + side * shift), sizes, self.dispersion)
             for side in (-1, 1)
         )
         limits: Array = np.stack([low.ppf(tail), high.isf(tail)])

@@ -93,8 +93,8 @@ def _checksum(content: Json) -> str:
 
 
 def to_json(fit: Fitted) -> Json:
-    if profile := profile_table(fit):
-        profiled = replace(fit, saved_profile=profile.columns(0.95))
+    profile = profile_table(fit)
+    own_json = (replace(fit, saved_profile=profile.columns(0.95)) if profile else fit).own_json()
     estimate, measures, covariance = fit.estimate, fit.measures, None
     with computing():
         if fit.has_errors and not (isinstance(measures, Stored) and measures.covariance is None):
@@ -120,7 +120,7 @@ def to_json(fit: Fitted) -> Json:
         },
         "dropped": fit.dropped._asdict(),
         "warnings": [[type(warning).__name__, str(warning)] for warning in fit.warnings],
-        "own": (profiled if profile else fit).own_json(),
+        "own": own_json,
     }
 
 

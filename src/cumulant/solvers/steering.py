@@ -14,10 +14,8 @@ from cumulant.engine.rows import Block
 from cumulant.families.base import Curvature
 from cumulant.support.types import Array
 
-FLOAT32_PIVOT, FLOAT32_RESOLUTION = (
-    1e-4,
-    1e-5,
-)  # below these, single precision misjudges a curvature
+# Below these, single precision misjudges a curvature.
+FLOAT32_PIVOT, FLOAT32_RESOLUTION = 1e-4, 1e-5
 
 
 class Steering(NamedTuple):

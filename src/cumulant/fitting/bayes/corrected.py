@@ -68,7 +68,7 @@ class Corrected:
                 nodes = quantiles(etas[0], weights, _NODES)
                 ends_by_piece.append(self._observation(nodes, block.sizes[rows], level, df, noise))
             elif family.outcomes is None:
-                ends = self._inside(credible(etas[0], weights, level, df))
+                ends = family.inside(credible(etas[0], weights, level, df))
                 ends_by_piece.append(np.sort([family.mean(end[None])[0] for end in ends], axis=0))
             else:
                 each = [credible(part, weights, level, df) for part in self._means(points, etas)]
@@ -93,11 +93,7 @@ class Corrected:
         for start in range(0, len(block), _ROWS):
             rows = slice(start, start + _ROWS)
             etas = block.take(rows).predictor(coefficients).reshape(len(points), k, -1)
-            yield rows, points, weights, self._inside(etas.swapaxes(0, 1))
-
-    def _inside(self, eta: Array) -> Array:
-        low, high = self.laplace.predictor.family.domain
-        return np.asarray(np.clip(eta, np.nextafter(low, high), np.nextafter(high, low)))
+            yield rows, points, weights, self.laplace.predictor.family.inside(etas.swapaxes(0, 1))
 
     def _means(self, points: Array, etas: Array) -> Array:
         """(outcomes, points, rows)."""

@@ -44,7 +44,7 @@ def bootstrap(fit: Fitted, n: int, seed: int, cluster: Any) -> Robust:
     multipliers, units, df = _resampler(fit.model, training, cluster)
     with computing():
         live = ~fit.estimate.basis.aliased
-        problem = narrowed(fit.problem(), live)
+        problem = narrowed(fit.problem(training), live)
         rows = problem.training.rows
         lengths = np.sqrt(column_means(rows, fit.rows().objective.totals.total_weight)[1])
         places = fit.estimate.layout.spread(live, True)

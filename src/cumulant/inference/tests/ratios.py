@@ -1,4 +1,4 @@
-"""Evidence-ratio tests: of each term, and between nested fits."""
+"""Likelihood-ratio tests: of each term, and between nested fits."""
 
 from __future__ import annotations
 
@@ -67,7 +67,9 @@ def _without(fit: Fitted, measures: Measures, columns: range, dispersion: Any) -
         df, scale = rank * family.n_predictors, np.mean(dispersion)
         return _test(fit.measures.null_deviance - fit.measures.deviance, df, scale, fit.df)
     try:
-        smaller = fit.refit(replace(narrowed(fit.problem(), keep), family=family)).measures
+        smaller = fit.refit(
+            replace(narrowed(fit.problem(measures.training), keep), family=family)
+        ).measures
     except DataError:
         return family.n_predictors * len(columns), math.nan, math.nan
     assert isinstance(smaller, Measures)
