@@ -45,7 +45,7 @@ def test_a_fit_is_the_same_with_compiled_code(family, monkeypatch, calls):
     most = {"binomial": 1, "multinomial": 4}.get(family, 1000)
     data = data.assign(g=rng.choice(list("abcde"), 3000), y=np.minimum(counts, most))
     plain = cm.glm("y ~ g * x0 + x1 + x2 + x3", data, family)
-    monkeypatch.setattr("cumulant.formula.encoder._COMPILED_FROM", 0)
+    monkeypatch.setattr("cumulant.formula.pieces.COMPILED_FROM", 0)
     kernels = calls("cumulant.design.kernels_numba.gather")
     compiled = cm.glm("y ~ g * x0 + x1 + x2 + x3", data, family)
     assert kernels

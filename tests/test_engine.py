@@ -14,8 +14,9 @@ from scipy import sparse, special
 from threadpoolctl import threadpool_info, threadpool_limits
 
 import cumulant as cm
-from cumulant.design.coded import Coded
+from cumulant.design.coded import Coded, LevelSlot
 from cumulant.design.dense import Dense
+from cumulant.design.mapped import Mapped
 from cumulant.design.rebased import Rebased
 from cumulant.design.sparse import Sparse
 from cumulant.linalg.cholesky import Cholesky
@@ -39,9 +40,15 @@ def designs(rng, n=40):
     )
     slopes, full = rng.normal(size=(1, n)), np.pad(X, [(0, 0), (0, 9)])
     full[np.arange(n), codes] = np.vstack([np.ones((2, n)), slopes])
+    large = LevelSlot(0, np.array([4, 5, -1, 6, 7])), LevelSlot(2, np.array([10, 11]))
     coded = Coded(
-        Dense(values, True), np.arange(4), codes.astype("u4"), slopes, 12, range(4, 8), False
+        Dense(values, True), np.arange(4), codes.astype("u4"), slopes, 12, False, large[:1]
     )
+    yield replace(coded, linked=large[1:]), full[:, :12]
+    yield replace(coded, linked=large[1:], compiled=True), full[:, :12]
+    local = rng.normal(size=(2, 1))
+    base = replace(coded, codes=np.where(codes > 9, codes + 1, codes).astype("u4"), n_columns=13)
+    yield Mapped(base, np.array([10]), local), np.c_[full[:, :10], full[:, 10:12] @ local]
     yield coded, full[:, :12]
     yield replace(coded, compiled=True), full[:, :12]
     yield (

@@ -214,7 +214,6 @@ def test_a_date_is_a_number_of_days():
         ("y ~ x, z", r"joined by \+"),
         ("y ~ I(k == 1 | k == 2)", "each comparison in brackets"),
         ("y ~ I((x > 2) & z > 0)", "each comparison in brackets"),
-        ("y ~ x + (1 | g)", "no random effects"),
         ("y ~ Intercept", "Rename it"),
         (DATA, "A formula is text"),
         ("y ~ 0", "nothing to estimate"),

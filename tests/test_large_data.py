@@ -399,7 +399,7 @@ def test_compiled_kernels_read_streamed_rows(rows, tmp_path, monkeypatch, calls)
     formula = "claims ~ age + x * town"
     expected = cm.glm(formula, rows, "poisson")
     rows.to_parquet(tmp_path / "rows.parquet")
-    monkeypatch.setattr("cumulant.formula.encoder._COMPILED_FROM", 0)
+    monkeypatch.setattr("cumulant.formula.pieces.COMPILED_FROM", 0)
     kernels = calls("cumulant.design.kernels_numba.gather")
     fit = cm.glm(formula, cm.scan(tmp_path / "rows.parquet"), "poisson")
     assert kernels

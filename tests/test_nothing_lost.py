@@ -167,7 +167,7 @@ def test_predictions_as_parquet_keep_every_column_and_its_type():
 
 def test_a_damaged_cache_of_compiled_loops_stops_no_fit():
     script = (
-        "import cumulant as cm, cumulant.formula.encoder as e; e._COMPILED_FROM = 0\n"
+        "import cumulant as cm, cumulant.formula.pieces as e; e.COMPILED_FROM = 0\n"
         "print(cm.glm('y ~ g', {'g': list('aabb'), 'y': [1, 3, 5, 7]}).coef.round(6).tolist())"
     )
     for _ in range(2):

@@ -145,9 +145,11 @@ def formula_problem(
         isinstance(functions, Mapping) and all(map(callable, functions.values()))
     ):
         raise TypeError("`functions` must be a dict of functions by name, such as {'phi': f}.")
-    return by_formula.prepare(
+    problem = by_formula.prepare(
         formula, data, options.family, roles, options.missing, functions or {}
     )
+    options.method.require_terms(problem.model)
+    return problem
 
 
 def _given(*values: Any) -> dict[str, Any]:

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from typing import Self
+from collections.abc import Sequence
+from typing import Any, Self
 
 import numpy as np
 
-from cumulant.linalg.symmetric import Symmetric
+from cumulant.linalg.symmetric import Entries, Symmetric
 from cumulant.support.types import Array
 
 
@@ -19,6 +20,11 @@ class Design(ABC):
     def is_compiled(self) -> bool:
         """Whether its products load compiled code."""
         return False
+
+    @property
+    def n_large(self) -> int:
+        """How many of the columns that `gram` eliminates a row can fill."""
+        return 0
 
     @abstractmethod
     def times(self, coefficients: Array) -> Array:
@@ -37,12 +43,12 @@ class Design(ABC):
         """The diagonal of X'WX."""
 
     def eliminated_squares(self, weights: Array) -> Array:
-        """As `squares` at the columns that `gram` eliminates, and far cheaper. Zero elsewhere."""
+        """As `squares` at the columns of its one large factor, and far cheaper. Zero elsewhere."""
         return np.zeros(self.n_columns)
 
     @abstractmethod
-    def quadratic(self, matrix: Symmetric) -> Array:
-        """x'Mx for each row x. M is dense, or has the eliminated columns that `gram` gives."""
+    def quadratic(self, matrix: Entries) -> Array:
+        """x'Mx for each row x."""
 
     @abstractmethod
     def take(self, rows: slice | Array) -> Self:
@@ -51,6 +57,18 @@ class Design(ABC):
     @abstractmethod
     def select(self, keep: Array) -> Design:
         """A copy of the columns where the mask is true, which it is for any intercept."""
+
+    @abstractmethod
+    def parts(self) -> tuple[Array, Any, Array]:
+        """Dense columns, a CSR array of others, and each column's place in the two side by side."""
+
+    def uncoupled(self) -> Design:
+        """The same matrix, whose `gram` eliminates a large factor's levels but not their slopes."""
+        return self
+
+    def rescaled(self, roots: Sequence[Array]) -> Design:
+        """With each random term's effects, at every level, times its root."""
+        raise NotImplementedError
 
     @property
     @abstractmethod

@@ -2,16 +2,26 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from importlib import import_module
-from typing import Any
+from itertools import combinations, combinations_with_replacement
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from cumulant.design.base import Design
 from cumulant.design.dense import Dense
-from cumulant.linalg.symmetric import Symmetric
+from cumulant.linalg.levels import Levels
+from cumulant.linalg.symmetric import Entries, Symmetric
 from cumulant.support.types import Array
+
+
+class LevelSlot(NamedTuple):
+    """A slot that fills the column of each row's level. A level that has none has -1."""
+
+    slot: int
+    columns: Array
 
 
 @dataclass(frozen=True)
@@ -19,8 +29,10 @@ class Coded(Design):
     """Dense columns, and slots: groups of columns of which each row fills at most one.
 
     `codes` has a row for each slot, holding the column that it fills, or `n_columns` for none. The
-    last slots fill it with their row of `values`, and the others with 1. The columns `eliminated`
-    belong to the first slot, and X'WX keeps their block as a diagonal.
+    last slots fill it with their row of `values`, and the others with 1.
+
+    X'WX forms no square of the large slots' columns. Those that are `blocked` go by the levels of
+    one factor, such as for a level and its slope. Those of other large factors are `linked`.
     """
 
     dense: Dense
@@ -28,8 +40,10 @@ class Coded(Design):
     codes: Array
     values: Array
     n_columns: int
-    eliminated: range
     compiled: bool  # whether there are rows enough to repay loading the compiled kernels
+    blocked: tuple[LevelSlot, ...] = ()
+    linked: tuple[LevelSlot, ...] = ()
+    random: tuple[slice, ...] = ()  # each random term's rows of `values`
 
     @property
     def n_rows(self) -> int:  # type: ignore[override]
@@ -38,6 +52,10 @@ class Coded(Design):
     @property
     def is_compiled(self) -> bool:
         return self.compiled
+
+    @property
+    def n_large(self) -> int:
+        return len(self.blocked) + len(self.linked)
 
     @property
     def _kernels(self) -> Any:
@@ -68,45 +86,121 @@ class Coded(Design):
         return squares[:-1]
 
     def eliminated_squares(self, weights: Array) -> Array:
-        squares, weights = np.zeros(self.n_columns + 1), np.ascontiguousarray(weights)
-        self._kernels.scatter(self.codes[:1], self.values[:0], weights, squares)
-        return squares[:-1]
+        return self._by_level(slot := self.blocked[0].slot, slot, weights)[:-1]
+
+    def _product(self, *slots: int, start: Array | float = 1.0) -> Any:
+        """`start` times the values that these slots put in each row."""
+        plain = len(self.codes) - len(self.values)
+        for slot in slots:
+            start = start if slot < plain else start * self.values[slot - plain]
+        return start
+
+    def _by_level(self, slot: int, other: int, weights: Array) -> Array:
+        """The sums of two slots' weighted products, at the columns of the first."""
+        sums, products = np.zeros(self.n_columns + 1), self._product(slot, other, start=weights)
+        codes = self.codes[slot : slot + 1]
+        self._kernels.scatter(codes, self.values[:0], np.ascontiguousarray(products), sums)
+        return sums
+
+    def _arrangement(self) -> tuple[Array, Array, Array, Array]:
+        """The large slots' columns; the others, and each one's place among them; and all the
+        slots, with the large ones first."""
+        large = [*self.blocked, *self.linked]
+        columns = [s.columns for s in self.blocked] + [
+            s.columns[s.columns >= 0] for s in self.linked
+        ]
+        places = np.concatenate([np.empty(0, dtype=int), *columns])
+        retained = np.delete(np.arange(self.n_columns), places[places >= 0])
+        place = np.full(self.n_columns + 1, len(retained), dtype=np.uint32)
+        place[retained] = np.arange(len(retained))
+        order = list(dict.fromkeys([*(each.slot for each in large), *range(len(self.codes))]))
+        return places, retained, place, np.array(order, dtype=np.uint32)
 
     def gram(self, weights: Array, float32: bool = False) -> Symmetric:
-        p, eliminated = self.n_columns, slice(self.eliminated.start, self.eliminated.stop)
-        retained = np.delete(np.arange(p + 1), eliminated)
-        place = np.zeros(p + 1, dtype=np.uint32)
-        place[retained] = np.arange(len(retained))
+        p, (places, retained, place, order) = self.n_columns, self._arrangement()
         dense = place[self.dense_columns]
-        # `half` has each pair of different columns once, with the eliminated column as its row.
-        half, squares = np.zeros((p + 1, len(retained))), np.zeros(p + 1)
+        # `half` has each pair of different columns once, with an eliminated column as its row.
+        half, squares = np.zeros((p + 1, len(retained) + 1)), np.zeros(p + 1)
         cross = np.zeros((len(dense), p))
         squares_are_sums = self.dense.first and not len(self.values)  # as 1 * 1 = 1
-        for start in range(0, self.n_rows, size := 2 * self.dense.block_rows):
+        for start in range(0, self.n_rows, size := max(2 * self.dense.block_rows, 2 * p)):
             rows = slice(start, start + size)
             block, w = self.take(rows), np.ascontiguousarray(weights[rows])
             cross += block.transposed_times(block.dense.scaled(w).T)
-            self._kernels.pairs(block.codes, block.values, w, place, half)
+            self._kernels.pairs(block.codes, block.values, w, place, order, self.n_large, half)
             if not squares_are_sums:
                 self._kernels.scatter(block.codes, block.values**2, w, squares)
         if squares_are_sums:
             squares[:p] = cross[0]
         half[:p, dense] = cross.T
-        core = half[retained[:-1], :-1]
-        core = core + core.T + np.diag(squares[retained[:-1]])
+        core = half[retained, :-1]
+        core = core + core.T + np.diag(squares[retained])
         core[np.ix_(dense, dense)] = cross[:, self.dense_columns]
-        half[retained[:-1], :-1] = core
-        return Symmetric.from_columns(half[:p, :-1], squares[eliminated], eliminated)
+        if not len(places):
+            return Symmetric.of(core)
+        half[p] = squares[p] = 0
+        border = half[:, :-1].take(places, axis=0)
+        return Symmetric(core, self._levels(weights, squares, places), border, places)
 
-    def quadratic(self, matrix: Symmetric) -> Array:
-        place = np.full(self.n_columns + 1, len(matrix.retained), dtype=np.uint32)
-        place[matrix.retained] = np.arange(len(matrix.retained))
-        table = np.ascontiguousarray(np.pad(matrix.retained_columns(), (0, 1)))
+    def _levels(self, weights: Array, squares: Array, places: Array) -> Levels:
+        """The part of X'WX among the large slots' columns."""
+        q, count = len(self.blocked), len(self.blocked[0].columns)
+        blocks = np.empty((q, q, count))
+        for (a, first), (b, second) in combinations_with_replacement(enumerate(self.blocked), 2):
+            sums = squares if a == b else self._by_level(first.slot, second.slot, weights)
+            is_pair = (first.columns >= 0) & (second.columns >= 0)
+            blocks[a, b] = blocks[b, a] = sums[first.columns] * is_pair
+        if not self.linked:
+            return Levels(blocks)
+        from scipy import sparse
+
+        n, linked = q * count, np.arange(q * count, len(places), dtype=np.int32)
+        row = np.empty(self.n_columns + 1, dtype=np.int32)
+        row[places], row[-1] = np.arange(len(places)), -1
+        cells: list[tuple[Array, ...]] = [(linked, linked, squares[places[n:]])]
+        for slot, other in self._linked_pairs():
+            products = self._product(slot, other, start=weights)
+            cell: tuple[Array, ...] = (
+                row.take(self.codes[slot]),
+                row.take(self.codes[other]),
+                products,
+            )
+            if not (is_filled := (cell[0] | cell[1]) >= 0).all():
+                cell = tuple(part[is_filled] for part in cell)
+            cells.append(cell)
+            if slot not in (each.slot for each in self.blocked):
+                cells.append((cell[1], cell[0], cell[2]))
+        i, j, products = map(np.concatenate, zip(*cells, strict=True))
+        links = sparse.csr_array((products, (i, j - n)), (len(places), len(linked)))
+        slots = np.repeat(range(len(self.linked)), [(s.columns >= 0).sum() for s in self.linked])
+        return Levels(blocks, links, slots)
+
+    def _linked_pairs(self) -> Iterator[tuple[int, int]]:
+        for index, second in enumerate(self.linked):
+            yield from ((first.slot, second.slot) for first in self.blocked + self.linked[:index])
+
+    def quadratic(self, matrix: Entries) -> Array:
+        (_, retained, place, order), p, codes = self._arrangement(), self.n_columns, self.codes
+        table = np.zeros((p + 1, len(retained) + 1))
+        table[:p, :-1] = matrix.columns(retained)
         cross = np.ascontiguousarray(table[:, place[self.dense_columns]])
         result = self.dense.quadratic(Symmetric.of(cross[self.dense_columns]))
-        rows = self.dense.scaled(np.ones(self.n_rows), order="C")
-        squares = np.append(matrix.diag(), 0)
-        self._kernels.quadratic(self.codes, self.values, rows, place, table, squares, cross, result)
+        rows, squares = (
+            self.dense.scaled(np.ones(self.n_rows), order="C"),
+            np.append(matrix.diag(), 0),
+        )
+        self._kernels.quadratic(
+            codes, self.values, rows, place, order, self.n_large, table, squares, cross, result
+        )
+        for first, second in combinations(self.blocked, 2):
+            entries, is_pair = np.zeros(p + 1), (first.columns >= 0) & (second.columns >= 0)
+            columns = first.columns[is_pair]
+            entries[columns] = 2 * matrix.at(columns, second.columns[is_pair])
+            result += self._product(first.slot, second.slot, start=entries.take(codes[first.slot]))
+        for slot, other in self._linked_pairs():
+            entries, filled = np.zeros(self.n_rows), (codes[slot] < p) & (codes[other] < p)
+            entries[filled] = 2 * matrix.at(*codes[[slot, other]][:, filled].astype(int))
+            result += self._product(slot, other, start=entries)
         return result
 
     def take(self, rows: slice | Array) -> Coded:
@@ -114,16 +208,44 @@ class Coded(Design):
         return replace(self, dense=dense, codes=codes, values=values)
 
     def select(self, keep: Array) -> Coded:
-        before, dense = np.append(0, np.cumsum(keep)).astype(np.uint32), keep[self.dense_columns]
-        place = np.where(np.append(keep, False), before, before[-1])
+        size, dense = int(keep.sum()), keep[self.dense_columns]
+        place = np.where(np.append(keep, False), np.append(keep, False).cumsum() - 1, -1)
+
+        def kept(slots: Sequence[LevelSlot]) -> tuple[LevelSlot, ...]:
+            moved = (LevelSlot(each.slot, place[each.columns]) for each in slots)
+            return tuple(each for each in moved if each.columns.max() >= 0)
+
+        blocked, linked = kept(self.blocked), kept(self.linked)
         return replace(
             self,
             dense=self.dense.select(dense),
-            dense_columns=place[self.dense_columns[dense]].astype(int),
-            codes=place[self.codes],
-            n_columns=int(before[-1]),
-            eliminated=range(before[self.eliminated.start], before[self.eliminated.stop]),
+            dense_columns=place[self.dense_columns[dense]],
+            codes=np.where(place < 0, size, place).astype(self.codes.dtype)[self.codes],
+            n_columns=size,
+            blocked=blocked or linked[:1],
+            linked=linked if blocked else linked[1:],
         )
+
+    def uncoupled(self) -> Coded:
+        return replace(self, blocked=self.blocked[:1])
+
+    def rescaled(self, roots: Sequence[Array]) -> Coded:
+        values = self.values.copy()
+        for rows, root in zip(self.random, roots, strict=True):
+            values[rows] = root.T @ self.values[rows]
+        return replace(self, values=values)
+
+    def parts(self) -> tuple[Array, Any, Array]:
+        from scipy import sparse
+
+        values = np.ones((self.n_rows, len(self.codes)))
+        values[:, len(self.codes) - len(self.values) :] = self.values.T
+        starts = np.arange(0, values.size + 1, len(self.codes), dtype=np.int32)
+        entries = values.ravel(), self.codes.T.astype(np.int32, order="C").ravel(), starts
+        places = np.arange(self.n_columns) + len(self.dense_columns)
+        places[self.dense_columns] = np.arange(len(self.dense_columns))
+        coded = sparse.csr_array(entries, (self.n_rows, self.n_columns + 1))
+        return self.dense.parts()[0], coded, places
 
     @property
     def row_size(self) -> float:
@@ -131,9 +253,11 @@ class Coded(Design):
 
     @property
     def gram_size(self) -> int:
-        return self.n_columns * (self.n_columns - len(self.eliminated) + 1)
+        eliminated = sum(int((each.columns >= 0).sum()) for each in self.blocked + self.linked)
+        return self.n_columns * (self.n_columns - eliminated + max(self.n_large, 1))
 
     @property
     def gram_cost(self) -> float:
         slots, dense = len(self.codes), self.dense.n_columns
-        return (slots * (slots / 2 + dense) + dense**2 / 4) / (2 * self.row_size + 10) + 1
+        own = (slots * (slots / 2 + dense) + dense**2 / 4) / (2 * self.row_size + 10) + 1
+        return own + 3 * len(self.linked)

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
 from cumulant.design.base import Design
-from cumulant.linalg.symmetric import Symmetric
+from cumulant.linalg.symmetric import Entries, Symmetric
 from cumulant.support.threads import each
 from cumulant.support.types import Array
 
@@ -83,9 +84,10 @@ class Dense(Design):
             squares = np.dot(weights, np.square(self.values, dtype=float))
         return np.concatenate([[weights.sum()] * self.first, squares])
 
-    def quadratic(self, matrix: Symmetric) -> Array:
+    def quadratic(self, matrix: Entries) -> Array:
         rows = self.scaled(np.ones(self.n_rows))
-        return np.asarray(np.einsum("ij,ij->i", rows @ matrix.dense(), rows))
+        product = rows @ matrix.columns(np.arange(self.n_columns))
+        return np.asarray(np.einsum("ij,ij->i", product, rows))
 
     def take(self, rows: slice | Array) -> Dense:
         return Dense(self.values[rows], bool(self.first))
@@ -100,6 +102,12 @@ class Dense(Design):
 
         each(copy, range(0, self.n_rows, self.block_rows))
         return Dense(values, bool(self.first))
+
+    def parts(self) -> tuple[Array, Any, Array]:
+        from scipy import sparse
+
+        dense = self.scaled(np.ones(self.n_rows), order="C")
+        return dense, sparse.csr_array((self.n_rows, 0)), np.arange(self.n_columns)
 
     @property
     def row_size(self) -> float:

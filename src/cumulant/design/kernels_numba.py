@@ -8,7 +8,7 @@ from typing import Any
 
 import numba
 import numpy as np
-from numba import f8, u4
+from numba import f8, i8, u4
 
 from cumulant.support.compiling import compile_loop
 from cumulant.support.types import Array
@@ -68,44 +68,58 @@ def scatter_four(codes: Array, values: Array, residuals: Array, out: Array) -> N
             out[column, 3] += d * value
 
 
-@kernel(f8[::1], u4[::1], out=f8[:, ::1])
-def pairs(codes: Array, values: Array, weights: Array, place: Array, half: Array) -> None:
+@kernel(f8[::1], u4[::1], u4[::1], i8, out=f8[:, ::1])
+def pairs(
+    codes: Array,
+    values: Array,
+    weights: Array,
+    place: Array,
+    order: Array,
+    n_large: int,
+    half: Array,
+) -> None:
     # Short loops of one kind let the processor wait for many cells of a large table at once.
     plain = len(codes) - len(values)
     placed, products = np.empty(len(weights), np.uint32), weights.copy()
-    for later in range(1, len(codes)):
+    for index in range(max(n_large, 1), len(codes)):
+        later = order[index]
         for i in range(len(weights)):
             placed[i] = place[codes[later, i]]
-        if later >= plain:
-            products = weights * values[later - plain]
-        for slot in range(min(later, plain)):
-            for i in range(len(weights)):
-                half[codes[slot, i], placed[i]] += products[i]
-        for slot in range(plain, later):
-            for i in range(len(weights)):
-                half[codes[slot, i], placed[i]] += products[i] * values[slot - plain, i]
+            products[i] = weights[i] if later < plain else weights[i] * values[later - plain, i]
+        for slot in order[:index]:
+            if slot < plain:
+                for i in range(len(weights)):
+                    half[codes[slot, i], placed[i]] += products[i]
+            else:
+                for i in range(len(weights)):
+                    half[codes[slot, i], placed[i]] += products[i] * values[slot - plain, i]
 
 
-@kernel(f8[:, ::1], u4[::1], f8[:, ::1], f8[::1], f8[:, ::1], out=f8[::1])
+@kernel(f8[:, ::1], u4[::1], u4[::1], i8, f8[:, ::1], f8[::1], f8[:, ::1], out=f8[::1])
 def quadratic(
     codes: Array,
     values: Array,
     dense: Array,
     place: Array,
+    order: Array,
+    n_large: int,
     table: Array,
     squares: Array,
     cross: Array,
     out: Array,
 ) -> None:
     slots = len(codes)
-    plain, filled = slots - len(values), np.ones(slots)
+    plain, filled, placed = slots - len(values), np.ones(slots), np.empty(slots, np.uint32)
     for i in range(len(out)):
-        for slot in range(len(values)):
-            filled[plain + slot] = values[slot, i]
-        for slot in range(slots):
-            column, value, others = codes[slot, i], filled[slot], 0.0
-            for later in range(slot + 1, slots):
-                others += table[column, place[codes[later, i]]] * filled[later]
+        for index in range(slots):
+            slot = order[index]
+            placed[index] = place[codes[slot, i]]
+            if slot >= plain:
+                filled[index] = values[slot - plain, i]
+        for index in range(slots):
+            column, value, others = codes[order[index], i], filled[index], 0.0
+            for later in range(max(index + 1, n_large), slots):
+                others += table[column, placed[later]] * filled[later]
             for j in range(dense.shape[1]):
                 others += cross[column, j] * dense[i, j]
             out[i] += value * (value * squares[column] + 2 * others)

@@ -28,13 +28,23 @@ def scatter_four(codes: Array, values: Array, residuals: Array, out: Array) -> N
         scatter(codes, values, row, column)
 
 
-def pairs(codes: Array, values: Array, weights: Array, place: Array, half: Array) -> None:
-    """Each slot's part of X'WX with the later slots."""
+def pairs(
+    codes: Array,
+    values: Array,
+    weights: Array,
+    place: Array,
+    order: Array,
+    n_large: int,
+    half: Array,
+) -> None:
+    """Each slot's part of X'WX with the slots that are later in `order`, and are not large."""
     filled = _filled(codes, values)
-    for slot in range(len(codes) - 1):
-        cells = codes[slot].astype(np.intp) * half.shape[1] + place[codes[slot + 1 :]]
-        products = weights * filled[slot] * filled[slot + 1 :]
-        np.add.at(half.reshape(-1), cells.ravel(), products.ravel())
+    for index, slot in enumerate(order):
+        if len(later := order[max(index + 1, n_large) :]):
+            cells = codes[slot].astype(np.intp) * half.shape[1] + place[codes[later]]
+            np.add.at(
+                half.reshape(-1), cells.ravel(), (weights * filled[slot] * filled[later]).ravel()
+            )
 
 
 def quadratic(
@@ -42,13 +52,18 @@ def quadratic(
     values: Array,
     dense: Array,
     place: Array,
+    order: Array,
+    n_large: int,
     table: Array,
     squares: Array,
     cross: Array,
     out: Array,
 ) -> None:
-    """The slots' parts of x'Mx, from just those entries of M that X'WX stores."""
+    """The slots' parts of x'Mx, but for those between two large slots."""
     filled = _filled(codes, values)
-    for slot, (column, value) in enumerate(zip(codes, filled, strict=True)):
-        later = (table[column, place[codes[slot + 1 :]]] * filled[slot + 1 :]).sum(axis=0)
-        out += value * (value * squares[column] + 2 * (later + (cross[column] * dense).sum(axis=1)))
+    for index, slot in enumerate(order):
+        column, value, later = codes[slot], filled[slot], order[max(index + 1, n_large) :]
+        others = (table[column, place[codes[later]]] * filled[later]).sum(axis=0)
+        out += value * (
+            value * squares[column] + 2 * (others + (cross[column] * dense).sum(axis=1))
+        )

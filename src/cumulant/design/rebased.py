@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 import numpy as np
 
 from cumulant.design.base import Design
-from cumulant.linalg.symmetric import Symmetric
+from cumulant.linalg.symmetric import Entries, Section, Symmetric
 from cumulant.support.types import Array
 
 
@@ -43,13 +45,14 @@ class Rebased(Design):
     def eliminated_squares(self, weights: Array) -> Array:
         return self.base.eliminated_squares(weights)
 
-    def quadratic(self, matrix: Symmetric) -> Array:
-        rows = (matrix @ np.equal.outer(np.arange(self.n_columns), self.replaced).astype(float)).T
-        others = matrix.with_rows(self.replaced, np.zeros_like(rows))
+    def quadratic(self, matrix: Entries) -> Array:
+        rows, others = matrix.columns(self.replaced).T, np.arange(self.n_columns)
+        others[self.replaced] = -1
         doubled = 2 * rows
         doubled[:, self.replaced] = rows[:, self.replaced]
         return np.asarray(
-            self.base.quadratic(others) + (self.columns * self.times(doubled)).sum(axis=0)
+            self.base.quadratic(Section(matrix, others, others))
+            + (self.columns * self.times(doubled)).sum(axis=0)
         )
 
     def take(self, rows: slice | Array) -> Rebased:
@@ -60,6 +63,16 @@ class Rebased(Design):
         stay, base = keep[self.replaced], self.base.select(keep)
         replaced = np.cumsum(keep)[self.replaced[stay]] - 1
         return Rebased(base, replaced, self.vectors[np.ix_(stay, keep)]) if stay.any() else base
+
+    def parts(self) -> tuple[Array, Any, Array]:
+        dense, coded, places = self.base.parts()
+        places += len(self.replaced)
+        places[self.replaced] = np.arange(len(self.replaced))
+        return np.hstack([self.columns.T, dense]), coded, places
+
+    @property
+    def n_large(self) -> int:
+        return self.base.n_large
 
     @property
     def is_compiled(self) -> bool:

@@ -9,7 +9,7 @@ import numpy as np
 from scipy import sparse
 
 from cumulant.design.base import Design
-from cumulant.linalg.symmetric import Symmetric
+from cumulant.linalg.symmetric import Entries, Symmetric
 from cumulant.support.types import Array
 
 
@@ -53,12 +53,11 @@ class Sparse(Design):
         )
         return np.concatenate([[weights.sum()] * self.first, squares @ weights])
 
-    def quadratic(self, matrix: Symmetric) -> Array:
+    def quadratic(self, matrix: Entries) -> Array:
         rows = sparse.hstack([np.ones((self.n_rows, self.first)), self.values], format="csr")
         groups = (rows[start : start + 1024] for start in range(0, self.n_rows, 1024))
-        return np.concatenate(
-            [np.ravel(x.multiply(x @ matrix.dense()).sum(axis=1)) for x in groups]
-        )
+        whole = matrix.columns(np.arange(self.n_columns))
+        return np.concatenate([np.ravel(x.multiply(x @ whole).sum(axis=1)) for x in groups])
 
     def take(self, rows: slice | Array) -> Sparse:
         values = self.values
@@ -72,6 +71,9 @@ class Sparse(Design):
 
     def select(self, keep: Array) -> Sparse:
         return Sparse(self.values[:, np.flatnonzero(keep[self.first :])], bool(self.first))
+
+    def parts(self) -> tuple[Array, Any, Array]:
+        return np.ones((self.n_rows, self.first)), self.values, np.arange(self.n_columns)
 
     @property
     def row_size(self) -> float:

@@ -7,6 +7,7 @@ with it, as accurately as by QR, and factors and sparse columns are never made d
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -14,7 +15,7 @@ import numpy as np
 from cumulant.design.base import Design
 from cumulant.design.rebased import Rebased
 from cumulant.engine.rows import Rows
-from cumulant.linalg.cholesky import Cholesky
+from cumulant.linalg.cholesky import ROUGH, Cholesky
 from cumulant.linalg.symmetric import Symmetric
 from cumulant.support.errors import DataError
 from cumulant.support.types import Array
@@ -75,51 +76,67 @@ class Basis:
         replaced = np.concatenate([self.replaced[stay], columns])
         return replace(self, replaced=replaced, vectors=np.vstack([self.vectors[stay], vectors]))
 
-    def _aliasing(self, columns: Array, null: Array, lengths: Array) -> Basis:
+    def _aliasing(self, columns: Array, null: Array) -> Basis:
+        if not len(columns):
+            return self
         aliased = self.aliased.copy()
         aliased[columns] = True
-        shares = np.random.default_rng(0).uniform(1, 2, len(null)) / (np.abs(null) @ lengths)
-        return replace(Basis.plain(len(aliased)), aliased=aliased, probe=self.probe + shares @ null)
+        return replace(Basis.plain(len(aliased)), aliased=aliased, probe=self.probe + null)
 
 
 def find_basis(
-    rows: Rows, total_weight: float, given: Basis | None = None
+    rows: Rows, raw: Symmetric, total_weight: float, given: Basis | None = None
 ) -> tuple[Basis, Symmetric]:
-    """The basis, and X'WX in it. If one is `given`, its aliased columns are kept and none added."""
-    raw = gram = rows.gram()
+    """The basis, and X'WX in it, from the `raw` one.
+
+    If a basis is `given`, its aliased columns are kept and none added.
+    """
     require_finite(raw.diag())
-    lengths = np.sqrt(raw.diag() / total_weight)
-    basis, empty = Basis.plain(len(raw)), lengths == 0
+    gram, lengths, columns = raw, np.sqrt(raw.diag() / total_weight), np.arange(len(raw))
+    basis, empty, rng = Basis.plain(len(raw)), lengths == 0, np.random.default_rng(0)
     if given is not None:
         basis = replace(basis, aliased=given.aliased, probe=given.probe)
-    elif empty.any():
-        basis = replace(basis, aliased=empty, probe=empty * (1 + np.sqrt(np.arange(len(raw)) % 7)))
+    else:
+        if empty.any():
+            basis = replace(basis, aliased=empty, probe=empty * rng.uniform(1, 2, len(raw)))
+        basis = basis._aliasing(*raw.redundant_levels())
     # A large factor is eliminated first, so the columns before it are first settled without it.
-    columns = np.arange(len(raw))
     for end in (
-        [len(raw)] if raw.is_dense or given is not None else [raw.eliminated.start, len(raw)]
+        [len(raw)] if raw.is_dense or given is not None else [raw.eliminated.min(), len(raw)]
     ):
         for _ in range(_ROUNDS):
             live = ~(basis.aliased | empty) & (columns < end)
-            factor = Cholesky(gram.select(live), WELL_CONDITIONED, RESOLVED)
+            factor = Cholesky(gram.select(live), WELL_CONDITIONED, RESOLVED, ROUGH)
             if factor.is_definite:
                 break
-            suspects = columns[live][factor.dependent]
+            suspects, eliminated = (
+                columns[live][factor.dependent],
+                columns[live][factor.matrix.eliminated],
+            )
+            is_level = np.isin(suspects, eliminated)
+            if is_level.any():  # such as the slope of a level that has one row
+                seed, null = np.zeros((2, len(raw)))
+                own = suspects[is_level]
+                seed[own] = rng.uniform(1, 2, len(own)) / lengths[own]
+                null[live] = factor.complete(seed[live] / math.sqrt(len(eliminated)))
+                empty[own] = True
+                if given is None:
+                    basis, gram = basis._aliasing(own, null), raw
+                continue
             vectors = np.zeros((len(suspects), len(raw)))
             vectors[:, live] = factor.residuals().T
             vectors = basis.to_data(vectors)
             residuals = np.sqrt(_squared_lengths(rows, vectors) / total_weight)
             rounding = 8 * np.finfo(float).eps * (np.abs(vectors) @ lengths)
-            null = residuals <= np.maximum(ALIASED * lengths[suspects], rounding)
+            is_null = residuals <= np.maximum(ALIASED * lengths[suspects], rounding)
             if given is not None:
-                empty[suspects[null]] = True
-            elif null.any():
-                if not factor.matrix.is_dense:  # levels come after these, so levels go instead
-                    early = null & (suspects < raw.eliminated.start)
-                    noise = np.maximum(residuals, rounding)
-                    levels = (vectors * lengths)[early, raw.eliminated] / (100 * noise[early, None])
-                    suspects[early] = raw.eliminated.start + _last_columns(levels)
-                basis, gram = basis._aliasing(suspects[null], vectors[null], lengths), raw
+                empty[suspects[is_null]] = True
+            elif is_null.any():
+                early = is_null & (suspects < eliminated.max(initial=0))  # so levels may go instead
+                noise = 100 * np.maximum(residuals, rounding)[early, None]
+                suspects[early] = _last_columns(vectors[early] * lengths / noise)
+                shares = rng.uniform(1, 2, is_null.sum()) / (np.abs(vectors[is_null]) @ lengths)
+                basis, gram = basis._aliasing(suspects[is_null], shares @ vectors[is_null]), raw
                 continue
             basis = basis._replacing(suspects, vectors)
             gram = basis.apply(rows).gram()

@@ -99,11 +99,8 @@ class Layout(NamedTuple):
         if k == 1:
             matrix = X.gram(entries[0, 0], float32)
         else:
-            blocks = np.zeros((k, p, k, p))
-            for (i, j), weights in entries.items():
-                if i < k:
-                    blocks[i, :, j] = blocks[j, :, i] = X.gram(weights, float32).dense()
-            matrix = Symmetric.of(blocks.reshape(k * p, k * p))
+            grams = {(i, j): X.gram(w, float32) for (i, j), w in entries.items() if i < k}
+            matrix = Symmetric.of_parts(grams, k)
         if not self.widths:
             return matrix
         designs = {**dict.fromkeys(range(k), X), **dict(self._designs(block))}
@@ -125,9 +122,8 @@ class Layout(NamedTuple):
         Every auxiliary predictor must be a single number.
         """
         k, whole = self.k, curvature + np.tril(curvature, -1).T
-        matrix = (
-            gram * whole[0, 0] if k == 1 else Symmetric.of(np.kron(whole[:k, :k], gram.dense()))
-        )
+        parts = {(i, j): gram * whole[i, j] for i in range(k) for j in range(i + 1)}
+        matrix = parts[0, 0] if k == 1 else Symmetric.of_parts(parts, k)
         if not self.widths:
             return matrix
         rows = np.hstack([np.kron(whole[k:, :k], means), whole[k:, k:]])

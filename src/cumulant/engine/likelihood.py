@@ -136,7 +136,7 @@ class Likelihood(Objective):
     @property
     def curvature_size(self) -> int:
         """How many numbers the curvature stores."""
-        return self.rows.shape.gram_size if self.layout.k == 1 else self.layout.size**2
+        return self.rows.shape.gram_size * self.layout.k**2
 
     @property
     def curvature_cost(self) -> float:

@@ -103,6 +103,7 @@ class Shape(NamedTuple):
     row_size: float
     gram_size: int
     gram_cost: float
+    n_large: int
     widths: tuple[int, ...]  # of the blocks' `designs`
 
 
@@ -150,6 +151,17 @@ class Rows:
             return replace(block, X=block.X.select(keep))
 
         return Rows(self.parts.map(narrowed))
+
+    def reweighted(self, multipliers: Callable[[Block], Array]) -> Rows:
+        """With each weight times a multiplier, which is worked out once."""
+        view = self._view
+
+        def change(part: Block) -> Block:
+            return replace(part, weights=part.weigh(multipliers(view(part)))) if len(part) else part
+
+        rows = Rows(self.parts.map(change), view)
+        rows.shape = self.shape
+        return rows
 
     def sum(
         self, task: Callable[[Block], R], combine: Callable[[R, R], R] = add, load: Load = None
@@ -201,9 +213,14 @@ class Rows:
             block = view(part)
             pieces = block.pieces(_block_rows(part.X, None))
             chance = np.concatenate(fold(lambda piece: [chances(piece)], pieces, operator.add))
-            rows = np.flatnonzero(np.random.default_rng(part.first_row).random(len(part)) < chance)
+            if is_drawn := ((chance > 0) & (chance < 1)).any():
+                rows = np.flatnonzero(
+                    np.random.default_rng(part.first_row).random(len(part)) < chance
+                )
+            else:
+                rows = np.flatnonzero(chance)
             block, chance = block.take(rows), np.minimum(chance[rows], 1)
-            if (chance < 1).any():
+            if is_drawn:
                 block = replace(block, weights=block.weigh(1 / chance))
             return [block] if len(block) else []
 
@@ -254,4 +271,4 @@ def _block_rows(X: Design, load: Load) -> int:
 
 def _shape(part: Block) -> Shape:
     X, widths = part.X, tuple(Z.n_columns if Z else 1 for Z in part.designs)
-    return Shape(X.n_rows, X.n_columns, X.row_size, X.gram_size, X.gram_cost, widths)
+    return Shape(X.n_rows, X.n_columns, X.row_size, X.gram_size, X.gram_cost, X.n_large, widths)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -16,6 +16,8 @@ from cumulant.support.errors import counted
 from cumulant.support.memory import require
 from cumulant.support.types import Array
 
+_MOST_FOR_ROWS = 5e7  # numbers
+
 
 class Covariance(ABC):
     @abstractmethod
@@ -27,9 +29,36 @@ class Covariance(ABC):
     @abstractmethod
     def dense(self) -> Array: ...
 
+    def variances(self, contrasts: Array) -> Array:
+        """Of linear functions, a column each."""
+        return np.asarray((contrasts * (self @ contrasts)).sum(axis=0))
+
+    @property
+    def is_costly(self) -> bool:
+        """Whether `diagonal` and `for_rows` take far longer than a few products do."""
+        return False
+
+    @property
+    def suits_rows(self) -> bool:
+        """Whether `for_rows` is to be had."""
+        return True
+
+    def among(self, places: Array, size: int) -> Symmetric:
+        """The entries of these parameters alone. Each of the others has a variance of NaN."""
+        others, columns = (
+            np.setdiff1d(np.arange(size), places),
+            self @ units(np.isin(np.arange(size), places)),
+        )
+        columns[others] = 0
+        return Symmetric.from_columns(columns, np.full(len(others), np.nan), others)
+
     def for_rows(self) -> Symmetric:
         """The entries that x'Vx needs: all but those between two levels of a large factor."""
         return Symmetric.of(self.dense())
+
+    def for_own_rows(self) -> Symmetric:
+        """The same for the fit's own rows, which may need fewer."""
+        return self.for_rows()
 
 
 @dataclass(frozen=True)
@@ -53,6 +82,10 @@ class Explicit(Covariance):
         self @ np.ones(len(self.matrix))  # refused, unless there is no large factor
         return self.matrix.dense()
 
+    @property
+    def suits_rows(self) -> bool:
+        return self.matrix.is_dense or not np.isnan(self.diagonal()[self.matrix.eliminated]).all()
+
     def for_rows(self) -> Symmetric:
         return self.matrix
 
@@ -72,13 +105,9 @@ class Inverse(Covariance):
         return product
 
     def diagonal(self) -> Array:
-        variances = np.zeros(len(self.free))
-        own = self.scale * self._unscaled_diagonal()
-        variances[self.free] = np.where(self.factor.dependent, np.nan, own)
+        variances = self.for_own_rows().diag().copy()
+        variances[np.flatnonzero(self.free)[self.factor.dependent]] = np.nan
         return variances
-
-    def _unscaled_diagonal(self) -> Array:
-        return self.factor.selected_inverse().diag()
 
     def dense(self) -> Array:
         size = len(self.free)
@@ -87,31 +116,47 @@ class Inverse(Covariance):
         matrix = self @ np.eye(size)
         return np.asarray((matrix + matrix.T) / 2)
 
+    @property
+    def is_costly(self) -> bool:
+        return self.factor.is_iterative
+
+    @property
+    def suits_rows(self) -> bool:
+        return not self.is_costly or self.factor.size_for_rows <= _MOST_FOR_ROWS
+
     def for_rows(self) -> Symmetric:
-        places = np.flatnonzero(self.free)[self.factor.matrix.eliminated]
-        if not len(places):
-            return super().for_rows()
-        eliminated, retained = slice(places[0], places[-1] + 1), np.ones(len(self.free), dtype=bool)
-        retained[eliminated] = False
-        return Symmetric.from_columns(
-            self @ units(retained), self.diagonal()[eliminated], eliminated
-        )
+        return self._whole(self.factor.inverse_for_rows())
+
+    def for_own_rows(self) -> Symmetric:
+        return self._whole(self.factor.selected_inverse())
+
+    def _whole(self, inverse: Symmetric) -> Symmetric:
+        """For all the parameters. Those that the information does not determine have NaN."""
+        if not self.factor.is_definite:
+            inverse = inverse.plus_diagonal(np.where(self.factor.dependent, np.nan, 0.0))
+        return (inverse * self.scale).padded(self.free)
 
 
 @dataclass(frozen=True)
 class Sandwich(Inverse):
-    """`scale` times B M B, where B is the inverse information. Of the meat M, `@` is enough."""
+    """`scale` times B M B, where B is the inverse information. Of the meat M, `@` and `at` do."""
 
     meat: Any = None
-    meat_diagonal: Any = None
 
     def __matmul__(self, vectors: Array) -> Array:
         filled = np.zeros(vectors.shape)
         filled[self.free] = self.meat @ self.factor.solve(vectors[self.free])
         return super().__matmul__(filled)
 
-    def _unscaled_diagonal(self) -> Array:
-        return np.maximum(self.factor.sandwich_diagonal(self.meat, self.meat_diagonal), 0)
+    def variances(self, contrasts: Array) -> Array:
+        bread = self.factor.solve(contrasts[self.free])
+        is_open = contrasts[self.free][self.factor.dependent].any(axis=0)
+        return np.where(is_open, np.nan, self.scale * (bread * (self.meat @ bread)).sum(axis=0))
+
+    def for_rows(self) -> Symmetric:
+        return self._whole(self.factor.inverse_for_rows(self.meat))
+
+    for_own_rows = for_rows
 
 
 class Robust(NamedTuple):
@@ -121,5 +166,5 @@ class Robust(NamedTuple):
     df: float | None = None  # of t, where clusters set it
     unsupported: Sequence[int] = ()  # the columns whose uncertainty this covariance cannot show
     covariance: Covariance | None = None
-    variances: Array | None = None  # of the reported parameters
+    variances: Callable[[Array], Array] | None = None  # of the reported parameters at some places
     draws: Array | None = None  # a bootstrap's coefficients, a row for each resample

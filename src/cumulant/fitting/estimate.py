@@ -12,10 +12,12 @@ import numpy as np
 from cumulant.engine.basis import Basis
 from cumulant.engine.layout import Layout
 from cumulant.engine.likelihood import Likelihood
+from cumulant.engine.objective import Point
 from cumulant.engine.rows import Block
 from cumulant.families.base import Family
 from cumulant.fitting.boundary import follow_barrier, is_near_edge
 from cumulant.fitting.peaks import higher, peaks
+from cumulant.fitting.perfect import Perfect, find_perfect
 from cumulant.fitting.recession import is_receding
 from cumulant.fitting.separation import Separation, find_separation, is_moving
 from cumulant.fitting.start import find_start
@@ -61,6 +63,38 @@ def maximise(
     rivals: Sequence[Array] | None = None,
 ) -> Estimate:
     """`start` is for the free parameters. `rivals` are more starts, in place of a search."""
+    if rivals is not None or not (perfect := find_perfect(objective)):
+        return _maximum(objective, basis, solver, start, rivals)
+    start = None if start is None else objective.parameters(start)[perfect.rest.free]
+    return with_perfect(objective, perfect, _maximum(perfect.rest, basis, solver, start))
+
+
+def with_perfect(objective: Likelihood, perfect: Perfect, rest: Estimate) -> Estimate:
+    """The estimate for all rows, from that for the rows which no level predicts perfectly."""
+    direction, undetermined = perfect.direction, perfect.undetermined
+    parameters = rest.parameters + perfect.lag(objective, rest.parameters) * direction
+    if rest.direction is not None and rest.undetermined is not None:
+        direction = (1 + 2 * perfect.lag(objective, rest.direction)) * direction + rest.direction
+        undetermined = np.abs(undetermined) + np.abs(rest.undetermined)
+    whole = replace(objective, free=np.ones(len(parameters), dtype=bool))
+    far = _far_along(whole, parameters, perfect.direction, 1.0)
+    return replace(
+        rest,
+        parameters=far.x,
+        value=far.value,
+        direction=direction,
+        undetermined=undetermined,
+        separated_rows=rest.separated_rows + perfect.n_rows,
+    )
+
+
+def _maximum(
+    objective: Likelihood,
+    basis: Basis,
+    solver: Solver,
+    start: Array | None,
+    rivals: Sequence[Array] | None = None,
+) -> Estimate:
     family, is_free = objective.family, objective.free[-1]
     if is_free and (simpler := family.limit()):
         estimate = _from_limit(objective, basis, solver, simpler, start)
@@ -221,7 +255,9 @@ def _limit(
     direction[objective.free], undetermined[objective.free] = separation[:2]
     held = np.zeros(objective.layout.size, dtype=bool)
     held[objective.free] = separation.held
-    parameters = objective.parameters(_far_along(objective, solution.x, separation))
+    parameters = objective.parameters(
+        _far_along(objective, solution.x, separation.direction, separation.least_margin).x
+    )
     rest = objective.holding(held, parameters)
     if boundary:
         solution = replace(
@@ -235,16 +271,16 @@ def _limit(
     )
 
 
-def _far_along(objective: Likelihood, x: Array, separation: Separation) -> Array:
+def _far_along(objective: Likelihood, x: Array, direction: Array, margin: float) -> Point:
     """Exponential tails vanish within a margin of 40. Heavier ones, such as Cauchy's, need more."""
-    distance = min(40 / separation.least_margin, 1e4)
-    best = objective.evaluate(x + distance * separation.direction)
+    distance = min(40 / margin, 1e4)
+    best = objective.evaluate(x + distance * direction)
     while (distance := 30 * distance) < 1e8:
-        further = objective.evaluate(x + distance * separation.direction)
+        further = objective.evaluate(x + distance * direction)
         if not further.value < best.value - 1e-9 * max(abs(best.value), objective.unit(best.value)):
             break
         best = further
-    return best.x
+    return best
 
 
 def _exact_fit(objective: Likelihood, estimate: Estimate, most: float) -> Estimate:

@@ -25,15 +25,16 @@ _RISK_RATIOS = " For risk ratios, fit the poisson family and take robust errors 
 
 
 def findings(model: Model, family: Family, estimate: Estimate) -> Iterator[Warning]:
-    if estimate.basis.aliased.any():
-        aliased = listing(compress(model.names, estimate.basis.aliased))
+    if (is_aliased := estimate.basis.aliased[model.shown]).any():
+        aliased = listing(compress(model.shown_names, is_aliased))
+        earlier = "earlier ones" + " or of the absorbed factors" * bool(model.shown.start)
         yield RankWarning(
-            "These columns are zero or combinations of earlier ones, so they are left out and "
+            f"These columns are zero or combinations of {earlier}, so they are left out and "
             f"their coefficients are NaN: {aliased}. Remove the redundant terms, or merge levels "
             "whose combinations have no rows."
         )
     if estimate.direction is not None:
-        yield _separation(model, family, estimate)
+        yield from _separation(model, family, estimate)
     if estimate.boundary == "theta":
         yield BoundaryWarning(
             "The counts vary no more than Poisson counts would, so theta is infinite and this is "
@@ -77,16 +78,20 @@ def shortfall(estimate: Estimate) -> ConvergenceWarning:
     )
 
 
-def _separation(model: Model, family: Family, estimate: Estimate) -> SeparationWarning:
-    parameters = Parameters(model.names, family, estimate.layout, estimate.basis)
+def _separation(model: Model, family: Family, estimate: Estimate) -> Iterator[Warning]:
+    """Absorbed levels that predict perfectly call for no warning."""
+    parameters = Parameters.of(model, family, estimate.layout, estimate.basis)
     infinite = np.isinf(parameters.values(estimate))
     names = list(compress(parameters.names, infinite[parameters.coefficients]))
+    if model.shown.start and not names:
+        return
     remedies = "Merge or leave out the levels or terms concerned, or give "
     is_binomial = family.response == "binary" and not family.is_quasi
     remedies += "firth=True, " * is_binomial + "prior='weak' or a penalty."
     by_class = infinite[: estimate.layout.k * estimate.layout.p].reshape(estimate.layout.k, -1)
     for term, columns in model.terms.items():
-        is_factor = model.intercept and ":" not in term and "[T." in model.names[columns.start]
+        first = model.shown_names[columns.start - model.shown.start]
+        is_factor = model.intercept and ":" not in term and "[T." in first
         whole = by_class[:, [0, *columns]].all(axis=1)
         if is_factor and whole.any() and not by_class.all():
             remedies += (
@@ -98,7 +103,7 @@ def _separation(model: Model, family: Family, estimate: Estimate) -> SeparationW
         if family.mean_link and family.means[0] < 0
         else "predicts the response perfectly"
     )
-    return SeparationWarning(
+    yield SeparationWarning(
         f"The model {cause} in {counted(estimate.separated_rows, 'row')} "
         "(separation), so these coefficients are infinite: "
         f"{listing(names or family.auxiliary_names)}. Any others are the limits that they tend "

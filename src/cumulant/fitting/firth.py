@@ -9,7 +9,7 @@ from cumulant.fitting.jeffreys import Jeffreys, firth_estimate
 from cumulant.fitting.likelihood import given_start
 from cumulant.fitting.measures import Measures
 from cumulant.fitting.setup import build
-from cumulant.model.base import Problem
+from cumulant.model.base import Model, Problem
 from cumulant.solvers.driver import Solver
 from cumulant.support.errors import DataError
 
@@ -17,6 +17,9 @@ from cumulant.support.errors import DataError
 class Firth(Method):
     def objective(self, likelihood: Likelihood) -> Likelihood:
         return Jeffreys.of(likelihood, self.dispersion)
+
+    def require_terms(self, model: Model) -> None:
+        """Absorbed factors are only columns."""
 
     def fit(self, problem: Problem) -> Fitted:
         solver, dispersion = self.solver, self.dispersion
@@ -31,7 +34,7 @@ class Firth(Method):
                 "information grows without limit at the edge of the valid means. Use the family's "
                 "default link."
             )
-        measures = Measures(objective, estimate, problem.training, dispersion)
+        measures = Measures(objective, estimate, problem.training, dispersion, model.has_constant)
         return Fitted.of(problem, self, measures, firth=True)
 
 

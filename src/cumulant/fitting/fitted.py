@@ -39,6 +39,14 @@ class Method(ABC):
     @abstractmethod
     def fit(self, problem: Problem) -> Fitted: ...
 
+    def require_terms(self, model: Model) -> None:
+        """Refuse the kinds of term that this method cannot fit."""
+        for factor in model.grouped("absorbed"):
+            raise ValueError(
+                "A penalty or a prior acts on each coefficient, and absorbed factors have none to "
+                f"show. Write {factor.term.label} as an ordinary term, as in + C(...)."
+            )
+
     def objective(self, likelihood: Likelihood) -> Likelihood:
         """What this method minimises, and so what its profiles follow."""
         return likelihood
@@ -112,7 +120,7 @@ class Fitted:
 
     @cached_property
     def parameters(self) -> Parameters:
-        return Parameters(self.model.names, self.family, self.estimate.layout, self.estimate.basis)
+        return Parameters.of(self.model, self.family, self.estimate.layout, self.estimate.basis)
 
     @cached_property
     def values(self) -> Array:
@@ -121,18 +129,33 @@ class Fitted:
 
     @cached_property
     def errors(self) -> Array:
-        measures = self.measures
+        """Of the coefficients that are shown and the family's own parameters. Others have NaN."""
+        errors, parameters = np.full(len(self.values), np.nan), self.parameters
+        places = np.r_[parameters.coefficients, parameters.auxiliary]
+        errors[places] = self._errors_at(places)
+        return errors
+
+    def errors_at(self, places: Array) -> Array:
+        return self._errors_at(places) if self._errors_are_costly else self.errors[places]
+
+    @property
+    def _errors_are_costly(self) -> bool:
+        """Beside several large factors, a few errors cost far less than all of them."""
+        is_open = self.kind == Fitted.kind and isinstance(self.measures, Measures)
+        return is_open and "errors" not in vars(self) and self.covariance.is_costly
+
+    def _errors_at(self, places: Array) -> Array:
         with computing():
-            if isinstance(measures, Stored):
-                variances = measures.variances
+            if isinstance(self.measures, Stored):
+                variances = self.measures.variances[places]
             elif self.robust and self.robust.variances is not None:
-                variances = self.robust.variances
+                variances = self.robust.variances(places)
             else:
-                variances = self.parameters.variances(self.covariance)
+                variances = self.parameters.variances(self.covariance, places)
             columns = self.unsupported
             shared = columns.all() or (columns[0] and self.family.has_thresholds)
             has_error = np.isfinite(self.values) & ~self.estimate.layout.spread(columns, shared)
-            return np.where(has_error, np.sqrt(variances), np.nan)
+            return np.where(has_error[places], np.sqrt(variances), np.nan)
 
     @cached_property
     def unsupported(self) -> Array:
@@ -161,12 +184,19 @@ class Fitted:
 
     def variances(self, contrasts: Array) -> Array:
         """Of linear functions of the working parameters, a column each; NaN if unsound."""
-        return np.asarray((contrasts * (self.covariance @ contrasts)).sum(axis=0))
+        return self.covariance.variances(contrasts)
 
     def columns(self, level: float) -> dict[str, Array]:
         """Those of the table of coefficients that need no refit: here, Wald's."""
         own = self.parameters.coefficients
         return wald.columns(self.values[own], self.errors[own], self.df, level)
+
+    def columns_at(self, level: float, rows: Array) -> dict[str, Array]:
+        """Some rows of `columns`, without the cost of the others."""
+        if not self._errors_are_costly:
+            return {key: values[rows] for key, values in self.columns(level).items()}
+        places = self.parameters.coefficients.start + rows
+        return wald.columns(self.values[places], self.errors_at(places), self.df, level)
 
     @property
     def coefficients(self) -> Array:
@@ -185,7 +215,11 @@ class Fitted:
         if self.estimate.boundary in ("mean", "precision"):
             return "The maximum is on the model's edge, where they do not hold. Use drop1()."
         if "cluster" in kind:
-            return "Such an estimate rests on one cluster, which cannot show how clusters vary."
+            several = " Clustering in several ways can also give a negative variance." * (
+                "; " in kind
+            )
+            one = "Such an estimate rests on one cluster, which cannot show how clusters vary."
+            return one + several
         return "The rows behind such an estimate are fitted exactly, and so show no spread."
 
     # Measures of fit

@@ -18,7 +18,7 @@ from cumulant.fitting.estimate import Estimate, as_estimate, searches
 from cumulant.fitting.peaks import higher, peaks
 from cumulant.fitting.predictor_covariance import PredictorCovariance, slopes, square
 from cumulant.fitting.start import find_start
-from cumulant.linalg.cholesky import Cholesky
+from cumulant.linalg.cholesky import EXACT, Cholesky
 from cumulant.solvers.auto import Auto
 from cumulant.solvers.driver import Solver, minimise
 from cumulant.solvers.newton import IRLS
@@ -56,10 +56,10 @@ class Jeffreys(Likelihood):
         loss, gradient, information = self.rows.sum(likelihood, load="bulky")
         self.tally.passes += 2
         information = information.select(self.free)
-        factor = Cholesky(information)
+        factor = Cholesky(information, accuracy=EXACT)
         if not (math.isfinite(loss + gradient.sum()) and factor.is_definite):
             return Point(x, math.inf, gradient[self.free], information)
-        covariance = PredictorCovariance(Inverse(factor, self.free), layout)
+        covariance = PredictorCovariance(Inverse(factor, self.free), layout, is_own=True)
 
         def penalty(block: Block) -> tuple[Any, ...]:
             eta, Q = block.predictor(coefficients), covariance(block.X)

@@ -12,7 +12,7 @@ from cumulant.fitting.measures import Measures
 from cumulant.fitting.parameters import Parameters, by_name
 from cumulant.fitting.setup import build, recondition
 from cumulant.fitting.start import find_start
-from cumulant.model.base import Problem
+from cumulant.model.base import Model, Problem
 from cumulant.solvers.auto import Auto
 from cumulant.solvers.driver import Solver
 from cumulant.support.errors import unknown
@@ -22,6 +22,9 @@ _ILL_CONDITIONED = 1e-8
 
 
 class MaximumLikelihood(Method):
+    def require_terms(self, model: Model) -> None:
+        """Absorbed factors are only columns."""
+
     def fit(self, problem: Problem) -> Fitted:
         family, rows, solver = problem.family, problem.training.rows, self.solver
         objective, basis = build(rows, family, problem.model.intercept, isinstance(solver, Auto))
@@ -35,7 +38,11 @@ class MaximumLikelihood(Method):
                 start = given_start(problem, better, basis, solver)
                 objective, estimate = better, maximise(better, basis, solver, start)
         return Fitted.of(
-            problem, self, Measures(objective, estimate, problem.training, self.dispersion)
+            problem,
+            self,
+            Measures(
+                objective, estimate, problem.training, self.dispersion, problem.model.has_constant
+            ),
         )
 
 
@@ -45,7 +52,7 @@ def given_start(
     """The solver's `start` as free working parameters. Coefficients that it leaves out are zero."""
     if solver.start is None:
         return None
-    parameters = Parameters(problem.model.names, problem.family, objective.layout, basis)
+    parameters = Parameters.of(problem.model, problem.family, objective.layout, basis)
     names, start = parameters.names, solver.start
     if hasattr(start, "keys"):
         given = by_name(start)

@@ -72,6 +72,7 @@ class Measures:
     estimate: Estimate
     training: Training
     known_dispersion: float | None = None
+    has_constant: bool = False  # whether absorbed factors stand for an intercept
 
     @property
     def nobs(self) -> float:
@@ -188,7 +189,10 @@ class Measures:
 
     @cached_property
     def null_deviance(self) -> float:
-        family, intercept = self.family.for_comparison(), self.estimate.layout.intercept
+        family, intercept = (
+            self.family.for_comparison(),
+            self.estimate.layout.intercept or self.has_constant,
+        )
         if not family.has_deviance:
             return math.nan
         self.checked()

@@ -16,6 +16,8 @@ from cumulant.model.by_arrays import ArrayModel
 from cumulant.support.errors import DataError
 from cumulant.support.types import Array
 
+_MOST_WAYS = 6
+
 
 class Numbering:
     """Where a block stands among the rows kept."""
@@ -29,6 +31,17 @@ class Numbering:
         part = np.searchsorted(self._firsts, block.first_row, side="right") - 1
         start = self._starts[part] + block.first_row - self._firsts[part]
         return slice(start, start + len(block))
+
+
+def names_columns(training: Training, cluster: Any) -> bool:
+    """Whether it is a list of columns' names, and not a value for each row."""
+    if not (
+        isinstance(cluster, list | tuple) and cluster and all(isinstance(x, str) for x in cluster)
+    ):
+        return False
+    return len(cluster) <= _MOST_WAYS and (
+        len(cluster) != training.n_read or set(cluster) <= set(training.source.names)
+    )
 
 
 def cluster_codes(model: Model, training: Training, cluster: Any, option: str = "cluster") -> Array:
@@ -48,7 +61,7 @@ def cluster_codes(model: Model, training: Training, cluster: Any, option: str = 
         if np.shape(cluster) != (training.n_read,):
             raise DataError(
                 f"`{option}` must name one column, or have a value for each of the "
-                f"{training.n_read:,} rows. To use several columns, combine them into one."
+                f"{training.n_read:,} rows. Only robust() takes a list of columns."
             )
         columns, places = [to_column(option, cluster)], positions(training.tables)
     for column in columns:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
@@ -14,37 +14,50 @@ from cumulant.engine.layout import Layout
 from cumulant.families.base import Family
 from cumulant.fitting.covariance import Covariance
 from cumulant.fitting.estimate import Estimate
+from cumulant.model.base import Model
+from cumulant.support.errors import counted
+from cumulant.support.memory import require
 from cumulant.support.types import Array
+
+_FEW = 256  # parameters, whose variances are quicker to find one by one than with all the rest
 
 
 @dataclass(frozen=True)
 class Parameters:
     """A *reported* vector has the working one's layout, and the scale of the data."""
 
-    columns: Sequence[str]
+    columns: Sequence[str]  # the names of those that are `shown`
     family: Family
     layout: Layout
     basis: Basis
+    shown: slice = field(default_factory=lambda: slice(0, None))
+
+    @classmethod
+    def of(cls, model: Model, family: Family, layout: Layout, basis: Basis) -> Parameters:
+        return cls(model.shown_names, family, layout, basis, model.shown)
 
     @property
     def _first(self) -> int:
         return int(self.family.has_thresholds)
 
-    @property
+    @cached_property
     def coefficients(self) -> slice:
-        """Where the coefficients stand in a reported vector."""
-        return slice(self._first, self.layout.k * self.layout.p)
+        """Where the coefficients of the table stand in a reported vector."""
+        (start, stop, _), layout = self.shown.indices(self.layout.p), self.layout
+        return slice(max(start, self._first), stop + (layout.k - 1) * layout.p)
 
     @property
     def auxiliary(self) -> Array:
         """Where the family's own parameters stand in a reported vector."""
-        return np.delete(np.arange(self.layout.size), self.coefficients)
+        return np.append(
+            np.arange(self._first), np.arange(self.layout.k * self.layout.p, self.layout.size)
+        )
 
     @cached_property
     def names(self) -> list[str]:
         """Of the coefficients, as `class:term` where there are several columns of them."""
         if self.family.predictors is None:
-            return list(self.columns[self._first :])
+            return list(self.columns[self.coefficients.start - self.shown.start :])
         return [f"{label}:{name}" for label in self.family.predictors for name in self.columns]
 
     def report(self, working: Array) -> Array:
@@ -95,6 +108,14 @@ class Parameters:
         by_column[: self._first] = True
         return self.layout.spread(by_column, False)
 
+    def reporting(self) -> Any:
+        """The matrix of `report`, as a sparse array."""
+        from scipy import sparse
+
+        mixed, identity = self._mixed, sparse.eye_array(self.layout.size, format="csr")
+        changes = self.report(units(mixed).T).T - units(mixed)
+        return (identity + sparse.csr_array(changes) @ identity[mixed]).tocsr()
+
     def contrasts(self, reported: Array) -> Array:
         """Linear functions of the reported parameters, a column each, as ones of the working."""
         working = reported.copy()
@@ -105,20 +126,33 @@ class Parameters:
         """Where these columns' coefficients stand in a reported vector, for every predictor."""
         return np.flatnonzero(self.layout.spread(np.isin(np.arange(self.layout.p), columns), False))
 
-    def variances(self, covariance: Covariance) -> Array:
-        """Reported, without forming the whole matrix."""
-        variances, mixed = covariance.diagonal(), self._mixed
-        if not mixed.any():
-            return variances
-        own = units(mixed)
-        spread, columns = self.report(own.T).T - own, covariance @ own
-        return np.asarray(
-            variances + (spread * (2 * columns + spread @ columns[mixed])).sum(axis=1)
-        )
+    def variances(self, covariance: Covariance, places: Array | None = None) -> Array:
+        """Reported, at these places or at all, without forming the whole matrix."""
+        size, mixed = self.layout.size, self._mixed
+        if places is not None and len(places) <= _FEW and len(places) < size / 4:
+            chunks = np.array_split(places, len(places) * size // 2**22 + 1)
+            return np.concatenate([covariance.variances(self._contrasts_at(c)) for c in chunks])
+        variances = covariance.diagonal()
+        if mixed.any():
+            own = units(mixed)
+            spread, columns = self.report(own.T).T - own, covariance @ own
+            variances = variances + (spread * (2 * columns + spread @ columns[mixed])).sum(axis=1)
+        return variances if places is None else variances[places]
 
-    def covariance(self, covariance: Covariance) -> Array:
-        """The whole reported matrix."""
-        return self.report(self.report(covariance.dense()).T)
+    def _contrasts_at(self, places: Array) -> Array:
+        return self.contrasts(np.equal.outer(np.arange(self.layout.size), places).astype(float))
+
+    def covariance(self, covariance: Covariance, places: Array) -> Array:
+        """The reported matrix, at these places."""
+        if len(places) > self.layout.size / 2:
+            return np.asarray(
+                self.report(self.report(covariance.dense()).T)[np.ix_(places, places)]
+            )
+        what = f"The covariance of {counted(len(places), 'coefficient')}"
+        require(5 * self.layout.size * len(places), what, "Use `se`, which needs no such matrix.")
+        contrasts = self._contrasts_at(places)
+        matrix = contrasts.T @ (covariance @ contrasts)
+        return np.asarray((matrix + matrix.T) / 2)
 
     def labelled(self, values: Array, name: str) -> Any:
         """A value for each coefficient: a Series, or a DataFrame with a column for each class."""

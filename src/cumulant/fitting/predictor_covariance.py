@@ -13,37 +13,61 @@ from cumulant.design.base import Design
 from cumulant.engine.layout import Layout
 from cumulant.families.base import Family
 from cumulant.fitting.covariance import Covariance
-from cumulant.linalg.symmetric import Symmetric
+from cumulant.linalg.symmetric import Entries, Section
+from cumulant.support.errors import DataError
 from cumulant.support.types import Array
 
+_MOST_BY_ROW = 2000
 _STEP = 1e-4  # in standard errors, which frees a numerical derivative of every scale
 
 
 class PredictorCovariance:
-    def __init__(self, covariance: Covariance, layout: Layout) -> None:
-        k, p, matrix = layout.k, layout.p, covariance.for_rows()
-        self.layout = layout
+    """With `is_own`, it is for the fit's own rows alone."""
+
+    def __init__(self, covariance: Covariance, layout: Layout, is_own: bool = False) -> None:
+        k, p, self.layout = layout.k, layout.p, layout
+        self._by_row = None if is_own or covariance.suits_rows else covariance
+        if self._by_row:
+            return
+        matrix = covariance.for_own_rows() if is_own else covariance.for_rows()
+        self._blocks: dict[tuple[int, int], Entries] = {}
         if k == 1:
-            self._blocks = {(0, 0): matrix.select(np.arange(layout.size) < p)}
+            self._blocks[0, 0] = matrix.select(np.arange(layout.size) < p)
         else:
-            blocks = matrix.dense()[: k * p, : k * p].reshape(k, p, k, p)
-            self._blocks = {
-                (i, j): Symmetric.of((blocks[i, :, j] + blocks[j, :, i]) / 2)
-                for i in range(k)
-                for j in range(i + 1)
-            }
-        self._auxiliary = (matrix @ np.eye(layout.size, layout.n_auxiliary, -k * p)).T
+            columns = np.arange(k * p).reshape(k, p)
+            for i in range(k):
+                self._blocks |= {
+                    (i, j): Section(matrix, columns[i], columns[j]) for j in range(i + 1)
+                }
+        self._auxiliary = matrix.columns(np.arange(k * p, layout.size)).T
 
     def __call__(self, X: Design) -> Array:
         """(m, m, n)."""
         k, m = self.layout.k, self.layout.k + self.layout.n_auxiliary
         result = np.empty((m, m, X.n_rows))
+        if self._by_row:
+            return self._row_by_row(self._by_row, X, result)
         for (i, j), block in self._blocks.items():
             result[i, j] = result[j, i] = X.quadratic(block)
         for i, row in enumerate(self._auxiliary, k):
             coefficients, auxiliary = self.layout.split(row)
             result[i, :k] = result[:k, i] = X.times(coefficients)
             result[i, k:] = auxiliary[:, None]
+        return result
+
+    def _row_by_row(self, covariance: Covariance, X: Design, result: Array) -> Array:
+        """Beside several very large factors, each row takes a solution of its own."""
+        if X.n_rows > _MOST_BY_ROW:
+            raise DataError(
+                f"Beside several factors this large, each row's interval takes a solution of its "
+                f"own, and the limit is {_MOST_BY_ROW:,} rows. Ask for fewer, or use `predict`."
+            )
+        k, p, size = self.layout.k, self.layout.p, self.layout.size
+        for row in range(X.n_rows):
+            x = X.take(slice(row, row + 1)).transposed_times(np.ones((1, 1)))
+            contrasts = np.eye(size, len(result), k - k * p)
+            contrasts[: k * p] = np.kron(np.eye(k, len(result)), x.T)
+            result[..., row] = contrasts.T @ (covariance @ contrasts)
         return result
 
 

@@ -21,11 +21,13 @@ from cumulant.families.base import NO_DRIFT
 from cumulant.linalg.cholesky import Cholesky
 from cumulant.linalg.symmetric import Symmetric
 from cumulant.solvers.driver import Solution
+from cumulant.support.memory import require
 from cumulant.support.types import Array
 
 # Under separation a Newton step moves a margin by about 1, and never by much less than 0.03.
 _MOVING = 1e-3
-_FAR = 2.0
+_FAR, _VERY_FAR = 2.0, 15.0
+_FEW_DIRECTIONS = 10
 _ROWS_A_ROUND, _ROUNDS = 400, 100
 
 Choice = Callable[[Block], Array]
@@ -59,17 +61,28 @@ def find_separation(objective: Likelihood, solution: Solution) -> Separation | N
     x, correction = solution.x, solution.last.correction
     margins = _Margins(_forsaking(objective, x))
 
-    def suspected(block: Block) -> Array:
-        far = margins.escaping(block) & (margins.at(block, x) > _FAR)
+    def suspected(block: Block, least: float = _FAR) -> Array:
+        far = margins.escaping(block) & (margins.at(block, x) > least)
         return far | margins.moving(block, x, correction)
+
+    def evident(block: Block) -> Array:
+        return suspected(block, _VERY_FAR)
+
+    def guessed(factor: Cholesky, choice: Choice) -> Separation | None:
+        guesses = () if factor.is_definite else (-correction, x)
+        proofs = (margins.prove(factor, factor.complete(guess), choice) for guess in guesses)
+        return next(filter(None, proofs), None)
 
     for choice in suspected, margins.escaping:
         factor = margins.fixed_by_others(choice)
         if factor.is_definite:
             continue
-        for guess in -correction, x:
-            if proof := margins.prove(factor, factor.complete(guess), choice):
-                return proof
+        if proof := guessed(factor, choice):
+            return proof
+        # With many directions the programme is dear, and the solver has mostly shown which count.
+        is_dear = choice is suspected and factor.dependent.sum() > _FEW_DIRECTIONS
+        if is_dear and (proof := guessed(margins.fixed_by_others(evident), evident)):
+            return proof
         if (direction := margins.programme(factor, choice)) is not None:
             growing = margins.growing(direction)
             if proof := margins.prove(margins.fixed_by_others(growing), direction, growing):
@@ -187,7 +200,9 @@ class _Margins:
 
     def programme(self, factor: Cholesky, choice: Choice) -> Array | None:
         """The direction that grows the most margins, from the few rows that constrain it."""
-        null = factor.complete(units(factor.dependent))
+        size = len(self.lengths) * int(factor.dependent.sum())
+        require(5 * size, "The search for separation", "Merge or leave out rare levels.")
+        null = np.transpose([factor.complete(unit) for unit in units(factor.dependent).T])
         null = np.linalg.qr(null * self.lengths[:, None])[0] / self.lengths[:, None]
         active, z = np.empty((0, null.shape[1])), np.zeros(null.shape[1])
         for _ in range(_ROUNDS):

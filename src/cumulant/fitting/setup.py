@@ -35,7 +35,7 @@ def build(
     """
     layout = Layout.of(family, rows.shape, intercept)
     require(
-        6 * (rows.shape.gram_size if layout.k == 1 else layout.size**2),
+        6 * rows.shape.gram_size * layout.k**2,
         f"The curvature of a model with {counted(layout.size, 'coefficient')}",
         "Use fewer terms or levels, or a penalty such as cm.Ridge, which needs no such matrix.",
     )
@@ -47,7 +47,10 @@ def build(
         basis = Basis.plain(layout.p)
     else:
         given = Basis.plain(layout.p) if penalised else None
-        basis, gram = find_basis(rows, totals.total_weight, given)
+        if (gram := rows.gram()).has_faint_slopes():
+            rows = rows.of(lambda block: replace(block, X=block.X.uncoupled()))
+            gram = rows.gram()
+        basis, gram = find_basis(rows, gram, totals.total_weight, given)
         if sampled and len(basis.replaced) + np.count_nonzero(basis.aliased):
             pilot = (_sample(basis.apply(rows), basis) or (None,))[0]
     rows, free = basis.apply(rows), layout.spread(~basis.aliased, True)
@@ -66,7 +69,7 @@ def recondition(rows: Rows, objective: Likelihood, estimate: Estimate) -> tuple[
         row = family.derivatives(block.y, block.predictor(coefficients), "expected")
         return replace(block, weights=block.weigh(row.curvature[0, 0]))
 
-    basis, _ = find_basis(rows.viewed(curved), 1.0, given=estimate.basis)
+    basis, _ = find_basis(view := rows.viewed(curved), view.gram(), 1.0, given=estimate.basis)
     rows = basis.apply(rows)
     return replace(objective, rows=rows, gram=rows.gram()), basis
 
@@ -110,7 +113,7 @@ def _gram_by_level(rows: Rows) -> Symmetric | None:
     n_retained = shape.gram_size // shape.n_columns
     wanted = max(_LEAST_SAMPLE, _ROWS_PER_COLUMN * n_retained, _ROWS_PER_LEVEL * shape.n_columns)
     stride = shape.n_rows // wanted
-    if n_retained >= shape.n_columns or stride < 4 or wanted * shape.row_size > _MOST_VALUES:
+    if shape.n_large != 1 or stride < 4 or wanted * shape.row_size > _MOST_VALUES:
         return None
     if (sample := rows.sample(stride)) is None:
         return None

@@ -82,7 +82,7 @@ ELEMENTWISE: dict[str, Callable[..., Any]] = {
     "sinc": lambda x: np.sinc(x),
 }
 _OF_ONE_COLUMN = ("C", "cut", *TRANSFORMS)  # their other arguments are settings
-_SPECIAL = ("I", "Q", "offset", *_OF_ONE_COLUMN)
+_SPECIAL = ("I", "Q", "offset", "interaction", *_OF_ONE_COLUMN)
 
 
 @dataclass(frozen=True)
@@ -208,18 +208,24 @@ class Evaluator:
             return _require_placed(_cut(x, *args, **keywords), x.__getitem__, call, table)
         if name == "C":
             return self._factor(call, table)
+        if name == "interaction":
+            return reduce(_crossed, (_escaped(self._column(item, table)) for item in call.args))
         if len(call.args) != 1 or call.keywords or name == "Q":
             raise ValueError("it takes one argument")
         return self.value(call.args[0], table)
 
-    def _factor(self, call: ast.Call, table: Table) -> Factor:
-        value = self.value(call.args[0], table)
+    def _column(self, node: ast.expr, table: Table) -> Factor:
+        """An expression's distinct values as levels."""
+        value = self.value(node, table)
         if not (isinstance(value, Factor) or (isinstance(value, np.ndarray) and value.ndim == 1)):
             raise ValueError("it takes a single column")
         if not isinstance(value, Factor) and value.dtype.kind == "f":
-            require_finite(value, call.args[0], table)
-            require_exact(shown(call), value)
-        factor, order = as_factor(value), contrasts.settings(call).get("levels")
+            require_finite(value, node, table)
+            require_exact(shown(node), value)
+        return as_factor(value)
+
+    def _factor(self, call: ast.Call, table: Table) -> Factor:
+        factor, order = self._column(call.args[0], table), contrasts.settings(call).get("levels")
         if order is None:
             return factor
         levels = [as_level(level) for level in literal(order)]
@@ -301,6 +307,18 @@ def places(factor: Factor, labels: list[str]) -> Array:
         known = {normalize("NFC", label): place for label, place in known.items()} | known
         codes[accented] = [known.get(normalize("NFC", str(factor.levels[j])), -1) for j in accented]
     return codes
+
+
+def _escaped(factor: Factor) -> Factor:
+    """With names that cannot be mistaken for one another when colons join them."""
+    return Factor(factor.codes, [re.sub(r"[:\\]", r"\\\g<0>", str(x)) for x in factor.levels])
+
+
+def _crossed(first: Factor, second: Factor) -> Factor:
+    """The pairs of levels that occur."""
+    pairs = as_factor(first.codes.astype(np.int64) * len(second.levels) + second.codes)
+    places = (divmod(int(code), len(second.levels)) for code in pairs.levels)
+    return Factor(pairs.codes, [f"{first.levels[i]}:{second.levels[j]}" for i, j in places])
 
 
 def _require_placed(

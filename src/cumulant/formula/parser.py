@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import ast
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import NamedTuple, TypeAlias
 
 from cumulant.formula.syntax import MOST_NESTING, ODD_NAME, QUOTED, Atom
@@ -15,10 +16,11 @@ MOST_CHARACTERS = 100_000
 
 _PRECEDENCE = {"+": 1, "-": 1, "*": 2, "/": 2, "%in%": 2, ":": 3, "**": 4, "^": 4}
 # A name in backticks; a word that opens a call; any other word; an operator or a stray character.
-_TOKEN = re.compile(r"\s*(?:(`[^`]+`)|([\w.]+)(?=\s*[(\[])|([\w.]+)|(\*\*|%in%|\S))")
+_TOKEN = re.compile(r"\s*(?:(`[^`]+`)|([\w.]+)(?=\s*[(\[])|([\w.]+)|(\*\*|\|\||%in%|\S))")
 _BRACKET = re.compile(rf"{QUOTED}|[][(){{}}]")
 _STRAY_TOKENS = {
-    r"\|": "There are no random effects: add the group as a factor, with a penalty or a prior.",
+    r"\|\|?": "Absorbed factors follow one bar, as in y ~ x | firm + year. A random effect has "
+    "brackets, as in (1 | g).",
     "[=<>!]": "A comparison goes inside I(), as in I(x > 3) or I(g == 'a').",
     r"[\d.]+": f"Arithmetic goes inside I(), as in I(x / 10). {ODD_NAME}",
     "[,;&]": f"Terms are joined by +. {ODD_NAME}",
@@ -47,15 +49,33 @@ class Chain:
     steps: list[tuple[str, Node]]
 
 
+@dataclass(frozen=True)
+class Bar(Atom):
+    """A random term, `(effects | groups)`. With two bars, its effects are not correlated."""
+
+    effects: Node = field(compare=False)
+    groups: Node = field(compare=False)
+    is_correlated: bool
+
+
+@dataclass(frozen=True)
+class Sloped(Atom):
+    """An absorbed factor with a slope for each level, `group[slopes]`."""
+
+    group: Atom
+    slopes: tuple[Atom, ...]
+
+
 Node: TypeAlias = Atom | Number | Dot | Chain
 ZERO, ONE = Number("0"), Number("1")
 
 
 class Tilde(NamedTuple):
-    """A whole formula, `left ~ right`."""
+    """A whole formula, `left ~ right | absorbed`."""
 
     left: Node
     right: Node
+    absorbed: Node
 
 
 class _Token(NamedTuple):
@@ -78,15 +98,20 @@ def parse(text: str) -> Tilde:
     left = parser.sum(ZERO, depth=0)
     parser.expect("~")
     right = parser.sum(ONE, depth=0)  # there is an intercept unless the formula removes it
+    absorbed = parser.sum(ZERO, depth=0) if parser.take("|") else ZERO
     parser.expect("")
-    return Tilde(left, right)
+    return Tilde(left, right, absorbed)
 
 
 def _tokens(text: str) -> Iterator[_Token]:
-    end = 0
+    end, depth, is_absorbed = 0, 0, False
     while match := _TOKEN.match(text, end):
         quoted, function, word, symbol = match.groups()
         start, end = match.start(match.lastindex or 0), match.end()
+        depth += (symbol == "(") - (symbol == ")")
+        is_absorbed |= symbol == "|" and not depth
+        if function and is_absorbed and text[end:].lstrip()[0] == "[":
+            function, word = None, function
         if quoted:
             yield _Token(quoted, start, Atom.column(quoted[1:-1]))
         elif function:
@@ -156,7 +181,7 @@ class _Parser:
         if operator in ("**", "^"):
             order = self.tokens[self.at].text
             if not (order.isdecimal() and len(order) < 6 and int(order)):
-                raise self.error("a whole number")
+                raise self.error("a whole number (for an interaction, write a:b)")
             self.at += 1
             return Number(order)
         if operator in ("+", "-") and self.take("0"):
@@ -168,13 +193,29 @@ class _Parser:
     def primary(self, depth: int) -> Node:
         if atom := self.tokens[self.at].atom:
             self.at += 1
-            return atom
+            return self.sloped(atom) if self.take("[") else atom
         if self.take("1"):
             return ONE
         if self.at > self.tilde and self.take("."):
             return Dot()
         if not self.take("("):
             raise self.error("a column or a function of columns")
-        inside = self.sum(ZERO, depth + 1)
+        start, inside = self.tokens[self.at - 1].position, self.sum(ZERO, depth + 1)
+        if not (bar := self.at > self.tilde and self.take("|", "||")):
+            self.expect(")")
+            return inside
+        groups = self.sum(ZERO, depth + 1)
         self.expect(")")
-        return inside
+        name = " ".join(self.text[start : self.tokens[self.at - 1].position + 1].split())
+        return Bar(name, False, ast.Name(name), Chain(ONE, inside.steps), groups, bar == "|")
+
+    def sloped(self, group: Atom) -> Sloped:
+        slopes: list[Atom] = []
+        while not slopes or self.take(",", "+"):
+            if not (atom := self.tokens[self.at].atom):
+                raise self.error("a column for the slopes")
+            slopes.append(atom)
+            self.at += 1
+        self.expect("]")
+        name = f"{group.name}[{', '.join(atom.name for atom in slopes)}]"
+        return Sloped(name, False, group.node, group, tuple(slopes))

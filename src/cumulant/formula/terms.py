@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
 from itertools import product
 from typing import Literal, NamedTuple, TypeAlias
 
-from cumulant.formula.parser import ONE, ZERO, Chain, Dot, Node, Number, Tilde
+from cumulant.formula.parser import ONE, ZERO, Bar, Chain, Dot, Node, Number, Sloped, Tilde
 from cumulant.formula.syntax import Atom
 from cumulant.support.errors import FormulaError
 
@@ -24,10 +24,21 @@ _Products: TypeAlias = dict[frozenset[Atom], tuple[Atom, ...]]
 
 @dataclass(frozen=True)
 class Term:
-    """A product of atoms. A fixed term has coefficients; an offset is added as it is."""
+    """A fixed term is a product of atoms, and has coefficients; an offset is added as it is.
+
+    An absorbed or a random term gives each level of its first atom, which users know as `label`,
+    coefficients of its own for the terms `effects`. Its other atoms are theirs.
+    """
 
     atoms: tuple[Atom, ...]
-    role: Literal["fixed", "offset"] = "fixed"
+    role: Literal["fixed", "offset", "absorbed", "random", "smooth"] = "fixed"
+    label: str = ""
+    effects: tuple[Term, ...] = ()
+    is_correlated: bool = True
+
+    @property
+    def name(self) -> str:
+        return self.label or ":".join(atom.name for atom in self.atoms)
 
     def __iter__(self) -> Iterator[Atom]:
         return iter(self.atoms)
@@ -53,21 +64,82 @@ def expand(tree: Tilde, others: Callable[[Sequence[Atom]], Iterable[str]]) -> Fo
         )
     responses: tuple[Atom, ...] = tuple(atom for (atom,) in left)
     right = expander.expand(tree.right)
-    terms = [_term(atoms) for atoms in sorted(right.values(), key=len)]
+    terms = [t for atoms in sorted(right.values(), key=len) for t in _terms(atoms, expander)]
+    if tree.absorbed != ZERO:
+        terms += _absorbed(_Expander(tuple).expand(tree.absorbed).values())
     for atom in responses:
-        if frozenset([atom]) in right:
+        is_grouping = any(term.label == atom.name for term in terms)
+        if frozenset([atom]) in right or is_grouping:
             raise FormulaError(f"The response {atom.name!r} is also on the right of ~. Remove it.")
-    if any(_term((atom,)).role == "offset" for atom in expander.absent):
+    if any(atom.function == "offset" for atom in expander.absent):
         raise FormulaError("To subtract an offset, put the sign inside it, as in + offset(-x).")
     return Formula(responses, terms, [atom.name for atom in expander.absent if atom.is_column])
 
 
-def _term(atoms: tuple[Atom, ...]) -> Term:
-    if all(atom.function != "offset" for atom in atoms):
-        return Term(atoms)
-    if len(atoms) == 1:
-        return Term(atoms, "offset")
-    raise FormulaError("An offset cannot be part of an interaction. Add it as a term of its own.")
+def _terms(atoms: tuple[Atom, ...], expander: _Expander) -> list[Term]:
+    for atom in atoms:
+        if isinstance(atom, Sloped):
+            raise FormulaError(f"{atom.name} goes after a bar, as in y ~ x | {atom.name}.")
+        if len(atoms) > 1 and (isinstance(atom, Bar) or atom.function == "offset"):
+            what = "A random effect" if isinstance(atom, Bar) else "An offset"
+            raise FormulaError(
+                f"{what} cannot be part of an interaction. Add it as a term of its own."
+            )
+        if isinstance(atom, Bar):
+            return _random(atom, _Expander(expander.dot_columns))
+        if atom.function == "offset":
+            return [Term(atoms, "offset")]
+    return [Term(atoms)]
+
+
+def _random(bar: Bar, expander: _Expander) -> list[Term]:
+    effects, groups = (expander.expand(side).values() for side in (bar.effects, bar.groups))
+    inside = (atom for atoms in (*effects, *groups) for atom in atoms)
+    if not (effects and groups and all(groups)) or not all(map(_is_plain, inside)):
+        raise FormulaError(
+            f"{bar.name} needs effects before its bar and groups after it, as in (1 + x | g)."
+        )
+    own = tuple(Term(atoms) for atoms in sorted(effects, key=len))
+    return [
+        replace(_grouped(atoms, "random", own), is_correlated=bar.is_correlated) for atoms in groups
+    ]
+
+
+def _absorbed(products: Collection[tuple[Atom, ...]]) -> list[Term]:
+    """One term for each grouping, with all the slopes that are asked of it."""
+    slopes: dict[frozenset[Atom], tuple[list[Atom], dict[Atom, None]]] = {}
+    for atoms in products or [()]:
+        groups = [atom.group if isinstance(atom, Sloped) else atom for atom in atoms]
+        if not groups or not all(map(_is_plain, groups)):
+            raise FormulaError(
+                "After the bar come the factors to absorb, as in y ~ x | firm + year. Offsets and "
+                "random effects go before it."
+            )
+        own = slopes.setdefault(frozenset(groups), (groups, {}))[1]
+        own |= {x: None for atom in atoms if isinstance(atom, Sloped) for x in atom.slopes}
+    return [
+        _grouped(groups, "absorbed", (INTERCEPT, *(Term((_call("center", [x]),)) for x in own)))
+        for groups, own in slopes.values()
+    ]
+
+
+def _is_plain(atom: Atom) -> bool:
+    return type(atom) is Atom and atom.function != "offset"
+
+
+def _grouped(
+    groups: Sequence[Atom], role: Literal["absorbed", "random"], effects: tuple[Term, ...]
+) -> Term:
+    """A grouping is a factor whatever its type, and several have the combinations that occur."""
+    factors = [atom if atom.function == "C" else _call("C", [atom]) for atom in groups]
+    group = factors[0] if len(factors) == 1 else _call("interaction", factors)
+    atoms = dict.fromkeys([group, *(atom for term in effects for atom in term)])
+    return Term(tuple(atoms), role, ":".join(atom.name for atom in groups), effects)
+
+
+def _call(function: str, atoms: Sequence[Atom]) -> Atom:
+    inside = (f"`{atom.name}`" if atom.is_column else atom.name for atom in atoms)
+    return Atom.expression(f"{function}({', '.join(inside)})")
 
 
 def _only_adds(node: Node) -> bool:

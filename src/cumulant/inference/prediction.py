@@ -46,7 +46,7 @@ def new_rows(fit: Fitted, data: Any, unseen: str, **given: Any) -> NewRows:
         raise ValueError("The fit had no exposure to replace. To replace an offset, give `offset`.")
     if given.get("offset") is not None and not fit.family.takes_offset:
         raise ValueError(f"The {fit.family.name} family takes no offset.")
-    return fit.model.new_rows(data, given, unseen == "raise")
+    return fit.model.new_rows(data, given, unseen)
 
 
 def for_training(fit: Fitted, function: RowFunction, wrap: Callable[[Array, Any], Any]) -> Any:

@@ -2,182 +2,195 @@
 
 from __future__ import annotations
 
-import operator
+import math
 from functools import cached_property
 from typing import Any
 
 import numpy as np
-from scipy.linalg import lapack
 
+from cumulant.linalg.dense import DenseFactor
+from cumulant.linalg.elimination import Elimination
+from cumulant.linalg.levels import Levels, by_block, coordinates
 from cumulant.linalg.symmetric import Symmetric
-from cumulant.support.threads import fold
+from cumulant.support.errors import counted
+from cumulant.support.memory import require
 from cumulant.support.types import Array
+
+ROUGH, FINE, EXACT = 3e-3, 1e-7, 0.0  # accuracies: for a step, for a result, and with no iteration
+_ROUNDING = 1e-14
 
 
 class Cholesky:
     """A column's pivot is the share of its squared length that earlier columns leave unexplained.
 
     Columns whose pivot is not above `tolerance` are `dependent`: solutions are zero there. The
-    eliminated columns of the matrix come first, so that their square is never formed.
+    eliminated columns of the matrix come first, so that their square is never formed. Where they
+    are the levels of several very large factors, solutions are found by iteration, to `accuracy`.
 
     Rounding can fake a pivot where long columns cancel, as in after - before. So a column is also
     dependent if what it leaves is not above `resolution` times the squares of all that cancelled.
     """
 
     def __init__(
-        self, matrix: Symmetric, tolerance: float = 1e-14, resolution: float = 0.0
+        self,
+        matrix: Symmetric,
+        tolerance: float = 1e-14,
+        resolution: float = 0.0,
+        accuracy: float = FINE,
     ) -> None:
-        self.matrix = matrix
-        schur = matrix.core
-        if not matrix.is_dense:
-            self._reciprocal = self._reweighed = _reciprocal(matrix.diagonal)
-            schur = schur - _weighted_square(matrix.border, self._reciprocal)
-        self._schur = schur
-        self._lower, self._kept, self.least_pivot = _factor(
-            schur, matrix.core.diagonal(), tolerance, resolution
-        )
-        self.is_definite = (self._kept is None and matrix.is_dense) or not self.dependent.any()
+        self.matrix, self._accuracy, sizes = matrix, accuracy, matrix.core.diagonal()
+        self._reweighed: Array | None = None
+        if matrix.is_dense:
+            self._core = DenseFactor(matrix.core, sizes, tolerance, resolution)
+            self.least_pivot = self._core.least_pivot
+            self.is_definite = self._core.kept is None or not len(sizes)
+            return
+        self._levels, reached = Elimination(matrix.levels, tolerance, accuracy == EXACT), accuracy
+        while True:
+            self._core = DenseFactor(self._schur_complement(), sizes, tolerance, resolution)
+            # A column that the levels nearly explain needs their share of it to more digits.
+            pivot = 0.0 if sizes[self._core.dependent].any() else self._core.least_pivot
+            wanted = max(accuracy * math.sqrt(pivot), _ROUNDING)
+            if not self._levels.is_iterative or reached <= 3 * wanted:
+                break
+            left = matrix.border - matrix.levels @ self._loadings
+            self._loadings = self._loadings + self._levels.solve(left, wanted / reached)
+            reached = wanted
+        self.least_pivot, self.is_definite = self._core.least_pivot, not self.dependent.any()
+
+    @cached_property
+    def _loadings(self) -> Array:
+        """K = A^-1 B: the retained columns regressed on the levels."""
+        return self._levels.solve(self.matrix.border, self._accuracy)
+
+    def _schur_complement(self) -> Array:
+        """C - B'A^-1 B. With links, it is in a form that squares any error in K."""
+        matrix, B = self.matrix, self.matrix.border
+        if matrix.levels.links is None:
+            return np.asarray(matrix.core - self._levels.explained(B))
+        explained = self._loadings.T @ (2 * B - matrix.levels @ self._loadings)
+        return np.asarray(matrix.core - (explained + explained.T) / 2)
+
+    @property
+    def is_iterative(self) -> bool:
+        """Whether all the levels' variances would cost far more than a few solutions."""
+        return not self.matrix.is_dense and self._levels.is_iterative
 
     @cached_property
     def dependent(self) -> Array:
-        retained = (
-            np.zeros(len(self.matrix.core), dtype=bool) if self._kept is None else ~self._kept
-        )
-        return self.matrix.join(self.matrix.diagonal <= 0, retained)
+        if self.matrix.is_dense:
+            return self._core.dependent
+        return self.matrix.join(self._levels.dependent, self._core.dependent)
 
     def resolves(self, resolution: float) -> bool:
         """Whether a definite matrix would still be so at this resolution."""
-        return bool(_pivots(self._lower, self.matrix.core.diagonal(), resolution).all())
+        return self._core.resolves(resolution)
 
     def reweigh(self, diagonal: Array) -> None:
-        """Take this eliminated diagonal, and keep the Schur complement."""
-        self._reweighed = np.where(diagonal > 0, _reciprocal(diagonal), self._reweighed)
+        """Take this diagonal for a matrix's one factor, and keep the Schur complement."""
+        before = self._levels.block_inverses()[0, 0] if self._reweighed is None else self._reweighed
+        self._reweighed = np.divide(1, diagonal, out=before.copy(), where=diagonal > 0)
 
-    def _solve_retained(self, values: Array) -> Array:
-        if self._kept is None:
-            return np.asarray(lapack.dpotrs(self._lower, values, lower=1)[0])
-        result = np.zeros(values.shape)
-        if self._kept.any():
-            result[self._kept] = lapack.dpotrs(self._lower, values[self._kept], lower=1)[0]
-        return result
+    def _following(self, retained: Array, own: Array | float = 0.0) -> Array:
+        """For all columns: these values of the retained ones, and the levels' answer to them."""
+        if self.matrix.is_dense:
+            return retained
+        return self.matrix.join(own - self._loadings @ retained, retained)
 
     def solve(self, values: Array) -> Array:
         """The inverse times a vector, or times each column of a matrix."""
         if self.matrix.is_dense:
-            return self._solve_retained(values)
-        matrix, reciprocal = self.matrix, self._reciprocal
-        eliminated = values[matrix.eliminated].T
-        retained = self._solve_retained(
-            values[matrix.retained] - (reciprocal * eliminated @ matrix.border).T
-        )
-        eliminated = self._reweighed * eliminated - reciprocal * (matrix.border @ retained).T
-        return matrix.join(eliminated.T, retained)
+            return self._core.solve(values)
+        eliminated, retained = self.matrix.split(values)
+        if not eliminated.any():
+            return self._following(self._core.solve(retained))
+        if self._reweighed is None:
+            own = self._levels.solve(eliminated, self._accuracy)
+        else:
+            own = (self._reweighed * eliminated.T).T
+        return self._following(self._core.solve(retained - self._loadings.T @ eliminated), own)
 
     def selected_inverse(self) -> Symmetric:
-        """The inverse, less its entries between eliminated columns: no row of X has two."""
-        retained = self._solve_retained(np.eye(len(self.matrix.core)))
-        if self.matrix.is_dense:
-            return Symmetric.of(retained)
-        loadings = self.matrix.border * self._reciprocal[:, None]
-        border = loadings @ -retained
-        eliminated = self._reweighed - np.einsum("ij,ij->i", border, loadings)
-        return Symmetric(retained, eliminated, border, self.matrix.start)
+        """The inverse, wherever the matrix stores an entry: all that the fit's own rows need."""
+        V, matrix = self._core.inverse(), self.matrix
+        if matrix.is_dense:
+            return Symmetric.of(V)
+        K, own = self._loadings, self._levels.selected_inverse()
+        KV, links = K @ V, own.links
+        if links is not None:
+            rows, columns = coordinates(links)
+            for left, right in zip(KV.T, K[own.n_blocked :].T, strict=True):
+                links.data += left[rows] * right[columns]
+        levels = Levels(own.blocks + _outer(own, KV, K), links, own.slots)
+        return Symmetric(V, levels, -KV, matrix.places)
+
+    @property
+    def size_for_rows(self) -> int:
+        return len(self.matrix) * (len(self.matrix.core) + len(self.matrix.levels.slots))
+
+    def inverse_for_rows(self, meat: Any = None) -> Symmetric:
+        """The inverse B, or B M B for a meat M, less the entries between the largest factor's
+        levels, since no row has two of them. Of M, `@` and `at` are enough.
+
+        B = R + W U', where R has the blocks' inverses and W is B's other columns.
+        """
+        matrix, n = self.matrix, self.matrix.levels.n_blocked
+        if meat is None and matrix.levels.links is None:
+            return self.selected_inverse()
+        places = matrix.places[:n]
+        others = np.setdiff1d(np.arange(len(matrix)), places, assume_unique=True)
+        what = f"The covariances of {counted(len(others), 'coefficient')} with all the rest"
+        require(6 * len(matrix) * len(others), what, "Absorb the factors, as in y ~ x | firm.")
+        units = np.equal.outer(np.arange(len(matrix)), others).astype(float)
+        if not matrix.is_dense:
+            self._levels.log_determinant()  # so that the solutions are direct
+        W = self.solve(units)
+        if not n:
+            return Symmetric.of(W if meat is None else W.T @ (meat @ W))
+        own = Levels(self._levels.block_inverses())
+        U_rows = -by_block(own.blocks, matrix.split(matrix.columns(others))[0][:n])
+        W_rows = matrix.split(W)[0][:n]
+        if meat is None:
+            return Symmetric.from_columns(
+                W, Levels(own.blocks + _outer(own, W_rows, U_rows)), places
+            )
+        U = units
+        U[places[places >= 0]] = U_rows[places >= 0]
+        MU = meat @ U
+        M = own.filled(meat.at(*np.maximum(places[np.array(own.stored())], 0))).blocks
+        half = by_block(own.blocks, matrix.split(MU)[0][:n]) + W_rows @ (U.T @ MU) / 2
+        cross = _outer(own, half, W_rows)
+        blocks = (
+            np.einsum("abl,bcl,cdl->adl", own.blocks, M, own.blocks) + cross + cross.swapaxes(0, 1)
+        )
+        return Symmetric.from_columns(self.solve(MU @ W[others]), Levels(blocks), places)
 
     def log_determinant(self) -> float:
         """Of the columns that are not dependent."""
-        eliminated = self.matrix.diagonal[self.matrix.diagonal > 0]
-        return float(2 * np.log(self._lower.diagonal()).sum() + np.log(eliminated).sum())
+        own = self._core.log_determinant()
+        return own if self.matrix.is_dense else own + self._levels.log_determinant()
 
     def complete(self, values: Array) -> Array:
-        """The null vector (or a column of them) with these values at the dependent columns."""
-        seed = (values.T * self.dependent).T
-        return np.asarray(seed - self.solve(self.matrix @ seed))
+        """The null vector with these values at the dependent columns."""
+        if self.matrix.is_dense:
+            return self._core.complete(values)
+        eliminated, retained = self.matrix.split(values)
+        return self._following(self._core.complete(retained), self._levels.complete(eliminated))
 
     def residuals(self) -> Array:
         """For each dependent retained column, the vector that takes away the columns before it."""
-        assert self._kept is not None
-        kept, lost = np.flatnonzero(self._kept), np.flatnonzero(~self._kept)
-        retained = np.equal.outer(np.arange(len(self._kept)), lost).astype(float)
-        if len(kept):
-            half = lapack.dtrtrs(self._lower, self._schur[np.ix_(kept, lost)], lower=1)[0]
-            half *= np.less.outer(kept, lost)
-            retained[kept] = -lapack.dtrtrs(self._lower, half, lower=1, trans=1)[0]
-        if self.matrix.is_dense:
-            return retained
-        return self.matrix.join(
-            -self._reciprocal[:, None] * (self.matrix.border @ retained), retained
-        )
+        return self._following(self._core.residuals())
 
     def draw(self, noise: Array) -> Array:
         """For each column of standard normal noise, a draw whose covariance is the inverse."""
-        matrix = self.matrix
-        retained = noise[matrix.retained]
-        if len(retained):
-            retained = lapack.dtrtrs(self._lower, retained, lower=1, trans=1)[0]
-        if matrix.is_dense:
-            return np.asarray(retained)
-        own = np.sqrt(self._reciprocal) * noise[matrix.eliminated].T
-        return matrix.join((own - self._reciprocal * (matrix.border @ retained).T).T, retained)
-
-    def sandwich_diagonal(self, meat: Any, meat_diagonal: Array) -> Array:
-        """Of B M B, for the inverse B. Of the meat M, `@` and its diagonal are enough.
-
-        B = R + WU', where R is diagonal and W is B's retained columns, so B is never formed.
-        """
-        matrix, identity = self.matrix, np.eye(len(self.matrix.core))
-        reciprocal = _reciprocal(matrix.diagonal)
-        R = matrix.join(reciprocal, np.zeros(len(identity)))
-        U = matrix.join(-reciprocal[:, None] * matrix.border, identity)
-        W = self.solve(matrix.join(np.zeros_like(matrix.border), identity))
-        MU = meat @ U
-        return np.asarray(
-            R**2 * meat_diagonal + ((2 * R[:, None] * MU + W @ (U.T @ MU)) * W).sum(axis=1)
-        )
+        if self.matrix.is_dense:
+            return self._core.draw(noise)
+        eliminated, retained = self.matrix.split(noise)
+        return self._following(self._core.draw(retained), self._levels.draw(eliminated))
 
 
-def _reciprocal(diagonal: Array) -> Array:
-    return np.divide(1, diagonal, out=np.zeros(len(diagonal)), where=diagonal > 0)
-
-
-def _weighted_square(border: Array, weights: Array) -> Array:
-    """B'WB, from pieces that threads share and that fit the cache."""
-    size = max(2048, 4 * border.shape[1])
-
-    def piece(start: int) -> Array:
-        root = border[start : start + size] * np.sqrt(weights[start : start + size, None])
-        return np.asarray(root.T @ root)
-
-    return fold(piece, range(0, len(border), size), operator.add)
-
-
-def _pivots(lower: Array, sizes: Array, resolution: float) -> Array:
-    """Zero for a column that is not resolved."""
-    pivots: Array = lower.diagonal() ** 2 / sizes
-    if resolution and len(lower):
-        pivots *= resolution * (lapack.dtrtri(lower, lower=1)[0] ** 2 @ sizes) < 1
-    return pivots
-
-
-def _factor(
-    matrix: Array, sizes: Array, tolerance: float, resolution: float
-) -> tuple[Array, Array | None, float]:
-    """The factor of the columns kept, a mask of them (None for all), and their least pivot."""
-    if len(matrix):
-        lower, failed = lapack.dpotrf(matrix.T, lower=1)  # LAPACK's order, which saves a shuffle
-        if not failed and (least := _pivots(lower, sizes, resolution).min()) > tolerance:
-            return lower, None, float(least)
-    kept = matrix.diagonal() > tolerance * np.abs(sizes)
-    while len(columns := np.flatnonzero(kept)):
-        lower, failed = lapack.dpotrf(matrix[np.ix_(columns, columns)], lower=1)
-        pivots, done = np.zeros(len(columns)), slice(failed - 1 if failed else None)
-        pivots[done] = _pivots(lower[done, done], sizes[columns[done]], resolution)
-        if (pivots > tolerance).all():
-            return lower, kept, float(pivots.min())
-        first = int(np.argmin(pivots > tolerance))
-        earlier, later = columns[:first], columns[first:]
-        kept[later[0]] = False
-        if first:  # drop at once every later column that the good ones already explain
-            good = lapack.dpotrf(matrix[np.ix_(earlier, earlier)], lower=1)[0]
-            explained = lapack.dtrtrs(good, matrix[np.ix_(earlier, later)], lower=1)[0] ** 2
-            kept[later] &= matrix[later, later] - explained.sum(axis=0) > tolerance * sizes[later]
-    return np.empty((0, 0)), kept, 1.0
+def _outer(levels: Levels, left: Array, right: Array) -> Array:
+    """The blocks of left right'."""
+    shape = *levels.blocks.shape[1:], left.shape[1]
+    rows = (side[: levels.n_blocked].reshape(shape) for side in (left, right))
+    return np.asarray(np.einsum("alr,blr->abl", *rows))

@@ -11,6 +11,7 @@ from cumulant.data.source import Source
 from cumulant.data.table import Table
 from cumulant.engine.rows import Block, Rows
 from cumulant.families.base import Family
+from cumulant.formula.grouped import Grouped
 from cumulant.support.partitions import Partitions
 from cumulant.support.types import Array, Json
 
@@ -43,12 +44,28 @@ class Model(ABC):
         """The names of the model matrix's columns."""
 
     @property
+    def shown(self) -> slice:
+        """The columns that have a row in the table: all but absorbed, random and smooth terms'."""
+        return slice(0, None)
+
+    @property
+    def shown_names(self) -> list[str]:
+        return self.names
+
+    @property
+    def has_constant(self) -> bool:
+        """Whether there is an intercept, or absorbed factors that take its place."""
+        return self.intercept or bool(self.shown.start)
+
+    @property
     @abstractmethod
     def terms(self) -> dict[str, range]:
-        """The columns of each term but the intercept."""
+        """The columns of each ordinary term but the intercept."""
 
     @abstractmethod
-    def new_rows(self, data: Any, given: Mapping[str, Any], unseen_is_error: bool) -> NewRows:
+    def new_rows(
+        self, data: Any, given: Mapping[str, Any], unseen: str, random: bool = True
+    ) -> NewRows:
         """`given` has the roles that are wanted, each with the user's values or else None."""
 
     @abstractmethod
@@ -62,6 +79,10 @@ class Model(ABC):
     def functions(self) -> Mapping[str, Callable[..., Any]]:
         """The user's own functions that the model calls."""
         return {}
+
+    def grouped(self, role: str) -> list[Grouped]:
+        """The "absorbed" or the "random" terms."""
+        return []
 
     def remarks(self) -> list[str]:
         """What a reader of the summary should know about the columns."""

@@ -87,7 +87,9 @@ class ArrayModel(Model):
             if role in self.roles and given.get(role) is None:
                 raise DataError(f"The fit had `{role}`, so new rows need it too: give `{role}=`.")
 
-    def new_rows(self, data: Any, given: Mapping[str, Any], unseen_is_error: bool) -> NewRows:
+    def new_rows(
+        self, data: Any, given: Mapping[str, Any], unseen: str, random: bool = True
+    ) -> NewRows:
         X = self._design(data)
         self._require(given, given)
         values = {role: value for role, value in given.items() if value is not None}

@@ -15,6 +15,7 @@ from cumulant.engine.rows import Block, Rows
 from cumulant.families.base import Family
 from cumulant.formula.encoder import Encoder
 from cumulant.formula.evaluate import Evaluator, Functions
+from cumulant.formula.grouped import Grouped
 from cumulant.formula.missing import needs
 from cumulant.formula.parser import parse
 from cumulant.formula.rowwise import require_by_row
@@ -59,12 +60,23 @@ class FormulaModel(Model):
         return self.encoder.names()
 
     @property
+    def shown(self) -> slice:
+        return self.encoder.shown
+
+    @cached_property
+    def shown_names(self) -> list[str]:
+        return self.encoder.names(only_shown=True)
+
+    @property
     def terms(self) -> dict[str, range]:
         return self.encoder.term_columns()
 
     @property
     def functions(self) -> Functions:
         return self.encoder.evaluator.functions
+
+    def grouped(self, role: str) -> list[Grouped]:
+        return self.encoder.grouped(role)
 
     def columns(self, atoms: Iterable[Atom]) -> list[str]:
         return _columns(self.encoder.evaluator, atoms)
@@ -103,7 +115,9 @@ class FormulaModel(Model):
         rows = Rows(tables.map(lambda table: self.block(family, table)))
         return Problem(self, family, Training(rows, tables, source, n_read), dropped)
 
-    def new_rows(self, data: Any, given: Mapping[str, Any], unseen_is_error: bool) -> NewRows:
+    def new_rows(
+        self, data: Any, given: Mapping[str, Any], unseen: str, random: bool = True
+    ) -> NewRows:
         source, roles, values = open_source(data, self.reading), {}, {}
         for role, value in given.items():
             if isinstance(value, str) or (value is None and role in self.roles):
@@ -116,7 +130,9 @@ class FormulaModel(Model):
             if given[role] is None:
                 advice = f"It is the fit's {role}: add it, or give `{role}=`."
                 _require_column(source, roles[role], advice)
-        atoms = [*self.encoder.variables, *offsets]
+        encoder = self.encoder
+        used = (a for term in encoder.terms if random or term.role != "random" for a in term)
+        atoms = [*used, *offsets]
         tables = self._read(source, [*self.columns(atoms), *set(roles.values()) - set(values)])
         needed = needs(self.encoder.evaluator, atoms, roles.values())
         for name, value in values.items():
@@ -131,14 +147,14 @@ class FormulaModel(Model):
             table = self._conformed(table)
             if given.get("offset") is not None:
                 screening.require_new_offset(table, roles)
-            X, unseen = self.encoder.design(table, unseen_is_error)
+            X, is_new = self.encoder.design(table, unseen, random)
             block = screening.new_block(X, table, roles, self._offsets(offsets, table))
-            if unseen is None:
+            if is_new is None:
                 return block, usable
             if usable is None:
-                return block.take(~unseen), ~unseen
-            usable[usable] = ~unseen
-            return block.take(~unseen), usable
+                return block.take(~is_new), ~is_new
+            usable[usable] = ~is_new
+            return block.take(~is_new), usable
 
         return NewRows(source, tables, encode)
 
@@ -157,7 +173,7 @@ class FormulaModel(Model):
             "responses": [_atom_json(atom) for atom in self.response.atoms],
             "offsets": [_atom_json(atom) for atom in self.offsets],
             "variables": list(map(_variable_json, variables)),
-            "terms": [[place[atom] for atom in term] for term in self.encoder.terms],
+            "terms": [_term_json(term, place) for term in self.encoder.terms],
             "transforms": self.encoder.evaluator.states,
             "functions": sorted(self.functions),
             "roles": dict(self.roles),
@@ -172,7 +188,7 @@ class FormulaModel(Model):
         own = {name: functions.get(name) or _MissingFunction(name) for name in saved["functions"]}
         evaluator = Evaluator(own, dict(saved["transforms"]), dict(saved["zones"]))
         variables = [_variable(variable) for variable in saved["variables"]]
-        terms = [Term(tuple(variables[index].atom for index in term)) for term in saved["terms"]]
+        terms = [_term(term, variables) for term in saved["terms"]]
         response = Response([_atom(atom) for atom in saved["responses"]], evaluator)
         offsets = [_atom(atom) for atom in saved["offsets"]]
         evaluator.validate([*response.atoms, *(v.atom for v in variables), *offsets])
@@ -202,6 +218,24 @@ def _atom(saved: Json) -> Atom:
     return Atom.expression(saved["expression"])
 
 
+def _term_json(term: Term, place: Mapping[Atom, int]) -> Any:
+    """An ordinary term is just the places of its variables."""
+    atoms = [place[atom] for atom in term]
+    if term.role == "fixed":
+        return atoms
+    effects = [_term_json(each, place) for each in term.effects]
+    own = {"role": term.role, "label": term.label, "correlated": term.is_correlated}
+    return {"variables": atoms, "effects": effects, **own}
+
+
+def _term(saved: Any, variables: Sequence[Variable]) -> Term:
+    if isinstance(saved, list):
+        return Term(tuple(variables[index].atom for index in saved))
+    atoms, effects = _term(saved["variables"], variables).atoms, saved["effects"]
+    effects = tuple(_term(list(each), variables) for each in effects)
+    return Term(atoms, saved["role"], str(saved["label"]), effects, bool(saved["correlated"]))
+
+
 def _variable_json(variable: Variable) -> Json:
     own = {"levels": variable.levels, "labels": variable.labels}
     return {**_atom_json(variable.atom), **own, "comparison": variable.is_comparison}
@@ -224,6 +258,15 @@ def _require_column(source: Source, name: str, advice: str) -> None:
 
 def _columns(evaluator: Evaluator, atoms: Iterable[Atom]) -> list[str]:
     return list(dict.fromkeys(name for atom in atoms for name in evaluator.columns(atom.node)))
+
+
+def _require_one_predictor(terms: Sequence[Term], family: Family) -> None:
+    if family.response in ("classes", "columns") or family.n_predictors > 1:
+        for term in (term for term in terms if term.role != "fixed"):
+            raise FormulaError(
+                f"The {family.name} family has several predictors, and the {term.role} term "
+                f"{term.name} needs a family of one. Write it as an ordinary term, such as C(g)."
+            )
 
 
 def prepare(
@@ -255,8 +298,11 @@ def prepare(
     # A column to leave out may be spelt in another letter case, as any other may.
     respelt = (own for name in formula.absent if (own := source.resolve(name)) != name)
     removed = {Term((Atom.column(name),)) for name in respelt}
-    terms = [term for term in formula.terms if term.role == "fixed" and term not in removed]
+    terms = [term for term in formula.terms if term.role != "offset" and term not in removed]
     offsets = [term.atoms[0] for term in formula.terms if term.role == "offset"]
+    _require_one_predictor(terms, family)
+    if any(term.role == "absorbed" for term in terms):  # their levels take the intercept's place
+        terms = [term for term in terms if term != INTERCEPT]
     if family.has_thresholds and INTERCEPT not in terms:
         terms.insert(0, INTERCEPT)
     if INTERCEPT in terms and Term((Atom.column("Intercept"),)) in terms:
@@ -287,10 +333,14 @@ def prepare(
     family = response.bind(family, tables, "trials" in roles, warnings)
     summaries = zip(atoms, collect_levels(evaluator, atoms, tables), strict=True)
     is_grouped = "frequencies" in roles or "trials" in roles
-    variables = [checked_variable(atom, seen, warnings, is_grouped) for atom, seen in summaries]
+    groups = {term.atoms[0] for term in terms if term.effects}
+    variables = [
+        checked_variable(atom, seen, warnings, is_grouped or atom in groups)
+        for atom, seen in summaries
+    ]
     warnings += unmatched(evaluator, all_atoms, tables)
     for variable in variables:
-        if len(variable.level_names) == 1:
+        if len(variable.levels or ()) == 1 and variable.atom not in groups:
             fact = f"{variable.atom.name!r} is {variable.level_names[0]!r} in every row kept"
             advice = "so it has no effect to estimate. Leave it out of the formula."
             warnings.append(DataWarning(f"{fact}, {advice}"))

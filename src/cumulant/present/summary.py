@@ -8,6 +8,7 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from cumulant.fitting.fitted import Fitted
+from cumulant.formula.grouped import Grouped
 from cumulant.inference.exponentials import ratio_name
 from cumulant.inference.tests.limits import profile_table, table_columns
 from cumulant.present.page import Grid, Page, number, probability
@@ -30,7 +31,8 @@ def likelihood_page(fit: Fitted, level: float, exponentiate: bool) -> Page:
     headers = {"se": "std. error", "statistic": "z" if fit.df == math.inf else "t"}
     headers |= {"pvalue": "p-value", **limit_headers(level)}
     headers |= {"estimate": ratio_name(fit)} if exponentiate else {}
-    named = {headers.get(key, key): v for key, v in table_columns(fit, level, exponentiate).items()}
+    columns = table_columns(fit, level, exponentiate, _MOST_ROWS)
+    named = {headers.get(key, key): values for key, values in columns.items()}
     grids = [grid(fit.parameters.names, named), *auxiliary_grids(fit, "std. error")]
     method = [
         ("Correction", "Firth's; the deviance and likelihood leave out its penalty" * fit.firth),
@@ -38,12 +40,12 @@ def likelihood_page(fit: Fitted, level: float, exponentiate: bool) -> Page:
         ("Errors", fit.robust.description if fit.robust else ""),
     ]
     measures = [*method, *goodness(fit), ("Likelihood", _likelihood(fit))]
-    return page(fit, grids, measures, _notes(fit))
+    return page(fit, grids, measures, _notes(fit, columns))
 
 
-def _notes(fit: Fitted) -> list[str]:
-    own, family, notes = fit.parameters.coefficients, fit.family, []
-    lacking = np.flatnonzero(np.isfinite(fit.values[own]) & np.isnan(fit.errors[own]))
+def _notes(fit: Fitted, columns: Mapping[str, Array]) -> list[str]:
+    family, notes = fit.family, []
+    lacking = np.flatnonzero(np.isfinite(columns["estimate"]) & np.isnan(columns["se"]))
     if len(lacking) and fit.robust:
         names = listing((fit.parameters.names[j] for j in lacking), 4)
         notes.append(f"There is no standard error for {names}. {fit.why_no_errors}")
@@ -75,7 +77,7 @@ def auxiliary_grids(fit: Fitted, spread: str | None) -> list[Grid]:
     if names := family.auxiliary_names:
         place = fit.parameters.auxiliary
         values, slopes = family.report(fit.values[place])
-        columns = {"estimate": values} | ({spread: slopes * fit.errors[place]} if spread else {})
+        columns = {"estimate": values} | ({spread: slopes * fit.errors_at(place)} if spread else {})
         title = "threshold" if family.has_thresholds else ""
         grids.append(Grid([title, *columns], grid(names, columns).rows))
     if np.ndim(matrix := fit.measures.dispersion):
@@ -125,7 +127,17 @@ def _model(fit: Fitted) -> Facts:
     if dropped.rows:
         where = listing(f"{name}: {count:,}" for name, count in dropped.by_column.items())
         rows += f"; {dropped.rows:,} dropped for missing values ({where})"
+    if absorbed := model.grouped("absorbed"):
+        facts.append(("Absorbed", listing(map(_absorbed, absorbed))))
+        if perfect := fit.estimate.separated_rows:
+            rows += f"; {perfect:,.0f} of them are predicted perfectly, and add no information"
     return [*facts, ("Rows", rows)]
+
+
+def _absorbed(factor: Grouped) -> str:
+    q, count = factor.shape
+    slopes = f", each with {counted(q - 1, 'slope')}" * (q > 1)
+    return f"{factor.term.label} ({counted(count, 'level')}{slopes})"
 
 
 def _solver(fit: Fitted) -> str:

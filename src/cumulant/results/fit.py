@@ -68,13 +68,11 @@ class Fit:
         """The coefficients' covariance matrix."""
         import pandas as pd
 
-        own, names = self._state.parameters.coefficients, self._state.parameters.names
+        own, names = np.r_[self._state.parameters.coefficients], self._state.parameters.names
         with computing():
-            matrix = self._state.parameters.covariance(self._state.covariance)
-        defined = ~np.isnan(self._state.errors)
-        return pd.DataFrame(
-            np.where(np.outer(defined, defined), matrix, np.nan)[own, own], names, names
-        )
+            matrix = self._state.parameters.covariance(self._state.covariance, own)
+        defined = ~np.isnan(self._state.errors[own])
+        return pd.DataFrame(np.where(np.outer(defined, defined), matrix, np.nan), names, names)
 
     def table(self, level: float = 0.95, *, exponentiate: bool = False) -> pd.DataFrame:
         """A row for each coefficient, or its odds or rate ratio, with its test and interval.
@@ -125,6 +123,22 @@ class Fit:
         return self._state.separated
 
     @property
+    def absorbed(self) -> dict[str, Any]:
+        """For each factor after the formula's bar, its levels' effects on the predictor.
+
+        They are a Series or, where the levels have slopes, a DataFrame. Only differences within a
+        factor have a meaning, and only between levels that the rows connect.
+
+        >>> import cumulant as cm
+        >>> data = {"firm": list("aabb"), "x": [0, 1, 0, 1], "y": [1, 3, 5, 7]}
+        >>> cm.glm("y ~ x | firm", data).absorbed["firm"].round(6).to_dict()
+        {'a': 1.0, 'b': 5.0}
+        """
+        from cumulant.inference.absorbed import absorbed_effects
+
+        return absorbed_effects(self._state)
+
+    @property
     def family(self) -> Family:
         """The family, with its fitted `theta`, `thresholds`, `precision` or `covariance`."""
         family = self._state.predictor.family
@@ -139,7 +153,8 @@ class Fit:
     def robust(self, kind: str | None = None, *, cluster: Any = None) -> Self:
         """The same fit with sandwich errors, "HC0" to "HC3": by default HC3, or HC1 with clusters.
 
-        `cluster` names a column of the data, or has a value for each of its rows.
+        `cluster` names a column of the data, or has a value for each of its rows. A list of names
+        clusters in several ways at once.
 
         >>> import cumulant as cm
         >>> cm.glm("y ~ 1", {"y": [1, 3, 5, 7]}, "poisson").robust("HC0").se.round(4).tolist()

@@ -21,7 +21,7 @@ def _from_version_1(saved: Json) -> Json:
     measures["scatter"] = [measures["dispersion"], family.estimates_dispersion]
     measures["unsupported"] = []
     if triangle := measures["covariance"]:  # which it lacks beyond 1,000 parameters
-        measures["covariance"] = {"core": triangle, "diagonal": [], "border": [], "start": 0}
+        measures["covariance"] = {"core": triangle}
     if saved["kind"] == "likelihood":
         saved["own"] = {"firth": False, "errors": None, "errors_df": None, "profile": None} | saved[
             "own"

@@ -98,9 +98,7 @@ def to_json(fit: Fitted) -> Json:
     estimate, measures, covariance = fit.estimate, fit.measures, None
     with computing():
         if fit.has_errors and not (isinstance(measures, Stored) and measures.covariance is None):
-            is_small = estimate.layout.size <= MOST_WHOLE
-            own = fit.covariance
-            covariance = (Symmetric.of(own.dense()) if is_small else own.for_rows()).to_json()
+            covariance = _kept_covariance(fit).to_json()
         variances = encode(fit.errors**2) if fit.has_errors else None
     return {
         "format": FORMAT,
@@ -122,6 +120,19 @@ def to_json(fit: Fitted) -> Json:
         "warnings": [[type(warning).__name__, str(warning)] for warning in fit.warnings],
         "own": own_json,
     }
+
+
+def _kept_covariance(fit: Fitted) -> Symmetric:
+    """The whole, or what rows' intervals need, or else what the table and its tests need."""
+    own, size, parameters = fit.covariance, fit.estimate.layout.size, fit.parameters
+    if size <= MOST_WHOLE and (own.suits_rows or not isinstance(own, Explicit)):
+        return Symmetric.of(own.dense())
+    if isinstance(own, Explicit) or (
+        own.suits_rows and not (own.is_costly and fit.model.shown.start)
+    ):
+        return own.for_rows()
+    places = np.union1d(np.r_[parameters.coefficients], parameters.auxiliary)
+    return own.among(places[:MOST_WHOLE] if fit.model.shown.start else places[:0], size)
 
 
 def _estimate_json(estimate: Estimate) -> Json:

@@ -12,7 +12,7 @@ import numpy as np
 from cumulant.engine.likelihood import Likelihood
 from cumulant.engine.objective import Objective, Point
 from cumulant.families.base import Curvature
-from cumulant.linalg.cholesky import Cholesky
+from cumulant.linalg.cholesky import ROUGH, Cholesky
 from cumulant.linalg.symmetric import Symmetric
 from cumulant.solvers.driver import Solver, Step
 from cumulant.solvers.line_search import backtrack
@@ -110,7 +110,7 @@ class Factored:
         self.learn = self._secants.learn
 
     def step(self, point: Point, size: float) -> Step:
-        if point.eliminated is not None and not self.matrix.is_dense:
+        if point.eliminated is not None and self.matrix.has_one_factor:
             self.factor.reweigh(point.eliminated[self.matrix.eliminated])
         correction = self._secants.solve(point.gradient, self.factor.solve)
         magnitude = float(np.abs(self.matrix.diag()).dot(point.x * point.x))
@@ -143,18 +143,19 @@ def positive_factor(objective: Objective, point: Point, kind: Curvature) -> tupl
     """A factor of the point's curvature, or else of the expected one, damped if it must be."""
     hessian = point.hessian
     assert hessian is not None
-    factor = Cholesky(hessian)
+    factor = Cholesky(hessian, accuracy=ROUGH)
     if not factor.is_definite and kind == "observed" and not objective.is_canonical:
         hessian = objective.evaluate(point.x, "expected").hessian
         assert hessian is not None
-        factor = Cholesky(hessian)
+        factor = Cholesky(hessian, accuracy=ROUGH)
     if factor.is_definite:
         return factor, factor.least_pivot
     sizes = np.abs(hessian.diag())
     sizes = np.where(sizes > 0, sizes, np.maximum(np.abs(point.gradient), 1e-280))
     damping = 1e-13
     while not factor.is_definite and damping < 1e6 and math.isfinite(sizes.sum()):
-        factor, damping = Cholesky(hessian.plus_diagonal(damping * sizes)), 30 * damping
+        factor = Cholesky(hessian.plus_diagonal(damping * sizes), accuracy=ROUGH)
+        damping *= 30
     if not factor.is_definite:  # it overflowed, so only the gradient is left to steer by
-        factor = Cholesky(Symmetric.of(np.diag(np.abs(point.gradient) + 1e-280)))
+        factor = Cholesky(Symmetric.of_diagonal(np.abs(point.gradient) + 1e-280))
     return factor, 0.0

@@ -123,7 +123,13 @@ def _descend(
 
 
 def _steering(objective: Likelihood, model: StepModel) -> Steering:
-    return Steering(objective, "float32", isinstance(model, Factored) and not model.matrix.is_dense)
+    return Steering(
+        objective,
+        "float32",
+        isinstance(model, Factored)
+        and model.matrix.has_one_factor
+        and objective.rows.shape.n_large == 1,
+    )
 
 
 def _is_far_and_closing(objective: Likelihood, point: Point, before: float, now: float) -> bool:

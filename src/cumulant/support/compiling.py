@@ -10,7 +10,10 @@ import numba
 
 def compile_loop(function: Callable[..., None], inputs: list[Any], out: Any) -> Any:
     """It lets other threads run. Its inputs may be read-only, as streamed rows are."""
-    signature = numba.void(*(kind.copy(readonly=True) for kind in inputs), out)
+    kinds = (
+        kind.copy(readonly=True) if isinstance(kind, numba.types.Array) else kind for kind in inputs
+    )
+    signature = numba.void(*kinds, out)
     options = {"nogil": True, "fastmath": {"contract"}, "error_model": "numpy"}
     try:
         return numba.njit(signature, cache=True, **options)(function)

@@ -27,7 +27,6 @@ _NAMES = {
         "c": "For a factor, write C(x); for a list, [1, 2].",
         "relevel": "Write C(x, reference='level').",
         "s rcs": "For a natural spline, write ns(x, df=4).",
-        "interaction": "Write a:b.",
         "ifelse if_else": "Write where(condition, a, b).",
         "ln": "Write log(x).",
         "max pmax": "For the larger of two values, write maximum(a, b).",

@@ -16,11 +16,11 @@ from cumulant.linalg.cholesky import Cholesky
 from cumulant.linalg.symmetric import Symmetric
 from cumulant.model.base import Model
 from cumulant.support.errors import listing, unknown
-from cumulant.support.memory import require
 from cumulant.support.types import Array
 
 EVIDENCE, REST = "evidence", "*"
 AUXILIARY_SD = 10.0  # of log(theta) and of log(precision), whose means are zero
+_MOST_DENSE = 200  # parameters
 _EXTREME = 1e100  # so that a precision times a square stays finite
 
 
@@ -99,9 +99,10 @@ class Prior(NamedTuple):
 
     @classmethod
     def of(
-        cls, parameters: Parameters, mean: Array, root: Array, log_root: float, tuned: Any = False
+        cls, parameters: Parameters, mean: Array, root: Any, log_root: float, tuned: Any = False
     ) -> Prior:
-        """root @ (reported - mean) is standard normal. A vector is a diagonal root.
+        """root @ (reported - mean) is standard normal. A vector is a diagonal root, and a
+        matrix may be sparse.
 
         `log_root` is the log of its determinant. The evidence is to scale its `tuned` rows.
         """
@@ -109,14 +110,20 @@ class Prior(NamedTuple):
         log_root += np.linalg.slogdet(basis.vectors[:, basis.replaced])[1] * parameters.layout.k
         if family.has_thresholds:  # of the thresholds' equally likely orders, only one is valid
             log_root += math.lgamma(len(family.labels))
-        if family.has_thresholds or len(basis.replaced):
-            require(4 * len(mean) ** 2, "The prior", "Centre the columns, or use fewer levels.")
-            to_reported = parameters.report(np.eye(len(mean))).T
-            root = root[:, None] * to_reported if root.ndim == 1 else root @ to_reported
         centre, tuned = parameters.working(mean), np.broadcast_to(tuned, mean.shape)
+        if family.has_thresholds or len(basis.replaced):
+            from scipy import sparse
+
+            root = (sparse.diags_array(root) if root.ndim == 1 else root) @ parameters.reporting()
 
         def penalty(own: Array, rank: int) -> Penalty:
-            precision = own * root**2 if root.ndim == 1 else Symmetric.of(root[own].T @ root[own])
+            if root.ndim == 1:
+                return Penalty(own * root**2, centre, rank=rank)
+            square = root[own].T @ root[own]
+            if isinstance(square, np.ndarray):
+                return Penalty(Symmetric.of(square), centre, rank=rank)
+            is_small = len(mean) <= _MOST_DENSE
+            precision = Symmetric.of(square.toarray()) if is_small else Symmetric.of_sparse(square)
             return Penalty(precision, centre, rank=rank)
 
         parts = (~tuned, 0), (tuned, int(tuned.sum()))

@@ -8,11 +8,9 @@ import numpy as np
 
 from cumulant.engine.likelihood import Likelihood
 from cumulant.engine.moments import moments
-from cumulant.engine.penalties import Penalty
 from cumulant.engine.rows import Block, Rows
 from cumulant.fitting.bayes.priors import AUXILIARY_SD, Prior
 from cumulant.fitting.parameters import Parameters
-from cumulant.linalg.symmetric import Symmetric
 from cumulant.support.memory import require
 from cumulant.support.types import Array
 
@@ -36,30 +34,21 @@ def weak_prior(rows: Rows, objective: Likelihood, parameters: Parameters) -> Pri
         mean[intercepts] = guess - totals.typical_offset
     auxiliary = CENTRE_SD if family.has_thresholds else AUXILIARY_SD
     sd = np.append(np.outer(_units(objective, guess), sd), [auxiliary] * layout.n_auxiliary)
-    log_root, gram = float(-np.log(sd).sum()), objective.gram
-    is_plain = k == 1 and not (family.has_thresholds or len(parameters.basis.replaced))
+    log_root = float(-np.log(sd).sum())
     if not layout.intercept:
         return Prior.of(parameters, mean, 1 / sd, log_root)
-    if is_plain and gram is not None and not centres[gram.eliminated].any():
-        return Prior((Penalty(_structured(gram, centres, sd), mean),), log_root)
+    from scipy import sparse
 
-    require(4 * layout.size**2, "The weak prior", "Give a prior such as cm.Normal(0, 2.5).")
-    centring = np.eye(layout.size)
+    # Each intercept or threshold is taken at the columns' centres.
+    slopes, firsts, sign = np.flatnonzero(centres[1:]) + 1, intercepts, 1
+    require(4 * len(slopes) ** 2, "The weak prior", "Give a prior such as cm.Normal(0, 2.5).")
     if family.has_thresholds:
-        centring[parameters.auxiliary, 1:p] = -centres[1:]
-        mean[parameters.auxiliary] = totals.typical_offset
-    else:
-        for first in intercepts:
-            centring[first, first + 1 : first + p] = centres[1:]
-    return Prior.of(parameters, mean, centring / sd[:, None], log_root)
-
-
-def _structured(gram: Symmetric, centres: Array, sd: Array) -> Symmetric:
-    """The precision in the shape of X'WX, so that a large factor's square is never formed."""
-    row = np.concatenate([[1.0], centres[1:], np.zeros(len(sd) - len(centres))]) / sd[0]
-    columns = np.outer(row, np.delete(row, gram.eliminated))
-    of_centre = Symmetric.from_columns(columns, row[gram.eliminated], gram.eliminated)
-    return of_centre.plus_diagonal(np.append(0.0, sd[1:] ** -2))
+        intercepts, firsts, sign = parameters.auxiliary, 0 * parameters.auxiliary, -1
+        mean[intercepts] = totals.typical_offset
+    i = np.append(np.repeat(intercepts, len(slopes)), every := np.arange(layout.size))
+    j = np.append(np.add.outer(firsts, slopes), every)
+    entries = np.append(np.tile(sign * centres[slopes], len(firsts)), np.ones(layout.size))
+    return Prior.of(parameters, mean, sparse.csr_array((entries / sd[i], (i, j))), log_root)
 
 
 def _centres_and_spreads(rows: Rows, total_weight: float, intercept: bool) -> tuple[Array, Array]:

@@ -2,14 +2,18 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
 import numpy as np
 
 from cumulant.fitting.fitted import Fitted
+from cumulant.fitting.measures import Measures
+from cumulant.linalg.cholesky import EXACT, Cholesky
 from cumulant.support.errors import listing
 from cumulant.support.threads import computing
+from cumulant.support.types import Array
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -29,15 +33,50 @@ def vif(fit: Fitted) -> pd.DataFrame:
             "Variance inflation needs finite estimates, and these are aliased or separated: "
             f"{listing(np.array(parameters.names)[undefined])}. Remove or merge them first."
         )
-    places = parameters.of_columns(range(fit.model.intercept, parameters.layout.p))
-    rows = []
+    places = parameters.of_columns([column for own in terms.values() for column in own])
+    owns = [parameters.of_columns(columns) for columns in terms.values()]
     with computing():
-        covariance = parameters.covariance(fit.covariance)[np.ix_(places, places)]
-        se = np.sqrt(covariance.diagonal())
-        correlation = covariance / np.outer(se, se)
-        inverse = np.linalg.inv(correlation)
-        for columns in terms.values():
-            own = np.searchsorted(places, parameters.of_columns(columns))
-            log = sum(np.linalg.slogdet(m[np.ix_(own, own)])[1] for m in (correlation, inverse))
-            rows.append((np.exp(log), len(own), np.exp(log / (2 * len(own)))))
-    return pd.DataFrame(rows, pd.Index(terms, name="term"), ["vif", "df", "se_factor"])
+        is_large = (
+            len(places) > 500 and isinstance(fit.measures, Measures) and fit.kind == Fitted.kind
+        )
+        if (
+            is_large
+            and fit.rows().objective.rows.shape.n_large
+            and not np.ndim(fit.measures.dispersion)
+        ):
+            logs = np.array(list(_from_information(fit, places, owns)))
+        else:
+            logs = np.array(list(_from_covariance(fit, places, owns)))
+    sizes = np.array(list(map(len, owns)), dtype=int)
+    columns = {"vif": np.exp(logs), "df": sizes, "se_factor": np.exp(logs / (2 * sizes))}
+    return pd.DataFrame(columns, pd.Index(terms, name="term"))
+
+
+def _from_covariance(fit: Fitted, places: Array, terms: list[Array]) -> Iterator[float]:
+    covariance = fit.parameters.covariance(fit.covariance, places)
+    se = np.sqrt(covariance.diagonal())
+    correlation = covariance / np.outer(se, se)
+    inverse = np.linalg.inv(correlation)
+    for own in (np.searchsorted(places, term) for term in terms):
+        yield sum(np.linalg.slogdet(m[np.ix_(own, own)])[1] for m in (correlation, inverse))
+
+
+def _from_information(fit: Fitted, places: Array, terms: list[Array]) -> Iterator[float]:
+    """The same from determinants of parts of the information, which never square a large factor."""
+    parameters, free, layout = fit.parameters, ~fit.estimate.held, fit.estimate.layout
+    information, every = fit.rows().information.matrix, np.arange(layout.size)
+    others = ~np.isin(every, places)[free]
+    if len(replaced := parameters.of_columns(fit.estimate.basis.replaced.tolist())):
+        # Back to the data's own columns, less only what the intercept explains of them.
+        own = np.transpose([parameters.working(1.0 * (every == j)) for j in replaced])[free]
+        own[others] -= Cholesky(information.select(others)).solve((information @ own)[others])
+        rows, replaced = (information @ own).T, np.cumsum(free)[replaced] - 1
+        rows[:, replaced] = rows @ own
+        information = information.with_rows(replaced, rows)
+
+    def log_determinant(keep: Array) -> float:
+        return Cholesky(information.select(keep), 0.0, accuracy=EXACT).log_determinant()
+
+    whole = log_determinant(others) + log_determinant(others | True)
+    for is_own in (np.isin(every, term)[free] for term in terms):
+        yield log_determinant(others | is_own) + log_determinant(~is_own) - whole

@@ -3,9 +3,8 @@
 from __future__ import annotations
 
 import ast
-import copy
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -14,6 +13,7 @@ from cumulant.data.table import Column, Factor, Table, as_level
 from cumulant.design.base import Design
 from cumulant.formula.evaluate import Evaluator
 from cumulant.formula.syntax import Atom
+from cumulant.formula.terms import Term
 from cumulant.formula.variables import Variable, collect_levels
 from cumulant.model import screening
 from cumulant.model.by_formula import FormulaModel
@@ -166,21 +166,19 @@ class Reach:
         def reads(atom: Atom) -> set[str]:
             return {pin(atom.node)} if pin(atom.node) in keys else set(model.columns([atom]))
 
-        groups = [g for g in whole._groups if any(reads(atom) & keys for atom in g.term)]
-        self.model, self.atoms = model, list(dict.fromkeys(a for g in groups for a in g.term))
-        self.columns = np.array([column for group in groups for column in group.columns], dtype=int)
+        def is_moved(term: Term) -> bool:
+            return any(reads(atom) & keys for atom in term)
+
+        evaluator = _Pinnable(
+            whole.evaluator.functions, whole.evaluator.states, whole.evaluator.zones
+        )
+        self._encoder, columns = whole.part(is_moved, evaluator)
+        self.model, self.columns = model, np.array(columns, dtype=int)
+        self.atoms = list(dict.fromkeys(a for piece in self._encoder.pieces for a in piece.term))
         offsets = [model.roles[role] for role in ("offset", "exposure") if role in model.roles]
         self.moves_offset = bool(keys & {*offsets, *model.columns(model.offsets)})
         # Then the inputs add the same amount to every row's predictor.
         self.is_additive = not self.moves_offset and all(reads(a) <= keys for a in self.atoms)
-        self._encoder = part = copy.copy(whole)
-        part.evaluator = _Pinnable(
-            whole.evaluator.functions, whole.evaluator.states, whole.evaluator.zones
-        )
-        part.intercept, part.n_columns, part._groups = False, 0, []
-        for group in groups:
-            start, part.n_columns = part.n_columns, part.n_columns + len(group.columns)
-            part._groups.append(replace(group, columns=range(start, part.n_columns)))
 
     def design(self, table: Table) -> Design:
         return self._encoder.design(table)[0]

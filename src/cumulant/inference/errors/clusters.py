@@ -9,12 +9,7 @@ import numpy as np
 from scipy import sparse
 
 from cumulant.design.base import Design
-from cumulant.design.coded import Coded
-from cumulant.design.dense import Dense
-from cumulant.design.rebased import Rebased
-from cumulant.design.sparse import Sparse
-from cumulant.support.errors import counted
-from cumulant.support.memory import require
+from cumulant.linalg.symmetric import Symmetric
 from cumulant.support.partitions import add
 from cumulant.support.threads import fold
 from cumulant.support.types import Array
@@ -34,7 +29,7 @@ class Sums(NamedTuple):
     @classmethod
     def of_scores(cls, X: Design, slope: Array, k: int, codes: Array) -> Sums:
         """From the rows' weighted slopes: by k predictors, and then by auxiliary parameters."""
-        dense, coded, places = _split(X)
+        dense, coded, places = X.parts()
         clusters, adder = _adder(codes)
         scaled = [
             sparse.csr_array((s[adder.indices], adder.indices, adder.indptr)) for s in slope[:k]
@@ -51,15 +46,25 @@ class Sums(NamedTuple):
             np.concatenate([*own, k * d + np.arange(n_auxiliary)]),
         )
 
-    def products(self) -> Any:
-        """S'S for the matrix S of the sums, as a sparse array."""
+    def __matmul__(self, vectors: Array) -> Array:
+        """S'S times vectors, for the matrix S of the sums."""
+        whole = np.zeros((self.dense.shape[1] + self.coded.shape[1], *vectors.shape[1:]))
+        whole[self.places] = vectors
+        sums = self.dense @ whole[: self.dense.shape[1]] + self.coded @ whole[self.dense.shape[1] :]
+        return np.asarray(np.concatenate([self.dense.T @ sums, self.coded.T @ sums])[self.places])
+
+    def at(self, i: Array, j: Array) -> Array:
+        """Entries of S'S between large factors' columns."""
+        columns = self.coded.tocsc()
+        left, right = (
+            columns[:, np.maximum(self.places[side] - self.dense.shape[1], 0)] for side in (i, j)
+        )
+        return np.asarray(left.multiply(right).sum(axis=0))
+
+    def products(self) -> Symmetric:
+        """S'S in full."""
         dense, coded = self.dense, self.coded
         size, pairs = coded.shape[1], (np.diff(coded.indptr).astype(float) ** 2).sum()
-        require(
-            6 * min(pairs, size**2),
-            f"The clustered covariance of {counted(len(self.places), 'coefficient')}",
-            "Use fewer levels, or robust errors without clusters.",
-        )
         is_full = 100 * pairs > len(dense) * size**2  # so that dense products are quicker
         step = _CACHED_CLUSTERS if is_full else max(_CACHED_CLUSTERS, 4 * size)
 
@@ -69,9 +74,20 @@ class Sums(NamedTuple):
             return D.T @ D, C.T @ D, C.T @ C if is_full else C.T.tocsr() @ C
 
         plain, cross, corner = fold(of_some, range(0, len(dense), step), add)
-        blocks = [[plain, cross.T], [cross, corner]]
-        whole = sparse.block_array([list(map(sparse.coo_array, row)) for row in blocks]).tocsr()
-        return whole[self.places][:, self.places]
+        whole = np.block([[plain, cross.T], [cross, corner if is_full else corner.toarray()]])
+        return Symmetric.of(whole[np.ix_(self.places, self.places)])
+
+
+class Meat(NamedTuple):
+    """A sum of multiples of S'S, one for each way of clustering."""
+
+    parts: list[tuple[float, Sums | Symmetric]]
+
+    def __matmul__(self, vectors: Array) -> Array:
+        return np.asarray(sum(multiple * (part @ vectors) for multiple, part in self.parts))
+
+    def at(self, i: Array, j: Array) -> Array:
+        return np.asarray(sum(multiple * part.at(i, j) for multiple, part in self.parts))
 
 
 def merged(parts: Sequence[Sums]) -> Sums:
@@ -91,30 +107,8 @@ def joined(left: list[Sums], right: list[Sums]) -> list[Sums]:
 
 def _adder(codes: Array) -> tuple[Array, Any]:
     """The clusters present, and the sparse matrix that adds up the rows of each."""
-    order = np.argsort(codes, kind="stable").astype(np.int32)
-    starts = np.flatnonzero(np.diff(codes[order], prepend=-1, append=-1)).astype(np.int32)
-    return codes[order[starts[:-1]]], sparse.csr_array((np.ones(len(codes)), order, starts))
-
-
-def _split(X: Design) -> tuple[Array, Any, Array]:
-    """Dense columns, sparse ones, and the place of each of X's own in the two side by side."""
-    n, places = X.n_rows, np.arange(X.n_columns)
-    if isinstance(X, Rebased):
-        dense, coded, places = _split(X.base)
-        places += len(X.replaced)
-        places[X.replaced] = np.arange(len(X.replaced))
-        return np.hstack([X.columns.T, dense]), coded, places
-    if isinstance(X, Sparse):
-        return np.ones((n, X.first)), X.values, places
-    if isinstance(X, Coded):
-        values = np.ones((n, len(X.codes)))
-        values[:, len(X.codes) - len(X.values) :] = X.values.T
-        filled = X.n_columns > X.codes.T
-        starts = np.append(0, filled.sum(axis=1).cumsum()).astype(np.int32)
-        entries = values[filled], X.codes.T[filled].astype(np.int32), starts
-        places += len(X.dense_columns)
-        places[X.dense_columns] = np.arange(len(X.dense_columns))
-        dense = X.dense.scaled(np.ones(n), order="C")
-        return dense, sparse.csr_array(entries, (n, X.n_columns)), places
-    assert isinstance(X, Dense)
-    return X.scaled(np.ones(n), order="C"), sparse.csr_array((n, 0)), places
+    low, rows = int(codes.min()), np.arange(len(codes), dtype=np.int32)
+    every = sparse.csr_array((np.ones(len(codes)), (codes - low, rows)))
+    present = np.flatnonzero(np.diff(every.indptr))
+    starts = every.indptr[np.append(present, -1)]
+    return (present + low).astype(np.int32), sparse.csr_array((every.data, every.indices, starts))

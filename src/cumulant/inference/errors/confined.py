@@ -6,6 +6,8 @@ outside one cluster, the fit makes that cluster's score zero, so no data could s
 
 from __future__ import annotations
 
+from functools import partial
+
 import numpy as np
 
 from cumulant.engine.rows import Block
@@ -14,14 +16,14 @@ from cumulant.fitting.covariance import Inverse
 from cumulant.fitting.measures import Measures
 from cumulant.fitting.numbering import Numbering
 from cumulant.fitting.parameters import Parameters
-from cumulant.linalg.cholesky import Cholesky
+from cumulant.linalg.cholesky import ROUGH, Cholesky
 from cumulant.support.types import Array
 
 _MOST_ROUNDS = 60
 _SHARE = 1e-8  # of a coefficient's variance, from which such combinations count as part of it
 
 
-def confined_columns(measures: Measures, codes: Array) -> Array:
+def confined_columns(measures: Measures, codes: Array, shown: slice) -> Array:
     """A mask of the model's columns, by a random probe that forms no matrix of clusters.
 
     Each round turns the probe's fitted values by a random angle in each cluster, and fits them
@@ -30,6 +32,8 @@ def confined_columns(measures: Measures, codes: Array) -> Array:
     rows = measures.objective.rows
     basis = measures.estimate.basis
     where = Numbering(measures.training)
+    if shown.start and _is_shared(measures, codes, shown):
+        return np.zeros(len(basis.aliased), dtype=bool)
     gram, live, rng = rows.gram(), ~basis.aliased, np.random.default_rng(0)
     inverse = Inverse(Cholesky(gram.select(live), 1e-15), live)
     sums = np.sqrt(gram.diag())[:, None] * rng.standard_normal((len(live), 2))
@@ -48,5 +52,27 @@ def confined_columns(measures: Measures, codes: Array) -> Array:
         sums, before = rows.sum(turned).T, length
         probe = np.nan_to_num(inverse @ sums)
     layout = measures.estimate.layout._replace(k=1, widths=())
-    variances = Parameters((), Gaussian(), layout, basis).variances(inverse)
-    return np.asarray(live & ((basis.to_data(probe.T) ** 2).sum(axis=0) > _SHARE * variances))
+    variances = Parameters((), Gaussian(), layout, basis).variances(
+        inverse, np.arange(len(live))[shown]
+    )
+    is_confined = np.zeros(len(live), dtype=bool)
+    is_confined[shown] = (basis.to_data(probe.T) ** 2).sum(axis=0)[shown] > _SHARE * variances
+    return np.asarray(live & is_confined)
+
+
+def _is_shared(measures: Measures, codes: Array, shown: slice) -> bool:
+    """Whether two small sets of clusters each determine the columns beside the absorbed factors.
+    Then no one cluster is needed, which is far quicker to see than the probe's answer."""
+    where, live = Numbering(measures.training), ~measures.estimate.basis.aliased
+    sets = codes % max(min(len(codes) // 20_000, (codes.max() + 1) // 20), 2)
+    for chosen in 0, 1:
+        rows = measures.objective.rows.thinned(partial(_is_in, sets == chosen, where))
+        dependent = np.zeros(len(live), dtype=bool)
+        dependent[live] = Cholesky(rows.gram().select(live), 1e-6, accuracy=ROUGH).dependent
+        if dependent[shown].any():
+            return False
+    return True
+
+
+def _is_in(mask: Array, where: Numbering, block: Block) -> Array:
+    return 1.0 * mask[where(block)]

@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+from functools import reduce
+from itertools import combinations, compress
 from typing import Any
 
 import numpy as np
@@ -10,7 +13,7 @@ from cumulant.engine.rows import Block
 from cumulant.fitting.covariance import Covariance, Inverse, Robust, Sandwich
 from cumulant.fitting.fitted import Fitted
 from cumulant.fitting.measures import Measures
-from cumulant.fitting.numbering import Numbering, cluster_codes, require_clusters
+from cumulant.fitting.numbering import Numbering, cluster_codes, names_columns, require_clusters
 from cumulant.inference.diagnostics.influence import Leverage, per_observation
 from cumulant.inference.errors import clusters
 from cumulant.inference.errors.confined import confined_columns
@@ -40,31 +43,87 @@ def sandwich(fit: Fitted, kind: str | None, cluster: Any) -> Robust:
         raise ValueError(
             "Robust errors come from residuals, so they need more rows than coefficients."
         )
-    df, confined = None, []
     with computing():
-        if cluster is None:
-            meat = _by_row(measures, kind).select(free)
-            diagonal, scale, name = meat.diag(), n / fit.df_resid if kind == "HC1" else 1.0, kind
-        else:
-            codes = cluster_codes(fit.model, measures.training, cluster)
-            meat, count = _by_cluster(measures, codes)
-            scale = count / (count - 1) * ((n - 1) / fit.df_resid if kind == "HC1" else 1.0)
-            diagonal, name = meat.diagonal(), f"{kind}, {described(cluster, count)}"
-            df, confined = count - 1, np.flatnonzero(confined_columns(measures, codes)).tolist()
-        covariance = Sandwich(measures.information, free, scale, meat, diagonal)
-        return Robust(f"robust ({name})", df, confined, covariance, above_noise(fit, covariance))
+        if cluster is not None:
+            return _clustered(fit, measures, kind, cluster)
+        meat, scale = (
+            _by_row(measures, kind).select(free),
+            n / fit.df_resid if kind == "HC1" else 1.0,
+        )
+        covariance = Sandwich(measures.information, free, scale, meat)
+        return Robust(f"robust ({kind})", None, [], covariance, above_noise(fit, covariance))
 
 
-def above_noise(fit: Fitted, covariance: Covariance) -> Array:
-    """The reported variances. Those of rows that are fitted exactly are only rounding, and NaN."""
-    measures, variances = fit.rows(), fit.parameters.variances(covariance)
-    if not np.any(measures.dispersion):
-        return np.full_like(variances, np.nan)
-    own = fit.parameters.variances(Inverse(measures.information, ~fit.estimate.held))
-    unit: Any = measures.objective.unit(fit.estimate.value)
-    if np.ndim(measures.dispersion):
-        unit = np.repeat(measures.dispersion.diagonal(), fit.estimate.layout.p)
-    return np.where(variances < _NOISE * unit * own, np.nan, variances)
+def _clustered(fit: Fitted, measures: Measures, kind: str, cluster: Any) -> Robust:
+    """Several ways are added, less their intersections (Cameron, Gelbach and Miller, 2011).
+
+    Each has its own factor G / (G - 1). With absorbed factors all take the least G, as in fixest.
+    """
+    ways = cluster if names_columns(measures.training, cluster) else [cluster]
+    codes = [cluster_codes(fit.model, measures.training, way) for way in ways]
+    counts = [int(own.max()) + 1 for own in codes]
+    require_clusters(min(counts))
+    parts = []
+    for chosen in (c for size in range(len(ways)) for c in combinations(codes, size + 1)):
+        crossed = reduce(_crossed, chosen)
+        count = min(counts) if fit.model.shown.start else int(crossed.max()) + 1
+        parts.append((-((-1) ** len(chosen)) * count / (count - 1), _by_cluster(measures, crossed)))
+    scale = (fit.nobs - 1) / (fit.df_resid + _nested_levels(fit, codes)) if kind == "HC1" else 1.0
+    covariance = Sandwich(measures.information, ~fit.estimate.held, scale, clusters.Meat(parts))
+    confined = reduce(
+        np.logical_or, (confined_columns(measures, own, fit.model.shown) for own in codes)
+    )
+    name = f"robust ({kind}, {'; '.join(map(described, ways, counts))})"
+    unsupported = np.flatnonzero(confined).tolist()
+    return Robust(name, min(counts) - 1, unsupported, covariance, above_noise(fit, covariance))
+
+
+def _crossed(first: Array, second: Array) -> Array:
+    import pandas as pd
+
+    return np.asarray(
+        pd.factorize(first.astype(np.int64) * (second.max() + 1) + second)[0], np.int32
+    )
+
+
+def _nested_levels(fit: Fitted, ways: list[Array]) -> int:
+    """How many parameters are not counted: all but one level of each absorbed factor whose levels
+    lie within clusters, since clustering has already allowed for them."""
+    factors = [factor.columns[: factor.shape[1]] for factor in fit.model.grouped("absorbed")]
+    if not factors:
+        return 0
+    training, is_nested = fit.rows().training, np.zeros(len(factors), dtype=bool)
+    where = Numbering(training)
+    for codes in ways:
+        marks = np.random.default_rng(0).normal(size=codes.max() + 1)
+
+        def powers(block: Block, codes: Array = codes, marks: Array = marks) -> Array:
+            own = marks.take(codes[where(block)])
+            return block.X.transposed_times(np.stack([np.ones(len(block)), own, own * own]))
+
+        count, total, squares = training.rows.sum(powers)
+        is_even = squares * count - total**2 <= 1e-10 * count**2
+        is_nested |= [is_even[each.start : each.stop].all() for each in factors]
+    estimable = int((~fit.estimate.basis.aliased[: fit.model.shown.start]).sum())
+    return min(sum(len(each) - 1 for each in compress(factors, is_nested)), estimable - 1)
+
+
+def above_noise(fit: Fitted, covariance: Covariance) -> Callable[[Array], Array]:
+    """The reported variances at some places. Those of rows that are fitted exactly are only
+    rounding, and NaN."""
+    measures, parameters, layout = fit.rows(), fit.parameters, fit.estimate.layout
+    own = Inverse(measures.information, ~fit.estimate.held)
+    is_exact = not np.any(measures.dispersion) if fit.estimates_dispersion else False
+    unit = np.full(layout.size, np.inf if is_exact else measures.objective.unit(fit.estimate.value))
+    if fit.family.predictors and np.ndim(measures.dispersion) and not is_exact:
+        unit = np.repeat(measures.dispersion.diagonal(), layout.p)
+
+    def at(places: Array) -> Array:
+        variances = parameters.variances(covariance, places)
+        noise = _NOISE * unit[places] * parameters.variances(own, places)
+        return np.where(variances < noise, np.nan, variances)
+
+    return at
 
 
 def described(cluster: Any, count: int) -> str:
@@ -96,8 +155,8 @@ def _by_row(measures: Measures, kind: str) -> Symmetric:
     return meat
 
 
-def _by_cluster(measures: Measures, codes: Array) -> tuple[Any, int]:
-    """The meat of the free parameters, and the number of clusters."""
+def _by_cluster(measures: Measures, codes: Array) -> clusters.Sums | Symmetric:
+    """The meat of the free parameters. That of many is left as the clusters' sums."""
     family, coefficients = measures.family, measures.coefficients
     where = Numbering(measures.training)
 
@@ -106,6 +165,6 @@ def _by_cluster(measures: Measures, codes: Array) -> tuple[Any, int]:
         return [clusters.Sums.of_scores(block.X, slope, len(coefficients), codes[where(block)])]
 
     total = clusters.merged(measures.objective.rows.sum(sums, clusters.joined))
-    require_clusters(len(total.clusters))
     free = total._replace(places=total.places[~measures.estimate.held])
-    return free.products(), len(total.clusters)
+    is_small = not measures.objective.rows.shape.n_large and len(total.clusters) > len(free.places)
+    return free.products() if is_small else free

@@ -6,17 +6,16 @@ import math
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from itertools import pairwise
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
+from scipy import sparse
 from scipy.linalg import solve_triangular
 
-from cumulant.engine.basis import units
 from cumulant.fitting import wald
 from cumulant.fitting.covariance import Covariance
 from cumulant.fitting.fitted import Fitted
 from cumulant.support.errors import listing, unknown
-from cumulant.support.memory import require
 from cumulant.support.threads import computing
 from cumulant.support.types import Array
 
@@ -25,6 +24,11 @@ if TYPE_CHECKING:
 
 
 _NUMBER = r"(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?"
+_MOST_DIRECT = 300  # equations
+_NOT_TOGETHER = (
+    "These hypotheses cannot be tested together: one follows from the others, or there are too "
+    "few clusters, resamples or residuals to tell them apart. Test fewer."
+)
 _FORM = "Write equations such as 'a = b' or 'a + 2 * b = 1', or the name of a term."
 
 
@@ -35,23 +39,33 @@ def wald_test(fit: Fitted, hypotheses: Sequence[str]) -> pd.Series:
     if not hypotheses or not all(isinstance(text, str) for text in hypotheses):
         raise TypeError(f"Give each hypothesis as text. {_FORM}")
     parameters, values = fit.parameters, fit.values
-    equations = np.hstack([_equations(fit, text.strip()) for text in hypotheses])
-    A, constants = equations[:-1], equations[-1]
-    if (undefined := A.any(axis=1) & ~np.isfinite(values)).any():
+    equations = sparse.hstack([_equations(fit, text.strip()) for text in hypotheses], format="csr")
+    A, constants = equations[:-1], equations[[-1]].toarray()[0]
+    errors, is_used = np.zeros(len(values)), np.diff(A.indptr) > 0
+    if (undefined := is_used & ~np.isfinite(values)).any():
         names = np.array(parameters.names)[undefined[parameters.coefficients]]
         raise ValueError(
             f"A Wald test needs finite estimates, and these are aliased or separated: "
             f"{listing(names)}. Use drop1() or cm.anova."
         )
-    if (unknown_errors := A.any(axis=1) & np.isnan(fit.errors)).any():
+    errors[is_used] = fit.errors_at(np.flatnonzero(is_used))
+    if (unknown_errors := np.isnan(errors)).any():
         names = np.array(parameters.names)[unknown_errors[parameters.coefficients]]
         raise ValueError(
             f"A Wald test needs standard errors, and these have none: {listing(names)}. "
             f"{fit.why_no_errors}"
         )
     with computing():
-        away, A = np.where(np.isfinite(values), values, 0) @ A + constants, parameters.contrasts(A)
-        statistic, pvalue = wald.joint(_chi_square(away, A, fit.covariance), len(away), fit.df)
+        away = A.T @ np.where(is_used, values, 0) + constants
+        if len(away) > _MOST_DIRECT and len(away) * len(values) > _MOST_DIRECT**2 * 4:
+            chi_square = _chi_square_of_many(fit, away, A, errors)
+        else:
+            A = parameters.contrasts(A.toarray())
+            scales = np.where(errors > 0, errors, 1.0)
+            if not fit.covariance.is_costly:
+                scales = np.nan_to_num(np.sqrt(fit.covariance.diagonal()))
+            chi_square = _chi_square(away, A, fit.covariance, scales)
+        statistic, pvalue = wald.joint(chi_square, len(away), fit.df)
         result = {"df": len(away), "statistic": statistic, "pvalue": pvalue}
         if len(away) == 1:
             se = np.sqrt(A.T @ (fit.covariance @ A)).item()
@@ -59,29 +73,50 @@ def wald_test(fit: Fitted, hypotheses: Sequence[str]) -> pd.Series:
     return pd.Series(result, name=", ".join(hypotheses))
 
 
-def _chi_square(away: Array, A: Array, covariance: Covariance) -> float:
+def _chi_square(away: Array, A: Array, covariance: Covariance, scales: Array) -> float:
     """away' (A'VA)^-1 away. A is made orthonormal first, or collinear terms would lose digits."""
-    scaled = np.nan_to_num(np.sqrt(covariance.diagonal()))[:, None] * A
+    scaled = scales[:, None] * A
     R = np.asarray(np.linalg.qr(scaled, mode="r"))
     if len(R) == len(away) and (abs(R.diagonal()) > 1e-12 * np.linalg.norm(scaled, axis=0)).all():
         away, A = solve_triangular(R, away, "T"), solve_triangular(R, A.T, "T").T
         variances, axes = np.linalg.eigh(np.nan_to_num(A.T @ (covariance @ A)))
         if variances[0] > 1e-11:
             return float(((away @ axes) ** 2 / variances).sum())
-    raise ValueError(
-        "These hypotheses cannot be tested together: one follows from the others, or there are too "
-        "few clusters, resamples or residuals to tell them apart. Test fewer."
-    )
+    raise ValueError(_NOT_TOGETHER)
 
 
-def _equations(fit: Fitted, text: str) -> Array:
+def _chi_square_of_many(fit: Fitted, away: Array, A: Any, errors: Array) -> float:
+    """The same by conjugate gradients, so that no square of a large factor's levels is formed."""
+    from scipy.sparse.linalg import LinearOperator, cg
+
+    parameters, scales, count = fit.parameters, np.sqrt(A.T**2 @ errors**2), len(away)
+    robust = fit.robust
+    most = robust.df if robust and robust.df else math.inf
+    if count > min(most, math.inf if not robust or robust.draws is None else len(robust.draws) - 1):
+        raise ValueError(_NOT_TOGETHER)
+
+    def times(v: Array) -> Array:
+        product = fit.covariance @ parameters.contrasts((A @ (v / scales))[:, None])
+        return np.asarray(A.T @ parameters.report(np.nan_to_num(product[:, 0])) / scales)
+
+    # A random side shows whether the matrix is singular, which the estimates alone may not.
+    sides = np.random.default_rng(0).normal(size=count), away / scales
+    for side in sides:
+        solution, failed = cg(
+            LinearOperator((count, count), times, dtype=float), side, rtol=1e-7, maxiter=2000
+        )
+        if failed or not solution @ solution < 1e22 * (side @ side):
+            raise ValueError(_NOT_TOGETHER)
+    return float(solution @ (2 * side - times(solution)))
+
+
+def _equations(fit: Fitted, text: str) -> Any:
     """A column for each equation a'b + c = 0: the multipliers a, and then c."""
     parameters, size = fit.parameters, fit.estimate.layout.size
     if columns := fit.model.terms.get(text):
-        own = np.isin(np.arange(size + 1), parameters.of_columns(columns))
-        live = own & np.append(~np.isnan(fit.values), False)
-        require(4 * size * len(columns), f"The test of {text}", "Use drop1().")
-        return units(live if live.any() else own)
+        own = parameters.of_columns(columns)
+        live = own[~np.isnan(fit.values[own])]
+        return sparse.eye_array(size + 1, format="csc")[:, live if len(live) else own]
     places = {name: j for j, name in enumerate(parameters.names, parameters.coefficients.start)}
     equations = []
     for statement in _split(list(_tokens(text, places)), ","):
@@ -89,7 +124,7 @@ def _equations(fit: Fitted, text: str) -> Array:
         equations += [left - right for left, right in pairwise(sides)] or sides
     if not all(equation[:-1].any() and np.isfinite(equation).all() for equation in equations):
         raise ValueError(f"{text!r} says nothing about the coefficients. {_FORM}")
-    return np.array(equations).T
+    return sparse.csr_array(np.array(equations).T)
 
 
 def _tokens(text: str, places: Mapping[str, int]) -> Iterator[str | int | float]:

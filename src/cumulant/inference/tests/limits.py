@@ -39,10 +39,16 @@ def profile_table(fit: Fitted) -> ProfileTable | None:
     return table
 
 
-def table_columns(fit: Fitted, level: float, exponentiate: bool) -> dict[str, Array]:
+def table_columns(
+    fit: Fitted, level: float, exponentiate: bool, most: int | None = None
+) -> dict[str, Array]:
+    """For all the coefficients, or only so many of the first."""
     if exponentiate:
         ratio_name(fit)
-    columns = fit.columns(level) | (table.columns(level) if (table := profile_table(fit)) else {})
+    rows = np.arange(len(fit.coefficients))[:most]
+    columns = fit.columns_at(level, rows)
+    if table := profile_table(fit):
+        columns |= {key: values[rows] for key, values in table.columns(level).items()}
     return wald.exponentiated(columns) if exponentiate else columns
 
 
@@ -53,7 +59,7 @@ def confint(
 
     if method is not None and method not in _METHODS:
         raise ValueError(unknown("method", method, _METHODS))
-    columns = fit.columns(level)
+    wald.critical_value(level, fit.df)
     every = pd.Index(fit.parameters.names)
     wanted = every if names is None else [names] if isinstance(names, str) else list(names)
     rows = np.arange(len(every)) if names is None else every.get_indexer(wanted)
@@ -66,7 +72,8 @@ def confint(
     elif method == "percentile":
         limits = percentiles(fit, level)[rows]
     else:
-        limits = np.column_stack([columns["lower"], columns["upper"]])[rows]
+        columns = fit.columns_at(level, rows)
+        limits = np.column_stack([columns["lower"], columns["upper"]])
     return pd.DataFrame(limits, every[rows], ["lower", "upper"])
 
 

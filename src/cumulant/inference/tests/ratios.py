@@ -13,7 +13,6 @@ import numpy as np
 from cumulant.fitting import wald
 from cumulant.fitting.fitted import Fitted
 from cumulant.fitting.measures import Measures, residual_df
-from cumulant.formula.encoder import term_name
 from cumulant.inference.tests.nesting import require_comparable, require_nested
 from cumulant.inference.tests.profile import Profile, Stuck, likelihood_rows
 from cumulant.model.by_arrays import narrowed
@@ -53,7 +52,8 @@ def _outermost(fit: Fitted) -> dict[str, range]:
     """The columns of the terms that no other term contains."""
     model = fit.model
     terms = model.encoder.terms if isinstance(model, FormulaModel) else ()
-    inner = {term_name(term) for term in terms if any(set(term) < set(other) for other in terms)}
+    terms = [term for term in terms if term.role == "fixed"]
+    inner = {term.name for term in terms if any(set(term) < set(other) for other in terms)}
     return {name: columns for name, columns in model.terms.items() if name not in inner}
 
 

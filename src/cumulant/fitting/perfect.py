@@ -1,0 +1,102 @@
+"""The levels of large factors that predict their rows perfectly, such as a firm with no events.
+
+Newton's method would walk each of them towards infinity, a step at a time. They can be seen at once
+instead, in rounds, since setting some rows aside can leave another level with one kind of response
+(Correia, Guimaraes and Zylkin, 2021). Any other separation is then sought among the rest.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from functools import partial
+
+import numpy as np
+
+from cumulant.engine.likelihood import Likelihood
+from cumulant.engine.rows import Block
+from cumulant.families.base import Family
+from cumulant.linalg.cholesky import ROUGH, Cholesky
+from cumulant.support.types import Array
+
+_MOST_ROUNDS = 16
+
+
+@dataclass(frozen=True)
+class Perfect:
+    """Vectors over all the parameters. `rest` is the objective without the rows concerned."""
+
+    direction: Array  # moves each such row's predictor by 1 or more, and no other row's
+    undetermined: Array
+    n_rows: float
+    rest: Likelihood
+
+    def lag(self, whole: Likelihood, change: Array) -> float:
+        """The multiple of the direction that makes up for this change, in every such row."""
+        both = np.stack([self.direction, change])[:, : whole.layout.p]
+
+        def most(block: Block) -> float:
+            own, other = block.X.times(both)
+            return float(np.max(-other / own, initial=0, where=own != 0))
+
+        return whole.rows.sum(most, max)
+
+
+def find_perfect(objective: Likelihood) -> Perfect | None:
+    """One large factor beside an intercept is left to the solver, for which it is cheap."""
+    rows, layout, gram = objective.rows, objective.layout, objective.gram
+    if (
+        gram is None
+        or layout.k > 1
+        or rows.shape.n_large <= layout.intercept
+        or objective.family.may_recede
+    ):
+        return None
+    direction, is_level = np.zeros(layout.p), np.isin(np.arange(layout.p), gram.eliminated)
+    is_level &= objective.penalty_diagonal[: layout.p] == 0
+    for count in range(_MOST_ROUNDS):
+        sums = rows.sum(partial(_blocking, objective.family, direction), load="light")
+        if sums is None:
+            return None
+        total, against_rise, against_fall = sums
+        if not count:  # only indicators have sums that equal their squares'
+            is_level &= np.isclose(total, gram.diag(), 1e-12, 0)
+        signs = is_level * (total > 0) * (1.0 * (against_rise == 0) - (against_fall == 0))
+        if not signs.any():
+            break
+        direction = (rows.shape.n_large + 1) * direction + signs  # earlier rounds prevail
+    if not direction.any():
+        return None
+    rest = rows.reweighted(lambda block: 1.0 * (block.X.times(direction[None])[0] == 0))
+    kept, gram = rest.sum(lambda block: block.count(np.ones(len(block))).sum()), rest.gram()
+    if not kept:
+        return None
+    live, size = objective.free[: layout.p], layout.size - layout.p
+    factor, (held, undetermined) = (
+        Cholesky(gram.select(live), 1e-10, accuracy=ROUGH),
+        np.zeros((2, layout.p)),
+    )
+    lengths = np.sqrt(objective.gram.diag()[live]) if objective.gram else 1.0
+    null = factor.complete(np.random.default_rng(0).uniform(1, 2, live.sum()) / lengths)
+    held[live], undetermined[live] = (
+        factor.dependent,
+        np.where(np.abs(null) * lengths > 1e-8, null, 0),
+    )
+    is_held = np.pad(held > 0, (0, size)) & (objective.penalty_diagonal == 0)
+    remainder = replace(objective, rows=rest, gram=gram).holding(is_held, objective.held_values)
+    vectors = (
+        np.pad(vector, (0, size)) for vector in (direction, undetermined + np.abs(direction))
+    )
+    return Perfect(*vectors, objective.totals.nobs - kept, remainder)  # type: ignore[call-arg]
+
+
+def _blocking(family: Family, direction: Array, block: Block) -> Array | None:
+    """For each column: the weight of its rows that are left, and of those that a rise in the
+    predictor, or a fall, would not suit for ever."""
+    if (escapes := family.escapes(block.y)) is None:
+        return None
+    slopes = family.margins(block.y, np.ones((1, len(block))), np.zeros(family.n_auxiliary))
+    weights = block.weigh(np.ones(len(block)))
+    if direction.any():
+        weights = weights * (block.X.times(direction[None])[0] == 0)
+    stays = [((slopes != 0) & ~(escapes & (side * slopes > 0))).any(axis=0) for side in (1, -1)]
+    return block.X.transposed_times(np.stack([weights, weights * stays[0], weights * stays[1]]))

@@ -1,0 +1,129 @@
+"""Solving for the levels of further large factors by conjugate gradients, with no square formed.
+
+Their matrix is much like a graph's Laplacian (Kline, Saggio and Solvsten, 2020). Where the graph is
+well connected, a few dozen products solve it. Where not, it is mostly narrow enough to factor.
+"""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Callable
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from scipy import linalg, sparse
+from scipy.sparse.csgraph import reverse_cuthill_mckee
+
+from cumulant.support.errors import DataError
+from cumulant.support.threads import fold
+from cumulant.support.types import Array
+
+_RIDGE = 1e-14  # of each level's size, which bounds the steps where rounding hides a null vector
+_PATIENCE = 150  # iterations, after which a banded factor is tried
+_MOST_BANDED = 3e7  # numbers in that factor
+
+
+class Iterative:
+    """For the matrix C - G'G, of sparse C and G. Solutions are zero at the `dependent` columns.
+
+    Each of the `groups` labels sets of columns that the matrix hardly keeps from moving together.
+    """
+
+    def __init__(self, C: Any, G: Any, dependent: Array, groups: list[Array]) -> None:
+        sizes = C.diagonal()
+        diagonal = sizes - np.bincount(G.indices, G.data**2, len(sizes))
+        self.dependent = dependent | ~(diagonal > 10 * _RIDGE * sizes)
+        self._live = live = 1.0 * ~self.dependent
+        self._C, self._G = C + sparse.diags_array(_RIDGE * sizes), G
+        self._pairs = float((np.diff(G.indptr).astype(float) ** 2).sum())
+        self._formed = self._form() if self._pairs <= 6 * G.nnz else None
+        self._scales = np.divide(1, diagonal, out=np.zeros(len(live)), where=~self.dependent)
+        self._groups = []
+        for labels in groups:
+            labels = np.where(self.dependent, 0, labels + 1)
+            stiffness = np.bincount(labels, self._times(1.0 * (labels > 0)))
+            is_firm = (stiffness > 0) & (np.arange(len(stiffness)) > 0)
+            self._groups.append((labels, is_firm / np.where(is_firm, stiffness, 1)))
+
+    def _form(self) -> Any:
+        return (self._C - self._G.T.tocsr() @ self._G).tocsr()
+
+    def _times(self, v: Array) -> Array:
+        if self._formed is not None:
+            return np.asarray(self._live * (self._formed @ v))
+        return np.asarray(self._live * (self._C @ v - self._G.T @ (self._G @ v)))
+
+    def _roughly(self, r: Array) -> Array:
+        """By the diagonal, and by each group as a whole."""
+        z = self._scales * r
+        for labels, scales in self._groups:
+            z += (np.bincount(labels, r, len(scales)) * scales)[labels]
+        return np.asarray(z)
+
+    @cached_property
+    def _banded(self) -> Callable[[Array], Array] | None:
+        """By a Cholesky factor, if the columns have an order that makes it narrow."""
+        if self._formed is None and self._pairs > 3 * _MOST_BANDED:
+            return None
+        live = np.flatnonzero(self._live)
+        matrix = (self._form() if self._formed is None else self._formed)[live][:, live]
+        order = reverse_cuthill_mckee(matrix, symmetric_mode=True)
+        lower, columns = sparse.tril(matrix[order][:, order]), live[order]
+        if (width := (lower.row - lower.col).max() + 1) * float(len(live)) > _MOST_BANDED:
+            return None
+        bands = np.zeros((width, len(live)))
+        bands[lower.row - lower.col, lower.col] = lower.data
+        bands[0] *= 1 + 100 * _RIDGE
+        factor, failed = linalg.lapack.dpbtrf(bands, lower=1, overwrite_ab=1)
+
+        def solve(r: Array) -> Array:
+            z = np.zeros(len(r))
+            z[columns] = linalg.lapack.dpbtrs(factor, r[columns], lower=1)[0]
+            return z
+
+        return None if failed else solve
+
+    def solve(self, values: Array, accuracy: float) -> Array:
+        """To within `accuracy`, as a share of the solution's length in the matrix's own metric."""
+        if values.ndim == 1:
+            return self._solve(values, accuracy)
+        if not values.shape[1]:
+            return values
+        return np.transpose(
+            fold(lambda b: [self._solve(b, accuracy)], list(values.T), operator.add)
+        )
+
+    def _solve(self, b: Array, accuracy: float) -> Array:
+        b = b * self._live
+        if (x := self._descend(b, accuracy, self._roughly, _PATIENCE)) is None:
+            most = 1000 + 4 * len(b)
+            x = self._descend(b, accuracy, self._banded or self._roughly, most)
+        if x is None:
+            raise DataError(
+                "The levels of the large factors are so weakly connected that their effects did "
+                "not converge. Merge levels, or keep to those that many rows connect."
+            )
+        return x
+
+    def _descend(
+        self, b: Array, accuracy: float, precondition: Callable[[Array], Array], most: int
+    ) -> Array | None:
+        """Hestenes and Stiefel (1952). A residual understates the error by about the root of the
+        condition number, which the number of iterations shows."""
+        x, r = np.zeros(len(b)), b.copy()
+        way = z = precondition(r)
+        size, gained = float(r @ z), 0.0
+        for count in range(1, most):
+            product = self._times(way)
+            if not (size > 0 and (curvature := float(way @ product)) > 0):
+                return x
+            step, before = size / curvature, size
+            x += step * way
+            r -= step * product
+            z = precondition(r)
+            size, gained = float(r @ z), gained + step * before
+            if max(size * max(1, count / 4) ** 2, size * step) <= accuracy**2 * gained:
+                return x
+            way = z + size / before * way
+        return None

@@ -1,0 +1,191 @@
+"""The part of a symmetric matrix that lies among the levels of large factors."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
+from itertools import combinations
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from cumulant.support.types import Array
+
+_NULL = 1e-13  # what a combination of levels may leave of their squares, and still count as zero
+
+
+class Redundancy(NamedTuple):
+    """Null vectors that share no level: each is +1 on one factor's levels and -1 on another's."""
+
+    labels: Array  # the vector that each level is in, or -1
+    signs: Array
+    last: Array  # each vector's last level
+
+    def combined(self, multiples: Array) -> Array:
+        return np.asarray(self.signs * np.append(multiples, 0.0)[self.labels])
+
+
+@dataclass(frozen=True)
+class Levels:
+    """The largest factor has a q by q block for each of its L levels, such as for a level and its
+    slope. They take the first q L rows, with entry a of level l in row a L + l.
+
+    The levels of any other large factors are *linked*, and come last. `links` has their columns in
+    full, as a sparse array whose zeros are kept, and `slots` says which factor each is of.
+    """
+
+    blocks: Array
+    links: Any = None
+    slots: Array = field(default_factory=lambda: np.empty(0, dtype=int))
+
+    @property
+    def n_blocked(self) -> int:
+        return int(self.blocks.shape[1] * self.blocks.shape[2])
+
+    def __len__(self) -> int:
+        return self.n_blocked + len(self.slots)
+
+    def __add__(self, other: Levels) -> Levels:
+        if self.links is None:
+            return Levels(self.blocks + other.blocks)
+        # An imaginary part keeps SciPy from dropping the entries that add up to zero.
+        total = with_values(self.links, self.links.data + 1j) + with_values(
+            other.links, other.links.data + 1j
+        )
+        return Levels(self.blocks + other.blocks, with_values(total, total.data.real), self.slots)
+
+    def __mul__(self, factor: float) -> Levels:
+        links = None if self.links is None else self.links * factor
+        return Levels(self.blocks * factor, links, self.slots)
+
+    def __matmul__(self, values: Array) -> Array:
+        n = self.n_blocked
+        product = by_block(self.blocks, values[:n])
+        if self.links is None:
+            return product
+        padded = np.concatenate([values[:n], np.zeros_like(values[n:])])
+        total: Array = self.links @ values[n:]
+        total[:n] += product
+        total[n:] += self.links.T @ padded
+        return total
+
+    def diagonal(self) -> Array:
+        own = self.blocks.diagonal().T.ravel()
+        return own if self.links is None else np.append(own, self.links.diagonal(-self.n_blocked))
+
+    def plus_diagonal(self, values: Array) -> Levels:
+        (q, _, count), n, blocks = self.blocks.shape, self.n_blocked, self.blocks.copy()
+        blocks[range(q), range(q)] += values[:n].reshape(q, count)
+        if self.links is None:
+            return Levels(blocks)
+        rows, columns = coordinates(self.links)
+        added = np.where(rows == columns + n, values[rows], 0.0)
+        return Levels(blocks, with_values(self.links, self.links.data + added), self.slots)
+
+    def at(self, i: Array, j: Array) -> Array:
+        """The entries at these pairs of rows. One that is not stored is zero."""
+        (low, high), count = (np.minimum(i, j), np.maximum(i, j)), self.blocks.shape[2] or 1
+        entries, is_linked = np.zeros(len(low)), high >= self.n_blocked
+        (a, level), (b, other) = np.divmod(low, count), np.divmod(high, count)
+        inside = (level == other) & ~is_linked
+        entries[inside] = self.blocks[a[inside], b[inside], level[inside]]
+        if is_linked.any():
+            entries[is_linked] = self.links[low[is_linked], high[is_linked] - self.n_blocked]
+        return entries
+
+    def stored(self) -> tuple[Array, Array]:
+        """The pairs of rows whose entries `values` lists."""
+        rows = np.arange(self.n_blocked).reshape(self.blocks.shape[1:])
+        i, j = (side.ravel() for side in np.broadcast_arrays(rows[:, None], rows))
+        if self.links is None:
+            return i, j
+        rows, columns = coordinates(self.links)
+        return np.append(i, rows), np.append(j, columns + self.n_blocked)
+
+    def filled(self, values: Array) -> Levels:
+        """The same pattern, with these values at the pairs that `stored` gives."""
+        blocks, links = np.split(values, [self.blocks.size])
+        own = None if self.links is None else with_values(self.links, links)
+        return Levels(blocks.reshape(self.blocks.shape), own, self.slots)
+
+    def select(self, keep: Array) -> tuple[Levels, Array]:
+        """Also a mask of the rows that stay. A block stays whole, with zeros for what has gone."""
+        n = self.n_blocked
+        inside = keep[:n].reshape(self.blocks.shape[1:])
+        is_used = inside.any(axis=0)
+        blocks = (self.blocks * (inside[:, None] & inside)).compress(is_used, 2)
+        stay = np.append(np.tile(is_used, len(inside)), keep[n:])
+        if not keep[n:].any():
+            return Levels(blocks), stay
+        links = self.links
+        if (stay != keep).any():
+            links = with_values(links, links.data * np.repeat(keep, np.diff(links.indptr)))
+        links = links if stay.all() else links[stay]
+        links = links if keep[n:].all() else links[:, keep[n:]]
+        return replace(self, blocks=blocks, links=links, slots=self.slots[keep[n:]]), stay
+
+    def redundancies(self, order: Array) -> Iterator[Redundancy]:
+        """The null vectors that two factors have between them, one for each set of levels that
+        shared rows connect (Abowd, Creecy and Kramarz, 2002). `order` says which level is last.
+
+        The last levels of one pair of factors are set aside before the next pair is looked at.
+        """
+        sizes, (q, _, count), n = self.diagonal(), self.blocks.shape, self.n_blocked
+        factors = [np.arange(a * count, (a + 1) * count) for a in range(q)]
+        factors += [n + np.flatnonzero(self.slots == slot) for slot in np.unique(self.slots)]
+        is_live = sizes > 0
+        for first, second in combinations(factors, 2):
+            if not len(first) or not len(second) or second[0] < n:
+                continue
+            first, second = first[is_live[first]], second[is_live[second]]
+            cells = self.links[first]
+            cells = cells if len(second) == len(self.slots) else cells[:, second - n]
+            labels, signs = np.full(len(self), -1), np.zeros(len(self))
+            labels[first], labels[second] = connected(cells)
+            signs[first], signs[second] = 1, -1
+            squares = np.bincount(labels + 1, sizes)
+            left = squares - 2 * np.bincount(labels[first] + 1, cells.sum(axis=1), len(squares))
+            if not (is_null := (np.abs(left) <= _NULL * squares)[1:]).any():
+                continue
+            labels = np.append(np.where(is_null, is_null.cumsum() - 1, -1), -1)[labels]
+            last, rows = np.zeros(is_null.sum(), dtype=int), np.flatnonzero(labels >= 0)
+            rows = rows[np.argsort(order[rows], kind="stable")]
+            last[labels[rows]] = rows
+            is_live[last] = False
+            yield Redundancy(labels, signs, last)
+
+
+def by_block(blocks: Array, values: Array) -> Array:
+    """The block-diagonal matrix times a vector, or times each column of a matrix."""
+    q, _, count = blocks.shape
+    if q == 1:
+        return np.asarray((blocks[0, 0] * values.T).T)
+    stacked = values.reshape(q, count, *values.shape[1:])
+    return np.asarray(np.einsum("abl,bl...->al...", blocks, stacked).reshape(values.shape))
+
+
+def connected(cells: Any) -> tuple[Array, Array]:
+    """Labels for a sparse table's rows (-1 if empty) and columns, alike where entries join them."""
+    from scipy import sparse
+    from scipy.sparse.csgraph import connected_components
+
+    if not cells.data.all():
+        cells = cells.copy()
+        cells.eliminate_zeros()
+    counts, size = np.diff(cells.indptr), cells.shape[1]
+    firsts = np.append(cells.indices, 0)[cells.indptr[:-1]].astype(cells.indices.dtype)
+    edges = np.ones(cells.nnz), (np.repeat(firsts, counts), cells.indices)
+    graph = sparse.coo_array(edges, (size, size))
+    graph.has_canonical_format = True  # repeated edges do no harm, and sorting them takes time
+    labels = connected_components(graph.tocsr(), directed=False)[1]
+    return np.where(counts > 0, np.append(labels, 0)[firsts], -1), labels
+
+
+def coordinates(matrix: Any) -> tuple[Array, Array]:
+    """The row and the column of each stored entry of a CSR array."""
+    return np.repeat(np.arange(matrix.shape[0]), np.diff(matrix.indptr)), matrix.indices
+
+
+def with_values(matrix: Any, values: Array) -> Any:
+    """A CSR array of the same pattern."""
+    return type(matrix)((np.ascontiguousarray(values), matrix.indices, matrix.indptr), matrix.shape)
