@@ -2,13 +2,22 @@
 
 from __future__ import annotations
 
-import math
 from typing import Any
 
 import numpy as np
-from scipy import special, stats
+from scipy import special
 
 from cumulant.support.types import Array
+
+
+def _poisson(count: Array, rate: Array) -> Array:
+    """The probability. With Stirling's series it keeps its digits at any rate."""
+    logs = special.xlogy(count, rate) - rate - special.gammaln(count + 1)
+    large = count > 1000
+    n, gap = count[large], (count - rate)[large]
+    series = np.log(2 * np.pi * n) / 2 + (1 - 1 / (30 * n**2)) / (12 * n)
+    logs[large] = gap - n * np.log1p(gap / rate[large]) - series
+    return np.asarray(np.exp(logs))
 
 
 class CompoundPoisson:
@@ -24,13 +33,19 @@ class CompoundPoisson:
         return random_state.gamma(self.shape * random_state.poisson(self.rate, size), self.scale)
 
     def cdf(self, y: Any) -> Array:
-        spread = 8 * np.sqrt(self.rate) + 8
-        first = np.maximum(np.floor(self.rate - spread), 1)
-        total = np.exp(-self.rate)
-        for step in range(math.ceil(2 * np.nanmax(spread, initial=0))):
-            count = first + step
-            below = special.gammainc(count * self.shape, np.maximum(y, 0) / self.scale)
-            total = total + stats.poisson.pmf(count, self.rate) * below
+        """A sum over the likely numbers of amounts, each row for as long as it needs.
+
+        Where the terms change slowly, one in every `stride` gives the sum to full precision.
+        """
+        rate, x = np.broadcast_arrays(self.rate, np.maximum(y, 0) / self.scale)
+        spread = 8 * np.sqrt(rate) + 8
+        stride = np.maximum(np.sqrt(rate / (1 + self.shape)) // 3, 1)
+        count, total = np.maximum(np.floor(rate - spread), 1), np.exp(-rate)
+        last = count + 2 * spread
+        while (rows := count < last).any():
+            below = special.gammainc(count[rows] * self.shape, x[rows])
+            total[rows] += stride[rows] * _poisson(count[rows], rate[rows]) * below
+            count += stride
         return np.where(y < 0, 0.0, total)
 
     def sf(self, y: Any) -> Array:
