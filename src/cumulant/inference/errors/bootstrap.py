@@ -3,14 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
+from cumulant.engine.basis import units
 from cumulant.engine.moments import column_means
 from cumulant.engine.rows import Block, Rows
-from cumulant.fitting.covariance import Explicit, Robust
+from cumulant.fitting.covariance import Covariance, Inverse, Robust
 from cumulant.fitting.fitted import Fitted
 from cumulant.fitting.numbering import Numbering, cluster_codes, require_clusters
 from cumulant.inference.errors.sandwich import above_noise, described
@@ -28,6 +29,34 @@ _REMEDY = "Merge rare levels, or use robust(); for separation, fit with firth=Tr
 _MOST_UNDEFINED = 0.02  # of the resamples; cutting off this much of a tail takes 2% from a spread
 
 
+@dataclass(frozen=True)
+class Resampled(Covariance):
+    """D'D, for the draws' scaled `deviations` D. The model's `own` tells of any large factor."""
+
+    deviations: Array
+    own: Covariance
+
+    def __matmul__(self, vectors: Array) -> Array:
+        return np.asarray(self.deviations.T @ (self.deviations @ vectors))
+
+    def diagonal(self) -> Array:
+        return np.asarray(np.einsum("ij,ij->j", self.deviations, self.deviations))
+
+    def dense(self) -> Array:
+        size = self.deviations.shape[1]
+        what = f"The covariance of {counted(size, 'coefficient')}"
+        require(5 * size**2, what, "Use `se`, which needs no such matrix.")
+        return np.asarray(self.deviations.T @ self.deviations)
+
+    def for_rows(self) -> Symmetric:
+        eliminated, diagonal = self.own.for_rows().eliminated, self.diagonal()
+        retained = np.ones(len(diagonal), dtype=bool)
+        retained[eliminated] = False
+        if retained.all():
+            return super().for_rows()
+        return Symmetric.from_columns(self @ units(retained), diagonal[eliminated], eliminated)
+
+
 def bootstrap(fit: Fitted, n: int, seed: int, cluster: Any) -> Robust:
     fit.require_likelihood("bootstrap")
     require_count("n", n, 2)
@@ -39,9 +68,9 @@ def bootstrap(fit: Fitted, n: int, seed: int, cluster: Any) -> Robust:
         )
     training, size = fit.rows().training, fit.estimate.layout.size
     what = f"A bootstrap of {counted(size, 'coefficient')}"
-    require(3 * size * (size + n), what, "Use robust(), which needs no such matrix.")
+    require(5 * size * n, what, "Use fewer resamples, or robust().")
     where, rng, draws = Numbering(training), np.random.default_rng(seed), np.full((n, size), np.nan)
-    multipliers, units, df = _resampler(fit.model, training, cluster)
+    multipliers, drawn, df = _resampler(fit.model, training, cluster)
     with computing():
         live = ~fit.estimate.basis.aliased
         problem = narrowed(fit.problem(training), live)
@@ -59,10 +88,11 @@ def bootstrap(fit: Fitted, n: int, seed: int, cluster: Any) -> Robust:
         centre = np.nan_to_num(centre, posinf=0)
         ends = (end(np.where(finite, draws, centre), axis=0) for end in (np.min, np.max))
         filled = np.clip(np.where(np.isnan(draws), centre, draws), *ends)
-        working = list(map(fit.parameters.working, filled))
-        covariance = Explicit(Symmetric.of(np.atleast_2d(np.cov(working, rowvar=False))))
+        working = np.array(list(map(fit.parameters.working, filled)))
+        own = Inverse(fit.rows().information, ~fit.estimate.held)
+        covariance = Resampled((working - working.mean(axis=0)) / np.sqrt(n - 1), own)
         variances = above_noise(fit, covariance)
-    description = f"bootstrap ({n:,} resamples of {units}; seed {seed})"
+    description = f"bootstrap ({n:,} resamples of {drawn}; seed {seed})"
     coefficients = draws[:, fit.parameters.coefficients]
     return Robust(description, df, unsupported, covariance, variances, coefficients)
 
