@@ -56,6 +56,11 @@ def _working(family: Family, y: Array, eta: Array) -> Array:
     """The step that the row alone would have its predictors take."""
     if family.mean_link and not family.has_deviance:  # a beta's slope is in log y
         return np.asarray((y - family.mean(eta)) / family.mean_link.mean_jet(eta[0]).first)
+    if family.response == "classes":  # the inverse of a softmax's curvature is known
+        ratios = np.where(family.observed(y), 1 / family.mean(eta), 0.0)
+        return np.asarray(
+            ratios - ratios.mean(axis=0) if family.symmetric else ratios[1:] - ratios[0]
+        )
     _, slope, entries = family.derivatives(y, eta, "expected")
     if len(eta) == 1:
         return np.asarray(-slope[:1] / entries[0, 0])
@@ -82,7 +87,8 @@ def quantile_residuals(fit: Fitted, seed: int, rows: Array | None = None) -> Any
         y, eta = block.y, predictor.eta(block)
         if family.response == "ordered":
             sides = np.sign(np.arange(len(family.labels))[:, None] - y)
-            chances = np.stack([(family.mean(eta) * (sides == s)).sum(axis=0) for s in (-1, 0, 1)])
+            mean = family.mean(eta)
+            chances = np.stack([(mean * (sides == s)).sum(axis=0) for s in (-1, 0, 1)])
         else:
             chances = _shares(family, block, eta, scatter)
         return np.where(block.sizes > 0, chances, np.nan)
