@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
-from functools import cached_property
+from functools import cached_property, reduce
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -17,6 +17,8 @@ from cumulant.formula.column import Values, WholeColumn
 from cumulant.inference.effects.differences import Differences
 from cumulant.inference.effects.inputs import Input, Reach, Setting, changed
 from cumulant.inference.effects.mean import Mean, counted
+from cumulant.inference.effects.shifts import ShiftGradients
+from cumulant.inference.pieces import pieces
 from cumulant.model.by_formula import FormulaModel
 from cumulant.model.screening import numbers
 from cumulant.support.errors import DataWarning, warn
@@ -28,6 +30,7 @@ from cumulant.support.types import Array
 _CHUNK = 2**21  # the most numbers in gradients that are formed at once
 # How far from the real line each link is analytic, which sets how fast interpolation converges.
 _STRIP = {"logit": 3.0, "softmax": 1.5, "probit": 1.5, "cloglog": 1.0, "cauchit": 1.0}
+_FLAT = 800.0  # the predictor beyond which a tail that falls exponentially is zero
 
 
 class Estimates(NamedTuple):
@@ -44,11 +47,13 @@ class Estimates(NamedTuple):
     def against(self, reference: int) -> Estimates:
         """The other rows, less this one. A difference that is only rounding is zero."""
         others = np.delete(np.arange(len(self.values)), reference)
-        base = self.gradients(np.array([reference]))
+        gradients, base = self.gradients, self.gradients(np.array([reference]))
         gaps = self.values[others] - self.values[reference]
         return Estimates(
             np.where(np.abs(gaps) < 1e-14 * np.abs(self.values[reference]), 0.0, gaps),
-            lambda rows: self.gradients(others[rows]) - base,
+            gradients.against(reference)
+            if isinstance(gradients, ShiftGradients) and gradients.is_large
+            else lambda rows: gradients(others[rows]) - base,
             self.doubtful[others] - self.doubtful[reference],
         )
 
@@ -64,25 +69,47 @@ def doubtful_blend(fit: Fitted) -> Array:
 
 def standard_errors(fit: Fitted, estimates: Estimates) -> Array:
     """By the delta method. NaN where the fit has no errors, or they do not hold."""
-    errors, estimate = np.full(estimates.values.shape, np.nan), fit.estimate
     if not fit.has_errors:
-        return errors
-    (k, p), basis = estimate.layout[:2], estimate.basis
-    for rows in _chunks(estimates, estimate.layout.size):
-        gradients = estimates.gradients(rows).reshape(-1, estimate.layout.size).copy()
-        for start in range(0, k * p, p):  # into the working basis, where the covariance is accurate
-            gradients[:, start + basis.replaced] = gradients[:, start : start + p] @ basis.vectors.T
-        variances = fit.variances(gradients.T)
-        errors[rows] = np.sqrt(np.maximum(variances, 0)).reshape(len(rows), -1)
+        return np.full(estimates.values.shape, np.nan)
+    errors, estimate = np.sqrt(np.maximum(_variances(fit, estimates), 0)), fit.estimate
     errors[estimates.doubtful != 0] = np.nan
     if estimate.direction is not None:  # rows that are predicted perfectly show no spread
         errors[errors <= 1e-12 * np.abs(estimates.values)] = np.nan
     return errors
 
 
+def _variances(fit: Fitted, estimates: Estimates) -> Array:
+    layout, basis, shifts = fit.estimate.layout, fit.estimate.basis, estimates.gradients
+    if isinstance(shifts, ShiftGradients) and shifts.is_large and fit.kind == Fitted.kind:
+        return shifts.variances(fit.covariance, basis)
+    variances, (k, p) = np.empty(estimates.values.shape), layout[:2]
+    for rows in _chunks(estimates, layout.size):
+        gradients = estimates.gradients(rows).reshape(-1, layout.size).copy()
+        for start in range(0, k * p, p):  # into the working basis, where the covariance is accurate
+            gradients[:, start + basis.replaced] = gradients[:, start : start + p] @ basis.vectors.T
+        variances[rows] = fit.variances(gradients.T).reshape(len(rows), -1)
+    return variances
+
+
 def _chunks(estimates: Estimates, size: int) -> list[Array]:
     rows, count = len(estimates.values), math.ceil(estimates.values.size * size / _CHUNK)
     return np.array_split(np.arange(rows), min(count, rows)) if rows else []
+
+
+def _interpolation(shifts: Array, link: str) -> tuple[Array, Array] | None:
+    """Chebyshev's nodes and each shift's blend of them, if that is shorter than the shifts."""
+    low, half = shifts.min(), np.ptp(shifts) / 2
+    if not half:
+        return shifts[:1], np.ones((len(shifts), 1))
+    count: float = 2 if link == "identity" else math.inf
+    if link in _STRIP:
+        count = math.ceil(22 / math.asinh(_STRIP[link] / half)) + 2
+    if count >= len(shifts):
+        return None
+    chebyshev, degree = np.polynomial.chebyshev, int(count) - 1
+    points = chebyshev.chebpts1(int(count))
+    wanted = chebyshev.chebvander((shifts - low) / half - 1, degree)
+    return low + half * (points + 1), wanted @ np.linalg.inv(chebyshev.chebvander(points, degree))
 
 
 class Averages:
@@ -114,7 +141,8 @@ class Averages:
     def shifted(self, columns: Array, settings: Design) -> Estimates:
         """The average mean when every row has these columns set to each row of `settings`."""
         mean, k = self.mean, self.mean.layout.k
-        nodes, blend = self._nodes(settings.times(mean.coefficients[:, columns]))
+        shifts = settings.times(mean.coefficients[:, columns])
+        nodes, blend = self._nodes(shifts, columns)
         rest, places = self._without(columns, nodes.shape[1]), mean.places(columns)
 
         def totals(block: Block) -> tuple[Array, ...]:
@@ -126,41 +154,47 @@ class Averages:
                 by_node.append((value.sum(1), slopes[:, :k].sum(2), mean.gradient(block.X, slopes)))
             return tuple(map(np.array, zip(*by_node, strict=True)))
 
-        sums = self.rows.sum(totals)
-
-        def at(part: int, rows: Array) -> Array:
-            total = sums[part][rows] if blend is None else np.tensordot(blend[rows], sums[part], 1)
-            return np.asarray(total / self.count)
-
-        def gradients(rows: Array) -> Array:
-            result, own = at(2, rows), settings.take(rows).transposed_times(np.eye(len(rows)))
-            result[..., places] = at(1, rows)[..., None] * own[:, None, None]
-            return result
-
+        values, slopes, shared = (total / self.count for total in self._sum(totals))
         doubtful = settings.times(self._doubtful[None, columns])[0]
-        return Estimates(at(0, np.arange(settings.n_rows)), gradients, doubtful)
+        shared[..., places] = 0
+        if blend is not None:
+            values, slopes = blend @ values, np.tensordot(blend, slopes, 1)
+            gradients = ShiftGradients(mean.layout, blend, shared, slopes, settings, columns)
+            return Estimates(values, gradients, doubtful)
 
-    def _nodes(self, shifts: Array) -> tuple[Array, Array | None]:
+        def exact(rows: Array) -> Array:
+            result, own = shared[rows], settings.take(rows).transposed_times(np.eye(len(rows)))
+            result[..., places] = slopes[rows][..., None] * own[:, None, None]
+            return np.asarray(result)
+
+        return Estimates(values, exact, doubtful)
+
+    def _nodes(self, shifts: Array, columns: Array) -> tuple[Array, Array | None]:
         """A few shifts of the predictor, and how their averages blend into those of all shifts.
 
         A row's mean is a smooth function of the shift, so this is right to about ten digits, and
         spares a pass for each level of a large factor.
         """
-        family, low, high = self.mean.family, shifts.min(), shifts.max()
-        if len(shifts) > 1 or low == high:
+        family, high = self.mean.family, shifts.max()
+        if len(shifts) > 1:
             return shifts, None
         if family.mean_link and family.link_name == "log":
             return np.array([[high]]), np.exp(shifts.T - high)
-        count: float = 2 if family.link_name == "identity" else math.inf
-        if family.link_name in _STRIP:
-            count = math.ceil(22 / math.asinh(2 * _STRIP[family.link_name] / (high - low))) + 2
-        if count >= shifts.size:
-            return shifts, None
-        chebyshev, degree = np.polynomial.chebyshev, int(count) - 1
-        points, half = chebyshev.chebpts1(int(count)), (high - low) / 2
-        wanted = chebyshev.chebvander((shifts[0] - low) / half - 1, degree)
-        blend = wanted @ np.linalg.inv(chebyshev.chebvander(points, degree))
-        return low + half * (points[None] + 1), blend
+        # Separated levels lie too far off to interpolate, and most are where the mean is flat.
+        shifts, middle = shifts[0], np.quantile(shifts, 0.5, method="lower")
+        is_far = (np.abs(shifts - middle) > _FLAT) & (family.link_name in _STRIP)
+        far = shifts[is_far]
+        if is_far.any() and family.link_name != "cauchit":
+            rest = self._without(columns, 1)
+            widest = self.rows.sum(lambda b: np.abs(b.predictor(rest) + middle).max(), max)
+            flat = _FLAT + widest + np.abs(family.auxiliary).max(initial=0)
+            far = far.clip(middle - flat, middle + flat)
+        far, which = np.unique(far, return_inverse=True)
+        if (near := _interpolation(shifts[~is_far], family.link_name)) is None:
+            return shifts[None], None
+        blend = np.zeros((len(shifts), len(far) + len(near[0])))
+        blend[is_far, which], blend[~is_far, len(far) :] = 1, near[1]
+        return np.append(far, near[0])[None], blend
 
     def _without(self, columns: Array, n_settings: int) -> Array:
         """The coefficients but for these columns, once it is sure that the gradients will fit."""
@@ -194,22 +228,21 @@ class Averages:
     def linear_slopes(self, columns: Array) -> Estimates:
         """The average slope by each of these columns of the model matrix, all in one pass."""
         mean, k = self.mean, self.mean.layout.k
+        coefficients, infinite = mean.coefficients[:, columns].T, self._infinite[columns]
+        # The slopes bend along each column's coefficients, or along each predictor if that is less.
+        is_few = len(columns) < k
+        ways, blend = (coefficients, np.eye(len(columns))) if is_few else (np.eye(k), coefficients)
 
         def totals(block: Block) -> tuple[Array, Array]:
             eta = block.predictor(mean.coefficients)
-            bends = [
-                mean.gradient(block.X, counted(mean.family, block, mean.bend(eta, j)))
-                for j in range(k)
-            ]
-            return counted(mean.family, block, mean.tangent(eta).slopes[:, :k]).sum(
-                axis=2
-            ), np.array(bends)
+            slopes = counted(mean.family, block, mean.tangent(eta).slopes[:, :k]).sum(axis=2)
+            bends = (counted(mean.family, block, mean.bend(eta, way[:, None])) for way in ways)
+            return slopes, np.array([mean.gradient(block.X, bend) for bend in bends])
 
-        slopes, bends = (total / self.count for total in self.rows.sum(totals))
-        coefficients, infinite = mean.coefficients[:, columns].T, self._infinite[columns]
+        slopes, bends = (total / self.count for total in self._sum(totals))
 
         def gradients(rows: Array) -> Array:
-            result = np.tensordot(coefficients[rows], bends, 1)
+            result = np.tensordot(blend[rows], bends, 1)
             for j, places in enumerate(mean.places(columns[rows])):
                 result[np.arange(len(rows)), :, places] += slopes[:, j]
             return result
@@ -230,9 +263,8 @@ class Averages:
                 table, block = table.take(present), block.take(np.flatnonzero(present))
             eta, sums = block.predictor(mean.coefficients), []
             slopes = counted(mean.family, block, mean.tangent(eta).slopes)
-            bends = [counted(mean.family, block, mean.bend(eta, j)) for j in range(k)]
             for up, down, width, rate, _ in differences(reach.pinned(table, steps)):
-                gradient = mean.gradient(block.X, np.einsum("kmjn,kn->mjn", bends, rate))
+                gradient = mean.gradient(block.X, counted(mean.family, block, mean.bend(eta, rate)))
                 direct = mean.by_columns(up, slopes / width) - mean.by_columns(down, slopes / width)
                 gradient[:, mean.places(reach.columns)] += direct
                 effects = (slopes[:, :k] * rate).sum(axis=1)
@@ -266,7 +298,12 @@ class Averages:
         """A mask of the values that would change with an aliased coefficient."""
         basis, layout = self.fit.estimate.basis, self.mean.layout
         mask = np.zeros(estimates.values.shape, dtype=bool)
-        for rows in _chunks(estimates, layout.size) if basis.aliased.any() else ():
+        if not basis.aliased.any():
+            return mask
+        if isinstance(shifts := estimates.gradients, ShiftGradients) and shifts.is_large:
+            rounding = 1e-6 * shifts.along(1 / self._lengths, absolute=True)
+            return np.asarray((np.abs(shifts.along(basis.probe)) > rounding).any(axis=2))
+        for rows in _chunks(estimates, layout.size):
             gradients = estimates.gradients(rows)[..., self.mean.places(np.arange(layout.p))]
             rounding = 1e-6 * np.abs(gradients) @ (1 / self._lengths)
             mask[rows] = (np.abs(gradients @ basis.probe) > rounding).any(axis=2)
@@ -280,9 +317,16 @@ class Averages:
         )
         return np.where(squares > 0, np.sqrt(squares), 1.0)
 
+    def _sum(self, task: Callable[[Block], Any]) -> Any:
+        """The sum of a task that holds the slopes of every mean by every predictor."""
+        width = self.mean.width
+        return self.rows.sum(
+            lambda block: reduce(add, (task(block.take(rows)) for rows in pieces(block.X, width)))
+        )
+
     def _over_tables(self, task: Callable[[Table, Block], Any]) -> Any:
         """The sum of a task that needs the rows as they were read, as well as encoded."""
-        model, family = self.fit.model, self.fit.family
+        model, family, width = self.fit.model, self.fit.family, self.mean.width
         assert isinstance(model, FormulaModel)
 
         def over(table: Table) -> Any:
@@ -290,8 +334,8 @@ class Averages:
                 return None
             with computing():
                 whole = model.block(family, table)
-                size = whole.X.block_rows
-                pieces = [slice(start, start + size) for start in range(0, len(table), size)]
-                return fold(lambda r: task(table.take(r), whole.take(r)), pieces, add)
+                size = min(whole.X.block_rows, pieces(whole.X, width)[0].stop)
+                runs = [slice(start, start + size) for start in range(0, len(table), size)]
+                return fold(lambda r: task(table.take(r), whole.take(r)), runs, add)
 
         return self.training.tables.fold(over)

@@ -106,11 +106,12 @@ def _means(averages: Averages, held: Mapping[str, tuple[Input, Array]]) -> Estim
     values = np.broadcast_arrays(*(values for _, values in held.values()))
     if not isinstance(model, FormulaModel):
         columns = np.array([model.terms[one.name].start for one in moved])
-        return averages.shifted(columns, Dense(np.stack(values, axis=1, dtype=float), False))
+        grid = np.stack(values, axis=1, dtype=float)[:, columns.argsort()]
+        return averages.shifted(np.sort(columns), Dense(grid, False))
     reach = Reach(model, moved)
     if reach.is_additive:
-        grid = changed(Table({}, range(len(values[0]))), zip(moved, values, strict=True))
-        return averages.shifted(reach.columns, reach.design(grid))
+        table = changed(Table({}, range(len(values[0]))), zip(moved, values, strict=True))
+        return averages.shifted(reach.columns, reach.design(table))
     settings = [list(zip(moved, row, strict=True)) for row in zip(*values, strict=True)]
     return averages.set_to(reach, settings)
 

@@ -19,7 +19,10 @@ _STEP = 1e-4
 
 
 class Tangent(NamedTuple):
-    """The (m, n) means, and their (m, j, n) slopes by the predictors and then any thresholds."""
+    """The (m, n) means, and their (m, j, n) slopes by the predictors.
+
+    Ordered classes have one slope more, by their own upper cut. The next class's is its negative.
+    """
 
     mean: Array
     slopes: Array
@@ -60,6 +63,11 @@ class Mean:
         total, n = rows.sum(curvatures)
         return replace(mean, steps=_STEP * np.sqrt(n / total))
 
+    @property
+    def width(self) -> int:
+        """How many slopes a row has."""
+        return len(self.family.outcomes or [0]) * (self.layout.k + self.family.has_thresholds)
+
     def tangent(self, eta: Array) -> Tangent:
         family, k = self.family, len(eta)
         if family.mean_link and family.link_name == "logit":
@@ -75,25 +83,38 @@ class Mean:
             return Tangent(mean, np.broadcast_to(np.eye(k)[..., None], (k, *eta.shape)))
         if family.is_softmax:
             return Tangent(mean, mean[:, None] * (np.eye(len(mean))[:, -k:, None] - mean[-k:]))
+        if family.has_thresholds:
+            return Tangent(mean, self._by_cuts(eta, 1))
         slopes = [
             (family.mean(eta + step[:, None]) - family.mean(eta - step[:, None])) / (2 * step.sum())
             for step in np.diag(self.steps)
         ]
-        if family.has_thresholds:
-            cuts = np.array(family.auxiliary)
-            slopes += [
-                (family.at(cuts + step).mean(eta) - family.at(cuts - step).mean(eta)) / (2 * _STEP)
-                for step in _STEP * np.eye(len(cuts))
-            ]
         return Tangent(mean, np.stack(slopes, axis=1))
 
-    def bend(self, eta: Array, predictor: int) -> Array:
-        """The derivatives of the tangent's slopes by one predictor."""
-        if link := self.family.mean_link:
-            return self._settled(link.mean_jet(eta[0]).second, eta)
-        step = np.diag(self.steps)[:, [predictor]]
-        change = self.tangent(eta + step).slopes - self.tangent(eta - step).slopes
-        return np.asarray(change / (2 * step.sum()))
+    def bend(self, eta: Array, way: Array) -> Array:
+        """The derivatives of the tangent's slopes as the predictors move this way, (k, n or 1)."""
+        family, k = self.family, len(eta)
+        if link := family.mean_link:
+            return np.asarray(self._settled(link.mean_jet(eta[0]).second, eta) * way)
+        if family.has_thresholds:
+            return np.asarray(self._by_cuts(eta, 2) * -way)
+        if family.is_softmax:
+            mean = family.mean(eta)
+            way = np.pad(way, [(len(mean) - k, 0), (0, 0)])
+            rate = mean * (way - (mean * way).sum(axis=0))
+            own = np.eye(len(mean))[:, -k:, None] - mean[-k:]
+            return np.asarray(rate[:, None] * own - mean[:, None] * rate[-k:])
+        steps = (np.abs(way) / self.steps[:, None]).max(axis=0).clip(min=1e-300)
+        change = self.tangent(eta + way / steps).slopes - self.tangent(eta - way / steps).slopes
+        return np.asarray(change * steps / 2)
+
+    def _by_cuts(self, eta: Array, order: int) -> Array:
+        """The slopes of ordered classes, from this derivative of the link at each cut."""
+        assert self.family.link
+        gaps = np.array([0.0, *self.family.auxiliary])[:, None] - eta
+        at_cuts = self._settled(self.family.link.mean_jet(gaps)[order], gaps[None])[0, 0]
+        at_cuts = np.pad(at_cuts, [(1, 1), (0, 0)])
+        return np.stack([at_cuts[:-1] - at_cuts[1:], at_cuts[1:]], axis=1)
 
     @staticmethod
     def _settled(derivative: Array, eta: Array) -> Array:
@@ -109,11 +130,13 @@ class Mean:
 
     def gradient(self, X: Design, slopes: Array) -> Array:
         """The rows' (m, j, n) slopes, summed into (m, size) slopes by all the parameters."""
-        m, j, _ = slopes.shape
-        k, end = self.layout.k, self.layout.k * self.layout.p
+        m, end = len(slopes), self.layout.k * self.layout.p
         gradient = np.zeros((m, self.layout.size))
         gradient[:, :end] = self.by_columns(X, slopes).reshape(m, end)
-        gradient[:, end : end + j - k] = slopes[:, k:].sum(axis=2)
+        if self.family.has_thresholds:
+            by_cuts = np.diag(slopes[1:-1, 1].sum(axis=1))
+            gradient[1:-1, end:] += by_cuts
+            gradient[2:, end:] -= by_cuts
         return gradient
 
     def places(self, columns: Array) -> Array:

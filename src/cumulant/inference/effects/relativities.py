@@ -15,6 +15,7 @@ from cumulant.inference.effects.averages import Estimates, doubtful_blend, stand
 from cumulant.inference.effects.inputs import Input, Reach, changed, choose, inputs, pin
 from cumulant.inference.effects.margins import stacked, trimmed
 from cumulant.inference.effects.mean import finite_parameters
+from cumulant.inference.effects.shifts import ShiftGradients
 from cumulant.inference.exponentials import ratio_name
 from cumulant.inference.tests.limits import confint
 from cumulant.model import screening
@@ -58,13 +59,6 @@ def _logs(fit: Fitted, levels: Design, columns: Array, reference: int, level: fl
         shifts = levels.times(np.atleast_2d(coefficients)[:, columns])
         return np.asarray(shifts - shifts[:, [reference]])
 
-    def gradients(rows: Array) -> Array:
-        own = levels.take(np.append(rows, reference)).transposed_times(np.eye(len(rows) + 1))
-        result = np.zeros((len(rows), layout.k, layout.size))
-        for j in range(layout.k):
-            result[:, j, j * layout.p + columns] = own[:-1] - own[-1]
-        return result
-
     logs = relative(finite_parameters(fit.estimate)[0])
     numbers = relative(np.arange(1.0, layout.p + 1))[0]
     if fit.has_errors and np.array_equal(np.delete(numbers, reference), columns + 1):
@@ -73,9 +67,11 @@ def _logs(fit: Fitted, levels: Design, columns: Array, reference: int, level: fl
         limits = confint(fit, level, names=names[own]).to_numpy().T.reshape(2, layout.k, -1)
         limits = np.insert(limits, reference, 0.0, axis=2)
     else:  # the levels are not the coefficients themselves
-        doubtful = relative(doubtful_blend(fit))[0]
-        errors = standard_errors(fit, Estimates(logs.T, gradients, doubtful)).T
-        errors[:, reference] = 0
+        n, k = levels.n_rows, layout.k
+        none = np.empty((n, 0)), np.empty((0, k, layout.size))
+        gradients = ShiftGradients(layout, *none, np.tile(np.eye(k), (n, 1, 1)), levels, columns)
+        ratios = Estimates(logs.T, gradients, relative(doubtful_blend(fit))[0]).against(reference)
+        errors = np.insert(standard_errors(fit, ratios), reference, 0.0, axis=0).T
         limits = np.stack([logs - quantile * errors, logs + quantile * errors])
     aliased = np.abs(relative(fit.estimate.basis.probe)) > 1e-8
     return np.where(aliased, np.nan, [logs, *limits])
