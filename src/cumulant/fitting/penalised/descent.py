@@ -11,9 +11,11 @@ from dataclasses import replace
 
 import numpy as np
 
+from cumulant.engine.likelihood import Likelihood
 from cumulant.engine.rows import Block, Shape
 from cumulant.fitting.estimate import Estimate, maximise, searches
 from cumulant.fitting.peaks import peaks
+from cumulant.fitting.penalised.spans import RowSpace, as_dense
 from cumulant.fitting.penalised.strengths import Strengths
 from cumulant.solvers.auto import Auto, is_large
 from cumulant.solvers.driver import Solver
@@ -32,8 +34,11 @@ def descend(
 ) -> Iterator[Estimate]:
     """The estimate at each of these alphas, which fall. `start` has all the parameters."""
     objective = problem.objective
-    if isinstance(solver, Auto) and solver.tol is None and is_large(objective):
-        solver = replace(solver, tol=_LARGE_TOLERANCE)
+    solver = with_tolerance(solver, objective)
+    if isinstance(solver, Auto) and (space := RowSpace.of(problem, start)):
+        yield from map(space.widened, _in_turn(space.problem, alphas, solver, space.start))
+        return
+    problem = as_dense(problem) if len(alphas) > 1 else problem
     if not problem.absolute.any() or objective.layout.p <= _FEW_COLUMNS:
         yield from _in_turn(problem, alphas, solver, start)
         return
@@ -52,7 +57,7 @@ def descend(
         count, wanted = _plan(expected, ahead, previous)
         stretch, keep = ahead[:count].tolist(), problem.columns(wanted)
         inside = objective.layout.spread(keep, True)
-        narrow = problem.narrowed(keep)
+        narrow = as_dense(problem.narrowed(keep))
         stays_wide = objective.is_wide and _is_large_and_sparse(narrow.objective.rows.shape)
         method = solver.choose(problem.at(stretch[0])) if stays_wide else solver
         estimates = _in_turn(narrow, stretch, method, start[inside])
@@ -70,6 +75,13 @@ def descend(
         if not is_stage:
             del waiting[:good]
             yield from fits[:good]
+
+
+def with_tolerance(solver: Solver, objective: Likelihood) -> Solver:
+    """Settled by the problem as it was given, whatever columns it is then solved in."""
+    if isinstance(solver, Auto) and solver.tol is None:
+        return replace(solver, tol=_LARGE_TOLERANCE if is_large(objective) else Solver.tol)
+    return solver
 
 
 def _plan(expected: Array, alphas: Array, previous: float) -> tuple[int, Array]:

@@ -11,10 +11,12 @@ from cumulant.engine.rows import Rows
 from cumulant.fitting.estimate import Estimate
 from cumulant.fitting.fitted import Method
 from cumulant.fitting.likelihood import given_start
+from cumulant.fitting.penalised.descent import with_tolerance
 from cumulant.fitting.penalised.fitted import FittedPath
 from cumulant.fitting.penalised.measures import PenalisedMeasures
 from cumulant.fitting.penalised.path import Walk
 from cumulant.fitting.penalised.penalties import ElasticNet
+from cumulant.fitting.penalised.spans import dense_rows
 from cumulant.fitting.penalised.validation import cross_validate
 from cumulant.model.base import Problem
 from cumulant.support.errors import ConvergenceWarning, DataWarning, counted
@@ -42,14 +44,16 @@ class Penalised(Method):
             plain = ElasticNet(
                 alphas, penalty.l1_ratio, standardize=penalty.standardize, weights=penalty.weights
             )
-            along_path = Penalised(replace(self.solver, start=None), None, plain)
+            solver = with_tolerance(replace(self.solver, start=None), walk.problem.objective)
+            along_path = Penalised(solver, None, plain)
 
             def in_fold(rows: Rows) -> Array:
                 with share_of_work(len(folds), n_paths):
                     folds.append(along_path.fit(problem.on(rows)))
                 return folds[-1].estimates
 
-            cv, asked = cross_validate(problem, penalty, alphas, in_fold), alphas
+            dense = problem.on(dense_rows(problem.training.rows, problem.model.intercept))
+            cv, asked = cross_validate(dense, penalty, alphas, in_fold), alphas
             alpha = getattr(cv, penalty.rule)
         start = given_start(problem, walk.problem.objective, walk.problem.basis, self.solver)
         with share_of_work(len(folds), n_paths):
