@@ -18,7 +18,7 @@ from cumulant.support.types import Array
 def to_column(name: str, values: Any) -> Column:
     """Numbers are not copied where they need not be."""
     library, dtype = type(values).__module__.partition(".")[0], getattr(values, "dtype", None)
-    if str(dtype) == "category":
+    if not isinstance(dtype, np.dtype) and str(dtype) == "category":
         codes = getattr(values, "array", values).codes
         return Factor(codes, list(map(as_level, dtype.categories.tolist())), declared=True)  # type: ignore[union-attr]
     if library in ("polars", "pyarrow") or not isinstance(dtype, np.dtype | None):

@@ -16,7 +16,9 @@ from cumulant.data.source import Source
 from cumulant.data.table import Table
 from cumulant.support.errors import DataError, listing
 from cumulant.support.partitions import InMemory
+from cumulant.support.types import Array
 
+_FEW_COLUMNS = 256
 _SINGLE = (str, numbers.Number, datetime.date, np.generic, type(None))
 _INSTEAD = {
     "LazyFrame": "Collect it first.",
@@ -28,17 +30,18 @@ _INSTEAD = {
 
 class Frame(Source):
     def __init__(self, data: Any, index: Any = None) -> None:
-        self._index, self.is_repeatable = index, False
+        self._index, self.is_repeatable, self._frame = index, False, None
         if isinstance(data, Mapping):
             pairs = _filled_out(data)
         elif is_pandas(data) and data.ndim == 2:
-            self._index, pairs = data.index, list(data.items())
+            self._index, self._frame = data.index, data.copy(deep=False)
+            pairs = list(zip(data.columns.tolist(), range(data.shape[1]), strict=True))
             # Since version 3, pandas copies a column that is held here before it changes it.
             self.is_repeatable = int(sys.modules["pandas"].__version__.split(".")[0]) >= 3
         else:
             pairs, self.is_repeatable = _other_columns(data), True
         self._is_dict = isinstance(data, Mapping)
-        self._columns = {str(name): values for name, values in pairs}
+        self._columns = {str(name): values for name, values in pairs}  # for pandas, their places
         self._names = [str(name) for name, _ in pairs]
 
     @property
@@ -52,6 +55,8 @@ class Frame(Source):
 
     def table(self, names: Sequence[str]) -> Table:
         given = {name: self._columns[self.resolve(name)] for name in names}
+        if self._frame is not None:
+            given = _pandas_columns(self._frame, given)
         columns = {name: to_column(name, values) for name, values in given.items()}
         if self._is_dict:
             indexes = {repr(name): index_of(values) for name, values in given.items()}
@@ -60,7 +65,8 @@ class Frame(Source):
         if len(lengths) > 1:
             counts = listing(f"{name} has {len(column):,}" for name, column in columns.items())
             raise DataError(f"The columns must be of one length, but {counts}.")
-        any_column = next(iter(self._columns.values()), () if self._index is None else self._index)
+        own = self._columns.values() if self._frame is None else ()
+        any_column = next(iter(own), () if self._index is None else self._index)
         n = lengths.pop() if lengths else len(any_column)
         table = Table(columns, range(n), self.is_repeatable)
         return table if table.is_fixed else table.detached()
@@ -75,6 +81,16 @@ def _filled_out(data: Mapping[Any, Any]) -> list[tuple[str, Any]]:
     sized = (v for name, v in data.items() if name not in single and isinstance(v, Sized))
     n = len(next(sized, [None])) if single else 0
     return [(name, [values] * n if name in single else values) for name, values in data.items()]
+
+
+def _pandas_columns(frame: Any, places: Mapping[str, int]) -> dict[str, Any]:
+    """A Series is slow to make, so the floats of a wide table are taken as one matrix."""
+    found: dict[int, Array] = {}
+    if len(places) > max(len(frame), _FEW_COLUMNS):
+        kinds = frame.dtypes.tolist()
+        floats = [j for j in places.values() if kinds[j] is np.dtype(float)]
+        found = dict(zip(floats, frame.iloc[:, floats].to_numpy().T, strict=True))
+    return {name: found[j] if j in found else frame.iloc[:, j] for name, j in places.items()}
 
 
 def _other_columns(data: Any) -> list[tuple[str, Any]]:

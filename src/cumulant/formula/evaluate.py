@@ -106,6 +106,8 @@ class Evaluator:
 
     def columns(self, node: ast.expr) -> list[str]:
         """The columns that an expression reads. An unknown function is refused here."""
+        if isinstance(node, ast.Name):
+            return [dotted(node)]
         return [name for inner in self.nodes(node) if (name := self.column(inner)) is not None]
 
     def validate(self, atoms: Iterable[Atom]) -> None:
@@ -134,7 +136,7 @@ class Evaluator:
 
     def children(self, node: ast.expr) -> list[ast.expr]:
         """The nodes just inside this one that stand for data, and not for settings."""
-        if isinstance(node, ast.Attribute):
+        if isinstance(node, (ast.Name, ast.Attribute)):
             return []
         if not isinstance(node, ast.Call):
             return [item for item in ast.iter_child_nodes(node) if isinstance(item, ast.expr)]
