@@ -146,7 +146,13 @@ def formula_problem(
     ):
         raise TypeError("`functions` must be a dict of functions by name, such as {'phi': f}.")
     problem = by_formula.prepare(
-        formula, data, options.family, roles, options.missing, functions or {}
+        formula,
+        data,
+        options.family,
+        roles,
+        options.missing,
+        functions or {},
+        options.method.is_invariant,
     )
     options.method.require_terms(problem.model)
     return problem

@@ -20,7 +20,10 @@ def to_column(name: str, values: Any) -> Column:
     library, dtype = type(values).__module__.partition(".")[0], getattr(values, "dtype", None)
     if not isinstance(dtype, np.dtype) and str(dtype) == "category":
         codes = getattr(values, "array", values).codes
-        return Factor(codes, list(map(as_level, dtype.categories.tolist())), declared=True)  # type: ignore[union-attr]
+        categories = dtype.categories  # type: ignore[union-attr]
+        is_plain = categories.inferred_type == "string" or categories.dtype.kind in "iu"
+        levels = np.asarray(categories).tolist() if is_plain else map(as_level, categories.tolist())
+        return Factor(codes, list(levels), declared=True)
     if library in ("polars", "pyarrow") or not isinstance(dtype, np.dtype | None):
         return _from_library(name, values, library)
     if np.ma.isMA(values):

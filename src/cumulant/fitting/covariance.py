@@ -43,6 +43,10 @@ class Covariance(ABC):
         """Whether `for_rows` is to be had."""
         return True
 
+    def as_diagonal_and_low_rank(self) -> tuple[Array, Array] | None:
+        """d and F, if the matrix is diag(d) + F F' for a narrow F."""
+        return None
+
     def among(self, places: Array, size: int) -> Symmetric:
         """The entries of these parameters alone. Each of the others has a variance of NaN."""
         others, columns = (
@@ -129,6 +133,14 @@ class Inverse(Covariance):
 
     def for_own_rows(self) -> Symmetric:
         return self._whole(self.factor.selected_inverse())
+
+    def as_diagonal_and_low_rank(self) -> tuple[Array, Array] | None:
+        if type(self) is not Inverse or not self.factor.matrix.has_one_factor:
+            return None
+        noise = units(np.isin(np.arange(self.free.sum()), self.factor.matrix.retained))
+        root = np.zeros((len(self.free), noise.shape[1]))
+        root[self.free] = np.sqrt(self.scale) * self.factor.draw(noise)
+        return self.diagonal() - (root**2).sum(axis=1), root
 
     def _whole(self, inverse: Symmetric) -> Symmetric:
         """For all the parameters. Those that the information does not determine have NaN."""

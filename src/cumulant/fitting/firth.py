@@ -9,17 +9,16 @@ from cumulant.fitting.jeffreys import Jeffreys, firth_estimate
 from cumulant.fitting.likelihood import given_start
 from cumulant.fitting.measures import Measures
 from cumulant.fitting.setup import build
-from cumulant.model.base import Model, Problem
+from cumulant.model.base import Problem
 from cumulant.solvers.driver import Solver
 from cumulant.support.errors import DataError
 
 
 class Firth(Method):
+    is_invariant = True
+
     def objective(self, likelihood: Likelihood) -> Likelihood:
         return Jeffreys.of(likelihood, self.dispersion)
-
-    def require_terms(self, model: Model) -> None:
-        """Absorbed factors are only columns."""
 
     def fit(self, problem: Problem) -> Fitted:
         solver, dispersion = self.solver, self.dispersion

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import KW_ONLY, dataclass, field, replace
 from functools import cached_property
 from itertools import compress
@@ -33,6 +33,7 @@ from cumulant.support.types import Array, Json
 class Method(ABC):
     """A way to estimate. Whatever refits a model does so through the model's own method."""
 
+    is_invariant: ClassVar[bool] = False  # whether only the span of the columns counts
     solver: Solver
     dispersion: float | None  # a known value, in place of an estimate
 
@@ -41,7 +42,7 @@ class Method(ABC):
 
     def require_terms(self, model: Model) -> None:
         """Refuse the kinds of term that this method cannot fit."""
-        for factor in model.grouped("absorbed"):
+        for factor in () if self.is_invariant else model.grouped("absorbed"):
             raise ValueError(
                 "A penalty or a prior acts on each coefficient, and absorbed factors have none to "
                 f"show. Write {factor.term.label} as an ordinary term, as in + C(...)."
@@ -182,9 +183,9 @@ class Fitted:
             )
         return covariance
 
-    def variances(self, contrasts: Array) -> Array:
-        """Of linear functions of the working parameters, a column each; NaN if unsound."""
-        return self.covariance.variances(contrasts)
+    def variances(self, under: Callable[[Covariance], Array]) -> Array:
+        """Those that this function finds from a covariance; NaN if unsound."""
+        return under(self.covariance)
 
     def columns(self, level: float) -> dict[str, Array]:
         """Those of the table of coefficients that need no refit: here, Wald's."""

@@ -12,7 +12,7 @@ from cumulant.fitting.measures import Measures
 from cumulant.fitting.parameters import Parameters, by_name
 from cumulant.fitting.setup import build, recondition
 from cumulant.fitting.start import find_start
-from cumulant.model.base import Model, Problem
+from cumulant.model.base import Problem
 from cumulant.solvers.auto import Auto
 from cumulant.solvers.driver import Solver
 from cumulant.support.errors import unknown
@@ -22,8 +22,7 @@ _ILL_CONDITIONED = 1e-8
 
 
 class MaximumLikelihood(Method):
-    def require_terms(self, model: Model) -> None:
-        """Absorbed factors are only columns."""
+    is_invariant = True
 
     def fit(self, problem: Problem) -> Fitted:
         family, rows, solver = problem.family, problem.training.rows, self.solver

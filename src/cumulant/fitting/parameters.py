@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from dataclasses import dataclass, field
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
@@ -14,6 +14,7 @@ from cumulant.engine.layout import Layout
 from cumulant.families.base import Family
 from cumulant.fitting.covariance import Covariance
 from cumulant.fitting.estimate import Estimate
+from cumulant.formula.contrasts import Recoding
 from cumulant.model.base import Model
 from cumulant.support.errors import counted
 from cumulant.support.memory import require
@@ -31,10 +32,11 @@ class Parameters:
     layout: Layout
     basis: Basis
     shown: slice = field(default_factory=lambda: slice(0, None))
+    recodings: Sequence[tuple[range, Recoding]] = ()
 
     @classmethod
     def of(cls, model: Model, family: Family, layout: Layout, basis: Basis) -> Parameters:
-        return cls(model.shown_names, family, layout, basis, model.shown)
+        return cls(model.shown_names, family, layout, basis, model.shown, model.recodings)
 
     @property
     def _first(self) -> int:
@@ -69,11 +71,30 @@ class Parameters:
         if self.family.has_thresholds:
             reported[..., k * p :] -= reported[..., :1]
             reported[..., 0] *= -1
-        return reported
+        return self.recoded(reported) if self.recodings else reported
+
+    def _recoded_parts(self) -> Iterator[tuple[int, slice, Recoding]]:
+        """For each predictor and contrast: the place of the intercept, and those of the levels."""
+        for first in range(0, self.layout.k * self.layout.p, self.layout.p):
+            for columns, recoding in self.recodings:
+                yield first, slice(first + columns.start, first + columns.stop), recoding
+
+    def recoded(self, values: Array) -> Array:
+        """Contrasts' coefficients in place of indicators', on the last axis."""
+        values = values.copy()
+        for first, own, recoding in self._recoded_parts():
+            effects = np.insert(values[..., own], 0, 0.0, axis=-1)
+            values[..., first] += effects.mean(axis=-1)
+            values[..., own] = recoding.coefficients(effects)
+        return values
 
     def working(self, reported: Array) -> Array:
         """The inverse of `report`, for one vector."""
         working = reported.copy()
+        for first, own, recoding in self._recoded_parts():
+            effects = recoding.effects(working[own])
+            working[first] += effects[0]
+            working[own] = effects[1:] - effects[0]
         coefficients, auxiliary = self.layout.split(working)
         if self.family.has_thresholds:
             auxiliary -= reported[0]
@@ -91,13 +112,21 @@ class Parameters:
             values = np.where(null != 0, np.where(direction < 0, -np.inf, np.inf), values)
         if estimate.boundary == "precision":
             values[-1] = np.inf
-        values[self.layout.spread(self.basis.aliased, False)] = np.nan
+        is_aliased = self.layout.spread(self.basis.aliased, False)
+        if self.recodings and is_aliased.any():  # all contrasts that the data leaves open
+            probe = self.layout.spread(self.basis.probe, 0.0)
+            for _, own, _ in self._recoded_parts():
+                if is_aliased[own].any():
+                    is_aliased |= np.abs(self.recoded(probe)) > 1e-9 * np.abs(probe[own]).max()
+        values[is_aliased] = np.nan
         return values
 
     def _cleanly(self, working: Array) -> Array:
         """Reported, with zeros where the terms of the map cancel."""
         terms = np.abs(self.report(units(self._mixed).T)).T @ np.abs(working[self._mixed])
         reported = self.report(working)
+        for _, own, _ in self._recoded_parts():
+            terms[own] += 1e-3 * np.abs(working[own]).max()
         return np.where(np.abs(reported) > 1e-7 * terms, reported, 0.0)
 
     @property
@@ -119,6 +148,9 @@ class Parameters:
     def contrasts(self, reported: Array) -> Array:
         """Linear functions of the reported parameters, a column each, as ones of the working."""
         working = reported.copy()
+        for first, own, recoding in self._recoded_parts():
+            shares = recoding.transposed(reported[own].T).T
+            working[own] = shares[1:] + reported[first] / len(shares)
         working[self._mixed] = self.report(units(self._mixed).T) @ reported
         return working
 
@@ -130,14 +162,37 @@ class Parameters:
         """Reported, at these places or at all, without forming the whole matrix."""
         size, mixed = self.layout.size, self._mixed
         if places is not None and len(places) <= _FEW and len(places) < size / 4:
-            chunks = np.array_split(places, len(places) * size // 2**22 + 1)
-            return np.concatenate([covariance.variances(self._contrasts_at(c)) for c in chunks])
+            return self._one_by_one(covariance, places)
+        if self.recodings:
+            return self._recoded_variances(covariance)[slice(None) if places is None else places]
         variances = covariance.diagonal()
         if mixed.any():
             own = units(mixed)
             spread, columns = self.report(own.T).T - own, covariance @ own
             variances = variances + (spread * (2 * columns + spread @ columns[mixed])).sum(axis=1)
         return variances if places is None else variances[places]
+
+    def _one_by_one(self, covariance: Covariance, places: Array) -> Array:
+        chunks = np.array_split(places, len(places) * self.layout.size // 2**20 + 1)
+        return np.concatenate([covariance.variances(self._contrasts_at(c)) for c in chunks])
+
+    def _recoded_variances(self, covariance: Covariance) -> Array:
+        """Given the other coefficients, one factor's levels are independent in the model's own
+        covariance, so their contrasts' variances are running sums."""
+        variances, parts = (
+            replace(self, recodings=()).variances(covariance),
+            list(self._recoded_parts()),
+        )
+        left = np.concatenate([np.r_[first, own] for first, own, _ in parts])
+        if len(parts) == 1 and (form := covariance.as_diagonal_and_low_rank()):
+            (first, own, recoding), (diagonal, root), left = parts[0], form, left[:1]
+            if diagonal[own].any():
+                variances[own] = recoding.variances(np.append(0.0, diagonal[own]))
+                variances[own] += (self.report(root.T)[:, own] ** 2).sum(axis=0)
+            else:
+                left = np.r_[first, own]
+        variances[left] = self._one_by_one(covariance, left)
+        return variances
 
     def _contrasts_at(self, places: Array) -> Array:
         return self.contrasts(np.equal.outer(np.arange(self.layout.size), places).astype(float))

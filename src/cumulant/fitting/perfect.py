@@ -83,10 +83,9 @@ def find_perfect(objective: Likelihood) -> Perfect | None:
     )
     is_held = np.pad(held > 0, (0, size)) & (objective.penalty_diagonal == 0)
     remainder = replace(objective, rows=rest, gram=gram).holding(is_held, objective.held_values)
-    vectors = (
-        np.pad(vector, (0, size)) for vector in (direction, undetermined + np.abs(direction))
-    )
-    return Perfect(*vectors, objective.totals.nobs - kept, remainder)  # type: ignore[call-arg]
+    undetermined = np.abs(undetermined) + np.abs(direction)
+    direction, undetermined = np.pad([direction, undetermined], [(0, 0), (0, size)])
+    return Perfect(direction, undetermined, objective.totals.nobs - kept, remainder)
 
 
 def _blocking(family: Family, direction: Array, block: Block) -> Array | None:

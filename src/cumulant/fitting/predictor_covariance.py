@@ -55,6 +55,21 @@ class PredictorCovariance:
             result[i, k:] = auxiliary[:, None]
         return result
 
+    def of_classes(self, X: Design, densities: Array) -> Array:
+        """The variances of ordered classes' probabilities, from the link's density at each cut."""
+        p, f = self.layout.p, np.pad(densities, [(1, 1), (0, 0)])
+        if self._by_row:
+            Q = self(X)
+            own, across, cuts = Q[0, 0], Q[1:, 0], Q[1:, 1:, 0]
+        else:
+            own = X.quadratic(self._blocks[0, 0])
+            across, cuts = X.times(self._auxiliary[:, :p]), self._auxiliary[:, p:]
+        across, cuts = np.pad(across, [(2, 1), (0, 0)]), np.pad(cuts, (2, 1))
+        lower, upper, gap = f[:-1], f[1:], f[:-1] - f[1:]
+        squares = f**2 * cuts.diagonal()[:, None]
+        between = squares[:-1] + squares[1:] - 2 * lower * upper * cuts.diagonal(1)[:, None]
+        return np.asarray(gap * (gap * own + 2 * np.diff(f * across, axis=0)) + between)
+
     def _row_by_row(self, covariance: Covariance, X: Design, result: Array) -> Array:
         """Beside several very large factors, each row takes a solution of its own."""
         if X.n_rows > _MOST_BY_ROW:

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import ast
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -15,12 +17,60 @@ from cumulant.support.memory import require
 from cumulant.support.types import Array
 
 
-class Coding(NamedTuple):
-    """Indicators of the levels but `reference` (-1 for all), or a (columns, levels) `matrix`."""
+class Recoding(NamedTuple):
+    """The linear map from the levels' effects e to a contrast's coefficients, with no matrix.
+
+    Coefficient j is own e[j] + next e[j + 1] + running (e[0] + ... + e[j]) + total sum(e), with one
+    multiple, or one for each j. `effects` is its inverse, and gives effects that add up to zero.
+    """
+
+    effects: Callable[[Array], Array]
+    own: Any = 0.0
+    next: Any = 0.0
+    running: Any = 0.0
+    total: float = 0.0
+
+    def coefficients(self, e: Array) -> Array:
+        """On the last axis."""
+        sums = e.cumsum(axis=-1)
+        near = self.own * e[..., :-1] + self.next * e[..., 1:]
+        return np.asarray(near + self.running * sums[..., :-1] + self.total * sums[..., -1:])
+
+    def transposed(self, b: Array) -> Array:
+        later = np.flip(np.flip(self.running * b, -1).cumsum(axis=-1), -1)
+        e = np.zeros((*b.shape[:-1], b.shape[-1] + 1)) + self.total * b.sum(axis=-1, keepdims=True)
+        e[..., :-1] += self.own * b + later
+        e[..., 1:] += self.next * b
+        return e
+
+    def variances(self, independent: Array) -> Array:
+        """Of the coefficients, if the effects are independent and have these variances."""
+        before = (self.running + self.total) ** 2
+        own, after = (self.own + self.running + self.total) ** 2, (self.next + self.total) ** 2
+        squares = own - before, after - self.total**2, before - self.total**2, self.total**2
+        return Recoding(self.effects, *squares).coefficients(independent)
+
+
+@dataclass(frozen=True)
+class Coding:
+    """Indicators of the levels but `reference` (-1 for all), or else a contrast."""
 
     labels: Sequence[str]
     reference: int = -1
-    matrix: Array | None = None
+    given: Array | None = None
+    recoding: Recoding | None = None
+
+    @property
+    def is_contrast(self) -> bool:
+        return self.given is not None or self.recoding is not None
+
+    @cached_property
+    def matrix(self) -> Array:
+        """A contrast's, (columns, levels)."""
+        if self.recoding is None:
+            return np.asarray(self.given)
+        require(6 * len(self.labels) ** 2, "This contrast", "Use the default one.")
+        return self.recoding.effects(np.eye(len(self.labels)))
 
 
 def _treatment(levels: Sequence[str], base: Any = None, reference: Any = None) -> Coding:
@@ -35,28 +85,30 @@ def _last(levels: Sequence[str], base: Any = None) -> Coding:
     return _treatment(levels, levels[-1] if base is None else base)
 
 
-def _steps(levels: Sequence[str]) -> tuple[Array, Array]:
-    """The columns' numbers from 1 and the levels' from 0, shaped to broadcast to a matrix."""
-    require(4 * len(levels) ** 2, "This contrast", "Use the default one, which needs no matrix.")
-    return np.arange(1, len(levels))[:, None], np.arange(len(levels))
-
-
 def _sum(levels: Sequence[str]) -> Coding:
-    column, level = _steps(levels)
-    matrix = 1.0 * (level == column - 1) - (level == len(levels) - 1)
-    return Coding([f"S.{name}" for name in levels[:-1]], matrix=matrix)
+    def effects(b: Array) -> Array:
+        return np.concatenate([b, -b.sum(axis=-1, keepdims=True)], axis=-1)
+
+    recoding = Recoding(effects, own=1.0, total=-1 / len(levels))
+    return Coding([f"S.{name}" for name in levels[:-1]], recoding=recoding)
 
 
 def _helmert(levels: Sequence[str]) -> Coding:
-    column, level = _steps(levels)
-    matrix = 1.0 * column * (level == column) - (level < column)
-    return Coding([f"H.{name}" for name in levels[1:]], matrix=matrix)
+    j = np.arange(1.0, len(levels))
+
+    def effects(b: Array) -> Array:
+        return Recoding(np.asarray, next=j, running=-1.0).transposed(b)
+
+    recoding = Recoding(effects, next=1 / (j + 1), running=-1 / (j * (j + 1)))
+    return Coding([f"H.{name}" for name in levels[1:]], recoding=recoding)
 
 
 def _diff(levels: Sequence[str]) -> Coding:
-    column, level = _steps(levels)
-    matrix = column / len(levels) - (level < column)
-    return Coding([f"D.{name}" for name in levels[1:]], matrix=matrix)
+    def effects(b: Array) -> Array:
+        e = np.insert(b, 0, 0.0, axis=-1).cumsum(axis=-1)
+        return np.asarray(e - e.mean(axis=-1, keepdims=True))
+
+    return Coding([f"D.{name}" for name in levels[1:]], recoding=Recoding(effects, -1.0, 1.0))
 
 
 def _poly(levels: Sequence[str], scores: Sequence[float] | None = None) -> Coding:
@@ -66,7 +118,7 @@ def _poly(levels: Sequence[str], scores: Sequence[float] | None = None) -> Codin
     scaled = 2 * (x - x.min()) / np.ptp(x) - 1
     q, r = np.linalg.qr(np.polynomial.chebyshev.chebvander(scaled, len(x) - 1))
     labels = [".L", ".Q", ".C", *(f"^{degree}" for degree in range(4, len(x)))]
-    return Coding(labels[: len(x) - 1], matrix=(q * np.sign(r.diagonal())).T[1:])
+    return Coding(labels[: len(x) - 1], given=(q * np.sign(r.diagonal())).T[1:])
 
 
 def _custom(levels: Sequence[str], contrasts: Any) -> Coding:
@@ -75,7 +127,7 @@ def _custom(levels: Sequence[str], contrasts: Any) -> Coding:
     if matrix.ndim != 2 or matrix.shape[1] != len(levels):
         raise ValueError(f"each contrast needs a number for each level: {listing(levels)}")
     labels = list(contrasts) if named else [str(i + 1) for i in range(len(matrix))]
-    return Coding(labels, matrix=matrix)
+    return Coding(labels, given=matrix)
 
 
 _CONTRASTS: dict[str, Callable[..., Coding]] = {

@@ -8,6 +8,7 @@ from dataclasses import replace
 
 from cumulant.data.table import Table
 from cumulant.design.base import Design
+from cumulant.formula.contrasts import Recoding
 from cumulant.formula.evaluate import Evaluator
 from cumulant.formula.grouped import Grouped
 from cumulant.formula.pieces import Piece, TableEncoder, assemble
@@ -23,21 +24,33 @@ MOST_COLUMNS = 2_000_000  # of the ordinary terms
 class Encoder:
     """The intercept comes first, and then the absorbed factors, so that it is a column which they
     explain that is aliased. The ordinary terms' columns, which are `shown`, follow; then the rest.
+
+    If it `recodes`, a large factor that asks for a contrast gets indicators instead. They span the
+    same columns beside an intercept, and the `recodings` turn their coefficients into the contrast's.
     """
 
     def __init__(
-        self, terms: Sequence[Term], variables: Sequence[Variable], evaluator: Evaluator
+        self,
+        terms: Sequence[Term],
+        variables: Sequence[Variable],
+        evaluator: Evaluator,
+        recodes: bool = False,
     ) -> None:
         self.terms, self.evaluator = terms, evaluator
         self.variables = {variable.atom: variable for variable in variables}
         self.intercept = INTERCEPT in terms
         self.pieces: list[Piece] = []
+        self.recodings: list[tuple[range, Recoding]] = []
         self.n_columns = int(self.intercept)
         self._add_grouped("absorbed")
         first = self.n_columns if self.pieces else 0
         fixed = [INTERCEPT] * bool(first) + [term for term in terms if term.role == "fixed"]
         for term, atoms in spanning(fixed, self.variables):
-            self._add(Product.of(term, self.n_columns, atoms, self.variables))
+            product = Product.of(term, self.n_columns, atoms, self.variables)
+            if recodes and self.intercept and not first and (recoding := product.recoding):
+                self.recodings.append((product.columns, recoding))
+                product = product.as_indicators()
+            self._add(product)
             if self.n_columns - first > MOST_COLUMNS:
                 raise DataError(
                     f"With the term {term.name}, the model has {self.n_columns - first:,} columns, "

@@ -23,7 +23,7 @@ from cumulant.support.threads import each
 from cumulant.support.types import Array
 
 COMPILED_FROM = 100_000  # rows
-_LARGE_FACTOR = 200  # columns, from which a factor's square is not worth forming
+LARGE_FACTOR = 200  # columns, from which a factor's square is not worth forming
 _LARGE_TABLE = 1e6  # cells of its table with the largest factor, from which that is kept sparse
 
 Numeric: TypeAlias = Iterator[tuple[int, "Array | float"]]
@@ -169,12 +169,12 @@ def _large(factors: list[list[LevelSlot]]) -> tuple[tuple[LevelSlot, ...], tuple
         return len(slots) * len(slots[0].columns)
 
     largest, *others = sorted(factors, key=size, reverse=True) or [[]]
-    if not largest or len(largest[0].columns) < 20 or size(largest) < _LARGE_FACTOR:
+    if not largest or len(largest[0].columns) < 20 or size(largest) < LARGE_FACTOR:
         return (), ()
     linked = (
         slots
         for slots in others
-        if size(slots) * size(largest) > _LARGE_TABLE * (1 if size(slots) >= _LARGE_FACTOR else 5)
+        if size(slots) * size(largest) > _LARGE_TABLE * (1 if size(slots) >= LARGE_FACTOR else 5)
     )
     in_order = sorted(largest, key=lambda each: each.columns.max())
     return tuple(in_order), tuple(slot for slots in linked for slot in slots)

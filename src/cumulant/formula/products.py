@@ -4,15 +4,15 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, reduce
 from itertools import product
 from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
-from cumulant.formula.contrasts import Coding
-from cumulant.formula.pieces import Numeric, Piece, TableEncoder, look_up
+from cumulant.formula.contrasts import Coding, Recoding
+from cumulant.formula.pieces import LARGE_FACTOR, Numeric, Piece, TableEncoder, look_up
 from cumulant.formula.syntax import Atom
 from cumulant.formula.terms import Term
 from cumulant.formula.variables import Variable
@@ -36,7 +36,7 @@ class _Component(NamedTuple):
 
     @property
     def is_indicator(self) -> bool:
-        return self.variable.levels is not None and self.coding.matrix is None
+        return self.variable.levels is not None and not self.coding.is_contrast
 
     def names(self) -> list[str]:
         variable, name = self.variable, self.variable.atom.name
@@ -80,6 +80,21 @@ class Product(Piece):
             term, range(start, start + math.prod(len(p.coding.labels) for p in parts)), parts
         )
 
+    @property
+    def recoding(self) -> Recoding | None:
+        """That of a large factor's contrast, if the product is nothing else."""
+        is_large = len(self.parts) == 1 and len(self.columns) >= LARGE_FACTOR
+        return (
+            self.parts[0].variable.reduced.recoding
+            if is_large and self.parts[0].variable.levels
+            else None
+        )
+
+    def as_indicators(self) -> Product:
+        """Under the same names, the indicators of all its factor's levels but the first."""
+        (part,) = self.parts
+        return replace(self, parts=[part._replace(coding=Coding(part.coding.labels, 0))])
+
     def names(self) -> list[str]:
         """The first variable changes fastest, as in R."""
         by_variable = [part.names() for part in reversed(self.parts)]
@@ -88,11 +103,11 @@ class Product(Piece):
     @cached_property
     def _stored(self) -> list[_Component]:
         """The parts as the rows store them."""
-        sizes = [len(p.coding.labels) for p in self.parts if p.coding.matrix is not None]
+        sizes = [len(p.coding.labels) for p in self.parts if p.coding.is_contrast]
         if math.prod(sizes) <= _MOST_DENSE_CONTRASTS:
             return self.parts
         return _components(
-            (p.variable, p.coding if p.coding.matrix is None else Coding(p.variable.level_names))
+            (p.variable, p.coding if not p.coding.is_contrast else Coding(p.variable.level_names))
             for p in self.parts
         )
 
@@ -101,7 +116,7 @@ class Product(Piece):
         if self._stored is self.parts:
             return None
         matrices = (
-            np.eye(len(p.coding.labels)) if p.coding.matrix is None else p.coding.matrix.T
+            np.eye(len(p.coding.labels)) if not p.coding.is_contrast else p.coding.matrix.T
             for p in reversed(self.parts)
         )
         return np.asarray(reduce(np.kron, matrices))
@@ -133,9 +148,12 @@ class Product(Piece):
             yield sum(p.stride * i for p, i in zip(parts, choice[::-1], strict=True)), choice[::-1]
 
     def numeric(self, rows: TableEncoder) -> Numeric:
+        if len(self.parts) == 1 and (variable := self.parts[0].variable).levels is None:
+            yield from enumerate(variable.numbers(rows.evaluator, rows.table), self.columns.start)
+            return
         columns = []
         for part in (part for part in self._stored if not part.is_indicator):
-            if part.coding.matrix is None:
+            if not part.coding.is_contrast:
                 columns.append(part.variable.numbers(rows.evaluator, rows.table))
             else:
                 codes, places = rows.levels(part.variable)
@@ -184,6 +202,11 @@ def spanning(
     spanned: set[frozenset[tuple[Atom, bool]]] = set()
     for term in terms:
         factors = {atom for atom in term if variables[atom].levels is not None}
+        if not factors:  # quickly, since there may be thousands
+            if (only := frozenset(atoms := tuple((a, False) for a in term))) not in spanned:
+                spanned.add(only)
+                yield from [(term, atoms)] * bool(atoms)
+            continue
         if len(factors) > _MOST_CROSSED_FACTORS:
             raise FormulaError(
                 f"The term {term.name} crosses {len(factors)} factors, and the limit "

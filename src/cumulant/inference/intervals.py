@@ -83,13 +83,13 @@ class _Limits:
 
     def __call__(self, block: Block) -> Array:
         family, estimate = self.predictor.family, self.predictor.estimate
-        eta, Q = self.predictor.eta(block), self.covariance(block.X)
+        eta = self.predictor.eta(block)
         if family.outcomes is not None:
-            limits = self._several(block, eta, Q)
-        elif self.dispersion is None:
-            limits = self._mean(eta, np.sqrt(np.maximum(Q[0, 0], 0)))
+            limits = self._several(block, eta)
         else:
-            limits = self._observation(block, eta, np.sqrt(np.maximum(Q[0, 0], 0)))
+            se = np.sqrt(np.maximum(self.covariance(block.X)[0, 0], 0))
+            is_mean = self.dispersion is None
+            limits = self._mean(eta, se) if is_mean else self._observation(block, eta, se)
         if estimate.direction is not None:  # a separated row's predictor has no standard error
             drift, auxiliary = estimate.layout.split(estimate.direction)
             moving = (np.abs(block.X.times(drift)) > NO_DRIFT).any(axis=0)
@@ -128,11 +128,17 @@ class _Limits:
         limits: Array = np.stack([low.ppf(tail), high.isf(tail)])
         return limits / sizes if family.is_count else limits
 
-    def _several(self, block: Block, eta: Array, Q: Array) -> Array:
+    def _several(self, block: Block, eta: Array) -> Array:
         """By the delta method; for shares, on the scale of their log odds."""
         family = self.predictor.family
-        mu, by = family.mean(eta), slopes(lambda f, z: f.mean(z), family, eta, Q)
-        variance = np.einsum("ion,ijn,jon->on", by, Q, by)
+        mu = family.mean(eta)
+        if family.has_thresholds and family.link:
+            gaps = np.array([0.0, *family.auxiliary])[:, None] - eta
+            variance = self.covariance.of_classes(block.X, family.link.mean_jet(gaps).first)
+        else:
+            Q = self.covariance(block.X)
+            by = slopes(lambda f, z: f.mean(z), family, eta, Q)
+            variance = np.einsum("ion,ijn,jon->on", by, Q, by)
         if self.dispersion is not None:
             variance += np.diag(self.dispersion)[:, None] / block.sizes
         margin = _SIDES[..., None] * self.critical * np.sqrt(np.maximum(variance, 0))

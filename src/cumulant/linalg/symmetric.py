@@ -252,6 +252,19 @@ class Symmetric:
         levels = self.levels if self.is_dense else self.levels.plus_diagonal(eliminated)
         return replace(self, core=core, levels=levels)
 
+    def plus_outer(self, left: Array, right: Array) -> Symmetric:
+        """Plus left right', which must be symmetric, wherever this matrix stores an entry."""
+        (left_levels, left_core), (right_levels, right_core) = self.split(left), self.split(right)
+        (i, j), pairs = self.levels.stored(), zip(left_levels.T, right_levels.T, strict=True)
+        levels = self.levels + self.levels.filled(
+            sum((a[i] * b[j] for a, b in pairs), np.zeros(len(i)))
+        )
+        core, border = (
+            self.core + left_core @ right_core.T,
+            self.border + left_levels @ right_core.T,
+        )
+        return Symmetric(core, levels, border, self.places)
+
     def trace_with(self, other: Symmetric) -> float:
         """The trace of the product. Entries that this matrix does not store count as zero."""
         if other.is_dense:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
@@ -11,6 +11,7 @@ from cumulant.data.source import Source
 from cumulant.data.table import Table
 from cumulant.engine.rows import Block, Rows
 from cumulant.families.base import Family
+from cumulant.formula.contrasts import Recoding
 from cumulant.formula.grouped import Grouped
 from cumulant.support.partitions import Partitions
 from cumulant.support.types import Array, Json
@@ -79,6 +80,11 @@ class Model(ABC):
     def functions(self) -> Mapping[str, Callable[..., Any]]:
         """The user's own functions that the model calls."""
         return {}
+
+    @property
+    def recodings(self) -> Sequence[tuple[range, Recoding]]:
+        """The columns of indicators whose coefficients are reported as a contrast's."""
+        return ()
 
     def grouped(self, role: str) -> list[Grouped]:
         """The "absorbed" or the "random" terms."""

@@ -13,6 +13,7 @@ from cumulant.data.source import Source
 from cumulant.data.table import Table
 from cumulant.engine.rows import Block, Rows
 from cumulant.families.base import Family
+from cumulant.formula.contrasts import Recoding
 from cumulant.formula.encoder import Encoder
 from cumulant.formula.evaluate import Evaluator, Functions
 from cumulant.formula.grouped import Grouped
@@ -74,6 +75,10 @@ class FormulaModel(Model):
     @property
     def functions(self) -> Functions:
         return self.encoder.evaluator.functions
+
+    @property
+    def recodings(self) -> Sequence[tuple[range, Recoding]]:
+        return self.encoder.recodings
 
     def grouped(self, role: str) -> list[Grouped]:
         return self.encoder.grouped(role)
@@ -174,6 +179,7 @@ class FormulaModel(Model):
             "offsets": [_atom_json(atom) for atom in self.offsets],
             "variables": list(map(_variable_json, variables)),
             "terms": [_term_json(term, place) for term in self.encoder.terms],
+            "recodes": bool(self.recodings),
             "transforms": self.encoder.evaluator.states,
             "functions": sorted(self.functions),
             "roles": dict(self.roles),
@@ -192,7 +198,10 @@ class FormulaModel(Model):
         response = Response([_atom(atom) for atom in saved["responses"]], evaluator)
         offsets = [_atom(atom) for atom in saved["offsets"]]
         evaluator.validate([*response.atoms, *(v.atom for v in variables), *offsets])
-        encoder, text = Encoder(terms, variables, evaluator), str(saved["formula"])
+        encoder, text = (
+            Encoder(terms, variables, evaluator, bool(saved["recodes"])),
+            str(saved["formula"]),
+        )
         roles, reading = saved_roles(saved), ReadOptions(**saved["reading"]).given()
         return cls(text, encoder, response, offsets, roles, dict(saved["columns"]), reading)
 
@@ -276,8 +285,12 @@ def prepare(
     roles: Mapping[str, str],
     missing: str,
     functions: Functions,
+    is_invariant: bool,
 ) -> Problem:
-    """Read the formula and the data, screen the rows, and learn and freeze what the terms need."""
+    """Read the formula and the data, screen the rows, and learn and freeze what the terms need.
+
+    A fit `is_invariant` if it depends on the span of the columns alone, and not on their coding.
+    """
     if not isinstance(text, str):
         raise FormulaError(
             f"A formula is text such as 'y ~ x', not {type(text).__name__}. It comes before the "
@@ -344,7 +357,7 @@ def prepare(
             fact = f"{variable.atom.name!r} is {variable.level_names[0]!r} in every row kept"
             advice = "so it has no effect to estimate. Leave it out of the formula."
             warnings.append(DataWarning(f"{fact}, {advice}"))
-    encoder = Encoder(terms, variables, evaluator)
+    encoder = Encoder(terms, variables, evaluator, is_invariant and not family.has_thresholds)
     if not encoder.n_columns:
         raise FormulaError(
             "The formula leaves nothing to estimate. Add a term, or the intercept, 1."

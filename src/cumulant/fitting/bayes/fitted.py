@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from itertools import compress
@@ -139,11 +139,11 @@ class FittedPosterior(Fitted):
             return partial(predictive.limits, level, self.df, noise)
         return partial(predictive.if_normal, normal)
 
-    def variances(self, contrasts: Array) -> Array:
-        own, skew = (contrasts * (self.covariance @ contrasts)).sum(axis=0), self.posterior.skew
+    def variances(self, under: Callable[[Covariance], Array]) -> Array:
+        own, skew = under(self.covariance), self.posterior.skew
         if skew is None or not skew.is_marked:
             return np.asarray(own)
-        stiff = (contrasts * (skew.stiffened(self.laplace).covariance @ contrasts)).sum(axis=0)
+        stiff = under(skew.stiffened(self.laplace).covariance)
         return np.where(own > (1 + FAR) * stiff, np.nan, own)
 
     def rows(self) -> Measures:

@@ -39,7 +39,7 @@ class Leverage:
         estimate = measures.estimate
         self.family, self.coefficients = measures.family, measures.coefficients
         kind = _CutCovariance if self.family.has_thresholds else PredictorCovariance
-        self.covariance = kind(Inverse(measures.information, ~estimate.held), estimate.layout)
+        self.covariance = kind(Inverse(measures.information, ~estimate.held), estimate.layout, True)
         # As in R, theta is taken as known: the coefficients' information does not involve it.
         self.n_auxiliary = estimate.layout.n_auxiliary - self.family.n_held_in_tests
 
@@ -91,8 +91,8 @@ def _cut_curvature(entries: Entries, places: Array) -> Array:
 class _CutCovariance:
     """The covariance of each row's predictor and its own cuts, without that of all the cuts."""
 
-    def __init__(self, covariance: Covariance, layout: Layout) -> None:
-        matrix, p = covariance.for_rows(), layout.p
+    def __init__(self, covariance: Covariance, layout: Layout, is_own: bool) -> None:
+        matrix, p = covariance.for_own_rows() if is_own else covariance.for_rows(), layout.p
         self._own = matrix.select(np.arange(layout.size) < p)
         columns = matrix @ np.eye(layout.size, layout.n_auxiliary, -p)
         self._across, self._cuts = columns[:p].T, columns[p:]

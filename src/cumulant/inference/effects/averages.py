@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
-from functools import cached_property, reduce
+from functools import cached_property, partial, reduce
+from operator import methodcaller
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -63,7 +64,8 @@ def doubtful_blend(fit: Fitted) -> Array:
     lacking = (
         ~np.isnan(fit.values) & np.isnan(fit.errors) if fit.has_errors else np.isinf(fit.values)
     )
-    columns = fit.estimate.layout.split(lacking)[0].any(axis=0)
+    columns = np.zeros(fit.estimate.layout.p, dtype=bool)
+    columns[fit.model.shown] = fit.estimate.layout.split(lacking)[0].any(axis=0)[fit.model.shown]
     return np.asarray(columns * np.random.default_rng(0).uniform(1, 2, columns.shape))
 
 
@@ -80,14 +82,16 @@ def standard_errors(fit: Fitted, estimates: Estimates) -> Array:
 
 def _variances(fit: Fitted, estimates: Estimates) -> Array:
     layout, basis, shifts = fit.estimate.layout, fit.estimate.basis, estimates.gradients
-    if isinstance(shifts, ShiftGradients) and shifts.is_large and fit.kind == Fitted.kind:
-        return shifts.variances(fit.covariance, basis)
+    if isinstance(shifts, ShiftGradients) and shifts.is_large:
+        return fit.variances(partial(shifts.variances, basis=basis))
     variances, (k, p) = np.empty(estimates.values.shape), layout[:2]
     for rows in _chunks(estimates, layout.size):
         gradients = estimates.gradients(rows).reshape(-1, layout.size).copy()
         for start in range(0, k * p, p):  # into the working basis, where the covariance is accurate
             gradients[:, start + basis.replaced] = gradients[:, start : start + p] @ basis.vectors.T
-        variances[rows] = fit.variances(gradients.T).reshape(len(rows), -1)
+        variances[rows] = fit.variances(methodcaller("variances", gradients.T)).reshape(
+            len(rows), -1
+        )
     return variances
 
 
@@ -124,6 +128,7 @@ class Averages:
         )
         self._infinite = np.asarray(np.isinf(mean.layout.split(fit.values)[0]).any(axis=0))
         # A level that is predicted perfectly has a definite mean, and the rest keep their errors.
+        self._infinite[: fit.model.shown.start] = False
         is_definite = self._infinite.any() and self.indicators[self._infinite].all()
         self._doubtful = doubtful_blend(fit) * ~(self._infinite & is_definite)
 

@@ -44,7 +44,13 @@ def margins(fit: Fitted, wanted: str | Sequence[str] | None, level: float) -> pd
     blocks = [np.empty((2, 0, len(fit.family.outcomes or [None])))]
     with computing():
         averages, known = Averages(fit), variables(fit)
-        asked = known if wanted is None else [wanted] if isinstance(wanted, str) else wanted
+        asked = (
+            _ordinary(fit, known)
+            if wanted is None
+            else [wanted]
+            if isinstance(wanted, str)
+            else wanted
+        )
         chosen = list({(one := find(fit, known, name)).name: one for name in asked}.values())
         by_name: dict[str, Array] = {}
         for owners, estimates in _marginal(averages, chosen, known):
@@ -61,6 +67,16 @@ def margins(fit: Fitted, wanted: str | Sequence[str] | None, level: float) -> pd
         names = [f"{outcome}:{name}" for outcome in fit.family.outcomes for name in names]
     table = pd.DataFrame(wald.columns(values, errors, fit.df, level), names)
     return trimmed(fit, table.rename(columns={"estimate": "effect"}))
+
+
+def _ordinary(fit: Fitted, known: Mapping[str, Input]) -> list[str]:
+    """The variables that are more than the grouping of an absorbed or a random term."""
+    if not isinstance(model := fit.model, FormulaModel):
+        return list(known)
+    terms = model.encoder.terms
+    used = {atom for term in terms for atom in term.atoms[bool(term.effects) :]}
+    names = {*model.columns(used), *(atom.name for atom in used)}
+    return [name for name in known if name in names]
 
 
 def trimmed(fit: Fitted, table: pd.DataFrame) -> pd.DataFrame:

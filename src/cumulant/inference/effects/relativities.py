@@ -61,7 +61,11 @@ def _logs(fit: Fitted, levels: Design, columns: Array, reference: int, level: fl
 
     logs = relative(finite_parameters(fit.estimate)[0])
     numbers = relative(np.arange(1.0, layout.p + 1))[0]
-    if fit.has_errors and np.array_equal(np.delete(numbers, reference), columns + 1):
+    if (
+        fit.has_errors
+        and not fit.parameters.recodings
+        and np.array_equal(np.delete(numbers, reference), columns + 1)
+    ):
         names = np.array(fit.parameters.names)
         own = fit.parameters.of_columns(columns.tolist()) - fit.parameters.coefficients.start
         limits = confint(fit, level, names=names[own]).to_numpy().T.reshape(2, layout.k, -1)

@@ -13,7 +13,7 @@ from cumulant.engine.layout import Layout
 from cumulant.fitting.covariance import Covariance
 from cumulant.fitting.predictor_covariance import PredictorCovariance
 from cumulant.inference.pieces import pieces
-from cumulant.linalg.symmetric import Symmetric
+from cumulant.linalg.symmetric import Entries, Section
 from cumulant.support.types import Array
 
 _FEW_LEVELS = 256
@@ -106,5 +106,5 @@ class _Widened:
     def times(self, coefficients: Array) -> Array:
         return self.own.times(coefficients[:, self.columns])
 
-    def quadratic(self, matrix: Symmetric) -> Array:
-        return self.own.quadratic(matrix.select(np.isin(np.arange(len(matrix)), self.columns)))
+    def quadratic(self, matrix: Entries) -> Array:
+        return self.own.quadratic(Section(matrix, self.columns, self.columns))

@@ -8,7 +8,6 @@ from typing import Any
 
 import numpy as np
 
-from cumulant.engine.basis import units
 from cumulant.engine.moments import column_means
 from cumulant.engine.rows import Block, Rows
 from cumulant.fitting.covariance import Covariance, Inverse, Robust
@@ -48,20 +47,21 @@ class Resampled(Covariance):
         require(5 * size**2, what, "Use `se`, which needs no such matrix.")
         return np.asarray(self.deviations.T @ self.deviations)
 
+    @property
+    def suits_rows(self) -> bool:
+        return self.own.suits_rows
+
     def for_rows(self) -> Symmetric:
-        eliminated, diagonal = self.own.for_rows().eliminated, self.diagonal()
-        retained = np.ones(len(diagonal), dtype=bool)
-        retained[eliminated] = False
-        if retained.all():
-            return super().for_rows()
-        return Symmetric.from_columns(self @ units(retained), diagonal[eliminated], eliminated)
+        form = self.own.for_rows() * 0.0
+        return form.plus_outer(self.deviations.T, self.deviations.T)
 
 
 def bootstrap(fit: Fitted, n: int, seed: int, cluster: Any) -> Robust:
     fit.require_likelihood("bootstrap")
     require_count("n", n, 2)
     require_count("seed", seed)
-    if fit.estimate.direction is not None:
+    is_hidden = bool(fit.model.shown.start)
+    if fit.separated or (fit.estimate.direction is not None and not is_hidden):
         raise ValueError(
             f"Infinite estimates ({listing(fit.separated)}) have no spread to resample. Fit with "
             "firth=True, or merge the levels concerned."
@@ -73,6 +73,7 @@ def bootstrap(fit: Fitted, n: int, seed: int, cluster: Any) -> Robust:
     multipliers, drawn, df = _resampler(fit.model, training, cluster)
     with computing():
         live = ~fit.estimate.basis.aliased
+        live[: fit.model.shown.start] = True  # a resample has references of its own
         problem = narrowed(fit.problem(training), live)
         rows = problem.training.rows
         lengths = np.sqrt(column_means(rows, fit.rows().objective.totals.total_weight)[1])
@@ -83,9 +84,12 @@ def bootstrap(fit: Fitted, n: int, seed: int, cluster: Any) -> Robust:
                 fit, problem.on(_reweighted(rows, where, multipliers(rng))), lengths
             )
         unsupported = _too_often_undefined(fit, draws)
+        if fit.parameters.recodings:
+            draws = fit.parameters.recoded(draws)
         # A rare infinite value, such as a theta's, counts as the furthest one that is finite.
         finite, centre = np.isfinite(draws), fit.parameters.report(fit.estimate.parameters)
         centre = np.nan_to_num(centre, posinf=0)
+        draws[:, : fit.model.shown.start] = np.nan
         ends = (end(np.where(finite, draws, centre), axis=0) for end in (np.min, np.max))
         filled = np.clip(np.where(np.isnan(draws), centre, draws), *ends)
         working = np.array(list(map(fit.parameters.working, filled)))
@@ -104,6 +108,7 @@ def _too_often_undefined(fit: Fitted, draws: Array) -> list[int]:
     """
     layout, aliased, n = fit.estimate.layout, fit.estimate.basis.aliased, len(draws)
     counts = layout.split((~np.isfinite(draws)).sum(axis=0))[0].max(axis=0) * ~aliased
+    counts[: (hidden := fit.model.shown.start)] = 0
     columns = np.flatnonzero(counts > _MOST_UNDEFINED * n)
     if len(columns):
         problem = (
@@ -111,10 +116,10 @@ def _too_often_undefined(fit: Fitted, draws: Array) -> list[int]:
             f"converge, so there is no bootstrap error for "
             f"{listing(fit.model.names[j] for j in columns)}. {_REMEDY}"
         )
-        if len(columns) == (~aliased).sum():
+        if len(columns) == (~aliased[hidden:]).sum():
             raise DataError(problem)
         warn(DataWarning(problem))
-    return list(map(int, columns))
+    return [*range(hidden), *map(int, columns)]
 
 
 def _resampler(

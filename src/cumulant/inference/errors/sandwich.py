@@ -143,6 +143,8 @@ def _by_row(measures: Measures, kind: str) -> Symmetric:
             slope = family.derivatives(block.y, block.predictor(coefficients)).slope
             score = per_observation(block, slope)
         pairs = [(i, j) for i in range(len(score)) for j in range(i + 1)]
+        if family.has_thresholds:  # a row has the predictor and two adjacent cuts
+            pairs = [(i, j) for i, j in pairs if j in (0, i - 1, i)]
         entries = {(i, j): block.count(score[i] * score[j]) for i, j in pairs}
         return layout.hessian(block, entries), np.isnan(score[0]).sum()
 
