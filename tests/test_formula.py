@@ -305,7 +305,7 @@ def test_thousands_of_terms_are_within_the_limits():
 
 def test_the_tree_keeps_the_operators_and_their_precedence():
     x, y, z = map(Atom.column, "xyz")
-    left, right = parse("y ~ 0 + x:z - (x + z) ** 2")
+    left, right, _ = parse("y ~ 0 + x:z - (x + z) ** 2")
     square = Chain(Chain(ZERO, [("+", x), ("+", z)]), [("**", Number("2"))])
     assert left == Chain(ZERO, [("+", y)])
     assert right == Chain(ONE, [("+", ZERO), ("+", Chain(x, [(":", z)])), ("-", square)])

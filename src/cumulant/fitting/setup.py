@@ -10,6 +10,7 @@ import numpy as np
 from cumulant.engine.basis import RESOLVED, WELL_CONDITIONED, Basis, find_basis
 from cumulant.engine.layout import Layout
 from cumulant.engine.likelihood import Likelihood
+from cumulant.engine.moments import moments
 from cumulant.engine.rows import Block, Rows
 from cumulant.engine.totals import sum_up
 from cumulant.families.base import Family
@@ -23,6 +24,7 @@ from cumulant.support.types import Array
 
 _LEAST_SAMPLE, _ROWS_PER_COLUMN, _ROWS_PER_LEVEL = 16_000, 40, 6
 _AMPLE_VALUES, _MOST_VALUES = 3_200_000, 20_000_000  # in a sample
+_WIDE = 200  # columns
 _MOST_UNSEEN = 30  # a column's sum of squares, over a sample's estimate of it
 
 
@@ -43,6 +45,10 @@ def build(
     pilot, gram = (sampled and _sample(rows)) or (None, None)
     if sampled and gram is None and not family.is_quadratic:
         gram = _gram_by_level(rows)
+    # With more columns than rows most are explained by the others, and only the penalty holds them.
+    is_wide = penalised and layout.p > max(rows.shape.n_rows, _WIDE)
+    if is_wide and not moments(rows, totals.total_weight, intercept).far.any():
+        gram = rows.gram()
     if gram is not None:
         basis = Basis.plain(layout.p)
     else:
@@ -118,10 +124,10 @@ def _gram_by_level(rows: Rows) -> Symmetric | None:
     if (sample := rows.sample(stride)) is None:
         return None
     gram = sample.gram()
-    excess = gram + gram.unassociated(gram.diag()[gram.eliminated]) * -0.25
+    excess = gram + gram.unassociated(gram.diag()) * -0.25
     if Cholesky(excess, 2 * WELL_CONDITIONED, RESOLVED).dependent[gram.retained].any():
         return None
     totals = _squares(rows)
     if not (totals <= _MOST_UNSEEN * gram.diag())[gram.retained].all():
         return None
-    return gram.unassociated(totals[gram.eliminated]) if totals[gram.eliminated].all() else None
+    return gram.unassociated(totals) if totals[gram.eliminated].all() else None

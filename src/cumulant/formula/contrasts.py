@@ -41,7 +41,7 @@ class Recoding(NamedTuple):
         e = np.zeros((*b.shape[:-1], b.shape[-1] + 1)) + self.total * b.sum(axis=-1, keepdims=True)
         e[..., :-1] += self.own * b + later
         e[..., 1:] += self.next * b
-        return e
+        return np.asarray(e)
 
     def variances(self, independent: Array) -> Array:
         """Of the coefficients, if the effects are independent and have these variances."""

@@ -26,7 +26,7 @@ class Encoder:
     explain that is aliased. The ordinary terms' columns, which are `shown`, follow; then the rest.
 
     If it `recodes`, a large factor that asks for a contrast gets indicators instead. They span the
-    same columns beside an intercept, and the `recodings` turn their coefficients into the contrast's.
+    same columns beside an intercept, and the `recodings` give the contrast's coefficients.
     """
 
     def __init__(

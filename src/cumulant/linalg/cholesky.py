@@ -87,7 +87,8 @@ class Cholesky:
         return self._core.resolves(resolution)
 
     def reweigh(self, diagonal: Array) -> None:
-        """Take this diagonal for a matrix's one factor, and keep the Schur complement."""
+        """Take this diagonal at the matrix's one factor, and keep the Schur complement."""
+        diagonal = self.matrix.split(diagonal)[0]
         before = self._levels.block_inverses()[0, 0] if self._reweighed is None else self._reweighed
         self._reweighed = np.divide(1, diagonal, out=before.copy(), where=diagonal > 0)
 

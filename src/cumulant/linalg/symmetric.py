@@ -224,6 +224,8 @@ class Symmetric:
         """These columns in full."""
         if self.is_dense:
             return self.core[:, wanted]
+        if len(self.levels.slots) == len(self):
+            return np.asarray(self.levels.links[:, wanted].toarray())
         rows, result = self._rows[wanted], np.empty((len(self), len(wanted)))
         own = ~rows[rows < 0]
         result[:, rows < 0] = self.join(self.border[:, own], self.core[:, own])
@@ -283,8 +285,8 @@ class Symmetric:
         return Symmetric.of(blas.dgemm(1, left.T, right, 1, self.core.T, overwrite_c=True).T)
 
     def unassociated(self, diagonal: Array) -> Symmetric:
-        """With this diagonal for its one factor, if the other columns' means did not vary by it."""
-        total = self.levels.blocks.sum()
+        """With this diagonal at its one factor, if the other columns' means did not vary by it."""
+        total, diagonal = self.levels.blocks.sum(), self.split(diagonal)[0]
         means = self.border.sum(axis=0) / total
         core = self.core + (diagonal.sum() - total) * np.outer(means, means)
         return Symmetric(core, Levels(diagonal[None, None]), np.outer(diagonal, means), self.places)

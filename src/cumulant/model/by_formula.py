@@ -179,7 +179,7 @@ class FormulaModel(Model):
             "offsets": [_atom_json(atom) for atom in self.offsets],
             "variables": list(map(_variable_json, variables)),
             "terms": [_term_json(term, place) for term in self.encoder.terms],
-            "recodes": bool(self.recodings),
+            **({"recodes": True} if self.recodings else {}),
             "transforms": self.encoder.evaluator.states,
             "functions": sorted(self.functions),
             "roles": dict(self.roles),
@@ -199,7 +199,7 @@ class FormulaModel(Model):
         offsets = [_atom(atom) for atom in saved["offsets"]]
         evaluator.validate([*response.atoms, *(v.atom for v in variables), *offsets])
         encoder, text = (
-            Encoder(terms, variables, evaluator, bool(saved["recodes"])),
+            Encoder(terms, variables, evaluator, "recodes" in saved),
             str(saved["formula"]),
         )
         roles, reading = saved_roles(saved), ReadOptions(**saved["reading"]).given()

@@ -16,7 +16,7 @@ def _from_version_1(saved: Json) -> Json:
     """There a comparison is a number, every table is Wald's, and clusters do not set t."""
     for variable in saved["model"].get("variables", ()):
         variable["comparison"] = False
-    saved["model"] |= {"zones": {}, "reading": {}, "recodes": False}
+    saved["model"] |= {"zones": {}, "reading": {}}
     measures, family = saved["measures"], registry.from_json(saved["family"])
     measures["scatter"] = [measures["dispersion"], family.estimates_dispersion]
     measures["unsupported"] = []

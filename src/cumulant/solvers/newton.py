@@ -111,7 +111,7 @@ class Factored:
 
     def step(self, point: Point, size: float) -> Step:
         if point.eliminated is not None and self.matrix.has_one_factor:
-            self.factor.reweigh(point.eliminated[self.matrix.eliminated])
+            self.factor.reweigh(point.eliminated)
         correction = self._secants.solve(point.gradient, self.factor.solve)
         magnitude = float(np.abs(self.matrix.diag()).dot(point.x * point.x))
         return Step(point, size, correction, magnitude, self.least_pivot)

@@ -115,16 +115,17 @@ class Prior(NamedTuple):
             from scipy import sparse
 
             root = (sparse.diags_array(root) if root.ndim == 1 else root) @ parameters.reporting()
+        if not isinstance(root, np.ndarray) and (
+            len(mean) <= _MOST_DENSE or root.nnz > len(mean) ** 2 / 20
+        ):
+            root = root.toarray()
 
         def penalty(own: Array, rank: int) -> Penalty:
             if root.ndim == 1:
                 return Penalty(own * root**2, centre, rank=rank)
             square = root[own].T @ root[own]
-            if isinstance(square, np.ndarray):
-                return Penalty(Symmetric.of(square), centre, rank=rank)
-            is_small = len(mean) <= _MOST_DENSE
-            precision = Symmetric.of(square.toarray()) if is_small else Symmetric.of_sparse(square)
-            return Penalty(precision, centre, rank=rank)
+            form = Symmetric.of if isinstance(square, np.ndarray) else Symmetric.of_sparse
+            return Penalty(form(square), centre, rank=rank)
 
         parts = (~tuned, 0), (tuned, int(tuned.sum()))
         return cls(tuple(penalty(*part) for part in parts if part[0].any()), float(log_root))

@@ -65,7 +65,7 @@ def doubtful_blend(fit: Fitted) -> Array:
         ~np.isnan(fit.values) & np.isnan(fit.errors) if fit.has_errors else np.isinf(fit.values)
     )
     columns = np.zeros(fit.estimate.layout.p, dtype=bool)
-    columns[fit.model.shown] = fit.estimate.layout.split(lacking)[0].any(axis=0)[fit.model.shown]
+    columns[fit.model.shown] = fit.estimate.layout.split(lacking)[0][:, fit.model.shown].any(axis=0)
     return np.asarray(columns * np.random.default_rng(0).uniform(1, 2, columns.shape))
 
 
