@@ -52,7 +52,12 @@ def _counts(index: Any) -> bool:
 
 def positions(tables: Partitions[Table]) -> Array:
     """Where each of these rows stands in its source."""
-    return np.concatenate(tables.gather(lambda table: np.asarray(table.positions, dtype=int)))
+
+    def own(table: Table) -> Array:
+        rows = table.positions
+        return np.arange(rows.start, rows.stop, rows.step) if isinstance(rows, range) else rows
+
+    return np.concatenate(tables.gather(own), dtype=int)
 
 
 def places_among(kept: Partitions[Table], again: Partitions[Table], names: Sequence[str]) -> Array:

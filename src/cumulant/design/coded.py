@@ -252,6 +252,10 @@ class Coded(Design):
         return self.dense.n_columns + len(self.codes)
 
     @property
+    def block_rows(self) -> int:
+        return max(32768, int(2 * self.n_columns / self.row_size))
+
+    @property
     def gram_size(self) -> int:
         eliminated = sum(int((each.columns >= 0).sum()) for each in self.blocked + self.linked)
         return self.n_columns * (self.n_columns - eliminated + max(self.n_large, 1))

@@ -99,6 +99,10 @@ class Mapped(Design):
         return self.base.row_size
 
     @property
+    def block_rows(self) -> int:
+        return self.base.block_rows
+
+    @property
     def gram_size(self) -> int:
         return self.base.gram_size
 

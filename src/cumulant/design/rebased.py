@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import copy
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -69,6 +71,12 @@ class Rebased(Design):
         places += len(self.replaced)
         places[self.replaced] = np.arange(len(self.replaced))
         return np.hstack([self.columns.T, dense]), coded, places
+
+    def rescaled(self, roots: Sequence[Array]) -> Rebased:
+        """No random term has a share in a replaced column."""
+        changed = copy.copy(self)
+        changed.base = self.base.rescaled(roots)
+        return changed
 
     @property
     def n_large(self) -> int:

@@ -86,8 +86,8 @@ class Basis:
 
 def find_basis(
     rows: Rows, raw: Symmetric, total_weight: float, given: Basis | None = None
-) -> tuple[Basis, Symmetric]:
-    """The basis, and X'WX in it, from the `raw` one.
+) -> tuple[Basis, Symmetric, Cholesky]:
+    """The basis, X'WX in it, and a rough factor of its columns that are left, from the `raw` one.
 
     If a basis is `given`, its aliased columns are kept and none added.
     """
@@ -140,7 +140,7 @@ def find_basis(
                 continue
             basis = basis._replacing(suspects, vectors)
             gram = basis.apply(rows).gram()
-    return basis, gram
+    return basis, gram, factor
 
 
 def require_finite(squares: Array) -> None:

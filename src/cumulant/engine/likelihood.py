@@ -6,7 +6,7 @@ import math
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 
@@ -16,6 +16,7 @@ from cumulant.engine.penalties import Penalty, penalised, penalty_at
 from cumulant.engine.rows import Block, Load, Rows
 from cumulant.engine.totals import Totals
 from cumulant.families.base import Curvature, Family
+from cumulant.linalg.cholesky import Cholesky
 from cumulant.linalg.symmetric import Symmetric
 from cumulant.support.types import Array
 
@@ -25,6 +26,15 @@ _MOST_ENTRIES = 2500**2
 @dataclass
 class Tally:
     passes: float = 0.0
+
+
+class First(NamedTuple):
+    """The first step of IRLS: a factor of `gram` at the `live` columns, and X'Wz."""
+
+    factor: Cholesky
+    live: Array
+    pull: Array
+    mean_weight: float  # of W, over the rows' own
 
 
 @dataclass(frozen=True)
@@ -37,11 +47,12 @@ class Likelihood(Objective):
     family: Family
     layout: Layout
     totals: Totals
-    gram: Symmetric | None  # X'WX, perhaps from a sample; None where it was not formed
+    gram: Symmetric | None  # X'WX or a stand-in, such as a sample's; None where it was not formed
     free: Array
     held_values: Array  # of the parameters that are not free
     penalties: tuple[Penalty, ...] = ()
     loss: RowLoss | None = None  # in place of the family's own
+    first: First | None = None
     tally: Tally = field(default_factory=Tally)
 
     @cached_property

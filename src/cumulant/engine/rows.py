@@ -213,14 +213,9 @@ class Rows:
             block = view(part)
             pieces = block.pieces(_block_rows(part.X, None))
             chance = np.concatenate(fold(lambda piece: [chances(piece)], pieces, operator.add))
-            if is_drawn := ((chance > 0) & (chance < 1)).any():
-                rows = np.flatnonzero(
-                    np.random.default_rng(part.first_row).random(len(part)) < chance
-                )
-            else:
-                rows = np.flatnonzero(chance)
+            rows = np.flatnonzero(np.random.default_rng(part.first_row).random(len(part)) < chance)
             block, chance = block.take(rows), np.minimum(chance[rows], 1)
-            if is_drawn:
+            if (chance < 1).any():
                 block = replace(block, weights=block.weigh(1 / chance))
             return [block] if len(block) else []
 

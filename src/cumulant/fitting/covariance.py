@@ -108,6 +108,15 @@ class Inverse(Covariance):
         product[np.flatnonzero(self.free)[self.factor.dependent]] = np.nan
         return product
 
+    def variances(self, contrasts: Array) -> Array:
+        own = contrasts.compress(self.free, axis=0)
+        return np.where(
+            own[self.factor.dependent].any(axis=0), np.nan, self.scale * self._squares(own)
+        )
+
+    def _squares(self, contrasts: Array) -> Array:
+        return self.factor.squares(contrasts)
+
     def diagonal(self) -> Array:
         variances = self.for_own_rows().diag().copy()
         variances[np.flatnonzero(self.free)[self.factor.dependent]] = np.nan
@@ -151,7 +160,8 @@ class Inverse(Covariance):
 
 @dataclass(frozen=True)
 class Sandwich(Inverse):
-    """`scale` times B M B, where B is the inverse information. Of the meat M, `@` and `at` do."""
+    """`scale` times B M B, where B is the inverse information. Of the meat M, `@`, `at` and
+    `squares` are enough."""
 
     meat: Any = None
 
@@ -160,10 +170,8 @@ class Sandwich(Inverse):
         filled[self.free] = self.meat @ self.factor.solve(vectors[self.free])
         return super().__matmul__(filled)
 
-    def variances(self, contrasts: Array) -> Array:
-        bread = self.factor.solve(contrasts[self.free])
-        is_open = contrasts[self.free][self.factor.dependent].any(axis=0)
-        return np.where(is_open, np.nan, self.scale * (bread * (self.meat @ bread)).sum(axis=0))
+    def _squares(self, contrasts: Array) -> Array:
+        return np.asarray(self.meat.squares(self.factor.solve(contrasts)))
 
     def for_rows(self) -> Symmetric:
         return self._whole(self.factor.inverse_for_rows(self.meat))

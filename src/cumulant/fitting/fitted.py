@@ -105,6 +105,13 @@ class Fitted:
         self.measures.checked()
         return self.measures
 
+    def informed(self) -> Measures:
+        """As `rows`, where the information is wanted too, whose own pass checks them."""
+        if not isinstance(self.measures, Measures) or "information" in vars(self.measures):
+            return self.rows()
+        _ = self.measures.information
+        return self.measures
+
     def problem(self, training: Training) -> Problem:
         """This model's, for the training rows that `rows` has checked."""
         return Problem(self.model, self.family, training, self.dropped)
@@ -131,8 +138,7 @@ class Fitted:
     @cached_property
     def errors(self) -> Array:
         """Of the coefficients that are shown and the family's own parameters. Others have NaN."""
-        errors, parameters = np.full(len(self.values), np.nan), self.parameters
-        places = np.r_[parameters.coefficients, parameters.auxiliary]
+        errors, places = np.full(len(self.values), np.nan), self.parameters.places
         errors[places] = self._errors_at(places)
         return errors
 

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
+
 import numpy as np
 
 from cumulant.engine.basis import Basis
@@ -36,6 +38,7 @@ class MaximumLikelihood(Method):
             if len(basis.replaced):
                 start = given_start(problem, better, basis, solver)
                 objective, estimate = better, maximise(better, basis, solver, start)
+        objective = replace(objective, first=None)  # the fit need not keep it
         return Fitted.of(
             problem,
             self,

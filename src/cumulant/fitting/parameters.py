@@ -55,6 +55,11 @@ class Parameters:
             np.arange(self._first), np.arange(self.layout.k * self.layout.p, self.layout.size)
         )
 
+    @property
+    def places(self) -> Array:
+        """Those of the coefficients, and then those of the family's own parameters."""
+        return np.append(np.r_[self.coefficients], self.auxiliary)
+
     @cached_property
     def names(self) -> list[str]:
         """Of the coefficients, as `class:term` where there are several columns of them."""

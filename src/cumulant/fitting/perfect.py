@@ -12,9 +12,10 @@ from functools import partial
 
 import numpy as np
 
-from cumulant.engine.likelihood import Likelihood
+from cumulant.engine.likelihood import First, Likelihood
 from cumulant.engine.rows import Block
 from cumulant.families.base import Family
+from cumulant.fitting.tilt import Tilt
 from cumulant.linalg.cholesky import ROUGH, Cholesky
 from cumulant.support.types import Array
 
@@ -51,46 +52,54 @@ def find_perfect(objective: Likelihood) -> Perfect | None:
         or objective.family.may_recede
     ):
         return None
-    direction, is_level = np.zeros(layout.p), np.isin(np.arange(layout.p), gram.eliminated)
-    is_level &= objective.penalty_diagonal[: layout.p] == 0
-    for count in range(_MOST_ROUNDS):
+    direction, is_level = np.zeros(layout.p), objective.penalty_diagonal[: layout.p] == 0
+    is_level[gram.retained] = False
+    for _ in range(_MOST_ROUNDS):
         sums = rows.sum(partial(_blocking, objective.family, direction), load="light")
         if sums is None:
             return None
-        total, against_rise, against_fall = sums
-        if not count:  # only indicators have sums that equal their squares'
-            is_level &= np.isclose(total, gram.diag(), 1e-12, 0)
-        signs = is_level * (total > 0) * (1.0 * (against_rise == 0) - (against_fall == 0))
+        signs = is_level * (1.0 * (sums[0] == 0) - (sums[1] == 0))
+        if signs.any() and not direction.any():
+            is_level &= rows.sum(_gaps_from_indicators) == 0
+            signs *= is_level
         if not signs.any():
             break
         direction = (rows.shape.n_large + 1) * direction + signs  # earlier rounds prevail
     if not direction.any():
         return None
     rest = rows.reweighted(lambda block: 1.0 * (block.X.times(direction[None])[0] == 0))
-    kept, gram = rest.sum(lambda block: block.count(np.ones(len(block))).sum()), rest.gram()
-    if not kept:
+    if not (kept := rest.sum(lambda block: block.count(np.ones(len(block))).sum())):
         return None
+    tilt = Tilt.of(objective.family, objective.totals)
+    own, pull, weight = rest.sum(tilt.sums, load="bulky") if tilt else (rest.gram(), None, 0)
     live, size = objective.free[: layout.p], layout.size - layout.p
     factor, (held, undetermined) = (
-        Cholesky(gram.select(live), 1e-10, accuracy=ROUGH),
+        Cholesky(own.select(live), 1e-10, accuracy=ROUGH),
         np.zeros((2, layout.p)),
     )
-    lengths = np.sqrt(objective.gram.diag()[live]) if objective.gram else 1.0
+    lengths = np.sqrt(gram.diag()[live])
     null = factor.complete(np.random.default_rng(0).uniform(1, 2, live.sum()) / lengths)
     held[live], undetermined[live] = (
         factor.dependent,
         np.where(np.abs(null) * lengths > 1e-8, null, 0),
     )
     is_held = np.pad(held > 0, (0, size)) & (objective.penalty_diagonal == 0)
-    remainder = replace(objective, rows=rest, gram=gram).holding(is_held, objective.held_values)
+    remainder = replace(
+        objective,
+        rows=rest,
+        gram=own,
+        first=None
+        if pull is None
+        else First(factor, live, pull, weight / objective.totals.total_weight),
+    ).holding(is_held, objective.held_values)
     undetermined = np.abs(undetermined) + np.abs(direction)
     direction, undetermined = np.pad([direction, undetermined], [(0, 0), (0, size)])
     return Perfect(direction, undetermined, objective.totals.nobs - kept, remainder)
 
 
 def _blocking(family: Family, direction: Array, block: Block) -> Array | None:
-    """For each column: the weight of its rows that are left, and of those that a rise in the
-    predictor, or a fall, would not suit for ever."""
+    """For each column, its sum over the rows that are left which a rise in the predictor would not
+    suit for ever, and the same for a fall."""
     if (escapes := family.escapes(block.y)) is None:
         return None
     slopes = family.margins(block.y, np.ones((1, len(block))), np.zeros(family.n_auxiliary))
@@ -98,4 +107,10 @@ def _blocking(family: Family, direction: Array, block: Block) -> Array | None:
     if direction.any():
         weights = weights * (block.X.times(direction[None])[0] == 0)
     stays = [((slopes != 0) & ~(escapes & (side * slopes > 0))).any(axis=0) for side in (1, -1)]
-    return block.X.transposed_times(np.stack([weights, weights * stays[0], weights * stays[1]]))
+    return block.X.transposed_times(np.stack(stays) * weights)
+
+
+def _gaps_from_indicators(block: Block) -> Array:
+    """Zero for the columns that equal their squares."""
+    weights = np.random.default_rng(0).integers(1, 1000, len(block)).astype(float)
+    return np.asarray(np.abs(block.X.transposed_times(weights[None])[0] - block.X.squares(weights)))

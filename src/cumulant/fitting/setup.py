@@ -9,12 +9,13 @@ import numpy as np
 
 from cumulant.engine.basis import RESOLVED, WELL_CONDITIONED, Basis, find_basis
 from cumulant.engine.layout import Layout
-from cumulant.engine.likelihood import Likelihood
+from cumulant.engine.likelihood import First, Likelihood
 from cumulant.engine.moments import moments
 from cumulant.engine.rows import Block, Rows
 from cumulant.engine.totals import sum_up
 from cumulant.families.base import Family
 from cumulant.fitting.estimate import Estimate
+from cumulant.fitting.tilt import Tilt
 from cumulant.linalg.cholesky import Cholesky
 from cumulant.linalg.symmetric import Symmetric
 from cumulant.solvers.steering import FLOAT32_PIVOT, FLOAT32_RESOLUTION
@@ -41,7 +42,7 @@ def build(
         f"The curvature of a model with {counted(layout.size, 'coefficient')}",
         "Use fewer terms or levels, or a penalty such as cm.Ridge, which needs no such matrix.",
     )
-    totals = sum_up(rows, family)
+    totals, first = sum_up(rows, family), None
     pilot, gram = (sampled and _sample(rows)) or (None, None)
     if sampled and gram is None and not family.is_quadratic:
         gram = _gram_by_level(rows)
@@ -53,17 +54,27 @@ def build(
         basis = Basis.plain(layout.p)
     else:
         given = Basis.plain(layout.p) if penalised else None
-        if (gram := rows.gram()).has_faint_slopes():
+        is_absorbing = rows.shape.n_large > intercept and sampled and not penalised
+        tilt = Tilt.of(family, totals) if is_absorbing else None
+        gram, pull, weight = rows.sum(tilt.sums, load="bulky") if tilt else (rows.gram(), None, 0)
+        if gram.has_faint_slopes():
             rows = rows.of(lambda block: replace(block, X=block.X.uncoupled()))
-            gram = rows.gram()
-        basis, gram = find_basis(rows, gram, totals.total_weight, given)
+            gram, tilt = rows.gram(), None
+        basis, gram, factor = find_basis(
+            tilt.view(rows) if tilt else rows, gram, totals.total_weight, given
+        )
+        if tilt and pull is not None and np.isfinite(pull).all():
+            pull[basis.replaced] = basis.vectors @ pull
+            first = First(factor, ~basis.aliased, pull, weight / totals.total_weight)
         if sampled and len(basis.replaced) + np.count_nonzero(basis.aliased):
             pilot = (_sample(basis.apply(rows), basis) or (None,))[0]
     rows, free = basis.apply(rows), layout.spread(~basis.aliased, True)
     if pilot:
         rows = copy.copy(rows)
         rows.pilot = pilot
-    return Likelihood(rows, family, layout, totals, gram, free, np.zeros(layout.size)), basis
+    return Likelihood(
+        rows, family, layout, totals, gram, free, np.zeros(layout.size), first=first
+    ), basis
 
 
 def recondition(rows: Rows, objective: Likelihood, estimate: Estimate) -> tuple[Likelihood, Basis]:
@@ -75,9 +86,9 @@ def recondition(rows: Rows, objective: Likelihood, estimate: Estimate) -> tuple[
         row = family.derivatives(block.y, block.predictor(coefficients), "expected")
         return replace(block, weights=block.weigh(row.curvature[0, 0]))
 
-    basis, _ = find_basis(view := rows.viewed(curved), view.gram(), 1.0, given=estimate.basis)
+    basis, *_ = find_basis(view := rows.viewed(curved), view.gram(), 1.0, given=estimate.basis)
     rows = basis.apply(rows)
-    return replace(objective, rows=rows, gram=rows.gram()), basis
+    return replace(objective, rows=rows, gram=rows.gram(), first=None), basis
 
 
 def _sample(rows: Rows, basis: Basis | None = None) -> tuple[tuple[Rows, int], Symmetric] | None:

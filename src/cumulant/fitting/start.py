@@ -8,9 +8,8 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from cumulant.engine.likelihood import Likelihood
-from cumulant.families.base import Curvature, Derivatives, Family
+from cumulant.families.base import Curvature, Derivatives
 from cumulant.families.gaussian import Gaussian
-from cumulant.linalg.cholesky import ROUGH, Cholesky
 from cumulant.solvers.driver import minimise
 from cumulant.solvers.newton import Newton
 from cumulant.support.errors import DataError
@@ -29,12 +28,10 @@ def find_start(objective: Likelihood) -> Array:
     if layout.intercept:
         coefficients[:, 0] = target - totals.typical_offset
     parameters = np.where(objective.free, parameters, objective.held_values)
-    is_absorbing = objective.rows.shape.n_large > layout.intercept and not objective.penalties
-    if is_absorbing and family.mean_link and objective.is_unbounded:
-        if family.is_quadratic:
-            return parameters[objective.free]
-        if (near := _near_responses(objective, parameters)) is not None:
-            return near
+    if (first := objective.first) and not layout.split(objective.held_values)[0].any():
+        coefficients = layout.split(parameters)[0]
+        coefficients[0, first.live] = first.factor.solve(first.pull[first.live])
+        return parameters[objective.free]
     bears_offsets = objective.is_unbounded and family.link_name in ("log", "logit")
     is_safe = totals.largest_offset <= (_SAFE_OFFSET if bears_offsets else 0)
     if layout.intercept and is_safe and not objective.held_values.any():
@@ -64,42 +61,6 @@ def find_start(objective: Likelihood) -> Array:
         f"family with the {family.link_name} link. Add an intercept, check the offset, or use "
         "another link."
     )
-
-
-def _near_responses(objective: Likelihood, parameters: Array) -> Array | None:
-    """One step of IRLS from means close to the responses, as R starts. Beside several large
-    factors each step is dear, and from a common mean their levels have far to go."""
-    layout, mean = objective.layout, objective.totals.means[0]
-    loss = _Expansion(objective.family.at(layout.split(parameters)[1]), mean)
-    model = replace(objective, loss=loss).holding(
-        layout.spread(np.zeros(layout.p, bool), True), parameters
-    )
-    point = model.evaluate(parameters[model.free], "expected")
-    assert point.hessian is not None
-    if point.value == math.inf:
-        return None
-    x = point.x - Cholesky(point.hessian, accuracy=10 * ROUGH).solve(point.gradient)
-    start = model.parameters(x)[objective.free]
-    return start if np.isfinite(start).all() and np.abs(start).max() < 1e3 else None
-
-
-@dataclass(frozen=True)
-class _Expansion:
-    """Each row's loss to second order, about its response drawn a little towards the mean."""
-
-    family: Family
-    mean: float
-
-    def at(self, auxiliary: Array) -> _Expansion:
-        return self
-
-    def derivatives(self, y: Array, eta: Array, curvature: Curvature = None) -> Derivatives:
-        assert self.family.mean_link
-        share = 0.5 if self.family.means[1] == 1 else min(0.5, 0.5 / abs(self.mean or 1))
-        near = self.family.mean_link.predictor(y + max(share, 0.01) * (self.mean - y))[None]
-        _, slope, entries = self.family.derivatives(y, near, "expected")
-        slope[0] += entries[0, 0] * (eta[0] - near[0])
-        return Derivatives(np.zeros(len(y)), slope, entries)
 
 
 def _is_valid(objective: Likelihood, parameters: Array) -> bool:

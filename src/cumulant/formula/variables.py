@@ -101,6 +101,8 @@ class AtomSummary(NamedTuple):
 
     def sorted_levels(self) -> list[Level]:
         levels = self.levels or {}
+        if len(levels) == len(self.declared) and list(levels) == list(self.declared):
+            return list(levels)
         ordered = [level for level in self.declared if level in levels]
         return ordered + _sorted(levels.keys() - ordered)
 
@@ -150,7 +152,7 @@ def collect_levels(
         for codes in value.codes[: max(_FIRST_ROWS, 32 * len(value.levels))], value.codes:
             if (counts := np.bincount(codes[codes >= 0], minlength=len(value.levels))).all():
                 break
-        used = compress(value.levels, counts.tolist())
+        used = value.levels if counts.all() else compress(value.levels, counts.tolist())
         return AtomSummary(dict.fromkeys(used), value.levels)
 
     return tables.fold(
@@ -167,8 +169,8 @@ def checked_variable(
         return Variable(atom, [False, True], is_comparison=True)
     if seen.levels is None:
         return Variable(atom, labels=seen.labels)
-    counted = {level: use for level, use in seen.levels.items() if use}
-    if counted:
+    if any(seen.levels.values()):
+        counted = {level: use for level, use in seen.levels.items() if use}
         if atom.function != "C" and any(isinstance(level, str) for level in counted):
             refuse_values(atom.name, counted)
         warnings += doubts(atom.name, counted, is_grouped)

@@ -16,7 +16,7 @@ from cumulant.support.errors import counted
 from cumulant.support.memory import require
 from cumulant.support.types import Array
 
-ROUGH, FINE, EXACT = 3e-3, 1e-7, 0.0  # accuracies: for a step, for a result, and with no iteration
+ROUGH, FINE, EXACT = 1e-2, 1e-6, 0.0  # accuracies: for a step, for a result, and with no iteration
 _ROUNDING = 1e-14
 
 
@@ -110,6 +110,14 @@ class Cholesky:
         else:
             own = (self._reweighed * eliminated.T).T
         return self._following(self._core.solve(retained - self._loadings.T @ eliminated), own)
+
+    def squares(self, vectors: Array) -> Array:
+        """v'A^-1 v for each column v."""
+        if not self.matrix.is_dense and np.count_nonzero(
+            own := vectors[self.matrix.retained]
+        ) == np.count_nonzero(vectors):
+            return np.asarray((own * self._core.solve(own)).sum(axis=0))
+        return np.asarray((vectors * self.solve(vectors)).sum(axis=0))
 
     def selected_inverse(self) -> Symmetric:
         """The inverse, wherever the matrix stores an entry: all that the fit's own rows need."""

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from cumulant.linalg.dense import DenseFactor
-from cumulant.linalg.levels import Levels, by_block, connected, coordinates, with_values
+from cumulant.linalg.levels import Levels, by_block, connected, coordinates, first_rows, with_values
 from cumulant.linalg.products import sampled_product, sparse_square, square
 from cumulant.support.errors import counted
 from cumulant.support.memory import require
@@ -31,7 +31,7 @@ class Elimination:
         self.R = _inverse_root(levels.blocks, self._tolerance)
         self.is_iterative = len(levels.slots) > MOST_DIRECT and not is_direct
         if levels.links is not None:
-            self._G = _sparse_times(self.R, levels.links[: self._n])
+            self._G = _sparse_times(self.R, first_rows(levels.links, self._n))
 
     @cached_property
     def _direct(self) -> DenseFactor:
@@ -56,9 +56,7 @@ class Elimination:
         for each in self._redundancies:
             dependent[each.last - self._n] = True
         for slot in np.unique(slots):
-            groups.append(np.full(len(slots), -1))
-            own = self._G if (slots == slot).all() else self._G[:, slots == slot]
-            groups[-1][slots == slot] = connected(own)[1]
+            groups.append(connected(self._G, np.ones(self._n, dtype=bool), slots == slot)[1])
         return Iterative(self.levels.links[self._n :], self._G, dependent, groups)
 
     @cached_property

@@ -37,7 +37,7 @@ class Iterative:
         self._live = live = 1.0 * ~self.dependent
         self._C, self._G = C + sparse.diags_array(_RIDGE * sizes), G
         self._pairs = float((np.diff(G.indptr).astype(float) ** 2).sum())
-        self._formed = self._form() if self._pairs <= 6 * G.nnz else None
+        self._halves = self._form() if self._pairs <= 6 * G.nnz else []
         self._scales = np.divide(1, diagonal, out=np.zeros(len(live)), where=~self.dependent)
         self._groups = []
         for labels in groups:
@@ -46,13 +46,18 @@ class Iterative:
             is_firm = (stiffness > 0) & (np.arange(len(stiffness)) > 0)
             self._groups.append((labels, is_firm / np.where(is_firm, stiffness, 1)))
 
-    def _form(self) -> Any:
-        return (self._C - self._G.T.tocsr() @ self._G).tocsr()
+    def _form(self) -> list[Any]:
+        """The matrix, as its upper and its lower rows, which threads can share."""
+        transposed, middle = self._G.T.tocsr(), len(self._live) // 2
+        halves = [slice(middle), slice(middle, None)]
+        return fold(lambda own: [self._C[own] - transposed[own] @ self._G], halves, operator.add)
 
     def _times(self, v: Array) -> Array:
-        if self._formed is not None:
-            return np.asarray(self._live * (self._formed @ v))
-        return np.asarray(self._live * (self._C @ v - self._G.T @ (self._G @ v)))
+        if not self._halves:
+            return np.asarray(self._live * (self._C @ v - self._G.T @ (self._G @ v)))
+        return np.asarray(
+            self._live * np.concatenate(fold(lambda h: [h @ v], self._halves, operator.add))
+        )
 
     def _roughly(self, r: Array) -> Array:
         """By the diagonal, and by each group as a whole."""
@@ -64,10 +69,10 @@ class Iterative:
     @cached_property
     def _banded(self) -> Callable[[Array], Array] | None:
         """By a Cholesky factor, if the columns have an order that makes it narrow."""
-        if self._formed is None and self._pairs > 3 * _MOST_BANDED:
+        if self._pairs > 3 * _MOST_BANDED:
             return None
         live = np.flatnonzero(self._live)
-        matrix = (self._form() if self._formed is None else self._formed)[live][:, live]
+        matrix = sparse.vstack(self._halves or self._form(), format="csr")[live][:, live]
         order = reverse_cuthill_mckee(matrix, symmetric_mode=True)
         lower, columns = sparse.tril(matrix[order][:, order]), live[order]
         if (width := (lower.row - lower.col).max() + 1) * float(len(live)) > _MOST_BANDED:

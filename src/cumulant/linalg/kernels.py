@@ -2,12 +2,47 @@
 
 from __future__ import annotations
 
-from numba import f8, i8, u4
+from typing import Any
+
+import numpy as np
+from numba import b1, f8, i8, u4
 
 from cumulant.support.compiling import compile_loop
 from cumulant.support.types import Array
 
 _CSR = [i8[::1], u4[::1], f8[::1]]
+
+
+def arrays(matrix: Any) -> tuple[Array, Array, Array]:
+    """A CSR array as the loops take it."""
+    columns = matrix.indices.astype(np.int32, copy=False).view(np.uint32)
+    return matrix.indptr.astype(np.int64), columns, matrix.data
+
+
+def _connect(
+    starts: Array,
+    columns: Array,
+    values: Array,
+    is_row: Array,
+    is_column: Array,
+    by_row: Array,
+    roots: Array,
+) -> None:
+    """Union and find, which leaves each column at its root and each row at one of its columns."""
+    for row in range(len(is_row)):
+        first: Any = -1
+        for entry in range(starts[row], starts[row + 1] if is_row[row] else 0):
+            if values[entry] and is_column[columns[entry]]:
+                root: Any = np.int64(columns[entry])
+                while roots[root] != root:
+                    roots[root] = roots[roots[root]]
+                    root = roots[root]
+                first = root if first < 0 else first
+                first, later = min(root, first), max(root, first)
+                roots[later] = first
+        by_row[row] = first
+    for column in range(len(roots)):
+        roots[column] = roots[roots[column]]
 
 
 def _square(starts: Array, columns: Array, values: Array, out: Array) -> None:
@@ -33,6 +68,9 @@ def _sampled(starts: Array, columns: Array, values: Array, V: Array, out: Array)
                 total += entry * own[j]
                 result[j] += entry * value
             result[i] += total
+
+
+connect = compile_loop(_connect, [*_CSR, b1[::1], b1[::1]], i8[::1], i8[::1])
 
 
 square = compile_loop(_square, _CSR, f8[:, ::1])

@@ -11,6 +11,7 @@ import numpy as np
 
 from cumulant.support.types import Array
 
+COMPILED_FROM = 200_000  # entries, which repay loading numba
 _NULL = 1e-13  # what a combination of levels may leave of their squares, and still count as zero
 
 
@@ -131,28 +132,26 @@ class Levels:
         The last levels of one pair of factors are set aside before the next pair is looked at.
         """
         sizes, (q, _, count), n = self.diagonal(), self.blocks.shape, self.n_blocked
-        factors = [np.arange(a * count, (a + 1) * count) for a in range(q)]
-        factors += [n + np.flatnonzero(self.slots == slot) for slot in np.unique(self.slots)]
+        factors = np.append(np.repeat(range(q), count), q + self.slots)
         is_live = sizes > 0
-        for first, second in combinations(factors, 2):
-            if not len(first) or not len(second) or second[0] < n:
+        for a, b in combinations([*range(q), *(q + np.unique(self.slots))], 2):
+            if b < q:
                 continue
-            first, second = first[is_live[first]], second[is_live[second]]
-            cells = self.links[first]
-            cells = cells if len(second) == len(self.slots) else cells[:, second - n]
-            labels, signs = np.full(len(self), -1), np.zeros(len(self))
-            labels[first], labels[second] = connected(cells)
-            signs[first], signs[second] = 1, -1
-            squares = np.bincount(labels + 1, sizes)
-            left = squares - 2 * np.bincount(labels[first] + 1, cells.sum(axis=1), len(squares))
-            if not (is_null := (np.abs(left) <= _NULL * squares)[1:]).any():
+            first, second = is_live & (factors == a), (is_live & (factors == b))[n:]
+            labels, own = connected(self.links, first, second)
+            entries = np.bincount(labels + 1, self.links @ (1.0 * second), len(own) + 1)
+            labels[n:][second] = own[second]
+            squares = np.bincount(labels + 1, sizes, len(own) + 1)
+            left = squares - 2 * entries
+            if not (is_null := ((np.abs(left) <= _NULL * squares) & (squares > 0))[1:]).any():
                 continue
             labels = np.append(np.where(is_null, is_null.cumsum() - 1, -1), -1)[labels]
             last, rows = np.zeros(is_null.sum(), dtype=int), np.flatnonzero(labels >= 0)
-            rows = rows[np.argsort(order[rows], kind="stable")]
-            last[labels[rows]] = rows
+            np.maximum.at(last, labels[rows], order[rows])
+            last = rows[order[rows] == last[labels[rows]]]
+            last = last[np.argsort(labels[last])]
             is_live[last] = False
-            yield Redundancy(labels, signs, last)
+            yield Redundancy(labels, np.where(first, 1.0, -1.0), last)
 
 
 def by_block(blocks: Array, values: Array) -> Array:
@@ -164,21 +163,26 @@ def by_block(blocks: Array, values: Array) -> Array:
     return np.asarray(np.einsum("abl,bl...->al...", blocks, stacked).reshape(values.shape))
 
 
-def connected(cells: Any) -> tuple[Array, Array]:
-    """Labels for a sparse table's rows (-1 if empty) and columns, alike where entries join them."""
-    from scipy import sparse
-    from scipy.sparse.csgraph import connected_components
+def connected(cells: Any, rows: Array, columns: Array) -> tuple[Array, Array]:
+    """Labels for a sparse table's rows and columns, alike where entries join them.
 
-    if not cells.data.all():
-        cells = cells.copy()
-        cells.eliminate_zeros()
-    counts, size = np.diff(cells.indptr), cells.shape[1]
-    firsts = np.append(cells.indices, 0)[cells.indptr[:-1]].astype(cells.indices.dtype)
-    edges = np.ones(cells.nnz), (np.repeat(firsts, counts), cells.indices)
-    graph = sparse.coo_array(edges, (size, size))
-    graph.has_canonical_format = True  # repeated edges do no harm, and sorting them takes time
-    labels = connected_components(graph.tocsr(), directed=False)[1]
-    return np.where(counts > 0, np.append(labels, 0)[firsts], -1), labels
+    Only those in the masks count. The others, and rows with no entries, have -1.
+    """
+    by_row, by_column = np.full(len(rows), -1), np.arange(len(columns))
+    if cells.nnz >= COMPILED_FROM:
+        from cumulant.linalg import kernels
+
+        kernels.connect(*kernels.arrays(cells), rows, columns, by_row, by_column)
+    else:
+        from scipy import sparse
+        from scipy.sparse.csgraph import connected_components
+
+        i, j = coordinates(cells)
+        i, j = (side[rows[i] & columns[j] & (cells.data != 0)] for side in (i, j))
+        by_row[i] = j
+        graph = sparse.coo_array((np.ones(len(i)), (by_row[i], j)), (len(columns),) * 2)
+        by_column = connected_components(graph, directed=False)[1]
+    return np.append(by_column, -1)[by_row], np.where(columns, by_column, -1)
 
 
 def coordinates(matrix: Any) -> tuple[Array, Array]:
@@ -189,3 +193,9 @@ def coordinates(matrix: Any) -> tuple[Array, Array]:
 def with_values(matrix: Any, values: Array) -> Any:
     """A CSR array of the same pattern."""
     return type(matrix)((np.ascontiguousarray(values), matrix.indices, matrix.indptr), matrix.shape)
+
+
+def first_rows(matrix: Any, count: int) -> Any:
+    end = matrix.indptr[count]
+    parts = matrix.data[:end], matrix.indices[:end], matrix.indptr[: count + 1]
+    return type(matrix)(parts, (count, matrix.shape[1]))

@@ -11,7 +11,7 @@ from cumulant.linalg.levels import coordinates
 from cumulant.support.threads import each, fold
 from cumulant.support.types import Array
 
-_COMPILED_FROM = 3e6  # multiplications, which repay loading numba
+_MANY = 3e6  # multiplications, which repay loading numba
 _CHUNK = 2**21  # numbers
 
 
@@ -38,13 +38,15 @@ def _halves(pairs: Array) -> list[tuple[int, int]]:
 
 def sparse_square(G: Any, multiple: float) -> Array:
     """A multiple of G'G, as a dense array, for a CSR array."""
-    if (pairs := _pairs(G))[-1] < _COMPILED_FROM or G.shape[1] ** 2 > pairs[-1]:
+    if (pairs := _pairs(G))[-1] < _MANY or G.shape[1] ** 2 > pairs[-1]:
         return np.asarray((G.T.tocsr() @ G * multiple).toarray())
     from cumulant.linalg import kernels
 
+    starts, *entries = kernels.arrays(G)
+
     def half(ends: tuple[int, int]) -> Array:
         out = np.zeros((G.shape[1], G.shape[1]))
-        kernels.square(G.indptr[ends[0] : ends[1] + 1].astype(np.int64), _indices(G), G.data, out)
+        kernels.square(starts[ends[0] : ends[1] + 1], *entries, out)
         return out
 
     upper = fold(half, _halves(pairs), operator.iadd) * multiple
@@ -54,20 +56,17 @@ def sparse_square(G: Any, multiple: float) -> Array:
 def sampled_product(K: Any, V: Array) -> Array:
     """K V at the entries that the CSR array K stores, for a symmetric V."""
     result = np.zeros(K.nnz)
-    if (pairs := _pairs(K))[-1] < _COMPILED_FROM and K.nnz * len(V) < 100 * _COMPILED_FROM:
+    if (pairs := _pairs(K))[-1] < _MANY and K.nnz * len(V) < 100 * _MANY:
         for start in range(0, K.shape[0], step := _CHUNK // len(V) + 1):
             rows = K[start : start + step]
             result[K.indptr[start] :][: rows.nnz] = (rows @ V)[coordinates(rows)]
         return result
     from cumulant.linalg import kernels
 
+    starts, *entries = kernels.arrays(K)
+
     def half(ends: tuple[int, int]) -> None:
-        starts = K.indptr[ends[0] : ends[1] + 1].astype(np.int64)
-        kernels.sampled(starts, _indices(K), K.data, np.ascontiguousarray(V), result)
+        kernels.sampled(starts[ends[0] : ends[1] + 1], *entries, np.ascontiguousarray(V), result)
 
     each(half, _halves(pairs))
     return result
-
-
-def _indices(matrix: Any) -> Array:
-    return np.asarray(matrix.indices.astype(np.uint32))

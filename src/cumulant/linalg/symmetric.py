@@ -210,6 +210,10 @@ class Symmetric:
             self.border.T @ eliminated + self.core @ retained,
         )
 
+    def squares(self, vectors: Array) -> Array:
+        """v'Mv for each column v."""
+        return np.asarray((vectors * (self @ vectors)).sum(axis=0))
+
     def diag(self) -> Array:
         return self.core.diagonal() if self.is_dense else self._diagonal
 

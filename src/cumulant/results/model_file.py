@@ -131,7 +131,7 @@ def _kept_covariance(fit: Fitted) -> Symmetric:
         own.suits_rows and not (own.is_costly and fit.model.shown.start)
     ):
         return own.for_rows()
-    places = np.union1d(np.r_[parameters.coefficients], parameters.auxiliary)
+    places = np.sort(parameters.places)
     return own.among(places[:MOST_WHOLE] if fit.model.shown.start else places[:0], size)
 
 

@@ -102,19 +102,23 @@ class ClosedForm(Newton):
 
 
 class Factored:
-    """Steers by a factored curvature, which BFGS updates correct."""
+    """Steers by `scale` times a factored curvature, which BFGS updates correct."""
 
-    def __init__(self, factor: Cholesky, least_pivot: float) -> None:
+    def __init__(self, factor: Cholesky, least_pivot: float, scale: float = 1.0) -> None:
         self.factor, self.least_pivot, self.matrix = factor, least_pivot, factor.matrix
+        self._scale = scale
         self._secants = Secants()
         self.learn = self._secants.learn
 
     def step(self, point: Point, size: float) -> Step:
         if point.eliminated is not None and self.matrix.has_one_factor:
-            self.factor.reweigh(point.eliminated)
-        correction = self._secants.solve(point.gradient, self.factor.solve)
-        magnitude = float(np.abs(self.matrix.diag()).dot(point.x * point.x))
+            self.factor.reweigh(point.eliminated / self._scale)
+        correction = self._secants.solve(point.gradient, self._solve)
+        magnitude = self._scale * float(np.abs(self.matrix.diag()).dot(point.x * point.x))
         return Step(point, size, correction, magnitude, self.least_pivot)
+
+    def _solve(self, gradient: Array) -> Array:
+        return self.factor.solve(gradient if self._scale == 1 else gradient / self._scale)
 
     def is_delicate(self, point: Point, pivot: float, resolution: float) -> bool:
         return self.least_pivot < pivot or not self.factor.resolves(resolution)

@@ -12,6 +12,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from itertools import islice, pairwise
 
+import numpy as np
+
 from cumulant.engine.likelihood import Likelihood, Tally
 from cumulant.engine.objective import Point
 from cumulant.engine.penalties import penalty_at
@@ -75,6 +77,13 @@ class QuasiNewton(Solver):
 
 
 def _cold(objective: Likelihood, x: Array) -> tuple[Point, StepModel]:
+    first, layout = objective.first, objective.layout
+    if first and not objective.penalties and np.array_equal(first.live, objective.free):
+        sums = objective.sweep(x, "expected", lambda _, own: layout.summed(own))
+        scale = sums[2].item() / objective.totals.total_weight
+        if 0 < scale < math.inf and first.factor.is_definite:
+            own = Factored(first.factor, first.factor.least_pivot, scale / first.mean_weight)
+            return objective.point(x, sums[0], sums[1], None), own
     point = Steering(objective, "float32" if objective.gram is None else "pooled").evaluate(
         x, "expected"
     )

@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections import deque
 from collections.abc import Callable
 
+from scipy.linalg.blas import daxpy
+
 from cumulant.engine.objective import Point
 from cumulant.support.types import Array
 
@@ -37,8 +39,8 @@ class Secants:
         q, alphas = gradient.copy(), []
         for s, y, rho in reversed(self.pairs):
             alphas.append(rho * (s @ q))
-            q -= alphas[-1] * y
+            q = daxpy(y, q, a=-alphas[-1])
         r = inverse(q)
         for (s, y, rho), alpha in zip(self.pairs, reversed(alphas), strict=True):
-            r += (alpha - rho * (y @ r)) * s
+            r = daxpy(s, r, a=alpha - rho * (y @ r))
         return r

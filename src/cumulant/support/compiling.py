@@ -8,12 +8,12 @@ from typing import Any
 import numba
 
 
-def compile_loop(function: Callable[..., None], inputs: list[Any], out: Any) -> Any:
+def compile_loop(function: Callable[..., None], inputs: list[Any], *outs: Any) -> Any:
     """It lets other threads run. Its inputs may be read-only, as streamed rows are."""
     kinds = (
         kind.copy(readonly=True) if isinstance(kind, numba.types.Array) else kind for kind in inputs
     )
-    signature = numba.void(*kinds, out)
+    signature = numba.void(*kinds, *outs)
     options = {"nogil": True, "fastmath": {"contract"}, "error_model": "numpy"}
     try:
         return numba.njit(signature, cache=True, **options)(function)

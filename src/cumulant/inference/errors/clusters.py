@@ -2,13 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import sparse
 
 from cumulant.design.base import Design
+from cumulant.engine.rows import Block
+from cumulant.fitting.measures import Measures
+from cumulant.fitting.numbering import Numbering
 from cumulant.linalg.symmetric import Symmetric
 from cumulant.support.partitions import add
 from cumulant.support.threads import fold
@@ -78,16 +82,71 @@ class Sums(NamedTuple):
         return Symmetric.of(whole[np.ix_(self.places, self.places)])
 
 
+class Scores:
+    """S'S, for the matrix S of the clusters' summed scores by the free parameters.
+
+    If it `is_lazy`, S is formed only when wanted: a few variances take just one pass without it.
+    """
+
+    def __init__(self, measures: Measures, codes: Array, is_lazy: bool) -> None:
+        self._measures, self._codes, self.is_checked = measures, codes, True
+        if not is_lazy:
+            _ = self.formed
+
+    def _over_rows(self, task: Callable[[Block, Array, Array], Any], combine: Any = add) -> Any:
+        """The sum of a task of each block, its rows' weighted slopes and their clusters."""
+        measures, codes, where = self._measures, self._codes, Numbering(self._measures.training)
+        family, coefficients = measures.family, measures.coefficients
+        if not self.is_checked:
+            measures.checked()
+
+        def of_block(block: Block) -> Any:
+            slope = family.derivatives(block.y, block.predictor(coefficients)).slope
+            return task(block, block.weigh(slope), codes[where(block)])
+
+        return measures.objective.rows.sum(of_block, combine, "light")
+
+    @cached_property
+    def formed(self) -> Sums | Symmetric:
+        """That of many parameters is left as S."""
+        estimate, rows = self._measures.estimate, self._measures.objective.rows
+        k = estimate.layout.k
+        total = merged(self._over_rows(lambda b, s, own: [Sums.of_scores(b.X, s, k, own)], joined))
+        free = total._replace(places=total.places[~estimate.held])
+        is_small = not rows.shape.n_large and len(total.clusters) > len(free.places)
+        return free.products() if is_small else free
+
+    def squares(self, vectors: Array) -> Array:
+        """v'S'Sv for each column v."""
+        estimate, count = self._measures.estimate, int(self._codes.max()) + 1
+        if "formed" in vars(self) or count * vectors.shape[1] > _MERGED_FROM:
+            return np.asarray((vectors * (self.formed @ vectors)).sum(axis=0))
+        whole, p = np.zeros((vectors.shape[1], estimate.layout.size)), estimate.layout.p
+        whole[:, ~estimate.held] = vectors.T
+
+        def sums(block: Block, slope: Array, codes: Array) -> Array:
+            scores = block.X.times(whole[:, :p]) * slope[0]
+            if len(slope) > 1:
+                scores += whole[:, p:] @ slope[1:]
+            codes = codes.astype(np.intp)
+            return np.array([np.bincount(codes, row, count) for row in scores]).reshape(-1, count)
+
+        return np.asarray((self._over_rows(sums) ** 2).sum(axis=1))
+
+
 class Meat(NamedTuple):
     """A sum of multiples of S'S, one for each way of clustering."""
 
-    parts: list[tuple[float, Sums | Symmetric]]
+    parts: list[tuple[float, Scores]]
 
     def __matmul__(self, vectors: Array) -> Array:
-        return np.asarray(sum(multiple * (part @ vectors) for multiple, part in self.parts))
+        return np.asarray(sum(multiple * (part.formed @ vectors) for multiple, part in self.parts))
 
     def at(self, i: Array, j: Array) -> Array:
-        return np.asarray(sum(multiple * part.at(i, j) for multiple, part in self.parts))
+        return np.asarray(sum(multiple * part.formed.at(i, j) for multiple, part in self.parts))
+
+    def squares(self, vectors: Array) -> Array:
+        return np.asarray(sum(multiple * part.squares(vectors) for multiple, part in self.parts))
 
 
 def merged(parts: Sequence[Sums]) -> Sums:

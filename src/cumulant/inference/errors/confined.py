@@ -6,8 +6,6 @@ outside one cluster, the fit makes that cluster's score zero, so no data could s
 
 from __future__ import annotations
 
-from functools import partial
-
 import numpy as np
 
 from cumulant.engine.rows import Block
@@ -17,6 +15,7 @@ from cumulant.fitting.measures import Measures
 from cumulant.fitting.numbering import Numbering
 from cumulant.fitting.parameters import Parameters
 from cumulant.linalg.cholesky import ROUGH, Cholesky
+from cumulant.linalg.symmetric import Symmetric
 from cumulant.support.types import Array
 
 _MOST_ROUNDS = 60
@@ -63,16 +62,22 @@ def confined_columns(measures: Measures, codes: Array, shown: slice) -> Array:
 def _is_shared(measures: Measures, codes: Array, shown: slice) -> bool:
     """Whether two small sets of clusters each determine the columns beside the absorbed factors.
     Then no one cluster is needed, which is far quicker to see than the probe's answer."""
-    where, live = Numbering(measures.training), ~measures.estimate.basis.aliased
-    sets = codes % max(min(len(codes) // 20_000, (codes.max() + 1) // 20), 2)
-    for chosen in 0, 1:
-        rows = measures.objective.rows.thinned(partial(_is_in, sets == chosen, where))
-        dependent = np.zeros(len(live), dtype=bool)
-        dependent[live] = Cholesky(rows.gram().select(live), 1e-6, accuracy=ROUGH).dependent
-        if dependent[shown].any():
+    where, basis = Numbering(measures.training), measures.estimate.basis
+    count = max(min(len(codes) // 20_000, (codes.max() + 1) // 20), 2)
+    sets = (np.arange(codes.max() + 1) % count).clip(max=2).astype(np.int8).take(codes)
+
+    def grams(part: Block) -> tuple[Symmetric | None, ...]:
+        own = sets[where(part)] if len(part) else sets[:0]
+        blocks = (part.take(np.flatnonzero(own == chosen)) for chosen in (0, 1))
+        return tuple(
+            basis.design(b.X).gram(b.weigh(np.ones(len(b)))) if len(b) else None for b in blocks
+        )
+
+    is_wanted = np.zeros(len(basis.aliased), dtype=bool)
+    is_wanted[shown] = ~basis.aliased[shown]
+    for gram in measures.training.rows.parts.fold(grams):
+        assert gram is not None
+        live = is_wanted | (~basis.aliased & (gram.diag() > 0))
+        if Cholesky(gram.select(live), 1e-6, accuracy=ROUGH).dependent[is_wanted[live]].any():
             return False
     return True
-
-
-def _is_in(mask: Array, where: Numbering, block: Block) -> Array:
-    return 1.0 * mask[where(block)]

@@ -18,6 +18,7 @@ from cumulant.inference.diagnostics.influence import Leverage, per_observation
 from cumulant.inference.errors import clusters
 from cumulant.inference.errors.confined import confined_columns
 from cumulant.linalg.symmetric import Symmetric
+from cumulant.model.base import Training
 from cumulant.support.errors import counted, unknown
 from cumulant.support.threads import computing
 from cumulant.support.types import Array
@@ -38,7 +39,7 @@ def sandwich(fit: Fitted, kind: str | None, cluster: Any) -> Robust:
             f"{kind} corrects single rows for their leverage, so it does not go with `cluster`. "
             "Use HC1, or bootstrap(cluster=...)."
         )
-    measures, n, free = fit.rows(), fit.nobs, ~fit.estimate.held
+    measures, n, free = fit.informed(), fit.nobs, ~fit.estimate.held
     if fit.df_resid <= 0:
         raise ValueError(
             "Robust errors come from residuals, so they need more rows than coefficients."
@@ -67,15 +68,31 @@ def _clustered(fit: Fitted, measures: Measures, kind: str, cluster: Any) -> Robu
     for chosen in (c for size in range(len(ways)) for c in combinations(codes, size + 1)):
         crossed = reduce(_crossed, chosen)
         count = min(counts) if fit.model.shown.start else int(crossed.max()) + 1
-        parts.append((-((-1) ** len(chosen)) * count / (count - 1), _by_cluster(measures, crossed)))
-    scale = (fit.nobs - 1) / (fit.df_resid + _nested_levels(fit, codes)) if kind == "HC1" else 1.0
+        parts.append(
+            (
+                -((-1) ** len(chosen)) * count / (count - 1),
+                clusters.Scores(measures, crossed, bool(fit.model.shown.start)),
+            )
+        )
+    scale = (
+        (fit.nobs - 1) / (fit.df_resid + _nested_levels(fit, measures.training, ways, codes))
+        if kind == "HC1"
+        else 1.0
+    )
     covariance = Sandwich(measures.information, ~fit.estimate.held, scale, clusters.Meat(parts))
     confined = reduce(
         np.logical_or, (confined_columns(measures, own, fit.model.shown) for own in codes)
     )
     name = f"robust ({kind}, {'; '.join(map(described, ways, counts))})"
     unsupported = np.flatnonzero(confined).tolist()
-    return Robust(name, min(counts) - 1, unsupported, covariance, above_noise(fit, covariance))
+    variances = above_noise(fit, covariance)
+    if fit.model.shown.start:  # the few that are shown take one pass, while the rows are known
+        known, places = np.full(fit.estimate.layout.size, np.nan), fit.parameters.places
+        known[places] = variances(places)
+        variances = known.__getitem__
+    for _, scores in parts:
+        scores.is_checked = False
+    return Robust(name, min(counts) - 1, unsupported, covariance, variances)
 
 
 def _crossed(first: Array, second: Array) -> Array:
@@ -86,32 +103,44 @@ def _crossed(first: Array, second: Array) -> Array:
     )
 
 
-def _nested_levels(fit: Fitted, ways: list[Array]) -> int:
+def _nested_levels(fit: Fitted, training: Training, ways: Any, codings: list[Array]) -> int:
     """How many parameters are not counted: all but one level of each absorbed factor whose levels
     lie within clusters, since clustering has already allowed for them."""
-    factors = [factor.columns[: factor.shape[1]] for factor in fit.model.grouped("absorbed")]
-    if not factors:
+    absorbed, names = fit.model.grouped("absorbed"), [way for way in ways if isinstance(way, str)]
+    if not (factors := [factor.columns[: factor.shape[1]] for factor in absorbed]):
         return 0
-    training, is_nested = fit.rows().training, np.zeros(len(factors), dtype=bool)
-    where = Numbering(training)
-    for codes in ways:
+    where, is_nested = (
+        Numbering(training),
+        np.isin([factor.term.label for factor in absorbed], names),
+    )
+    for codes in codings:
         marks = np.random.default_rng(0).normal(size=codes.max() + 1)
 
         def powers(block: Block, codes: Array = codes, marks: Array = marks) -> Array:
             own = marks.take(codes[where(block)])
             return block.X.transposed_times(np.stack([np.ones(len(block)), own, own * own]))
 
-        count, total, squares = training.rows.sum(powers)
-        is_even = squares * count - total**2 <= 1e-10 * count**2
-        is_nested |= [is_even[each.start : each.stop].all() for each in factors]
+        # The first rows mostly show that a factor is not nested, and then the rest are not read.
+        sums: Any = training.rows.parts.fold(
+            lambda part: powers(part.take(slice(0, 50_000))) if len(part) else None
+        )
+        if (_are_even(sums, factors) & ~is_nested).any():
+            is_nested |= _are_even(training.rows.sum(powers, load="light"), factors)
     estimable = int((~fit.estimate.basis.aliased[: fit.model.shown.start]).sum())
     return min(sum(len(each) - 1 for each in compress(factors, is_nested)), estimable - 1)
+
+
+def _are_even(powers: Array, factors: list[range]) -> Array:
+    count, total, squares = powers
+    is_even = squares * count - total**2 <= 1e-10 * count**2
+    return np.array([is_even[each.start : each.stop].all() for each in factors])
 
 
 def above_noise(fit: Fitted, covariance: Covariance) -> Callable[[Array], Array]:
     """The reported variances at some places. Those of rows that are fitted exactly are only
     rounding, and NaN."""
-    measures, parameters, layout = fit.rows(), fit.parameters, fit.estimate.layout
+    measures, parameters, layout = fit.measures, fit.parameters, fit.estimate.layout
+    assert isinstance(measures, Measures)
     own = Inverse(measures.information, ~fit.estimate.held)
     is_exact = not np.any(measures.dispersion) if fit.estimates_dispersion else False
     unit = np.full(layout.size, np.inf if is_exact else measures.objective.unit(fit.estimate.value))
@@ -155,18 +184,3 @@ def _by_row(measures: Measures, kind: str) -> Symmetric:
             "the only row of a level. Merge rare levels, or use HC1; influence() shows the rows."
         )
     return meat
-
-
-def _by_cluster(measures: Measures, codes: Array) -> clusters.Sums | Symmetric:
-    """The meat of the free parameters. That of many is left as the clusters' sums."""
-    family, coefficients = measures.family, measures.coefficients
-    where = Numbering(measures.training)
-
-    def sums(block: Block) -> list[clusters.Sums]:
-        slope = block.weigh(family.derivatives(block.y, block.predictor(coefficients)).slope)
-        return [clusters.Sums.of_scores(block.X, slope, len(coefficients), codes[where(block)])]
-
-    total = clusters.merged(measures.objective.rows.sum(sums, clusters.joined))
-    free = total._replace(places=total.places[~measures.estimate.held])
-    is_small = not measures.objective.rows.shape.n_large and len(total.clusters) > len(free.places)
-    return free.products() if is_small else free
