@@ -18,9 +18,10 @@ from cumulant.engine.rows import Rows
 from cumulant.families.base import Derivatives, Family
 from cumulant.families.registry import resolve
 from cumulant.fitting.estimate import maximise
-from cumulant.fitting.evidence import Marginal, choose
+from cumulant.fitting.evidence import choose
 from cumulant.fitting.fitted import Fitted, Method
 from cumulant.fitting.likelihood import MaximumLikelihood
+from cumulant.fitting.marginal.objective import Marginal
 from cumulant.fitting.measures import Measures
 from cumulant.fitting.setup import build
 from cumulant.fitting.start import find_start

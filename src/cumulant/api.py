@@ -35,6 +35,8 @@ def glm(
     penalty: Any = None,
     prior: Any = None,
     firth: bool = False,
+    reml: bool | None = None,
+    quadrature: int = 1,
     solver: str | Solver = "auto",
     missing: str = "drop",
     functions: Functions | None = None,
@@ -43,7 +45,8 @@ def glm(
     """Fit a generalised linear model to a frame, a dict of columns or a file.
 
     Args:
-        formula: Such as "y ~ log(x) + group".
+        formula: Such as "y ~ log(x) + group". It may have random effects, (1 | g); smooths, s(x);
+            and absorbed factors after a bar, y ~ x | firm.
         family: A name, such as "binomial" for logistic regression, "poisson" or "gamma", or an
             object such as `Tweedie(1.5)`.
         link: Such as "log" or "probit", if not the family's own.
@@ -56,6 +59,9 @@ def glm(
         penalty: A `Ridge`, `Lasso` or `ElasticNet`.
         prior: "weak" or a `Normal`, for a Bayesian fit.
         firth: Whether to make Firth's correction.
+        reml: For random effects and smooths, whether to use REML and not maximum likelihood. By
+            default it is used for a linear model, and for any model with a smooth.
+        quadrature: For one random effect, the number of Gauss-Hermite nodes. One is Laplace's.
         solver: A name, such as "newton", or an object such as `Newton(tol=1e-8)`.
         missing: "drop" leaves out rows with a missing value, and "raise" refuses them.
         functions: Your own row-wise functions for the formula, by name.
@@ -67,10 +73,12 @@ def glm(
     """
     _refuse(unknown_keywords, glm)
     roles = _given(weights, frequencies, trials, offset, exposure)
-    options = check(family, link, roles, dispersion, penalty, prior, firth, solver, missing)
+    options = check(
+        family, link, roles, dispersion, penalty, prior, firth, solver, missing, reml, quadrature
+    )
     with computing():
         problem = formula_problem(formula, data, options, roles, functions)
-        return _announced(options.method.fit(problem))
+        return _announced(options.method_for(problem.model).fit(problem))
 
 
 def glm_arrays(
@@ -145,7 +153,7 @@ def formula_problem(
         isinstance(functions, Mapping) and all(map(callable, functions.values()))
     ):
         raise TypeError("`functions` must be a dict of functions by name, such as {'phi': f}.")
-    problem = by_formula.prepare(
+    return by_formula.prepare(
         formula,
         data,
         options.family,
@@ -154,8 +162,6 @@ def formula_problem(
         functions or {},
         options.method.is_invariant,
     )
-    options.method.require_terms(problem.model)
-    return problem
 
 
 def _given(*values: Any) -> dict[str, Any]:

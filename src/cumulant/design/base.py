@@ -70,6 +70,11 @@ class Design(ABC):
         """With each random term's effects, at every level, times its root."""
         raise NotImplementedError
 
+    def random_slots(self) -> tuple[Array, Array]:
+        """For each random effect: the column that each row fills, or `n_columns` or more for none,
+        and its value there."""
+        raise NotImplementedError
+
     @property
     @abstractmethod
     def row_size(self) -> float:

@@ -235,6 +235,10 @@ class Coded(Design):
             values[rows] = root.T @ self.values[rows]
         return replace(self, values=values)
 
+    def random_slots(self) -> tuple[Array, Array]:
+        own = np.r_[self.random]
+        return self.codes[len(self.codes) - len(self.values) + own], self.values[own]
+
     def parts(self) -> tuple[Array, Any, Array]:
         from scipy import sparse
 

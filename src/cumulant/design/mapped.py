@@ -79,6 +79,9 @@ class Mapped(Design):
     def rescaled(self, roots: Sequence[Array]) -> Mapped:
         return replace(self, base=self.base.rescaled(roots))
 
+    def random_slots(self) -> tuple[Array, Array]:
+        return self.base.random_slots()
+
     def parts(self) -> tuple[Array, Any, Array]:
         dense, coded, places = self.base.parts()
         own, local = np.split(places, [self.n_columns])

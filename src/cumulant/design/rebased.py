@@ -66,6 +66,9 @@ class Rebased(Design):
         replaced = np.cumsum(keep)[self.replaced[stay]] - 1
         return Rebased(base, replaced, self.vectors[np.ix_(stay, keep)]) if stay.any() else base
 
+    def random_slots(self) -> tuple[Array, Array]:
+        return self.base.random_slots()
+
     def parts(self) -> tuple[Array, Any, Array]:
         dense, coded, places = self.base.parts()
         places += len(self.replaced)

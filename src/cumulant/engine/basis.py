@@ -30,13 +30,15 @@ _ROUNDS = 50
 class Basis:
     """The working coefficient `replaced[i]` multiplies X times `vectors[i]`, not its own column.
 
-    X times `probe` is zero for just those rows that need no aliased coefficient.
+    X times `probe` is zero for just those rows that need no aliased coefficient. At each level
+    of a random term, which has some `roots`' columns, the effects are its root times the working ones.
     """
 
     replaced: Array
     vectors: Array
     aliased: Array
     probe: Array
+    roots: tuple[tuple[range, Array], ...] = ()
 
     @classmethod
     def plain(cls, n_columns: int) -> Basis:
@@ -44,10 +46,11 @@ class Basis:
         return cls(np.empty(0, dtype=int), np.empty((0, n_columns)), none, np.zeros(n_columns))
 
     def design(self, X: Design) -> Design:
+        X = X.rescaled([root for _, root in self.roots]) if self.roots else X
         return Rebased(X, self.replaced, self.vectors) if len(self.replaced) else X
 
     def apply(self, rows: Rows) -> Rows:
-        if not len(self.replaced):
+        if not (len(self.replaced) or self.roots):
             return rows
         return rows.viewed(lambda block: replace(block, X=self.design(block.X)))
 
@@ -59,9 +62,19 @@ class Basis:
 
     def to_data(self, working: Array) -> Array:
         """Coefficients (on the last axis) of the data's own columns."""
-        others = working.copy()
+        others = self.by_roots(working)
         others[..., self.replaced] = 0
         return np.asarray(others + working[..., self.replaced] @ self.vectors)
+
+    def by_roots(self, values: Array, transposed: bool = False) -> Array:
+        """A copy with each random term's entries, on the last axis, times its root."""
+        values = values.copy()
+        for columns, root in self.roots:
+            own = values[..., columns.start : columns.stop]
+            own[:] = (
+                (root.T if transposed else root) @ own.reshape(*own.shape[:-1], len(root), -1)
+            ).reshape(own.shape)
+        return values
 
     def to_working(self, coefficients: Array) -> Array:
         own = np.linalg.solve(
@@ -85,11 +98,16 @@ class Basis:
 
 
 def find_basis(
-    rows: Rows, raw: Symmetric, total_weight: float, given: Basis | None = None
+    rows: Rows,
+    raw: Symmetric,
+    total_weight: float,
+    given: Basis | None = None,
+    shrunk: Array | None = None,
 ) -> tuple[Basis, Symmetric, Cholesky]:
     """The basis, X'WX in it, and a rough factor of its columns that are left, from the `raw` one.
 
-    If a basis is `given`, its aliased columns are kept and none added.
+    If a basis is `given`, its aliased columns are kept and none added. Columns that are
+    `shrunk` by a penalty of their own are left as they are.
     """
     require_finite(raw.diag())
     gram, lengths, columns = raw, np.sqrt(raw.diag() / total_weight), np.arange(len(raw))
@@ -97,9 +115,14 @@ def find_basis(
     if given is not None:
         basis = replace(basis, aliased=given.aliased, probe=given.probe)
     else:
-        if empty.any():
-            basis = replace(basis, aliased=empty, probe=empty * rng.uniform(1, 2, len(raw)))
-        basis = basis._aliasing(*raw.redundant_levels())
+        if (lost := empty if shrunk is None else empty & ~shrunk).any():
+            basis = replace(basis, aliased=lost.copy(), probe=lost * rng.uniform(1, 2, len(raw)))
+        if shrunk is not None:
+            empty |= shrunk
+        is_plain = shrunk is None or raw.is_dense
+        basis = basis._aliasing(
+            *(raw if is_plain else raw.plus_diagonal(shrunk * raw.diag())).redundant_levels()
+        )
     # A large factor is eliminated first, so the columns before it are first settled without it.
     for end in (
         [len(raw)] if raw.is_dense or given is not None else [raw.eliminated.min(), len(raw)]

@@ -165,6 +165,20 @@ class Family(ABC):
     def derivatives(self, y: Array, eta: Array, curvature: Curvature = None) -> Derivatives:
         """The loss is the negative log density, up to a term that depends on y alone."""
 
+    def third(self, y: Array, eta: Array, variances: Array) -> Array:
+        """The slopes of the one predictor's observed curvature, as `Derivatives.slope` has them.
+
+        They are central differences, over a small part of each predictor's standard error.
+        """
+        step = 1e-4 * np.sqrt(np.abs(variances)) + 1e-9 * np.abs(eta[0]) + 1e-300
+        above, below = (
+            self.derivatives(y, eta + way, "observed").curvature for way in (step, -step)
+        )
+        slopes = np.zeros((1 + self.n_auxiliary, len(step)))
+        for i in (i for i, j in above if not j):
+            slopes[i] = (above[i, 0] - below[i, 0]) / (2 * step)
+        return slopes
+
     @property
     def is_concave(self) -> bool:
         """Whether the log-likelihood is concave for any data, so that it has one peak at most."""

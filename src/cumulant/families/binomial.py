@@ -56,6 +56,13 @@ class Binomial(ScalarFamily):
         loss = (y - 1) * failure.value - y * success.value
         return Derivatives(loss, ((y - 1) * failure.first - y * success.first)[None], entries)
 
+    def third(self, y: Array, eta: Array, variances: Array) -> Array:
+        if not self.is_canonical:
+            return super().third(y, eta, variances)
+        odds = exp(-np.abs(eta))
+        tail = odds / (1 + odds)
+        return np.asarray(np.copysign(tail * (1 - tail) * (1 - 2 * tail), -eta))
+
     def deviance(self, y: Array, eta: Array) -> Array:
         entropy = special.entr(y) + special.entr(1 - y)
         return np.asarray(2 * np.maximum(self.derivatives(y, eta).loss - entropy, 0))

@@ -65,6 +65,13 @@ class PowerVariance(ScalarFamily):
         observed = (2 - p) * expected - (1 - p) * scaled_y
         return through(log_mu, curvature, loss, expected - scaled_y, observed, expected)
 
+    def third(self, y: Array, eta: Array, variances: Array) -> Array:
+        if self.link_name != "log":
+            return super().third(y, eta, variances)
+        a, b = 2 - self.power, 1 - self.power
+        slopes = a * a * exp(a * eta)
+        return np.asarray(slopes - b * b * np.where(y > 0, y * exp(b * eta), 0.0) if b else slopes)
+
     def deviance(self, y: Array, eta: Array) -> Array:
         return 2 * half_deviance(y, self.link.log_mean(eta[0]).value, self.power)
 

@@ -179,6 +179,26 @@ class Sandwich(Inverse):
     for_own_rows = for_rows
 
 
+@dataclass(frozen=True)
+class Adjusted(Inverse):
+    """The inverse plus J C J', for the few columns J of `moves` and an `extra` covariance C."""
+
+    moves: Any = None
+    extra: Any = None
+
+    def __matmul__(self, vectors: Array) -> Array:
+        return np.asarray(
+            super().__matmul__(vectors) + self.moves @ (self.extra @ (self.moves.T @ vectors))
+        )
+
+    def variances(self, contrasts: Array) -> Array:
+        along = self.moves.T @ contrasts
+        return np.asarray(super().variances(contrasts) + (along * (self.extra @ along)).sum(axis=0))
+
+    def _whole(self, inverse: Symmetric) -> Symmetric:
+        return super()._whole(inverse).plus_outer(self.moves @ self.extra, self.moves)
+
+
 class Robust(NamedTuple):
     """A covariance in place of the model's own. A saved fit's is among its measures instead."""
 

@@ -263,6 +263,10 @@ class Fitted:
             return self.robust.df
         return self.df_resid if self.estimates_dispersion else math.inf
 
+    def df_of(self, contrasts: Array) -> float:
+        """For a joint test of these linear functions of the working parameters."""
+        return self.df
+
     @property
     def n_parameters(self) -> float:
         k, rank = self.family.n_predictors, int((~self.estimate.basis.aliased).sum())

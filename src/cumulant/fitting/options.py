@@ -16,9 +16,13 @@ from cumulant.fitting.firth import Firth
 from cumulant.fitting.fitted import Method
 from cumulant.fitting.likelihood import MaximumLikelihood
 from cumulant.fitting.penalised.method import Penalised
+from cumulant.model.base import Model
 from cumulant.solvers import registry as solvers
-from cumulant.solvers.driver import Solver
+from cumulant.solvers.auto import Auto
+from cumulant.solvers.driver import Solver, require_count
 from cumulant.support.errors import unknown
+
+_MOST_NODES = 100
 
 
 @dataclass(frozen=True)
@@ -26,6 +30,33 @@ class Options:
     family: Family
     method: Method
     missing: str
+    reml: bool | None = None
+    quadrature: int = 1
+
+    def method_for(self, model: Model) -> Method:
+        """Random effects and smooths are fitted by their evidence."""
+        method, terms = self.method, [*model.grouped("random"), *model.smooths]
+        if not terms:
+            if self.reml is not None or self.quadrature > 1:
+                raise ValueError(
+                    "`reml` and `quadrature` are for random effects, such as (1 | g), and smooths."
+                )
+            method.require_terms(model)
+            return method
+        if not isinstance(method, MaximumLikelihood):
+            raise ValueError(
+                "Random effects and smooths have penalties of their own, which the evidence "
+                "chooses, so they do not go with `penalty`, `prior` or `firth`. Leave that out, or "
+                "write them as ordinary terms, such as C(g) and ns(x, df=4)."
+            )
+        if not isinstance(method.solver, Auto) or method.solver.start is not None:
+            raise ValueError(
+                "Random effects and smooths have a solver of their own. Leave out `solver`, or give "
+                "cm.Auto with just `tol` or `max_iter`."
+            )
+        from cumulant.fitting.marginal.method import Evidence
+
+        return Evidence(method.solver, method.dispersion, self.reml, self.quadrature)
 
 
 def check(
@@ -38,6 +69,8 @@ def check(
     firth: bool,
     solver: str | Solver,
     missing: str,
+    reml: bool | None = None,
+    quadrature: int = 1,
 ) -> Options:
     family = families.resolve(family, link)
     if missing not in ("drop", "raise"):
@@ -66,9 +99,14 @@ def check(
     chosen = [name for name, value in shrinking.items() if value is not None]
     if len(chosen) > 1:
         raise ValueError(f"`{chosen[0]}` and `{chosen[1]}` both shrink the estimates. Choose one.")
-    common = solvers.resolve(solver), dispersion
-    if penalty is not None:
-        return Options(family, Penalised(*common, penalty), missing)
-    if prior is not None:
-        return Options(family, Bayesian(*common, prior), missing)
-    return Options(family, (Firth if firth else MaximumLikelihood)(*common), missing)
+    if reml not in (None, True, False):
+        raise ValueError(f"`reml` must be True, False or None, not {reml!r}.")
+    require_count("quadrature", quadrature, 1)
+    if quadrature > _MOST_NODES:
+        raise ValueError(f"The limit of `quadrature` is {_MOST_NODES} nodes. Mostly 15 are enough.")
+    common, method = (solvers.resolve(solver), dispersion), Firth if firth else MaximumLikelihood
+    own = Penalised(*common, penalty) if penalty is not None else method(*common)
+    chosen_method = own if prior is None else Bayesian(*common, prior)
+    return Options(
+        family, chosen_method, missing, None if reml is None else bool(reml), int(quadrature)
+    )

@@ -30,11 +30,17 @@ _MOST_UNSEEN = 30  # a column's sum of squares, over a sample's estimate of it
 
 
 def build(
-    rows: Rows, family: Family, intercept: bool, sampled: bool, penalised: bool = False
+    rows: Rows,
+    family: Family,
+    intercept: bool,
+    sampled: bool,
+    penalised: bool = False,
+    shrunk: Array | None = None,
 ) -> tuple[Likelihood, Basis]:
     """`sampled` allows a sample of the rows to stand in for them wherever that is exact enough.
 
     If the objective is to be `penalised`, every coefficient is determined, so none is aliased.
+    If only some columns are to be `shrunk`, the others may be.
     """
     layout = Layout.of(family, rows.shape, intercept)
     require(
@@ -57,11 +63,11 @@ def build(
         is_absorbing = rows.shape.n_large > intercept and sampled and not penalised
         tilt = Tilt.of(family, totals) if is_absorbing else None
         gram, pull, weight = rows.sum(tilt.sums, load="bulky") if tilt else (rows.gram(), None, 0)
-        if gram.has_faint_slopes():
+        if shrunk is None and gram.has_faint_slopes():
             rows = rows.of(lambda block: replace(block, X=block.X.uncoupled()))
             gram, tilt = rows.gram(), None
         basis, gram, factor = find_basis(
-            tilt.view(rows) if tilt else rows, gram, totals.total_weight, given
+            tilt.view(rows) if tilt else rows, gram, totals.total_weight, given, shrunk
         )
         if tilt and pull is not None and np.isfinite(pull).all():
             pull[basis.replaced] = basis.vectors @ pull

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from numbers import Real
+from typing import Any
 
 import numpy as np
 from scipy import special
@@ -11,19 +12,23 @@ from scipy import special
 from cumulant.support.types import Array
 
 
-def pvalues(statistics: Array, df: float) -> Array:
+def pvalues(statistics: Array, df: Any) -> Array:
     below = -np.abs(statistics)
-    return np.asarray(2 * (special.ndtr(below) if df == math.inf else special.stdtr(df, below)))
+    return np.asarray(
+        2 * (special.ndtr(below) if np.all(df == math.inf) else special.stdtr(df, below))
+    )
 
 
-def critical_value(level: float, df: float) -> float:
+def critical_value(level: float, df: Any) -> Any:
     if not (isinstance(level, (float, Real)) and 0 < level < 1):
         raise ValueError(f"`level` must lie between 0 and 1, such as 0.95, not {level!r}.")
     tail = (1 - level) / 2
+    if np.ndim(df):
+        return -special.stdtrit(df, tail)
     return -float(special.ndtri(tail) if df == math.inf else special.stdtrit(df, tail))
 
 
-def columns(estimates: Array, se: Array, df: float, level: float) -> dict[str, Array]:
+def columns(estimates: Array, se: Array, df: Any, level: float) -> dict[str, Array]:
     """The columns of a table of coefficients."""
     with np.errstate(all="ignore"):
         statistics = np.where(se > 0, estimates / se, np.nan)  # an exact fit tests nothing

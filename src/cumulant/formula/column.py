@@ -50,6 +50,11 @@ class WholeColumn:
         least, greatest, counts = zip(*self._gather(ends), strict=True)
         return float(min(least)), float(max(greatest)), sum(counts)
 
+    def values(self) -> Array:
+        """The distinct ones, sorted."""
+        parts = self._gather(lambda x, _: _distinct(x))
+        return parts[0] if len(parts) == 1 else _distinct(np.concatenate(parts))
+
     def distinct(self, low: float, high: float) -> tuple[Array, Array]:
         """The sorted values in [low, high], and how often each stands."""
 
@@ -81,3 +86,8 @@ class WholeColumn:
             ranks_in_bin = ranks[bins == b] - (counts[b - 1] if b else 0)
             result[bins == b] = self._ranked(ranks_in_bin, edges[b], top)
         return result
+
+
+def _distinct(x: Array) -> Array:
+    x = np.sort(x)
+    return x[np.append(True, x[1:] != x[:-1])[: len(x)]]

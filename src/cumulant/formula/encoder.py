@@ -13,6 +13,7 @@ from cumulant.formula.evaluate import Evaluator
 from cumulant.formula.grouped import Grouped
 from cumulant.formula.pieces import Piece, TableEncoder, assemble
 from cumulant.formula.products import Product, spanning
+from cumulant.formula.smooths import Smooth
 from cumulant.formula.terms import INTERCEPT, Term
 from cumulant.formula.variables import Variable
 from cumulant.support.errors import DataError
@@ -58,6 +59,8 @@ class Encoder:
                 )
         self.shown = slice(first, self.n_columns)
         self._add_grouped("random")
+        for term in (term for term in terms if term.role == "smooth"):
+            self._add(Smooth.of(term, self.n_columns, evaluator.states[term.label], self.variables))
 
     def _add(self, piece: Piece) -> None:
         if piece.columns:

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import ast
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import product
 from typing import Literal, NamedTuple, TypeAlias
 
 from cumulant.formula.parser import ONE, ZERO, Bar, Chain, Dot, Node, Number, Sloped, Tilde
-from cumulant.formula.syntax import Atom
+from cumulant.formula.syntax import Atom, dotted
 from cumulant.support.errors import FormulaError
 
 MOST_TERMS = 20_000
@@ -53,8 +54,11 @@ class Formula(NamedTuple):
     absent: list[str]  # columns that a minus sign removes, but were not among the terms
 
 
-def expand(tree: Tilde, others: Callable[[Sequence[Atom]], Iterable[str]]) -> Formula:
-    """`others` gives the columns that `.` stands for, from the responses."""
+def expand(
+    tree: Tilde, others: Callable[[Sequence[Atom]], Iterable[str]], own: Collection[str] = ()
+) -> Formula:
+    """`others` gives the columns that `.` stands for, from the responses. The user has
+    `own` functions of these names."""
     expander = _Expander(lambda: others(responses))
     left = expander.expand(tree.left).values()
     if not left or any(len(atoms) != 1 for atoms in left) or not _only_adds(tree.left):
@@ -64,20 +68,27 @@ def expand(tree: Tilde, others: Callable[[Sequence[Atom]], Iterable[str]]) -> Fo
         )
     responses: tuple[Atom, ...] = tuple(atom for (atom,) in left)
     right = expander.expand(tree.right)
-    terms = [t for atoms in sorted(right.values(), key=len) for t in _terms(atoms, expander)]
+    terms = [t for atoms in sorted(right.values(), key=len) for t in _terms(atoms, expander, own)]
     if tree.absorbed != ZERO:
         terms += _absorbed(_Expander(tuple).expand(tree.absorbed).values())
     for atom in responses:
-        is_grouping = any(term.label == atom.name for term in terms)
-        if frozenset([atom]) in right or is_grouping:
+        is_inside = any(t.label == atom.name or (t.label and atom in t.atoms) for t in terms)
+        if frozenset([atom]) in right or is_inside:
             raise FormulaError(f"The response {atom.name!r} is also on the right of ~. Remove it.")
     if any(atom.function == "offset" for atom in expander.absent):
         raise FormulaError("To subtract an offset, put the sign inside it, as in + offset(-x).")
     return Formula(responses, terms, [atom.name for atom in expander.absent if atom.is_column])
 
 
-def _terms(atoms: tuple[Atom, ...], expander: _Expander) -> list[Term]:
+def _terms(atoms: tuple[Atom, ...], expander: _Expander, own: Collection[str]) -> list[Term]:
     for atom in atoms:
+        if atom.function in ("s", "te") and atom.function not in own:
+            if len(atoms) > 1:
+                raise FormulaError(
+                    f"{atom.name} cannot be part of an interaction. For a curve at each level of g "
+                    "write s(x, by=g), and for a surface te(x, z)."
+                )
+            return [_smooth(atom)]
         if isinstance(atom, Sloped):
             raise FormulaError(f"{atom.name} goes after a bar, as in y ~ x | {atom.name}.")
         if len(atoms) > 1 and (isinstance(atom, Bar) or atom.function == "offset"):
@@ -90,6 +101,20 @@ def _terms(atoms: tuple[Atom, ...], expander: _Expander) -> list[Term]:
         if atom.function == "offset":
             return [Term(atoms, "offset")]
     return [Term(atoms)]
+
+
+def _smooth(atom: Atom) -> Term:
+    assert isinstance(atom.node, ast.Call)
+    nodes = [*atom.node.args, *(item.value for item in atom.node.keywords if item.arg == "by")]
+    atoms = tuple(
+        Atom.column(dotted(n)) if isinstance(n, ast.Name) else Atom.expression(ast.unparse(n))
+        for n in nodes
+    )
+    if len(set(atoms)) < len(atoms) or any(isinstance(node, ast.Constant) for node in nodes):
+        raise FormulaError(
+            f"{atom.name} takes different columns, and settings by name, as in s(x, k=20)."
+        )
+    return Term(atoms, "smooth", atom.name)
 
 
 def _random(bar: Bar, expander: _Expander) -> list[Term]:

@@ -13,6 +13,7 @@ from cumulant.engine.rows import Block, Rows
 from cumulant.families.base import Family
 from cumulant.formula.contrasts import Recoding
 from cumulant.formula.grouped import Grouped
+from cumulant.formula.smooths import Smooth
 from cumulant.support.partitions import Partitions
 from cumulant.support.types import Array, Json
 
@@ -85,6 +86,10 @@ class Model(ABC):
     def recodings(self) -> Sequence[tuple[range, Recoding]]:
         """The columns of indicators whose coefficients are reported as a contrast's."""
         return ()
+
+    @property
+    def smooths(self) -> list[Smooth]:
+        return []
 
     def grouped(self, role: str) -> list[Grouped]:
         """The "absorbed" or the "random" terms."""

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import Any
 
@@ -20,6 +20,7 @@ from cumulant.formula.grouped import Grouped
 from cumulant.formula.missing import needs
 from cumulant.formula.parser import parse
 from cumulant.formula.rowwise import require_by_row
+from cumulant.formula.smooths import Smooth, learn_smooth
 from cumulant.formula.syntax import ODD_NAME, Atom
 from cumulant.formula.terms import INTERCEPT, Term, expand
 from cumulant.formula.variables import (
@@ -30,7 +31,7 @@ from cumulant.formula.variables import (
     unmatched,
 )
 from cumulant.model import exposure, kinds, screening
-from cumulant.model.base import Model, NewRows, Problem, Training, saved_roles
+from cumulant.model.base import Dropped, Model, NewRows, Problem, Training, saved_roles
 from cumulant.model.response import Response
 from cumulant.support.errors import DataError, DataWarning, FormulaError, listing
 from cumulant.support.partitions import Partitions
@@ -79,6 +80,24 @@ class FormulaModel(Model):
     @property
     def recodings(self) -> Sequence[tuple[range, Recoding]]:
         return self.encoder.recodings
+
+    @property
+    def smooths(self) -> list[Smooth]:
+        return [piece for piece in self.encoder.pieces if isinstance(piece, Smooth)]
+
+    def with_terms(self, terms: Sequence[Term], states: Json | None = None) -> FormulaModel:
+        """Another model of the same variables, with any of the frozen states replaced."""
+        old = self.encoder
+        evaluator = replace(old.evaluator, states=old.evaluator.states | (states or {}))
+        return replace(
+            self,
+            encoder=Encoder(terms, list(old.variables.values()), evaluator, bool(old.recodings)),
+        )
+
+    def problem(self, family: Family, training: Training, dropped: Dropped) -> Problem:
+        """Of this model, for rows that were read and screened for one of the same variables."""
+        rows = Rows(training.tables.map(lambda table: self.block(family, table)))
+        return Problem(self, family, replace(training, rows=rows), dropped)
 
     def grouped(self, role: str) -> list[Grouped]:
         return self.encoder.grouped(role)
@@ -305,7 +324,7 @@ def prepare(
         taken = set(map(source.resolve, [*_columns(evaluator, responses), *roles.values()]))
         return [name for name in source.names if name not in taken]
 
-    formula = expand(parse(text), others)
+    formula = expand(parse(text), others, functions)
     for name in formula.absent:  # as where a name with a hyphen is read as a difference
         _require_column(source, name, ODD_NAME)
     # A column to leave out may be spelt in another letter case, as any other may.
@@ -357,6 +376,11 @@ def prepare(
             fact = f"{variable.atom.name!r} is {variable.level_names[0]!r} in every row kept"
             advice = "so it has no effect to estimate. Leave it out of the formula."
             warnings.append(DataWarning(f"{fact}, {advice}"))
+    by_atom = {variable.atom: variable for variable in variables}
+    for term in (term for term in terms if term.role == "smooth"):
+        evaluator.states[term.label] = learn_smooth(
+            term, by_atom, evaluator, tables, roles.get("frequencies")
+        )
     encoder = Encoder(terms, variables, evaluator, is_invariant and not family.has_thresholds)
     if not encoder.n_columns:
         raise FormulaError(

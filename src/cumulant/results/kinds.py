@@ -4,12 +4,19 @@ from __future__ import annotations
 
 from cumulant.fitting.bayes.fitted import FittedPosterior
 from cumulant.fitting.fitted import Fitted
+from cumulant.fitting.marginal.fitted import FittedMarginal
 from cumulant.fitting.penalised.fitted import FittedPath
 from cumulant.results.bayesian import BayesianFit
 from cumulant.results.fit import Fit
+from cumulant.results.mixed import MixedFit
 from cumulant.results.penalised import PenalisedFit
 
-_RESULTS = {Fitted: Fit, FittedPosterior: BayesianFit, FittedPath: PenalisedFit}
+_RESULTS = {
+    Fitted: Fit,
+    FittedPosterior: BayesianFit,
+    FittedPath: PenalisedFit,
+    FittedMarginal: MixedFit,
+}
 
 
 def result_of(fitted: Fitted) -> Fit:

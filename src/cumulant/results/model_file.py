@@ -18,6 +18,7 @@ from cumulant.fitting.bayes.fitted import FittedPosterior
 from cumulant.fitting.covariance import Explicit
 from cumulant.fitting.estimate import Estimate
 from cumulant.fitting.fitted import Fitted
+from cumulant.fitting.marginal.fitted import FittedMarginal
 from cumulant.fitting.measures import Stored
 from cumulant.fitting.penalised.fitted import FittedPath
 from cumulant.fitting.scatter import Scatter
@@ -40,7 +41,7 @@ from cumulant.support.types import Json
 FORMAT, VERSION = "cumulant model", 2
 MOST_WHOLE = 1000  # parameters, beyond which a large factor's levels keep no covariances
 
-_KINDS = {kind.kind: kind for kind in (Fitted, FittedPosterior, FittedPath)}
+_KINDS = {kind.kind: kind for kind in (Fitted, FittedPosterior, FittedPath, FittedMarginal)}
 _MEASURES = ("nobs", "deviance", "null_deviance", "loglik")
 
 
@@ -144,6 +145,7 @@ def _estimate_json(estimate: Estimate) -> Json:
         "probe": encode(basis.probe) if basis.aliased.any() else None,
         "replaced": basis.replaced.tolist(),
         "vectors": encode(basis.vectors.ravel()),
+        **({"roots": [encode(root) for _, root in basis.roots]} if basis.roots else {}),
         "direction": encode(estimate.direction),
         "undetermined": encode(estimate.undetermined),
         "separated_rows": estimate.separated_rows,
@@ -167,7 +169,7 @@ def from_json(saved: Json, functions: Functions) -> Fitted:
         p = model.encoder.n_columns
     family = registry.from_json(saved["family"])
     layout = Layout(family.n_predictors, p, (1,) * family.n_auxiliary, model.intercept)
-    estimate, measures = _estimate(saved["estimate"], layout), saved["measures"]
+    estimate, measures = _estimate(saved["estimate"], layout, model), saved["measures"]
     if isinstance(measures["dispersion"], list) and not family.predictors:
         raise ValueError("its dispersion does not suit its family")
     kind = _KINDS[saved["kind"]]
@@ -192,13 +194,19 @@ def _mask(places: Any, size: int) -> Any:
     return mask
 
 
-def _estimate(saved: Json, layout: Layout) -> Estimate:
+def _estimate(saved: Json, layout: Layout, model: Model) -> Estimate:
     size, p = layout.size, layout.p
     parameters = decode(saved["parameters"], size)
     replaced = np.arange(p)[np.array(saved["replaced"], dtype=int)]
     probe = np.zeros(p) if saved["probe"] is None else decode(saved["probe"], p)
+    random = zip(model.grouped("random"), saved.get("roots", ()), strict=True)
+    roots = tuple((term.columns, decode(root, *term.shape[:1] * 2)) for term, root in random)
     basis = Basis(
-        replaced, decode(saved["vectors"], len(replaced), p), _mask(saved["aliased"], p), probe
+        replaced,
+        decode(saved["vectors"], len(replaced), p),
+        _mask(saved["aliased"], p),
+        probe,
+        roots,
     )
     separated = saved["direction"] is not None
     return Estimate(

@@ -9,7 +9,7 @@ import numpy as np
 
 from cumulant.engine.layout import Layout
 from cumulant.fitting.covariance import Inverse
-from cumulant.fitting.evidence import LEAST_PIVOT
+from cumulant.fitting.marginal.objective import LEAST_PIVOT
 from cumulant.fitting.predictor_covariance import PredictorCovariance
 from cumulant.linalg.cholesky import Cholesky
 from cumulant.linalg.symmetric import Symmetric

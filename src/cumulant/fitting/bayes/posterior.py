@@ -18,7 +18,7 @@ from cumulant.fitting.bayes.seen import Seen
 from cumulant.fitting.bayes.skew import Skew, assess
 from cumulant.fitting.bayes.variational import variational
 from cumulant.fitting.estimate import find_mode
-from cumulant.fitting.evidence import LEAST_PIVOT
+from cumulant.fitting.marginal.objective import LEAST_PIVOT
 from cumulant.fitting.measures import Measures
 from cumulant.fitting.start import find_start
 from cumulant.linalg.cholesky import Cholesky

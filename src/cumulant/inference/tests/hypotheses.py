@@ -56,7 +56,7 @@ def wald_test(fit: Fitted, hypotheses: Sequence[str]) -> pd.Series:
             f"{fit.why_no_errors}"
         )
     with computing():
-        away = A.T @ np.where(is_used, values, 0) + constants
+        df, away = fit.df, A.T @ np.where(is_used, values, 0) + constants
         if len(away) > _MOST_DIRECT and len(away) * len(values) > _MOST_DIRECT**2 * 4:
             chi_square = _chi_square_of_many(fit, away, A, errors)
         else:
@@ -64,8 +64,8 @@ def wald_test(fit: Fitted, hypotheses: Sequence[str]) -> pd.Series:
             scales = np.where(errors > 0, errors, 1.0)
             if not fit.covariance.is_costly:
                 scales = np.nan_to_num(np.sqrt(fit.covariance.diagonal()))
-            chi_square = _chi_square(away, A, fit.covariance, scales)
-        statistic, pvalue = wald.joint(chi_square, len(away), fit.df)
+            chi_square, df = _chi_square(away, A, fit.covariance, scales), fit.df_of(A)
+        statistic, pvalue = wald.joint(chi_square, len(away), df)
         result = {"df": len(away), "statistic": statistic, "pvalue": pvalue}
         if len(away) == 1:
             se = np.sqrt(A.T @ (fit.covariance @ A)).item()

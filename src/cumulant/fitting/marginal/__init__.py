@@ -1,0 +1,1 @@
+"""Random effects and smooths: penalties whose strengths the Laplace evidence chooses."""

@@ -1,0 +1,88 @@
+"""Each fitted curve's degrees of freedom, its test, and the other curve that is most like it."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+from scipy import special
+
+from cumulant.engine.basis import units
+from cumulant.fitting.covariance import Inverse
+from cumulant.fitting.estimate import Estimate
+from cumulant.formula.smooths import Curve
+from cumulant.support.types import Array
+
+
+class CurveFacts(NamedTuple):
+    edf: float
+    statistic: float
+    pvalue: float
+    concurvity: float  # the largest share of the curve that one other's basis could draw
+    rival: float  # that one's place among the curves
+
+
+def curve_facts(
+    curves: Sequence[Curve],
+    estimate: Estimate,
+    inverse: Inverse,
+    penalty: Array,
+    dispersion: float,
+    df: float,
+) -> list[CurveFacts]:
+    """`inverse` is that of the penalised information, at unit dispersion."""
+    free, b = inverse.free, estimate.parameters
+    owns = [curve.columns[free[curve.columns]] for curve in curves]
+    every = np.concatenate(owns)
+    gram = inverse.factor.matrix.columns(np.cumsum(free)[every] - 1)[np.cumsum(free)[every] - 1]
+    gram = gram - np.diag(penalty[every])
+    places, facts = np.split(np.arange(len(every)), np.cumsum(list(map(len, owns)))[:-1]), []
+    roots = [_root(gram[np.ix_(own, own)]) for own in places]
+    for index, (own, place, root) in enumerate(zip(owns, places, roots, strict=True)):
+        V = inverse @ units(np.isin(np.arange(len(b)), own))
+        edf = len(own) - float(V[own].diagonal() @ penalty[own])
+        # The trace of 2 F - F F, for F = I - V S, allows for the bias of the smoothing.
+        rank = len(own) - float(penalty @ V**2 @ penalty[own])
+        test = _test(root @ b[own], dispersion * root @ V[own] @ root.T, rank, df)
+        size, shares = float(((root @ b[own]) ** 2).sum()), np.zeros(len(curves))
+        for other in (j for j in range(len(curves)) if j != index and size > 0):
+            pull = gram[np.ix_(places[other], place)] @ b[own]
+            shares[other] = (np.linalg.lstsq(roots[other].T, pull)[0] ** 2).sum() / size
+        facts.append(CurveFacts(edf, *test, min(shares.max(), 1.0), shares.argmax()))
+    return facts
+
+
+def _root(gram: Array) -> Array:
+    scales = np.sqrt(gram.diagonal().clip(min=1e-300))
+    sizes, axes = np.linalg.eigh(gram / np.outer(scales, scales))
+    return np.asarray((axes[:, sizes > 1e-10] * np.sqrt(sizes[sizes > 1e-10])).T * scales)
+
+
+def _test(f: Array, covariance: Array, rank: float, df: float) -> tuple[float, float]:
+    """Wald's, with an inverse of fractional rank (Wood, 2013). It is F where `df` is finite."""
+    variances, axes = np.linalg.eigh(covariance)
+    is_real = variances > 1e-14 * variances.max(initial=0)
+    if not is_real.any():
+        return math.nan, math.nan
+    z = (f @ axes[:, is_real] / np.sqrt(variances[is_real]))[::-1]
+    whole, part = divmod(rank := min(max(rank, 1.0), len(z)), 1)
+    whole, statistics, weights = (
+        int(whole),
+        np.array([z[: int(whole)] @ z[: int(whole)]]),
+        np.ones(1),
+    )
+    if part:
+        # The last two directions are mixed, and the eigenvectors' signs leave two ways to do it.
+        mixed = math.sqrt(2 * part * (1 - part)) * z[whole - 1] * z[whole]
+        statistics = statistics + part * z[whole] ** 2 + np.array([mixed, -mixed])
+        # The statistic is then a chi-square times a weight, which is averaged over the sphere.
+        grid = (np.arange(64) + 0.5) / 64
+        pair = (1 + part + math.sqrt(1 - part**2) * np.cos(np.pi * grid)) / 2
+        share = 1 - grid ** (2 / (whole - 1)) if whole > 1 else np.ones(1)
+        weights, whole = (1 - np.outer(share, 1 - pair)).ravel(), whole + 1
+    ratios = np.divide.outer(statistics, weights)
+    if df == math.inf:
+        return float(statistics.mean()), float(special.chdtrc(whole, ratios).mean())
+    return float(statistics.mean() / rank), float(special.fdtrc(whole, df, ratios / whole).mean())

@@ -1,0 +1,201 @@
+"""What a fit with random effects or smooths knows beyond its estimate, worked out when asked."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from cumulant.engine.rows import Block
+from cumulant.fitting.covariance import Adjusted, Covariance, Inverse
+from cumulant.fitting.marginal.curves import CurveFacts, curve_facts
+from cumulant.fitting.marginal.objective import LEAST_PIVOT, Laplace
+from cumulant.fitting.marginal.satterthwaite import Satterthwaite
+from cumulant.fitting.marginal.search import differenced
+from cumulant.fitting.measures import Measures, log_likelihood
+from cumulant.linalg.cholesky import EXACT, Cholesky
+from cumulant.model.base import Model
+from cumulant.support.json_numbers import decode, encode, packed
+from cumulant.support.threads import computing
+from cumulant.support.types import Array, Json
+
+
+class StoredFacts(NamedTuple):
+    """The part of `MarginalMeasures` that a saved model keeps."""
+
+    scale: float
+    edf: float
+    conditional_sds: Array
+    satterthwaite: Satterthwaite | None
+    curves: list[CurveFacts]
+
+    @classmethod
+    def from_json(cls, saved: Json) -> StoredFacts:
+        return cls(
+            float(saved["scale"]),
+            float(saved["edf"]),
+            decode(saved["conditional_sds"], -1),
+            saved["satterthwaite"] and Satterthwaite.from_json(saved["satterthwaite"]),
+            [CurveFacts(*map(float, row)) for row in saved["curves"]],
+        )
+
+
+def facts_json(facts: MarginalMeasures | StoredFacts) -> Json:
+    return {
+        "scale": facts.scale,
+        "edf": facts.edf,
+        "conditional_sds": packed(facts.conditional_sds),
+        "satterthwaite": facts.satterthwaite and facts.satterthwaite.to_json(),
+        "curves": [encode(each) for each in facts.curves],
+    }
+
+
+@dataclass(frozen=True)
+class MarginalMeasures(Measures):
+    """With a smooth they are mgcv's. Otherwise they are lme4's for a linear model, or glmmTMB's."""
+
+    model: Model = field(kw_only=True)
+    laplace: Laplace = field(kw_only=True)
+
+    @property
+    def scale(self) -> float:
+        """The dispersion that the evidence chose, of which the variances are multiples."""
+        return self.laplace.dispersion
+
+    @cached_property
+    def information(self) -> Cholesky:
+        mode, free = self.laplace.mode, ~self.estimate.held
+        if self.objective.is_canonical or not self.model.smooths:
+            is_whole = np.array_equal(mode.objective.free, free)
+            with computing():
+                return (
+                    mode.factor
+                    if is_whole
+                    else Cholesky(mode.hessian.select(free), LEAST_PIVOT, accuracy=EXACT)
+                )
+        with computing():
+            return Cholesky(self.checked("expected").hessian, LEAST_PIVOT, accuracy=EXACT)  # type: ignore[arg-type]
+
+    @cached_property
+    def hyper_covariance(self) -> Array:
+        """Of the evidence's own arguments."""
+        laplace = self.laplace
+        self.checked()
+        with computing():
+            return differenced(laplace, (laplace.x != 0) | ~self._is_own).inverse()
+
+    @property
+    def _is_own(self) -> Array:
+        mask = np.zeros(len(self.laplace.x), dtype=bool)
+        mask[self.laplace.marginal.own] = True
+        return mask
+
+    @cached_property
+    def covariance(self) -> Covariance:
+        """Coefficients that were not integrated out take theirs from the evidence's own curvature,
+        and the random effects follow them."""
+        laplace, free = self.laplace, ~self.estimate.held
+        outer = slice(laplace.marginal.own.start)
+        if self.model.smooths or not outer.stop:
+            return Inverse(self.information, free, self.dispersion)
+        extra = self.hyper_covariance[outer, outer] - np.linalg.inv(
+            laplace.information[outer, outer]
+        )
+        return Adjusted(self.information, free, self.dispersion, laplace.moves[:, outer], extra)
+
+    @cached_property
+    def column_edf(self) -> Array:
+        """Each coefficient's effective degrees of freedom."""
+        free, p = ~self.estimate.held, self.estimate.layout.p
+        with computing():
+            variances = Inverse(self.information, free).diagonal()
+        return np.asarray(
+            (~self.estimate.basis.aliased) - (variances * self.objective.penalty_diagonal)[:p]
+        )
+
+    @cached_property
+    def edf(self) -> float:
+        return float(self.column_edf.sum())
+
+    @cached_property
+    def dispersion(self) -> Any:
+        """With a smooth it is Pearson's, corrected for the residuals' skew (Fletcher, 2012)."""
+        family, coefficients = self.family, self.coefficients
+        if (
+            not (self.model.smooths and isinstance(self.laplace.marginal.dispersion, str))
+            or family.is_quadratic
+        ):
+            return self.scale
+
+        def skew(block: Block) -> float:
+            mu = family.mean(block.predictor(coefficients))[0]
+            step = 1e-6 * np.minimum(np.abs(mu), family.means[1] - mu)
+            slope = np.log(family.variance(mu + step) / family.variance(mu - step)) / (2 * step)
+            return float(block.count(np.nan_to_num(slope * (block.y - mu))).sum())
+
+        mean_skew = self.objective.rows.sum(skew) / self.nobs if family.mean_link else 0.0
+        return self._totals[1] / (self.nobs - self.edf) / (1 + max(mean_skew, -0.9))
+
+    @cached_property
+    def loglik(self) -> float:
+        """The marginal one or, with a smooth, that of the fitted curves and effects."""
+        if self.model.smooths or not self.family.has_density:
+            return Measures.loglik.func(self)  # type: ignore[no-any-return,unused-ignore]
+        self.checked()
+        laplace = self.laplace
+        with computing():
+            given = log_likelihood(laplace.mode.objective, laplace.mode.parameters, self.scale)
+        return given + laplace.log_occam - laplace.rows.value
+
+    @property
+    def null_deviance(self) -> float:  # type: ignore[override]
+        return self._null_deviance
+
+    @cached_property
+    def _null_deviance(self) -> float:
+        return Measures.null_deviance.func(self) if self.model.smooths else math.nan
+
+    @cached_property
+    def conditional_sds(self) -> Array:
+        """Of the random effects, given the other coefficients, in the order of their columns."""
+        laplace, spreads = self.laplace, self.laplace.marginal.components.spreads
+        is_random, sds = np.zeros(self.estimate.layout.size, dtype=bool), [np.empty(0)]
+        for spread in spreads:
+            is_random[spread.columns] = True
+        if not spreads:
+            return sds[0]
+        with computing():
+            inverse = laplace.inverse
+            if (is_random != laplace.marginal.integrated).any():
+                factor = Cholesky(laplace.mode.hessian.select(is_random), accuracy=EXACT)
+                inverse = factor.selected_inverse().padded(is_random)
+        for spread, (_, root) in zip(spreads, self.estimate.basis.roots, strict=True):
+            blocks = np.array([[inverse.at(a, b) for a in spread.columns] for b in spread.columns])
+            sds.append(np.sqrt(self.scale * np.einsum("ia,abl,ib->il", root, blocks, root)).ravel())
+        return np.concatenate(sds)
+
+    @cached_property
+    def satterthwaite(self) -> Satterthwaite | None:
+        if self.model.smooths or not self.family.is_quadratic:
+            return None
+        return Satterthwaite.of(self.laplace, self.hyper_covariance)
+
+    @cached_property
+    def curves(self) -> list[CurveFacts]:
+        curves = [curve for smooth in self.model.smooths for curve in smooth.curves]
+        if not curves:
+            return []
+        df = self.nobs - self.edf if isinstance(self.laplace.marginal.dispersion, str) else math.inf
+        covariance = Inverse(self.information, ~self.estimate.held)
+        with computing():
+            return curve_facts(
+                curves,
+                self.estimate,
+                covariance,
+                self.objective.penalty_diagonal,
+                self.dispersion,
+                df,
+            )

@@ -1,0 +1,285 @@
+"""The fit of a model with random effects or smooths."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass, fields, replace
+from typing import Any
+
+import numpy as np
+
+from cumulant.engine.basis import Basis
+from cumulant.engine.likelihood import Likelihood
+from cumulant.engine.penalties import Penalty
+from cumulant.fitting.estimate import Estimate, maximise
+from cumulant.fitting.fitted import Method
+from cumulant.fitting.marginal.components import Components, Spread
+from cumulant.fitting.marginal.fitted import FittedMarginal
+from cumulant.fitting.marginal.measures import MarginalMeasures
+from cumulant.fitting.marginal.objective import Laplace, Marginal
+from cumulant.fitting.marginal.quadrature import Quadrature
+from cumulant.fitting.marginal.refusals import require_determined, require_sensible
+from cumulant.fitting.marginal.search import LEVEL, Ascent, on_boundary
+from cumulant.fitting.setup import build
+from cumulant.fitting.start import find_start
+from cumulant.formula.grouped import Grouped
+from cumulant.linalg.symmetric import Symmetric
+from cumulant.model.base import Model, Problem
+from cumulant.solvers.driver import Solution, minimise
+from cumulant.solvers.newton import Newton
+from cumulant.support.errors import DataError
+from cumulant.support.progress import listening
+from cumulant.support.types import Array
+
+_FLOOR = 1e-5
+_FEW_LEVELS, _FEW_ROWS = 60, 5000  # up to which the evidence is searched for other peaks
+_OTHER_STARTS = (0.1, 8.0)  # multiples of the first
+_BIAS_NODES = 9
+
+
+@dataclass(frozen=True)
+class Evidence(Method):
+    """With `reml`, the ordinary coefficients are integrated out too. None chooses as R's packages do."""
+
+    is_invariant = True
+
+    reml: bool | None = None
+    quadrature: int = 1
+
+    def fit(self, problem: Problem) -> FittedMarginal:
+        model, family = problem.model, problem.family
+        reml = family.is_quadratic or bool(model.smooths) if self.reml is None else self.reml
+        shrunk = _shrunk(model, problem.training.rows.shape.n_columns)
+        likelihood, basis = build(
+            problem.training.rows, family, model.intercept, False, shrunk=shrunk
+        )
+        require_sensible(problem, likelihood, shrunk, reml, self.quadrature, self.dispersion)
+        marginal, x, first = self._marginal(model, likelihood, basis, shrunk, reml)
+        solution = self._highest(model, marginal, x)
+        marginal, solution = self._at_limit(marginal, solution)
+        laplace = marginal.at(solution.x)
+        assert laplace is not None
+        laplace = on_boundary(laplace)
+        require_determined(model, laplace)
+        objective, estimate = _estimate(laplace, basis, first, solution)
+        measures = MarginalMeasures(
+            objective,
+            estimate,
+            problem.training,
+            self.dispersion,
+            model.has_constant,
+            model=model,
+            laplace=laplace,
+        )
+        bias = (
+            _laplace_bias(laplace)
+            if self.quadrature == 1 and not reml and not model.smooths
+            else None
+        )
+        return FittedMarginal.found(problem, self, measures, reml, self.quadrature, bias)
+
+    def _marginal(
+        self, model: Model, likelihood: Likelihood, basis: Basis, shrunk: Array, reml: bool
+    ) -> tuple[Marginal, Array, Estimate | None]:
+        """With its first x, and any joint mode that was needed to look for separation."""
+        layout, family = likelihood.layout, likelihood.family
+        components, thetas = _components(model, likelihood)
+        is_shrunk, is_own = layout.spread(shrunk, False), layout.spread(shrunk | True, False)
+        start, first = likelihood.parameters(find_start(likelihood)), None
+        marginal = Marginal(likelihood, components, 1.0, is_own & False, is_shrunk, start)
+        if not family.is_quadratic:
+            # At the joint mode the effects take up the spread, so theta or a precision must wait.
+            waits = ~is_own & (not family.has_thresholds)
+            joint = marginal.penalised(thetas).holding(waits, start * waits)
+            with listening(None):
+                first = maximise(joint, basis, Newton(tol=1e-3), start[joint.free], rivals=None)
+            likelihood, start = (
+                likelihood.holding(first.held & ~waits, first.parameters),
+                first.parameters,
+            )
+        integrated = likelihood.free & (is_own if reml else is_shrunk)
+        outer = likelihood.free & ~integrated & (not family.is_quadratic)
+        x = np.concatenate(
+            [start[outer], *(t[m] for t, m in zip(thetas, components.masks, strict=True))]
+        )
+        dispersion: Any = self.dispersion or 1.0
+        if family.estimates_dispersion and not self.dispersion:
+            dispersion = "sought" if family.has_density and first else "profiled"
+        if dispersion == "sought" and first:
+            x = np.append(x, math.log(2 * max(first.value, 1e-300) / likelihood.totals.nobs))
+        arguments = likelihood, components, dispersion, outer, integrated, start
+        if self.quadrature > 1 and not family.is_quadratic:
+            return Quadrature(*arguments, n_nodes=self.quadrature), x, first
+        return Marginal(*arguments), x, first
+
+    @property
+    def _ascent(self) -> Ascent:
+        given = {"tol": self.solver.tol, "max_iter": self.solver.max_iter}
+        return Ascent(**{key: value for key, value in given.items() if value is not None})  # type: ignore[arg-type]
+
+    def _highest(self, model: Model, marginal: Marginal, x: Array) -> Solution:
+        """With few levels the evidence can have a second peak, often on the boundary."""
+        best = minimise(self._ascent, marginal, x)
+        if best.value == math.inf:
+            raise DataError(
+                "The evidence cannot be computed at the starting point. Look for extreme values in "
+                "the response, the weights and the offset, or use the family's default link."
+            )
+        for other in _other_starts(model, marginal, x) if self.solver.max_iter is None else ():
+            with listening(None):
+                rival = minimise(self._ascent, marginal, other)
+            if rival.value < best.value - LEVEL or (
+                rival.converged > best.converged and rival.value < best.value + LEVEL
+            ):
+                best = rival
+        return best
+
+    def _at_limit(self, marginal: Marginal, solution: Solution) -> tuple[Marginal, Solution]:
+        """With theta infinite, if the counts vary no more than the effects explain."""
+        likelihood, last = marginal.likelihood, marginal.own.start - 1
+        if not (likelihood.family.limit() and marginal.outer[-1]):
+            return marginal, solution
+        if solution.x[last] < math.log(20 * likelihood.totals.means[0]) and solution.converged:
+            return marginal, solution
+        is_last, start = (
+            np.arange(len(marginal.outer)) == len(marginal.outer) - 1,
+            marginal.start.copy(),
+        )
+        start[-1] = math.inf
+        limit = replace(
+            marginal,
+            likelihood=likelihood.holding(is_last, start),
+            outer=marginal.outer & ~is_last,
+            start=start,
+            last=None,
+        )
+        with listening(None):
+            other = minimise(self._ascent, limit, np.delete(solution.x, last))
+        return (limit, other) if other.value <= solution.value + LEVEL else (marginal, solution)
+
+
+def _shrunk(model: Model, p: int) -> Array:
+    """A mask of the columns that a penalty holds."""
+    mask = np.zeros(p, dtype=bool)
+    for term in model.grouped("random"):
+        mask[term.columns.start : term.columns.stop] = True
+    for curve in (curve for smooth in model.smooths for curve in smooth.curves):
+        mask[curve.columns] = curve.penalties.any(axis=0)
+    return mask
+
+
+def _components(model: Model, likelihood: Likelihood) -> tuple[Components, list[Array]]:
+    """With their first thetas. Each is scaled so that at 1 the rows and the penalty weigh alike."""
+    gram, family, totals, size = (
+        likelihood.gram,
+        likelihood.family,
+        likelihood.totals,
+        likelihood.layout.size,
+    )
+    assert gram is not None
+    guess = family.start(totals.means)
+
+    def curvature(block: Any) -> float:
+        row = family.at(guess[1:]).derivatives(
+            block.y, np.full((1, len(block)), guess[0]), "expected"
+        )
+        return float(block.weigh(row.curvature[0, 0]).sum())
+
+    typical = abs(likelihood.rows.sum(curvature)) / totals.total_weight
+    gram = gram * (typical if 0 < typical < math.inf else 1.0)
+    spreads, penalties, thetas = [], [], []
+    for term in model.grouped("random"):
+        spreads.append(_spread(term, gram))
+        rows = (
+            totals.nobs
+            / term.shape[1]
+            * (1.0 if family.estimates_dispersion else min(typical, 1.0))
+        )
+        thetas.append(np.eye(term.shape[0]) * np.clip(0.7 * math.sqrt(rows), 1, 10))
+    for curve in (curve for smooth in model.smooths for curve in smooth.curves):
+        for own in curve.penalties:
+            precision, ratios = np.zeros(size), gram.diag()[curve.columns][own > 0] / own[own > 0]
+            precision[curve.columns] = own * np.exp(
+                np.log(ratios[ratios > 0]).mean() if ratios.any() else 0
+            )
+            penalties.append(Penalty(precision, np.zeros(size)))
+            thetas.append(np.ones((1, 1)))
+    return Components(size, spreads, penalties, _FLOOR), thetas
+
+
+def _spread(term: Grouped, gram: Symmetric) -> Spread:
+    columns = np.arange(term.columns.start, term.columns.stop).reshape(term.shape)
+    mean = np.array([[gram.at(a, b).mean() for a in columns] for b in columns])
+    sizes = np.sqrt(mean.diagonal())
+    correlation = mean / np.outer(sizes, sizes) if term.term.is_correlated else np.eye(len(mean))
+    if not (sizes.all() and np.linalg.eigvalsh(correlation)[0] > 1e-14):
+        raise DataError(
+            f"Of the random effects by {term.term.label}, one is zero or a combination of the "
+            "others in every row. Leave it out or, if it is a number far from zero, centre it."
+        )
+    scale = np.linalg.inv(np.linalg.cholesky(correlation)).T / sizes[:, None]
+    return Spread(columns, scale, term.term.is_correlated)
+
+
+def _other_starts(model: Model, marginal: Marginal, x: Array) -> Iterator[Array]:
+    levels = [term.shape[1] for term in model.grouped("random")]
+    if not levels or min(levels) > _FEW_LEVELS or marginal.likelihood.rows.shape.n_rows > _FEW_ROWS:
+        return
+    end = marginal.own.start + marginal.components.places[len(levels) - 1].stop
+    for multiple in _OTHER_STARTS:
+        other = x.copy()
+        other[marginal.own.start : end] *= multiple
+        yield other
+
+
+def _estimate(
+    laplace: Laplace, basis: Basis, first: Estimate | None, solution: Solution
+) -> tuple[Likelihood, Estimate]:
+    """The joint mode at the chosen components, in a basis that scales the random effects."""
+    marginal, parameters = laplace.marginal, laplace.mode.parameters
+    components, free = marginal.components, marginal.likelihood.free
+    thetas = components.thetas(laplace.x[marginal.own], floored=False)[: len(components.spreads)]
+    objective = marginal.penalised([*thetas, *laplace.thetas[len(thetas) :]]).holding(
+        ~free, parameters
+    )
+    columns = (range(each.columns.min(), each.columns.max() + 1) for each in components.spreads)
+    is_exact = all(np.array_equal(*pair) for pair in zip(thetas, laplace.thetas, strict=False))
+    value = laplace.size if is_exact else objective.evaluate(parameters[free]).value
+    estimate = Estimate(
+        parameters,
+        objective.layout,
+        replace(basis, roots=tuple(zip(columns, components.roots(thetas), strict=True))),
+        ~free,
+        value,
+        1e-9 * abs(value) + 1e-6 * objective.unit(value) + (first.value_error if first else 0),
+        laplace.factor.least_pivot,
+        solution.converged and not (first and first.recedes),
+        solution.solver,
+        solution.tolerance,
+        solution.trace,
+        "theta" if parameters[-1] == math.inf else None,
+    )
+    if first:
+        own = {
+            name: getattr(first, name)
+            for name in ("direction", "undetermined", "separated_rows", "recedes")
+        }
+        estimate = replace(estimate, **own)
+    return objective, estimate
+
+
+def _laplace_bias(laplace: Laplace) -> float | None:
+    """How far quadrature would move the estimates, at the most, in standard errors.
+
+    It is found by one Newton step, where there is one random effect and the response is discrete.
+    """
+    marginal, family = laplace.marginal, laplace.marginal.likelihood.family
+    is_discrete = family.is_count or family.has_thresholds
+    if len(marginal.components) > 1 or not is_discrete or marginal.likelihood.rows.shape.widths:
+        return None
+    arguments = {each.name: getattr(marginal, each.name) for each in fields(Marginal)}
+    exact = replace(laplace, marginal=Quadrature(**arguments, n_nodes=_BIAS_NODES))
+    covariance = np.linalg.pinv(laplace.information, hermitian=True)
+    shifts = covariance @ (exact.gradient - laplace.gradient)
+    return float(np.nanmax(np.abs(shifts) / np.sqrt(covariance.diagonal() + 1e-300)))

@@ -1,0 +1,89 @@
+"""The models with random effects or smooths that the data or the method cannot determine."""
+
+from __future__ import annotations
+
+import math
+
+from cumulant.engine.likelihood import Likelihood
+from cumulant.fitting.marginal.objective import Laplace
+from cumulant.model.base import Model, Problem
+from cumulant.support.errors import DataError, counted
+from cumulant.support.types import Array
+
+_MOST_OUTER = 2000  # coefficients, for each of which the errors take one more mode
+
+
+def require_sensible(
+    problem: Problem,
+    likelihood: Likelihood,
+    shrunk: Array,
+    reml: bool,
+    quadrature: int,
+    dispersion: float | None,
+) -> None:
+    model, family, nobs = problem.model, problem.family, likelihood.totals.nobs
+    random, has_scale = model.grouped("random"), family.estimates_dispersion and not dispersion
+    for term in random:
+        (q, count), name = term.shape, term.term.label
+        if count < 2:
+            raise DataError(
+                f"The grouping {name} has one level in the rows kept, so nothing shows how levels "
+                "vary. Leave out its random effects."
+            )
+        if count >= nobs and has_scale:
+            raise DataError(
+                f"The grouping {name} has a level for each of the {nobs:,.0f} rows, so its variance "
+                f"cannot be told from the {family.name} family's own. Leave it out."
+            )
+        if q * count > nobs - has_scale:
+            raise DataError(
+                f"There are {counted(q * count, 'random effect')} by {name} and only "
+                f"{counted(nobs, 'row')}, which cannot determine their variances. Leave out a slope."
+            )
+    if random and not model.smooths and not family.has_density and family.estimates_dispersion:
+        raise ValueError(
+            f"The {family.name} family has no likelihood to average over random effects. Use one "
+            "that has, such as negative_binomial, or add a random effect for each row."
+        )
+    if quadrature > 1:
+        if [term.shape[0] for term in random] != [1] or model.smooths:
+            raise ValueError(
+                "`quadrature` integrates one random effect for each level of one grouping, as in "
+                "(1 | g), with no smooth. Leave it out, for Laplace's approximation."
+            )
+        if reml and not family.is_quadratic:
+            raise ValueError("`quadrature` is for maximum likelihood. Leave out `reml`.")
+    count = int((likelihood.free[: len(shrunk)] & ~shrunk).sum())
+    if has_scale and count >= nobs:
+        raise DataError(
+            f"The {counted(count, 'unpenalised coefficient')} can fit all {counted(nobs, 'row')} "
+            "exactly. Use fewer terms."
+        )
+    if not (reml or family.is_quadratic) and count > _MOST_OUTER:
+        raise DataError(
+            f"By maximum likelihood the limit beside random effects is {_MOST_OUTER:,} ordinary or "
+            f"absorbed coefficients, and there are {count:,}. Make the large factor a random "
+            "effect, or give reml=True."
+        )
+
+
+def require_determined(model: Model, laplace: Laplace) -> None:
+    marginal = laplace.marginal
+    for term, balance in zip(model.grouped("random"), laplace.balances, strict=False):
+        if (
+            abs(balance.expected).max()
+            < 1e-9 * min(1.0, abs(balance.theta).max()) ** 2 * term.shape[1]
+            and balance.theta.max() > 1e-3
+        ):
+            raise DataError(
+                f"The ordinary terms already give each level of {term.term.label} its own effect, "
+                "so its variance is not determined. Keep it as a random or an ordinary term."
+            )
+    largest = max((abs(theta).max() for theta in laplace.thetas), default=0)
+    if isinstance(marginal.dispersion, str) and not (
+        1e-290 < laplace.dispersion < math.inf and largest < 1e7
+    ):
+        raise DataError(
+            "The model can fit these rows exactly, so they do not determine the dispersion. Check "
+            "that the response varies within groups, or give `dispersion`."
+        )

@@ -1,0 +1,79 @@
+"""Degrees of freedom in a linear mixed model, from how uncertain each variance of an estimate is.
+
+They are Satterthwaite's (1946), and for several equations Fai and Cornelius's (1996).
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from cumulant.fitting.marginal.objective import Laplace
+from cumulant.support.json_numbers import decode, encode
+from cumulant.support.types import Array, Json
+
+
+class Satterthwaite(NamedTuple):
+    """For independent changes of one standard error in the components: how each random term's
+    precision falls, (changes, q, q), and how the log dispersion rises."""
+
+    falls: Sequence[Array]
+    rises: Array
+    own: float  # the variance of the log dispersion, given the components
+
+    @classmethod
+    def of(cls, laplace: Laplace, covariance: Array) -> Satterthwaite:
+        marginal, components = laplace.marginal, laplace.marginal.components
+        variances, axes = np.linalg.eigh(covariance)
+        changes, falls = (axes * np.sqrt(variances.clip(min=0))).T, []
+        rises = np.zeros(len(changes))
+        for spread, place, theta in zip(
+            components.spreads, components.places, laplace.thetas, strict=True
+        ):
+            moves, u = (
+                np.zeros((len(changes), *theta.shape)),
+                laplace.mode.parameters[spread.columns],
+            )
+            moves[:, spread.free] = changes[:, place]
+            falls.append((E := np.linalg.solve(theta, moves)) + E.mT)
+            rises -= (falls[-1] * (u @ u.T)).sum(axis=(1, 2)) / (2 * laplace.size)
+        if marginal.dispersion != "profiled":
+            return cls(falls, 0 * rises, 0.0)
+        return cls(falls, rises, 2 / (marginal.likelihood.totals.nobs - laplace.n_flat))
+
+    def df(
+        self, contrasts: Array, products: Array, columns: Sequence[range], dispersion: float
+    ) -> Array:
+        """For each column of `contrasts`, given the covariance's `products` with them."""
+        variances = (contrasts * products).sum(axis=0)
+        slopes = np.repeat(self.rises[:, None], len(variances), axis=1)
+        for falls, own in zip(self.falls, columns, strict=True):
+            w = products[own.start : own.stop].reshape(falls.shape[1], -1, len(variances))
+            slopes += np.tensordot(falls, np.einsum("alc,blc->abc", w, w), 2) / (
+                dispersion * variances
+            )
+        return np.asarray(2 / ((slopes**2).sum(axis=0) + self.own))
+
+    def to_json(self) -> Json:
+        return {
+            "falls": list(map(encode, self.falls)),
+            "rises": encode(self.rises),
+            "own": self.own,
+        }
+
+    @classmethod
+    def from_json(cls, saved: Json) -> Satterthwaite:
+        falls = [np.array(each, dtype=float) for each in saved["falls"]]
+        return cls(falls, decode(saved["rises"], -1), float(saved["own"]))
+
+
+def joint_df(dfs: Array) -> float:
+    """For the F test of independent contrasts that have these degrees of freedom."""
+    if np.ptp(dfs) < 1e-8 or np.isinf(dfs).all():
+        return float(dfs[0])
+    if (dfs <= 2).any():
+        return 2.0
+    mean = (1 + 2 / (dfs - 2)).sum()
+    return float(2 * mean / (mean - len(dfs)))

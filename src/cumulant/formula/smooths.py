@@ -1,0 +1,210 @@
+"""Smooth terms: s() and te(), whose columns are local basis functions times a frozen matrix.
+
+The matrix centres each curve, and turns its basis so that every penalty is diagonal. The columns
+that no penalty holds, such as a straight line, are then like those of any other term.
+"""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property, partial, reduce
+from typing import Any, NamedTuple
+
+import numpy as np
+from scipy.linalg import block_diag
+
+from cumulant.data.table import Table
+from cumulant.formula import bases
+from cumulant.formula.column import Values, WholeColumn
+from cumulant.formula.evaluate import Evaluator, as_number, blaming
+from cumulant.formula.pieces import COMPILED_FROM, Piece, TableEncoder
+from cumulant.formula.syntax import Atom, literal
+from cumulant.formula.terms import Term
+from cumulant.formula.variables import Variable
+from cumulant.support.errors import DataWarning, FormulaError, unknown, warn
+from cumulant.support.json_numbers import decode, packed
+from cumulant.support.partitions import Partitions
+from cumulant.support.threads import each, fold
+from cumulant.support.types import Array, Json
+
+_ROWS = 2**15  # evaluated at once
+_MOST_COLUMNS = 5000
+
+
+class Curve(NamedTuple):
+    """A smooth, or its part for one level of its `by` factor."""
+
+    name: str
+    columns: Array
+    penalties: Array  # the diagonal of each
+
+
+@dataclass(frozen=True)
+class Smooth(Piece):
+    """`term.atoms` are its variables, and then any `by`."""
+
+    state: Json
+    by: Variable | None
+
+    @classmethod
+    def of(cls, term: Term, start: int, state: Json, variables: dict[Atom, Variable]) -> Smooth:
+        by = variables[term.atoms[-1]] if len(term.atoms) > len(state["bounds"]) else None
+        size = len(state["penalties"][0]) * len((by and by.levels) or [0])
+        return cls(term, range(start, start + size), state, by)
+
+    @property
+    def atoms(self) -> tuple[Atom, ...]:
+        return self.term.atoms[: len(self.state["bounds"])]
+
+    @cached_property
+    def curves(self) -> list[Curve]:
+        function = Atom.expression(self.term.label).function
+        name, by = f"{function}({', '.join(atom.name for atom in self.atoms)})", self.by
+        names = [name] if by is None else [f"{name}:{by.atom.name}"]
+        names = [f"{names[0]}[{level}]" for level in by.level_names] if by and by.levels else names
+        columns, penalties = (
+            np.reshape(self.columns, (len(names), -1)),
+            np.array(self.state["penalties"], dtype=float),
+        )
+        return [Curve(name, own, penalties) for name, own in zip(names, columns, strict=True)]
+
+    def names(self) -> list[str]:
+        return [f"{curve.name}.{j + 1}" for curve in self.curves for j in range(len(curve.columns))]
+
+    @cached_property
+    def _bases(self) -> list[bases.Basis]:
+        return [bases.from_json(saved) for saved in self.state["bases"]]
+
+    @property
+    def n_valued(self) -> int:
+        return int(np.prod([basis.width for basis in self._bases]))
+
+    @cached_property
+    def mapping(self) -> Array:
+        own = decode(
+            self.state["matrix"],
+            int(np.prod([b.size for b in self._bases])),
+            len(self.state["penalties"][0]),
+        )
+        return np.asarray(block_diag(*[own] * len(self.curves)))
+
+    def fill(
+        self, rows: TableEncoder, first: int, none: int, codes: Sequence[Array], values: Array
+    ) -> None:
+        evaluator, table, by, n = rows.evaluator, rows.table, self.by, len(rows.table)
+        xs = [evaluator.finite(atom.node, table) for atom in self.atoms]
+        self._warn_beyond(xs)
+        starts, factors = np.broadcast_to(first, n), None
+        if by and by.levels:
+            own, places = rows.levels(by)
+            starts = (first + places * (len(self.mapping) // len(self.curves)))[own]
+        elif by:
+            factors = evaluator.finite(by.atom.node, table)
+
+        def some(own: slice) -> None:
+            columns, heights = _local(self._bases, [x[own] for x in xs], n >= COMPILED_FROM)
+            values[:, own] = heights if factors is None else heights * factors[own]
+            for out, column in zip(codes, columns, strict=True):
+                np.add(column, starts[own], out=out[own], casting="unsafe")
+
+        each(some, [slice(start, start + _ROWS) for start in range(0, n, _ROWS)])
+
+    def _warn_beyond(self, xs: list[Array]) -> None:
+        is_cyclic = [b.is_cyclic for b in self._bases for _ in range(b.n_variables)]
+        for atom, x, (low, high), wraps in zip(
+            self.atoms, xs, self.state["bounds"], is_cyclic, strict=True
+        ):
+            if len(x) and not wraps and (x.min() < low or x.max() > high):
+                way = "as a straight line" if self._bases[0].n_variables == 1 else "much as a plane"
+                warn(DataWarning(
+                    f"Some values of {atom.name} lie beyond the fit's, which span {low:g} to "
+                    f"{high:g}. The smooth {self.term.label} goes on there {way}."
+                ))  # fmt: skip
+
+
+def _local(
+    parts: Sequence[bases.Basis], xs: Sequence[Array], compiled: bool
+) -> tuple[Array, Array]:
+    """The local columns that each row touches, and their values, for a product of bases."""
+    columns, values = parts[0].at(xs[: parts[0].n_variables], compiled)
+    for basis, x in zip(parts[1:], xs[1:], strict=False):
+        own, heights = basis.at([x], compiled)
+        columns = (columns[:, None] * basis.size + own).reshape(-1, len(x))
+        values = (values[:, None] * heights).reshape(-1, len(x))
+    return columns, values
+
+
+def learn_smooth(
+    term: Term,
+    variables: dict[Atom, Variable],
+    evaluator: Evaluator,
+    tables: Partitions[Table],
+    frequencies: str | None,
+    **changed: Any,
+) -> Json:
+    """Its state. Any settings that are `changed` take the place of the formula's."""
+    call = Atom.expression(term.label).node
+    assert isinstance(call, ast.Call)
+    atoms, by = term.atoms[: len(call.args)], [variables[a] for a in term.atoms[len(call.args) :]]
+    for variable in (variables[atom] for atom in term.atoms):
+        if variable.labels or (variable.levels and variable not in by):
+            raise FormulaError(
+                f"{term.label} needs one column of numbers, and {variable.atom.name} is not. For a "
+                "curve at each level of a factor write s(x, by=g), and for random effects (1 | g)."
+            )
+
+    def read(table: Table) -> tuple[list[Array], Array]:
+        counts = (
+            as_number(table.columns[frequencies], call, table)
+            if frequencies
+            else np.ones(len(table))
+        )
+        return [evaluator.finite(atom.node, table) for atom in atoms], counts
+
+    def values(index: int, table: Table) -> Values:
+        return Values(evaluator.finite(atoms[index].node, table), np.empty(0))
+
+    columns = [WholeColumn(tables, partial(values, index)) for index in range(len(atoms))]
+    with blaming(call):
+        settings = {str(k.arg): literal(k.value) for k in call.keywords if k.arg != "by"} | changed
+        for name in set(settings) - {"k", "bs", "knots"}:
+            raise ValueError(unknown("setting", name, ["k", "bs", "by", "knots"]).rstrip("."))
+        is_product = Atom.expression(term.label).function == "te"
+        learnt = bases.learn(columns, tables, lambda table: read(table)[0], is_product, **settings)
+        parts, matrices, diagonals = zip(*learnt, strict=True)
+        ones = [np.ones(len(own)) for own in diagonals]
+        penalties = [
+            reduce(np.kron, [*ones[:j], own, *ones[j + 1 :]]) for j, own in enumerate(diagonals)
+        ]
+        if (size := len(penalties[0]) * len((by and by[0].levels) or [0])) > _MOST_COLUMNS:
+            raise ValueError(
+                f"it has {size:,} columns, and the limit is {_MOST_COLUMNS:,}. Lower `k`"
+            )
+    matrix = reduce(np.kron, matrices)
+
+    def sums(table: Table) -> Array | None:
+        (xs, counts), n = read(table), len(table)
+
+        def some(own: slice) -> Array:
+            places, heights = _local(parts, [x[own] for x in xs], n >= COMPILED_FROM)
+            weighted = heights * counts[own] if frequencies else heights
+            return np.bincount(places.ravel(), weighted.ravel(), len(matrix))
+
+        return (
+            fold(some, [slice(start, start + _ROWS) for start in range(0, n, _ROWS)], np.add)
+            if n
+            else None
+        )
+
+    if not by or by[0].levels:  # the first column is constant, so it can centre the others
+        totals = tables.fold(sums) @ matrix
+        matrix = (matrix - np.outer(matrix[:, 0], totals / totals[0]))[:, 1:]
+        penalties = [own[1:] for own in penalties]
+    return {
+        "bases": [basis.to_json() for basis in parts],
+        "bounds": [list(column.range()[:2]) for column in columns],
+        "matrix": packed(matrix.ravel()),
+        "penalties": [own.tolist() for own in penalties],
+    }

@@ -1,0 +1,6 @@
+from cumulant.fitting.marginal.fitted import FittedMarginal
+from cumulant.results.fit import Fit
+
+
+class MixedFit(Fit):
+    _state: FittedMarginal
