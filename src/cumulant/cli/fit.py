@@ -15,6 +15,7 @@ from cumulant.support.errors import unknown
 EXAMPLES = options.examples(
     'cumulant fit voters.csv "vote ~ party" --family binomial --exponentiate',
     'cumulant fit cars.csv "claims ~ region" --family poisson --exposure years',
+    'cumulant fit pay.csv "wage ~ union | worker + year" --cluster worker',
     'cumulant fit genes.csv "ill ~ ." --family binomial --lasso cv --save m.json',
 )
 _ERRORS, _SHRINKING = "Standard errors", "Shrinking the estimates"
@@ -46,7 +47,8 @@ def fit(
         str | None, option(_ERRORS, "KIND", "Sandwich errors: HC0, HC1, HC2 or HC3.")
     ] = None,
     cluster: Annotated[
-        str | None, option(_ERRORS, "COLUMN", "Sandwich errors, clustered by this column.")
+        list[str] | None,
+        option(_ERRORS, "COLUMN", "Sandwich errors, clustered by this column. May be repeated."),
     ] = None,
     firth: Annotated[bool, option(_SHRINKING, None, "Firth's correction.", "--firth")] = False,
     prior: Annotated[
@@ -82,6 +84,7 @@ def fit(
     from cumulant.present.canvas import require_matplotlib
     from cumulant.support.output import replacing
 
+    cluster = cluster or None
     _at_most_one(firth=firth or None, prior=prior, ridge=ridge, lasso=lasso)
     _at_most_one(robust=robust, prior=prior, ridge=ridge, lasso=lasso)
     _at_most_one(cluster=cluster, prior=prior, ridge=ridge, lasso=lasso)
@@ -99,8 +102,8 @@ def fit(
         {"model": save, "report": report}, [data, *[family] * family.lower().endswith(".toml")]
     )
     with options.opened(data, reading, scheduler) as source:
-        if cluster is not None:
-            source.resolve(cluster)
+        for column in cluster or ():
+            source.resolve(column)
         result = glm(
             formula,
             source,

@@ -182,21 +182,25 @@ class Parameters:
         return np.concatenate([covariance.variances(self._contrasts_at(c)) for c in chunks])
 
     def _recoded_variances(self, covariance: Covariance) -> Array:
-        """Given the other coefficients, one factor's levels are independent in the model's own
-        covariance, so their contrasts' variances are running sums."""
-        variances, parts = (
-            replace(self, recodings=()).variances(covariance),
-            list(self._recoded_parts()),
-        )
-        left = np.concatenate([np.r_[first, own] for first, own, _ in parts])
-        if len(parts) == 1 and (form := covariance.as_diagonal_and_low_rank()):
-            (first, own, recoding), (diagonal, root), left = parts[0], form, left[:1]
-            if diagonal[own].any():
-                variances[own] = recoding.variances(np.append(0.0, diagonal[own]))
-                variances[own] += (self.report(root.T)[:, own] ** 2).sum(axis=0)
+        """A difference from the levels' mean needs only each level's covariance with that mean.
+        Other contrasts' variances are running sums, if the levels are independent given a few
+        other quantities."""
+        plain, form = replace(self, recodings=()), covariance.as_diagonal_and_low_rank()
+        variances, is_left = plain.variances(covariance), np.zeros(self.layout.size, dtype=bool)
+        for first, own, recoding in self._recoded_parts():
+            is_left[first] = True
+            if form:
+                variances[own] = recoding.variances(np.append(0.0, form[0][own]))
+                variances[own] += (self.report(form[1].T)[:, own] ** 2).sum(axis=0)
+            elif recoding.total:
+                total = np.zeros((self.layout.size, 1))
+                total[own] = recoding.total
+                shared = plain.report((covariance @ plain.contrasts(total))[:, 0])[own]
+                variances[own] = np.append(0.0, (variances[own] + 2 * shared)[:-1])
+                variances[own] += recoding.total * shared.sum()
             else:
-                left = np.r_[first, own]
-        variances[left] = self._one_by_one(covariance, left)
+                is_left[own] = True
+        variances[is_left] = self._one_by_one(covariance, np.flatnonzero(is_left))
         return variances
 
     def _contrasts_at(self, places: Array) -> Array:

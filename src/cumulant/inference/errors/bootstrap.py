@@ -47,6 +47,9 @@ class Resampled(Covariance):
         require(5 * size**2, what, "Use `se`, which needs no such matrix.")
         return np.asarray(self.deviations.T @ self.deviations)
 
+    def as_diagonal_and_low_rank(self) -> tuple[Array, Array]:
+        return np.zeros(self.deviations.shape[1]), self.deviations.T
+
     @property
     def suits_rows(self) -> bool:
         return self.own.suits_rows
@@ -84,7 +87,7 @@ def bootstrap(fit: Fitted, n: int, seed: int, cluster: Any) -> Robust:
                 fit, problem.on(_reweighted(rows, where, multipliers(rng))), lengths
             )
         unsupported = _too_often_undefined(fit, draws)
-        if fit.parameters.recodings:
+        if fit.parameters.recodings and not problem.model.recodings:
             draws = fit.parameters.recoded(draws)
         # A rare infinite value, such as a theta's, counts as the furthest one that is finite.
         finite, centre = np.isfinite(draws), fit.parameters.report(fit.estimate.parameters)

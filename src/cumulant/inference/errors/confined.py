@@ -16,20 +16,21 @@ from cumulant.fitting.numbering import Numbering
 from cumulant.fitting.parameters import Parameters
 from cumulant.linalg.cholesky import ROUGH, Cholesky
 from cumulant.linalg.symmetric import Symmetric
+from cumulant.model.base import Model
 from cumulant.support.types import Array
 
 _MOST_ROUNDS = 60
 _SHARE = 1e-8  # of a coefficient's variance, from which such combinations count as part of it
 
 
-def confined_columns(measures: Measures, codes: Array, shown: slice) -> Array:
+def confined_columns(measures: Measures, codes: Array, model: Model) -> Array:
     """A mask of the model's columns, by a random probe that forms no matrix of clusters.
 
     Each round turns the probe's fitted values by a random angle in each cluster, and fits them
     again. What lies in one cluster is only turned. What clusters share soon cancels.
     """
     rows = measures.objective.rows
-    basis = measures.estimate.basis
+    basis, shown = measures.estimate.basis, model.shown
     where = Numbering(measures.training)
     if shown.start and _is_shared(measures, codes, shown):
         return np.zeros(len(basis.aliased), dtype=bool)
@@ -51,11 +52,13 @@ def confined_columns(measures: Measures, codes: Array, shown: slice) -> Array:
         sums, before = rows.sum(turned).T, length
         probe = np.nan_to_num(inverse @ sums)
     layout = measures.estimate.layout._replace(k=1, widths=())
-    variances = Parameters((), Gaussian(), layout, basis).variances(
-        inverse, np.arange(len(live))[shown]
-    )
+    parameters = Parameters.of(model, Gaussian(), layout, basis)
+    if inverse.is_costly and not shown.start:  # the share is so small that a lower bound will do
+        variances = 1 / np.where(live, gram.diag(), 1)
+    else:
+        variances = parameters.variances(inverse, np.arange(len(live))[shown])
     is_confined = np.zeros(len(live), dtype=bool)
-    is_confined[shown] = (basis.to_data(probe.T) ** 2).sum(axis=0)[shown] > _SHARE * variances
+    is_confined[shown] = (parameters.report(probe.T) ** 2).sum(axis=0)[shown] > _SHARE * variances
     return np.asarray(live & is_confined)
 
 

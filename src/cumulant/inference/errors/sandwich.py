@@ -17,8 +17,8 @@ from cumulant.fitting.numbering import Numbering, cluster_codes, names_columns, 
 from cumulant.inference.diagnostics.influence import Leverage, per_observation
 from cumulant.inference.errors import clusters
 from cumulant.inference.errors.confined import confined_columns
+from cumulant.linalg.cholesky import ROUGH, Cholesky
 from cumulant.linalg.symmetric import Symmetric
-from cumulant.model.base import Training
 from cumulant.support.errors import counted, unknown
 from cumulant.support.threads import computing
 from cumulant.support.types import Array
@@ -60,7 +60,7 @@ def _clustered(fit: Fitted, measures: Measures, kind: str, cluster: Any) -> Robu
 
     Each has its own factor G / (G - 1). With absorbed factors all take the least G, as in fixest.
     """
-    ways = cluster if names_columns(measures.training, cluster) else [cluster]
+    ways = list(dict.fromkeys(cluster)) if names_columns(measures.training, cluster) else [cluster]
     codes = [cluster_codes(fit.model, measures.training, way) for way in ways]
     counts = [int(own.max()) + 1 for own in codes]
     require_clusters(min(counts))
@@ -75,14 +75,12 @@ def _clustered(fit: Fitted, measures: Measures, kind: str, cluster: Any) -> Robu
             )
         )
     scale = (
-        (fit.nobs - 1) / (fit.df_resid + _nested_levels(fit, measures.training, ways, codes))
+        (fit.nobs - 1) / (fit.df_resid + _nested_levels(fit, measures, ways, codes))
         if kind == "HC1"
         else 1.0
     )
     covariance = Sandwich(measures.information, ~fit.estimate.held, scale, clusters.Meat(parts))
-    confined = reduce(
-        np.logical_or, (confined_columns(measures, own, fit.model.shown) for own in codes)
-    )
+    confined = reduce(np.logical_or, (confined_columns(measures, own, fit.model) for own in codes))
     name = f"robust ({kind}, {'; '.join(map(described, ways, counts))})"
     unsupported = np.flatnonzero(confined).tolist()
     variances = above_noise(fit, covariance)
@@ -103,16 +101,14 @@ def _crossed(first: Array, second: Array) -> Array:
     )
 
 
-def _nested_levels(fit: Fitted, training: Training, ways: Any, codings: list[Array]) -> int:
+def _nested_levels(fit: Fitted, measures: Measures, ways: Any, codings: list[Array]) -> int:
     """How many parameters are not counted: all but one level of each absorbed factor whose levels
     lie within clusters, since clustering has already allowed for them."""
     absorbed, names = fit.model.grouped("absorbed"), [way for way in ways if isinstance(way, str)]
     if not (factors := [factor.columns[: factor.shape[1]] for factor in absorbed]):
         return 0
-    where, is_nested = (
-        Numbering(training),
-        np.isin([factor.term.label for factor in absorbed], names),
-    )
+    where = Numbering(training := measures.training)
+    is_nested = np.isin([factor.term.label for factor in absorbed], names)
     for codes in codings:
         marks = np.random.default_rng(0).normal(size=codes.max() + 1)
 
@@ -126,8 +122,14 @@ def _nested_levels(fit: Fitted, training: Training, ways: Any, codings: list[Arr
         )
         if (_are_even(sums, factors) & ~is_nested).any():
             is_nested |= _are_even(training.rows.sum(powers, load="light"), factors)
-    estimable = int((~fit.estimate.basis.aliased[: fit.model.shown.start]).sum())
-    return min(sum(len(each) - 1 for each in compress(factors, is_nested)), estimable - 1)
+    nested, aliased = list(compress(factors, is_nested)), fit.estimate.basis.aliased
+    if len(nested) < 2:
+        return sum(len(each) - 1 for each in nested)
+    if sum(map(len, nested)) == sum(len(factor.columns) for factor in absorbed):
+        return int((~aliased[: fit.model.shown.start]).sum()) - 1
+    # Nested factors may explain each other, as firms do their industries.
+    gram = training.rows.gram().select(np.isin(np.arange(len(aliased)), np.concatenate(nested)))
+    return int((~Cholesky(gram, 1e-10, accuracy=ROUGH).dependent).sum()) - 1
 
 
 def _are_even(powers: Array, factors: list[range]) -> Array:
