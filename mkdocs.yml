@@ -38,6 +38,7 @@ nav:
       - plots.md
       - odds-study.md
       - claims-study.md
+      - panel-study.md
   - Data:
       - files.md
       - large-data.md

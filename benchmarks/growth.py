@@ -39,6 +39,8 @@ def rows(n, levels=5, classes=3):
     data["count"] = rng.poisson(np.exp(1 + eta))
     data["yes"] = rng.logistic(size=n) < eta
     data["grade"] = pd.qcut(eta + rng.logistic(size=n), classes, labels=False)
+    turn = data.groupby("g", observed=True).cumcount()  # no level lacks one of three classes
+    data["grade"] = data["grade"].where(turn > 2, turn)
     return data
 
 
@@ -49,6 +51,12 @@ def more_rows(times):
 def more_levels(times):
     """The rows grow too, so that each level keeps enough of them."""
     return rows(9000 * times, levels=500 * times)
+
+
+def more_pairs(times):
+    """Both factors are too large to square, at either size."""
+    data = rows(30_000 * times, levels=2000 * times)
+    return data.assign(h=np.random.default_rng(1).integers(1200 * times, size=len(data)))
 
 
 def more_grades(times):
@@ -68,6 +76,8 @@ CASES = {
     "levels, sum contrasts": (more_levels, "count ~ x + C(g, contr.sum)", "poisson", {}, 10),
     "levels, prior": (more_levels, "count ~ x + g", "poisson", {"prior": "weak"}, 10),
     "levels, multinomial": (more_levels, "grade ~ x + g", "multinomial", {}, 10),
+    "levels, absorbed": (more_levels, "count ~ x | g + year", "poisson", {}, 10),
+    "levels, absorbed pairs": (more_pairs, "count ~ x | g + h", "poisson", {}, 10),
     "classes, ordinal": (more_grades, "grade ~ x + g", "ordinal", {}, 10),
     "classes, multinomial": (more_classes, "grade ~ x", "multinomial", {}, 100),
 }
@@ -75,7 +85,9 @@ CASES = {
 CALLS = {
     "robust": {
         "robust": lambda fit, data: fit.robust().se,
+        "robust, HC1": lambda fit, data: fit.robust("HC1").se,
         "robust, clustered": lambda fit, data: fit.robust(cluster="year").se,
+        "robust, two ways": lambda fit, data: fit.robust(cluster=["g", "year"]).se,
     },
     "bootstrap": {"bootstrap": lambda fit, data: fit.bootstrap(2).se},
     "test": {"test": lambda fit, data: fit.test(last_term(fit))},
@@ -96,6 +108,13 @@ CALLS = {
     "save": {"save": lambda fit, data: fit.save("model.json")},
 }
 SQUARE = {"cov"}  # the answer itself is a square of the coefficients
+# Leverages and the levels' errors take a square of the second large factor.
+EXEMPT = {
+    "levels, absorbed pairs": {
+        *("robust", "influence", "report", "predict_interval", "relativities"),
+        "effect of a factor",
+    }
+}
 METHODS = [name for name in vars(cm.Fit) if not name.startswith("_")]
 
 
@@ -171,7 +190,7 @@ def measured(case, methods, applied):
         return
     fits = [fitting(table)() for table in tables]
     for name, call in jobs:
-        if name in SQUARE and case.startswith("levels"):
+        if name in EXEMPT.get(case, ()) or (name in SQUARE and case.startswith("levels")):
             continue
         few, many = (
             lambda pair=pair, call=call: call(*pair) for pair in zip(fits, tables, strict=True)

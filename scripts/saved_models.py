@@ -142,6 +142,10 @@ MODELS = {
     "clustered_df": lambda: glm("count ~ x + g", "poisson").robust(cluster=ROWS["firm"] % 6),
     "bayesian_skewed": lambda: glm("none_in_b ~ g", "poisson", prior="weak"),
     "large_factor_covariance": lambda: cm.glm("real ~ x + C(firm)", simulated(2020, 0)),
+    "absorbed": lambda: glm("none_in_b ~ x | g + n[z] + flag:band", "poisson").robust(
+        cluster=["firm", "day"]
+    ),
+    "large_contrast": lambda: cm.glm("real ~ x + C(firm, contr.sum)", simulated(2020, 0)),
 }
 
 MOST = 40  # values of one attribute

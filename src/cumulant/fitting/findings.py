@@ -26,6 +26,9 @@ _RISK_RATIOS = " For risk ratios, fit the poisson family and take robust errors 
 
 def findings(model: Model, family: Family, estimate: Estimate) -> Iterator[Warning]:
     if (is_aliased := estimate.basis.aliased[model.shown]).any():
+        if model.recodings:  # one aliased level leaves many of its contrasts open
+            values = Parameters.of(model, family, estimate.layout, estimate.basis).values(estimate)
+            is_aliased = np.isnan(values[: estimate.layout.p])[model.shown]
         aliased = listing(compress(model.shown_names, is_aliased))
         earlier = "earlier ones" + " or of the absorbed factors" * bool(model.shown.start)
         yield RankWarning(

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from cumulant.linalg.dense import DenseFactor
-from cumulant.linalg.elimination import Elimination
+from cumulant.linalg.elimination import Elimination, needs_iteration
 from cumulant.linalg.levels import Levels, by_block, coordinates
 from cumulant.linalg.symmetric import Symmetric
 from cumulant.support.errors import counted
@@ -18,6 +18,11 @@ from cumulant.support.types import Array
 
 ROUGH, FINE, EXACT = 1e-2, 1e-6, 0.0  # accuracies: for a step, for a result, and with no iteration
 _ROUNDING = 1e-14
+
+
+def is_iterative(matrix: Symmetric) -> bool:
+    """Whether its factor solves by iteration, so that `draw` would square a large factor."""
+    return needs_iteration(matrix.levels)
 
 
 class Cholesky:

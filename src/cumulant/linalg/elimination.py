@@ -22,6 +22,10 @@ MOST_DIRECT = 1000  # linked levels, up to which a factor is as quick as iterati
 _LEAST_PIVOT = 1e-12  # a level cannot be replaced by its residual, so it is kept down to this
 
 
+def needs_iteration(levels: Levels) -> bool:
+    return len(levels.slots) > MOST_DIRECT
+
+
 class Elimination:
     """With D the blocks and B their links, R'R is the inverse of D, and G is R B."""
 
@@ -29,15 +33,16 @@ class Elimination:
         self.levels, self._n = levels, levels.n_blocked
         self._tolerance = min(tolerance, _LEAST_PIVOT)
         self.R = _inverse_root(levels.blocks, self._tolerance)
-        self.is_iterative = len(levels.slots) > MOST_DIRECT and not is_direct
+        self.is_iterative = needs_iteration(levels) and not is_direct
         if levels.links is not None:
             self._G = _sparse_times(self.R, first_rows(levels.links, self._n))
 
     @cached_property
     def _direct(self) -> DenseFactor:
         size = len(self.levels.slots)
-        what = f"Errors for {counted(size, 'level')} beside a larger factor"
-        require(3 * size**2, what, "Absorb the factors, as in y ~ x | firm + year.")
+        what = f"Errors or leverages with {counted(size, 'level')} beside a larger factor"
+        remedy = "Absorb the factors, as in y ~ x | firm + year, and for robust errors use HC1."
+        require(3 * size**2, what, remedy)
         corner = self.levels.links[self._n :].tocoo()
         schur = sparse_square(self._G, -1.0)
         schur[corner.coords] += corner.data

@@ -22,6 +22,7 @@ from cumulant.support.types import Array
 _RIDGE = 1e-14  # of each level's size, which bounds the steps where rounding hides a null vector
 _PATIENCE = 150  # iterations, after which a banded factor is tried
 _MOST_BANDED = 3e7  # numbers in that factor
+_NARROW = 32  # bands that are kept of a wider one
 
 
 class Iterative:
@@ -68,17 +69,20 @@ class Iterative:
 
     @cached_property
     def _banded(self) -> Callable[[Array], Array] | None:
-        """By a Cholesky factor, if the columns have an order that makes it narrow."""
+        """By a Cholesky factor, in the order that makes it narrow. If it is still wide, as where a
+        chain hangs on a well-connected core, the far entries' sizes go to the diagonal instead."""
         if self._pairs > 3 * _MOST_BANDED:
             return None
         live = np.flatnonzero(self._live)
         matrix = sparse.vstack(self._halves or self._form(), format="csr")[live][:, live]
         order = reverse_cuthill_mckee(matrix, symmetric_mode=True)
         lower, columns = sparse.tril(matrix[order][:, order]), live[order]
-        if (width := (lower.row - lower.col).max() + 1) * float(len(live)) > _MOST_BANDED:
-            return None
-        bands = np.zeros((width, len(live)))
-        bands[lower.row - lower.col, lower.col] = lower.data
+        depth = lower.row - lower.col
+        width = depth.max() + 1 if (depth.max() + 1.0) * len(live) <= _MOST_BANDED else _NARROW
+        bands, near = np.zeros((width, len(live))), depth < width
+        bands[depth[near], lower.col[near]] = lower.data[near]
+        for side in lower.row, lower.col:
+            bands[0] += np.bincount(side, np.abs(lower.data) * ~near, len(live))
         bands[0] *= 1 + 100 * _RIDGE
         factor, failed = linalg.lapack.dpbtrf(bands, lower=1, overwrite_ab=1)
 

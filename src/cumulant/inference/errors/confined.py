@@ -19,7 +19,7 @@ from cumulant.linalg.symmetric import Symmetric
 from cumulant.model.base import Model
 from cumulant.support.types import Array
 
-_MOST_ROUNDS = 60
+_MOST_ROUNDS, _FOLDS = 60, 10
 _SHARE = 1e-8  # of a coefficient's variance, from which such combinations count as part of it
 
 
@@ -63,24 +63,28 @@ def confined_columns(measures: Measures, codes: Array, model: Model) -> Array:
 
 
 def _is_shared(measures: Measures, codes: Array, shown: slice) -> bool:
-    """Whether two small sets of clusters each determine the columns beside the absorbed factors.
-    Then no one cluster is needed, which is far quicker to see than the probe's answer."""
+    """Whether the columns beside the absorbed factors are determined without any one cluster, which
+    is far quicker to see than the probe's answer. Two small sets of clusters mostly each do. Where
+    few rows connect the levels, it takes all but a few clusters, leaving out each in turn."""
     where, basis = Numbering(measures.training), measures.estimate.basis
-    count = max(min(len(codes) // 20_000, (codes.max() + 1) // 20), 2)
-    sets = (np.arange(codes.max() + 1) % count).clip(max=2).astype(np.int8).take(codes)
-
-    def grams(part: Block) -> tuple[Symmetric | None, ...]:
-        own = sets[where(part)] if len(part) else sets[:0]
-        blocks = (part.take(np.flatnonzero(own == chosen)) for chosen in (0, 1))
-        return tuple(
-            basis.design(b.X).gram(b.weigh(np.ones(len(b)))) if len(b) else None for b in blocks
-        )
-
     is_wanted = np.zeros(len(basis.aliased), dtype=bool)
     is_wanted[shown] = ~basis.aliased[shown]
-    for gram in measures.training.rows.parts.fold(grams):
+
+    def suffice(clusters: Array) -> bool:
+        is_chosen = clusters.take(codes)
+
+        def of_part(part: Block) -> Symmetric | None:
+            own = part.take(np.flatnonzero(is_chosen[where(part)])) if len(part) else part
+            return basis.design(own.X).gram(own.weigh(np.ones(len(own)))) if len(own) else None
+
+        gram = measures.training.rows.parts.fold(of_part)
         assert gram is not None
-        live = is_wanted | (~basis.aliased & (gram.diag() > 0))
-        if Cholesky(gram.select(live), 1e-6, accuracy=ROUGH).dependent[is_wanted[live]].any():
-            return False
-    return True
+        live = is_wanted | (gram.diag() > 0) & ~basis.aliased
+        factor = Cholesky(gram.select(live), 1e-6, accuracy=ROUGH)
+        return not factor.dependent[is_wanted[live]].any()
+
+    each = np.arange(codes.max() + 1)
+    count = max(min(len(codes) // 20_000, len(each) // 20), 2)
+    return all(suffice(each % count == own) for own in (0, 1)) or all(
+        suffice(each % _FOLDS != own) for own in each[:_FOLDS]
+    )

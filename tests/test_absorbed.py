@@ -1,0 +1,244 @@
+"""Absorbed factors and large contrasts give the answers of dummies, by every route."""
+
+import json
+import pickle
+
+import numpy as np
+import pandas as pd
+import pytest
+import statsmodels.formula.api as smf
+from numpy.testing import assert_allclose
+
+import cumulant as cm
+from cumulant.cli import main
+from cumulant.formula import pieces, products
+from cumulant.linalg import elimination, iterative
+from cumulant.results.fit import state_of
+
+quietly = pytest.mark.filterwarnings(
+    "ignore::cumulant.RankWarning", "ignore::cumulant.SeparationWarning"
+)
+
+
+def panel(a, b):
+    rng, n = np.random.default_rng(0), len(a)
+    x, z = rng.normal(size=(2, n))
+    eta = 0.3 * x + sum(0.5 * rng.normal(size=f.max() + 1)[f] for f in (a, b))
+    data = pd.DataFrame({"a": a, "b": b, "x": x, "z": z, "y": eta + rng.normal(size=n)})
+    return data.assign(
+        c=rng.integers(6, size=n),
+        shift=rng.integers(25, size=n),
+        t=rng.integers(2000, 2010, size=n),
+        region=a // 2,
+        apart=np.where(a < 10, b % 5, 5 + b % 10),
+        count=rng.poisson(np.exp(eta + 1)),
+        rare=rng.poisson(np.exp(eta - 2.2)),
+        yes=rng.logistic(size=n) < eta - 2,
+        size=rng.gamma(5, np.exp(eta) / 5),
+        grade=np.digitize(data["y"], [-0.7, 0.7]),
+    )
+
+
+DATA = panel(*np.random.default_rng(1).integers([[40], [15]], size=(2, 700)))
+
+
+def information(fit):
+    return state_of(fit).measures.information
+
+
+@pytest.fixture(params=["dense", "direct", "iterative"])
+def absorbing(request):
+    """Fits a model of two or more factors by one route."""
+
+    def fit(formula, family="gaussian", data=DATA, **options):
+        with pytest.MonkeyPatch.context() as patch:
+            if request.param != "dense":
+                patch.setattr(pieces, "LARGE_FACTOR", 5)
+                patch.setattr(pieces, "_LARGE_TABLE", 1)
+            result = cm.glm(formula, data, family, **options)
+        assert (information(result).matrix.levels.links is None) == (request.param == "dense")
+        assert information(result).is_iterative == (request.param == "iterative")
+        return result
+
+    with pytest.MonkeyPatch.context() as patch:
+        if request.param == "iterative":
+            patch.setattr(elimination, "MOST_DIRECT", 2)
+        yield fit
+
+
+def answers(fit):
+    errors = (each.se["x"] for each in (fit, fit.robust("HC1"), fit.robust(cluster="shift")))
+    return [fit.coef["x"], *errors, fit.df_resid, fit.loglik]
+
+
+@quietly
+@pytest.mark.parametrize(
+    ("left", "family", "absorbed", "dummies"),
+    [
+        ("y ~ x", "gaussian", "a + apart + c", "C(a) + C(apart) + C(c)"),
+        ("y ~ x", "gaussian", "a[t] + b", "C(a) * I(t - 2005) + C(b)"),
+        ("size ~ x + I(z + 1e6)", "gamma", "a + b:c", "C(a) + C(b):C(c)"),
+        ("rare ~ x + offset(z / 4)", "poisson", "a + b", "C(a) + C(b)"),
+        ("yes ~ x", "binomial", "a + b", "C(a) + C(b)"),
+        ("grade ~ x", "ordinal", "a + b", "C(a) + C(b)"),
+    ],
+)
+def test_absorbed_factors_are_dummies(absorbing, left, family, absorbed, dummies):
+    fit, peer = (
+        absorbing(f"{left} | {absorbed}", family),
+        cm.glm(f"{left} + {dummies}", DATA, family),
+    )
+    assert_allclose(answers(fit), answers(peer), rtol=1e-4)
+    assert_allclose(fit.predict(DATA), peer.predict(DATA), rtol=1e-4, atol=1e-6)
+
+
+def test_methods_are_those_of_dummies(absorbing):
+    def results(fit):
+        yield fit.robust().se["x"]
+        yield fit.bootstrap(3).se["x"]
+        yield fit.test("x = z")
+        yield fit.drop1().loc["x"]
+        yield fit.influence()["leverage"]
+        yield fit.confint(method="profile", names="x")
+        yield fit.margins("x")
+        yield pickle.loads(pickle.dumps(fit)).predict_interval(DATA[:5])
+
+    fit = absorbing("count ~ x + z | a + b", "poisson")
+    peer = cm.glm("count ~ x + z + C(a) + C(b)", DATA, "poisson")
+    for own, expected in zip(results(fit), results(peer), strict=True):
+        assert_allclose(own, expected, rtol=1e-4, atol=1e-7)
+
+
+def test_the_levels_effects_add_up_to_the_fit(absorbing):
+    fit = absorbing("y ~ x | a[t] + b")
+    a, b = fit.absorbed["a"].loc[DATA["a"]].to_numpy(), fit.absorbed["b"][DATA["b"]].to_numpy()
+    total = fit.coef["x"] * DATA["x"] + a[:, 0] + a[:, 1] * DATA["t"] + b
+    assert_allclose(fit.fitted, total, atol=1e-6)
+
+
+@pytest.mark.filterwarnings("ignore::cumulant.DataWarning", "ignore::cumulant.RankWarning")
+def test_levels_that_no_rows_connect_cannot_be_compared(absorbing):
+    fit = absorbing("y ~ x | a + apart")
+    assert fit.df_resid == 700 - 1 - (40 + 15 - 2)
+    assert list(np.isnan(fit.predict({"x": [0, 0], "a": [1, 1], "apart": [1, 9]}))) == [False, True]
+
+
+def test_a_column_that_the_factors_explain_is_aliased(absorbing):
+    with pytest.warns(cm.RankWarning, match="absorbed"):
+        fit = absorbing("y ~ both + x | a + b", data=DATA.assign(both=DATA["a"] % 7 + DATA["b"]))
+    assert_allclose(fit.coef, [np.nan, cm.glm("y ~ x | a + b", DATA).coef["x"]], rtol=1e-6)
+
+
+def test_a_column_can_separate_together_with_the_factors(absorbing):
+    is_out = (DATA["rare"] == 0) & (DATA.index % 9 == 0)
+    data = DATA.assign(hidden=is_out + DATA["a"] % 7 + DATA["b"] % 3)
+    with pytest.warns(cm.SeparationWarning, match="hidden"):
+        fit = absorbing("rare ~ x + hidden | a + b", "poisson", data)
+    rest = cm.glm("rare ~ x | a + b", data[~is_out], "poisson")
+    assert_allclose(fit.coef, [rest.coef["x"], -np.inf], rtol=1e-4)
+
+
+def test_streamed_rows_give_the_same(absorbing, tmp_path):
+    DATA.to_parquet(path := tmp_path / "panel.parquet")
+    fits = (
+        absorbing("rare ~ x | a + b", "poisson", d) for d in (DATA, cm.scan(path, chunk_rows=200))
+    )
+    assert_allclose(*(fit.robust(cluster=["a", "shift"]).se for fit in fits), rtol=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("absorbed", "counted"), [("a + b", 16), ("a + region + b", 16), ("a + region:c", 2)]
+)
+def test_levels_nested_in_the_clusters_are_not_counted(absorbing, absorbed, counted):
+    fit = absorbing(f"y ~ x | {absorbed}")
+    ratio = fit.robust("HC1", cluster="region").se / fit.robust("HC0", cluster="region").se
+    assert_allclose(ratio**2, 699 / (700 - counted))
+
+
+def test_two_way_clusters_match_statsmodels():
+    groups = {"groups": DATA[["a", "shift"]].to_numpy()}
+    peer = smf.ols("y ~ x + z", DATA).fit(cov_type="cluster", cov_kwds=groups)
+    assert_allclose(cm.glm("y ~ x + z", DATA).robust(cluster=["a", "shift"]).se, peer.bse)
+
+
+def test_few_rows_to_a_level_still_have_clustered_errors():
+    data = panel(np.arange(600) // 2, np.random.default_rng(0).integers(220, size=600))
+    fit, X = (
+        cm.glm("y ~ x | a + b", data),
+        pd.get_dummies(data[["a", "b"]].astype(str), dtype=float),
+    )
+    x = data["x"] - X.to_numpy() @ np.linalg.lstsq(X, data["x"])[0]
+    scores = (x * fit.residuals("response")).groupby(data["shift"]).sum()
+    expected = np.sqrt(scores @ scores * 25 / 24) / (x @ x)
+    assert_allclose(fit.robust("HC0", cluster="shift").se, expected, rtol=1e-5)
+
+
+@pytest.mark.parametrize("core", [0, 400])
+def test_a_long_chain_converges(core, monkeypatch):
+    """Each link of a chain has a free mean, so the model is also one with a level for each."""
+    a = np.repeat(np.arange(3000), 4)
+    more = 3000 + np.random.default_rng(0).integers(core or 1, size=(2, 8 * core))
+    data = panel(np.append(a, more[0]), np.append(a + np.tile([0, 0, 1, 1], 3000), more[1]))
+    cells = data.assign(
+        a=data["a"].where(data["a"] >= 3000, -data["a"] - data["b"]),
+        b=data["b"].where(data["a"] >= 3000, -1),
+    )
+    peer = cm.glm("y ~ x | a + b", cells)
+    monkeypatch.setattr(iterative, "_MOST_BANDED", 2e5)
+    fit = cm.glm("y ~ x | a + b", data)
+    assert "_banded" in vars(information(fit)._levels._iterative)
+    assert fit.converged and fit.df_resid == peer.df_resid
+    assert_allclose([fit.coef, fit.se], [peer.coef, peer.se], rtol=1e-5)
+    assert_allclose(fit.fitted, peer.fitted, atol=1e-5)
+
+
+def test_two_large_factors_as_ordinary_terms_have_clustered_errors(absorbing):
+    fit = absorbing("y ~ x + C(a) + C(b)").robust(cluster="shift")
+    peer = cm.glm("y ~ x + C(a) + C(b)", DATA).robust(cluster="shift")
+    assert_allclose(fit.se, peer.se, rtol=1e-4)
+
+
+@pytest.mark.parametrize("contrast", ["sum", "helmert", "diff"])
+def test_large_contrasts_are_those_of_small_ones(contrast, monkeypatch):
+    def results(fit):
+        yield from (fit.coef, fit.se, fit.cov, fit.robust().se, fit.bootstrap(3).se)
+        yield fit.robust(cluster="shift").se
+        yield fit.robust(cluster=DATA["shift"].where(DATA["a"] != 20, 0)).se
+        yield fit.confint(method="profile", names=[fit.coef.index[5]])
+
+    formula = f"count ~ x + C(a, contr.{contrast})"
+    peer = cm.glm(formula, DATA, "poisson")
+    for module in pieces, products:
+        monkeypatch.setattr(module, "LARGE_FACTOR", 20)
+    fit = cm.glm(formula, DATA, "poisson")
+    assert state_of(fit).model.recodings and not state_of(peer).model.recodings
+    for own, expected in zip(results(fit), results(peer), strict=True):
+        assert_allclose(own, expected, rtol=1e-4, atol=1e-6)
+
+
+@pytest.mark.parametrize(
+    ("formula", "options", "message"),
+    [
+        ("y ~ x | a | b", {}, "one bar"),
+        ("y ~ x | a^b", {}, "write a:b"),
+        ("y ~ x | 1", {}, "factors to absorb"),
+        ("y ~ x | a", {"prior": "weak"}, "ordinary term"),
+        ("grade ~ x | a", {"family": "multinomial"}, "several predictors"),
+    ],
+)
+def test_what_cannot_be_absorbed_is_refused(formula, options, message):
+    with pytest.raises(ValueError, match=message):
+        cm.glm(formula, DATA, **options)
+
+
+def test_the_command(tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    DATA.to_csv("panel.csv", index=False)
+    fit = cm.glm("y ~ x | a[t] + b", DATA).robust(cluster=["a", "shift"])
+    flags = ["--cluster", "a", "--cluster", "shift", "--save", "m.json"]
+    main(["fit", "panel.csv", "y ~ x | a[t] + b", *flags])
+    assert "a (40 levels" in capsys.readouterr().out
+    main(["show", "m.json", "--json"])
+    assert_allclose(json.loads(capsys.readouterr().out)["coefficients"]["x"]["se"], fit.se["x"])
+    main(["predict", "m.json", "panel.csv", "--output", "out.csv"])
+    assert_allclose(pd.read_csv("out.csv").iloc[:, -1], fit.fitted, atol=1e-6)
