@@ -187,7 +187,8 @@ def test_a_long_chain_converges(core, monkeypatch):
     monkeypatch.setattr(iterative, "_MOST_BANDED", 2e5)
     fit = cm.glm("y ~ x | a + b", data)
     assert "_banded" in vars(information(fit)._levels._iterative)
-    assert fit.converged and fit.df_resid == peer.df_resid
+    assert fit.converged
+    assert fit.df_resid == peer.df_resid
     assert_allclose([fit.coef, fit.se], [peer.coef, peer.se], rtol=1e-5)
     assert_allclose(fit.fitted, peer.fitted, atol=1e-5)
 
@@ -211,7 +212,8 @@ def test_large_contrasts_are_those_of_small_ones(contrast, monkeypatch):
     for module in pieces, products:
         monkeypatch.setattr(module, "LARGE_FACTOR", 20)
     fit = cm.glm(formula, DATA, "poisson")
-    assert state_of(fit).model.recodings and not state_of(peer).model.recodings
+    assert state_of(fit).model.recodings
+    assert not state_of(peer).model.recodings
     for own, expected in zip(results(fit), results(peer), strict=True):
         assert_allclose(own, expected, rtol=1e-4, atol=1e-6)
 
