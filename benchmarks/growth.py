@@ -108,12 +108,14 @@ CALLS = {
     "save": {"save": lambda fit, data: fit.save("model.json")},
 }
 SQUARE = {"cov"}  # the answer itself is a square of the coefficients
-# Leverages and the levels' errors take a square of the second large factor.
-EXEMPT = {
+EXEMPT = {  # the limits that the manual states
+    # Each level takes a pass over the rows.
+    "levels, multinomial": {"margins", "effect of a factor"},
+    # Leverages and the levels' errors take a square of the second large factor.
     "levels, absorbed pairs": {
         *("robust", "influence", "report", "predict_interval", "relativities"),
         "effect of a factor",
-    }
+    },
 }
 METHODS = [name for name in vars(cm.Fit) if not name.startswith("_")]
 

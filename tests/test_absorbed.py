@@ -138,6 +138,16 @@ def test_a_column_can_separate_together_with_the_factors(absorbing):
     assert_allclose(fit.coef, [rest.coef["x"], -np.inf], rtol=1e-4)
 
 
+def test_levels_that_predict_perfectly_are_found_in_rounds(absorbing):
+    """Without the level of `a` that has only failures, one of `b` has only successes."""
+    is_first, is_second = DATA["a"] == 3, DATA["b"] == 4
+    data = DATA.assign(yes=((DATA["y"] > 0) | is_second) & ~is_first)
+    fit = absorbing("yes ~ x | a + b", "binomial", data)
+    rest = cm.glm("yes ~ x | a + b", data[~is_first & ~is_second], "binomial")
+    assert_allclose([fit.coef, fit.se], [rest.coef, rest.se], rtol=1e-4)
+    assert_allclose(fit.fitted[is_first | is_second], data["yes"][is_first | is_second])
+
+
 def test_streamed_rows_give_the_same(absorbing, tmp_path):
     DATA.to_parquet(path := tmp_path / "panel.parquet")
     fits = (
