@@ -16,20 +16,21 @@ from cumulant.fitting.numbering import Numbering
 from cumulant.fitting.parameters import Parameters
 from cumulant.linalg.cholesky import ROUGH, Cholesky
 from cumulant.linalg.symmetric import Symmetric
+from cumulant.model.base import Model
 from cumulant.support.types import Array
 
-_MOST_ROUNDS = 60
+_MOST_ROUNDS, _FOLDS = 60, 10
 _SHARE = 1e-8  # of a coefficient's variance, from which such combinations count as part of it
 
 
-def confined_columns(measures: Measures, codes: Array, shown: slice) -> Array:
+def confined_columns(measures: Measures, codes: Array, model: Model) -> Array:
     """A mask of the model's columns, by a random probe that forms no matrix of clusters.
 
     Each round turns the probe's fitted values by a random angle in each cluster, and fits them
     again. What lies in one cluster is only turned. What clusters share soon cancels.
     """
     rows = measures.objective.rows
-    basis = measures.estimate.basis
+    basis, shown = measures.estimate.basis, model.shown
     where = Numbering(measures.training)
     if shown.start and _is_shared(measures, codes, shown):
         return np.zeros(len(basis.aliased), dtype=bool)
@@ -51,33 +52,39 @@ def confined_columns(measures: Measures, codes: Array, shown: slice) -> Array:
         sums, before = rows.sum(turned).T, length
         probe = np.nan_to_num(inverse @ sums)
     layout = measures.estimate.layout._replace(k=1, widths=())
-    variances = Parameters((), Gaussian(), layout, basis).variances(
-        inverse, np.arange(len(live))[shown]
-    )
+    parameters = Parameters.of(model, Gaussian(), layout, basis)
+    if inverse.is_costly and not shown.start:  # the share is so small that a lower bound will do
+        variances = 1 / np.where(live, gram.diag(), 1)
+    else:
+        variances = parameters.variances(inverse, np.arange(len(live))[shown])
     is_confined = np.zeros(len(live), dtype=bool)
-    is_confined[shown] = (basis.to_data(probe.T) ** 2).sum(axis=0)[shown] > _SHARE * variances
+    is_confined[shown] = (parameters.report(probe.T) ** 2).sum(axis=0)[shown] > _SHARE * variances
     return np.asarray(live & is_confined)
 
 
 def _is_shared(measures: Measures, codes: Array, shown: slice) -> bool:
-    """Whether two small sets of clusters each determine the columns beside the absorbed factors.
-    Then no one cluster is needed, which is far quicker to see than the probe's answer."""
+    """Whether the columns beside the absorbed factors are determined without any one cluster, which
+    is far quicker to see than the probe's answer. Two small sets of clusters mostly each do. Where
+    few rows connect the levels, it takes all but a few clusters, leaving out each in turn."""
     where, basis = Numbering(measures.training), measures.estimate.basis
-    count = max(min(len(codes) // 20_000, (codes.max() + 1) // 20), 2)
-    sets = (np.arange(codes.max() + 1) % count).clip(max=2).astype(np.int8).take(codes)
-
-    def grams(part: Block) -> tuple[Symmetric | None, ...]:
-        own = sets[where(part)] if len(part) else sets[:0]
-        blocks = (part.take(np.flatnonzero(own == chosen)) for chosen in (0, 1))
-        return tuple(
-            basis.design(b.X).gram(b.weigh(np.ones(len(b)))) if len(b) else None for b in blocks
-        )
-
     is_wanted = np.zeros(len(basis.aliased), dtype=bool)
     is_wanted[shown] = ~basis.aliased[shown]
-    for gram in measures.training.rows.parts.fold(grams):
+
+    def suffice(clusters: Array) -> bool:
+        is_chosen = clusters.take(codes)
+
+        def of_part(part: Block) -> Symmetric | None:
+            own = part.take(np.flatnonzero(is_chosen[where(part)])) if len(part) else part
+            return basis.design(own.X).gram(own.weigh(np.ones(len(own)))) if len(own) else None
+
+        gram = measures.training.rows.parts.fold(of_part)
         assert gram is not None
-        live = is_wanted | (~basis.aliased & (gram.diag() > 0))
-        if Cholesky(gram.select(live), 1e-6, accuracy=ROUGH).dependent[is_wanted[live]].any():
-            return False
-    return True
+        live = is_wanted | (gram.diag() > 0) & ~basis.aliased
+        factor = Cholesky(gram.select(live), 1e-6, accuracy=ROUGH)
+        return not factor.dependent[is_wanted[live]].any()
+
+    each = np.arange(codes.max() + 1)
+    count = max(min(len(codes) // 20_000, len(each) // 20), 2)
+    return all(suffice(each % count == own) for own in (0, 1)) or all(
+        suffice(each % _FOLDS != own) for own in each[:_FOLDS]
+    )
