@@ -20,7 +20,7 @@ import numpy as np
 from cumulant.engine.likelihood import Likelihood
 from cumulant.engine.rows import Block, Rows
 from cumulant.fitting.start import find_start
-from cumulant.linalg.cholesky import Cholesky
+from cumulant.linalg.cholesky import Cholesky, is_iterative
 from cumulant.solvers.auto import Auto
 from cumulant.solvers.driver import Solution, Step, minimise
 from cumulant.solvers.newton import positive_factor
@@ -42,6 +42,8 @@ def peaks(objective: Likelihood, x: Array) -> list[Array]:
     is_concave = family.is_concave or (family.is_concave_given_auxiliary and is_held)
     if is_concave or objective.is_wide or not objective.size:
         return []
+    if objective.gram is not None and is_iterative(objective.gram) and x[-1] < math.inf:
+        return []  # each start would cost many fits, and a draw the square of a large factor
     x = neutral = np.where(x == math.inf, 30.0, x)  # an infinite theta
     with contextlib.suppress(DataError):
         neutral = find_start(objective)

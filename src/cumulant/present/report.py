@@ -19,7 +19,7 @@ from cumulant.fitting.fitted import Fitted
 from cumulant.fitting.measures import Measures
 from cumulant.inference.diagnostics.overdispersion import overdispersion
 from cumulant.inference.effects.inputs import Input, Reach, inputs
-from cumulant.inference.effects.margins import margins, variables
+from cumulant.inference.effects.margins import margins, ordinary, variables
 from cumulant.inference.effects.relativities import relativities
 from cumulant.inference.effects.scores import MEANINGS, score
 from cumulant.inference.exponentials import has_ratios, ratio_name
@@ -65,14 +65,15 @@ class _Report:
     def _variables(self) -> list[Input]:
         model = self.fit.model
         if self.has_rows:
-            known = list(variables(self.fit).values())
+            known = variables(self.fit)
         else:
-            known = list(inputs(model, None).values()) if isinstance(model, FormulaModel) else []
+            known = inputs(model, None) if isinstance(model, FormulaModel) else {}
             self.left_out["A saved model holds no rows of data."] = ["Effects", "scores", "checks"]
-        if rest := [one.name for one in known[_MOST_VARIABLES:]]:
+        names = ordinary(self.fit, known)
+        if rest := names[_MOST_VARIABLES:]:
             reason = f"The report draws the first {_MOST_VARIABLES} variables."
             self.left_out[reason] = [f"Effects of {listing(rest)}"]
-        return known[:_MOST_VARIABLES]
+        return [known[name] for name in names[:_MOST_VARIABLES]]
 
     def html(self) -> str:
         page = self.page
@@ -187,9 +188,17 @@ class _Report:
             "Quantiles: if the family is right, the points follow the line": self.plot.quantiles,
             "Influence: the rows that move the estimates most": influence,
         }
+        if self.fit.has_errors and self.fit.covariance.is_costly:
+            reason = "Leverages take too long beside several factors this large."
+            self.left_out[reason] = ["Influence"]
+            plots.popitem()
         numbers = [one.name for one in self.variables if not one.levels and not one.is_date]
         is_classifier = self.fit.family.response in ("binary", "classes", "ordered")
-        if is_classifier and len(numbers) == len(self.variables) == 2:
+        if (
+            is_classifier
+            and not self.fit.model.shown.start
+            and len(numbers) == len(self.variables) == 2
+        ):
             plots["Boundary: the likeliest class"] = partial(self.plot.boundary, *numbers)
         return self._overdispersion() + _gallery(self._figure(*plot) for plot in plots.items())
 

@@ -61,9 +61,11 @@ class Estimates(NamedTuple):
 
 def doubtful_blend(fit: Fitted) -> Array:
     """A random number for each column with an estimate but no error, and 0 for the others."""
-    lacking = (
-        ~np.isnan(fit.values) & np.isnan(fit.errors) if fit.has_errors else np.isinf(fit.values)
-    )
+    lacking = np.isinf(fit.values)
+    if fit.has_errors and fit.covariance.is_costly:  # too many errors to work out unasked
+        lacking |= fit.estimate.layout.spread(fit.unsupported, False) & ~np.isnan(fit.values)
+    elif fit.has_errors:
+        lacking = ~np.isnan(fit.values) & np.isnan(fit.errors)
     columns = np.zeros(fit.estimate.layout.p, dtype=bool)
     columns[fit.model.shown] = fit.estimate.layout.split(lacking)[0][:, fit.model.shown].any(axis=0)
     return np.asarray(columns * np.random.default_rng(0).uniform(1, 2, columns.shape))

@@ -45,7 +45,7 @@ def margins(fit: Fitted, wanted: str | Sequence[str] | None, level: float) -> pd
     with computing():
         averages, known = Averages(fit), variables(fit)
         asked = (
-            _ordinary(fit, known)
+            ordinary(fit, known)
             if wanted is None
             else [wanted]
             if isinstance(wanted, str)
@@ -69,7 +69,7 @@ def margins(fit: Fitted, wanted: str | Sequence[str] | None, level: float) -> pd
     return trimmed(fit, table.rename(columns={"estimate": "effect"}))
 
 
-def _ordinary(fit: Fitted, known: Mapping[str, Input]) -> list[str]:
+def ordinary(fit: Fitted, known: Mapping[str, Input]) -> list[str]:
     """The variables that are more than the grouping of an absorbed or a random term."""
     if not isinstance(model := fit.model, FormulaModel):
         return list(known)

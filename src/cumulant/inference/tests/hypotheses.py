@@ -116,7 +116,9 @@ def _equations(fit: Fitted, text: str) -> Any:
     if columns := fit.model.terms.get(text):
         own = parameters.of_columns(columns)
         live = own[~np.isnan(fit.values[own])]
-        return sparse.eye_array(size + 1, format="csc")[:, live if len(live) else own]
+        # Contrasts that an aliased level leaves open are not redundant, so none may be left out.
+        is_whole = not len(live) or any(columns == each for each, _ in parameters.recodings)
+        return sparse.eye_array(size + 1, format="csc")[:, own if is_whole else live]
     places = {name: j for j, name in enumerate(parameters.names, parameters.coefficients.start)}
     equations = []
     for statement in _split(list(_tokens(text, places)), ","):
