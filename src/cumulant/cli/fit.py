@@ -36,6 +36,12 @@ def fit(
     dispersion: options.Dispersion = None,
     missing: options.Missing = "drop",
     solver: Annotated[str, option("Model", "NAME", "Such as newton, irls or lbfgs.")] = "auto",
+    criterion: Annotated[
+        str | None, option("Model", "reml|ml", "What chooses variances and smoothness.")
+    ] = None,
+    quadrature: Annotated[
+        int, option("Model", "NODES", "For one random effect, in place of Laplace's one node.")
+    ] = 1,
     save: Annotated[str | None, option("Output", "FILE", "Save the model, as JSON.")] = None,
     report: Annotated[
         str | None, option("Output", "FILE", "Write an HTML report, with plots.")
@@ -90,6 +96,8 @@ def fit(
     _at_most_one(cluster=cluster, prior=prior, ridge=ridge, lasso=lasso)
     if robust is not None and robust.upper() not in _SANDWICHES:
         raise ValueError(unknown("kind of --robust", robust, _SANDWICHES))
+    if criterion is not None and criterion.lower() not in ("reml", "ml"):
+        raise ValueError(unknown("--criterion", criterion, ["reml", "ml"]))
     options.check_level(level)
     if level != 0.95 and (ridge or lasso):
         raise ValueError("A penalised fit has no intervals. Leave out --level, or give --prior.")
@@ -118,6 +126,8 @@ def fit(
             penalty=penalty,
             prior=belief,
             firth=firth,
+            reml=None if criterion is None else criterion.lower() == "reml",
+            quadrature=quadrature,
             solver=options.as_name(solver),
             missing=missing,
         )

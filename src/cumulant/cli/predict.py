@@ -51,8 +51,11 @@ def predict(
         str | None, option(_WHAT, "COLUMN|NUMBER", "The same, for an observation's interval.")
     ] = None,
     unseen: Annotated[
-        str, option(_WHAT, "raise|nan", "What to do with a level that the fit never saw.")
+        str, option(_WHAT, "raise|nan|average", "What to do with a level that the fit never saw.")
     ] = "raise",
+    random: Annotated[
+        str, option(_WHAT, "fitted|zero|average", "What to do with random effects.")
+    ] = "fitted",
     output: Annotated[
         str | None,
         option("Output", "FILE", "A .csv, .tsv or .parquet file to write.", "--output", "-o"),
@@ -90,7 +93,7 @@ def predict(
         given = {
             r: _column_or_number(text, source) for r, text in roles.items() if text is not None
         }
-        given["unseen"] = unseen
+        given |= {"unseen": unseen, "random": random}
         if interval is None:
             results = fit.predict(Uncollected(source), kind, **given)
         else:

@@ -8,6 +8,7 @@ from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any
 
 from cumulant.cli import options, terminal
+from cumulant.results.fit import state_of
 
 if TYPE_CHECKING:
     from cumulant.fitting.fitted import Fitted
@@ -54,6 +55,7 @@ def described(fit: Fit, as_json: bool, exponentiate: bool, level: float) -> str:
         "dropped": state.dropped.rows,
         **_those_present(fit, _MEASURES),
         **({"cv": _those_present(cv, ["best", "one_se"])} if cv else {}),
+        **_structure(fit),
         "warnings": [{"kind": type(w).__name__, "message": str(w)} for w in state.warnings],
     }
     return json.dumps(_strict(content), indent=2, allow_nan=False)
@@ -68,6 +70,20 @@ def _coefficients(fit: Fitted, level: float, exponentiate: bool) -> dict[str, An
         name: {key: column[j] for key, column in columns.items()}
         for j, name in enumerate(fit.parameters.names)
     }
+
+
+def _structure(fit: Fit) -> dict[str, Any]:
+    model, content = state_of(fit).model, {}
+    if model.grouped("random"):
+        content["random"] = {
+            name: {
+                "levels": len(own.effects),
+                "sd": own.sd.to_dict(),
+                "correlation": own.correlation.to_dict(),
+            }
+            for name, own in fit.random.items()
+        }
+    return content | ({"smooths": fit.smooths.to_dict("index")} if model.smooths else {})
 
 
 def _those_present(owner: object, names: Iterable[str]) -> dict[str, Any]:

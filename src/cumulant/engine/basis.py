@@ -31,7 +31,8 @@ class Basis:
     """The working coefficient `replaced[i]` multiplies X times `vectors[i]`, not its own column.
 
     X times `probe` is zero for just those rows that need no aliased coefficient. At each level
-    of a random term, which has some `roots`' columns, the effects are its root times the working ones.
+    of a random term, which has some `roots`' columns, the effects are its root times the working
+    ones.
     """
 
     replaced: Array
@@ -72,7 +73,7 @@ class Basis:
         for columns, root in self.roots:
             own = values[..., columns.start : columns.stop]
             own[:] = (
-                (root.T if transposed else root) @ own.reshape(*own.shape[:-1], len(root), -1)
+                (root.T if transposed else root) @ own.reshape(*own.shape[:-1], len(root), len(columns) // len(root))
             ).reshape(own.shape)
         return values
 

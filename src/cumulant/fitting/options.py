@@ -51,8 +51,8 @@ class Options:
             )
         if not isinstance(method.solver, Auto) or method.solver.start is not None:
             raise ValueError(
-                "Random effects and smooths have a solver of their own. Leave out `solver`, or give "
-                "cm.Auto with just `tol` or `max_iter`."
+                "Random effects and smooths have a solver of their own. Leave out `solver`, "
+                "or give cm.Auto with just `tol` or `max_iter`."
             )
         from cumulant.fitting.marginal.method import Evidence
 

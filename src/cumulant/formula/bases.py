@@ -35,6 +35,11 @@ class BSplines:
     def size(self) -> int:
         return len(self.knots) - 4
 
+    @property
+    def k(self) -> int:
+        """A P-spline's knots run on evenly beyond its ends, and each of its functions counts."""
+        return self.size if self.knots[0] < self.knots[3] and not self.is_cyclic else self.size - 2
+
     def at(self, xs: Sequence[Array], compiled: bool = False) -> tuple[Array, Array]:
         """The columns that each row touches, and their values, both (4, n)."""
         t, (x,) = self.knots, xs
@@ -89,6 +94,8 @@ class ThinPlate:
     @property
     def width(self) -> int:
         return self.size
+
+    k = width
 
     def at(self, xs: Sequence[Array], compiled: bool = False) -> tuple[Array, Array]:
         points = (np.transpose(xs) - self.origin) / self.unit
@@ -160,7 +167,8 @@ def learn(
 
 
 def _size(k: Any, usual: int, least: int, distinct: int) -> int:
-    """The number of basis functions. The usual one gives way to the data, and the user's does not."""
+    """The number of basis functions. The usual one gives way to the data, and the user's does
+    not."""
     if k is not None and (not isinstance(k, int | float) or k % 1 or not least <= k <= _MOST_K):
         raise ValueError(f"`k` must be a whole number from {least} to {_MOST_K:,}, not {k!r}")
     if distinct < (k or least):
@@ -193,7 +201,7 @@ def _spline(column: WholeColumn, kind: str, k: Any, knots: Any, is_margin: bool)
         matrix = np.eye(size)
         if is_margin:  # in a product, a margin's coefficients are its values at even steps
             matrix = np.linalg.inv(
-                BSpline(basis.knots, matrix, 3)(np.linspace(*distinct[[0, -1]], size))
+                BSpline(basis.knots, matrix, 3)(np.linspace(distinct[0], distinct[-1], size))
             )
         return _diagonalised(basis, matrix, np.diff(matrix, 2, axis=0), 2)
     places = np.linspace(0, len(distinct) - 1, size)
@@ -229,7 +237,8 @@ def _diagonalised(basis: Basis, matrix: Array, root: Array, n_flat: int) -> Lear
 def _thin_plate(
     tables: Partitions[Any], read: Callable[[Any], list[Array]], k: Any, count: int
 ) -> Learnt:
-    """The leading eigenvectors of the full spline (Wood, 2003), about some of the distinct points."""
+    """The leading eigenvectors of the full spline (Wood, 2003), about some of the distinct
+    points."""
     from scipy.linalg import null_space
     from scipy.sparse.linalg import eigsh
 

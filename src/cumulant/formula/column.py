@@ -90,4 +90,4 @@ class WholeColumn:
 
 def _distinct(x: Array) -> Array:
     x = np.sort(x)
-    return x[np.append(True, x[1:] != x[:-1])[: len(x)]]
+    return np.asarray(x[np.append(True, x[1:] != x[:-1])[: len(x)]])

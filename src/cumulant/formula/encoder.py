@@ -104,7 +104,7 @@ class Encoder:
         return part, columns
 
     def design(
-        self, table: Table, unseen: str = "raise", random: bool = True
+        self, table: Table, unseen: str = "raise", random: str = "fitted"
     ) -> tuple[Design, Array | None]:
         """The rows' block of the model matrix, and a mask of those with an unseen level, if any."""
         rows = TableEncoder(self.evaluator, table, unseen, random)

@@ -54,11 +54,14 @@ class Grouped(Piece):
     def fill(
         self, rows: TableEncoder, first: int, none: int, codes: Sequence[Array], values: Array
     ) -> None:
-        (own, places), (q, count) = rows.levels(self.group, self.term.role == "random"), self.shape
+        (own, places), (q, count) = (
+            rows.levels(self.group, self.term.role == "random", self.term.label),
+            self.shape,
+        )
         for a, out in enumerate(codes):
             columns = np.where(places < 0, none, first + a * count + places)
             look_up(columns.astype(out.dtype), own, out)
-        if self.n_valued and self.term.role == "random" and not rows.has_random:
+        if self.n_valued and self.term.role == "random" and rows.random == "zero":
             values[:] = 0
         elif self.n_valued:
             values[:] = self.effects.encode(rows).times(np.eye(q)[self.n_plain :])

@@ -77,17 +77,19 @@ class TableEncoder:
     """The variables' values on one table.
 
     A level that the fit never saw is to "raise", to be marked as "nan", or in a random term to have
-    the "average" effect. Unless the rows are to have `random` effects, none has any.
+    the "average" effect. Unless the `random` effects are to be the "fitted" ones, no row has any.
     """
 
-    def __init__(self, evaluator: Evaluator, table: Table, unseen: str, random: bool) -> None:
-        self.evaluator, self.table, self._rule, self.has_random = evaluator, table, unseen, random
+    def __init__(self, evaluator: Evaluator, table: Table, unseen: str, random: str) -> None:
+        self.evaluator, self.table, self._rule, self.random = evaluator, table, unseen, random
         self.unseen: Array | None = None
         self._codes: dict[Atom, tuple[Array, Array]] = {}
 
-    def levels(self, variable: Variable, is_random: bool = False) -> tuple[Array, Array]:
+    def levels(
+        self, variable: Variable, is_random: bool = False, name: str = ""
+    ) -> tuple[Array, Array]:
         """The rows' own codes, and the fit's code for each of those: -1 for no random effect."""
-        if is_random and not self.has_random:
+        if is_random and self.random != "fitted":
             return np.zeros(len(self.table), dtype=np.int8), np.array([-1])
         if is_random and self._rule == "average":
             factor, places = variable.codes(self.evaluator, self.table)
@@ -100,9 +102,10 @@ class TableEncoder:
                     level = str(factor.levels[factor.codes[row]])
                     average = " For no effect of its own, give unseen='average'." * is_random
                     raise DataError(
-                        f"{variable.atom.name!r} has a level in {self.table.row(row)} that the fit "
-                        f"never saw. {unknown('level', level, variable.level_names)} To get NaN "
-                        f"for such rows, give unseen='nan' (--unseen nan).{average}"
+                        f"{name or variable.atom.name!r} has a level in {self.table.row(row)} "
+                        "that the fit never saw. "
+                        f"{unknown('level', level, variable.level_names)} To get NaN for such "
+                        f"rows, give unseen='nan' (--unseen nan).{average}"
                     )
                 self.unseen = unseen if self.unseen is None else self.unseen | unseen
             self._codes[variable.atom] = factor.codes, np.maximum(places, 0)

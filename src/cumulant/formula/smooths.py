@@ -7,10 +7,11 @@ that no penalty holds, such as a straight line, are then like those of any other
 from __future__ import annotations
 
 import ast
+import operator
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial, reduce
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from scipy.linalg import block_diag
@@ -33,7 +34,8 @@ _ROWS = 2**15  # evaluated at once
 _MOST_COLUMNS = 5000
 
 
-class Curve(NamedTuple):
+@dataclass(frozen=True, eq=False)
+class Curve:
     """A smooth, or its part for one level of its `by` factor."""
 
     name: str
@@ -76,6 +78,11 @@ class Smooth(Piece):
     @cached_property
     def _bases(self) -> list[bases.Basis]:
         return [bases.from_json(saved) for saved in self.state["bases"]]
+
+    @property
+    def sizes(self) -> list[int]:
+        """Its `k`, or that of each margin."""
+        return [basis.k for basis in self._bases]
 
     @property
     def n_valued(self) -> int:
@@ -184,7 +191,7 @@ def learn_smooth(
             )
     matrix = reduce(np.kron, matrices)
 
-    def sums(table: Table) -> Array | None:
+    def sums(table: Table) -> Any:
         (xs, counts), n = read(table), len(table)
 
         def some(own: slice) -> Array:
@@ -193,7 +200,7 @@ def learn_smooth(
             return np.bincount(places.ravel(), weighted.ravel(), len(matrix))
 
         return (
-            fold(some, [slice(start, start + _ROWS) for start in range(0, n, _ROWS)], np.add)
+            fold(some, [slice(start, start + _ROWS) for start in range(0, n, _ROWS)], operator.add)
             if n
             else None
         )

@@ -14,6 +14,7 @@ from cumulant.engine.rows import Block
 from cumulant.families.base import NO_DRIFT, Family
 from cumulant.fitting import wald
 from cumulant.fitting.fitted import Fitted
+from cumulant.fitting.marginal.fitted import FittedMarginal
 from cumulant.fitting.plug_in import PlugIn, RowFunction
 from cumulant.fitting.predictor_covariance import PredictorCovariance, slopes
 from cumulant.inference import prediction
@@ -27,7 +28,13 @@ _SIDES = np.array([[-1.0], [1.0]])
 
 
 def predict_interval(
-    fit: Fitted, data: Any, kind: str, level: float, unseen: str = "raise", **given: Any
+    fit: Fitted,
+    data: Any,
+    kind: str,
+    level: float,
+    unseen: str = "raise",
+    random: str = "fitted",
+    **given: Any,
 ) -> Any:
     given = dict.fromkeys(["offset", "exposure", "trials", "weights"]) | given
     family = fit.family
@@ -35,6 +42,8 @@ def predict_interval(
         fit.require_likelihood("intervals")
     if kind not in _KINDS:
         raise ValueError(unknown("kind of interval", kind, _KINDS))
+    if random == "average":
+        raise ValueError("There is no interval for the average over random effects. Use `effect`.")
     observed = kind == "observation"
     if observed:
         _require_distribution(family)
@@ -50,9 +59,11 @@ def predict_interval(
             )
     with computing():
         covariance = PredictorCovariance(fit.covariance, fit.estimate.layout)
+    is_new = unseen == "average" and random == "fitted" and isinstance(fit, FittedMarginal)
+    scale = fit.facts.scale if is_new and isinstance(fit, FittedMarginal) else 0.0
     critical = wald.critical_value(level, fit.df)
-    limits = _Limits(fit.predictor, fit.mean, covariance, critical, noise, fit.unsupported)
-    new, width = new_rows(fit, data, unseen, **given), 3 * len(family.outcomes or [None])
+    limits = _Limits(fit.predictor, fit.mean, covariance, critical, noise, fit.unsupported, scale)
+    new, width = new_rows(fit, data, unseen, random, **given), 3 * len(family.outcomes or [None])
     results = prediction.for_rows(new, fit.predictor, fit.limits(limits, level, noise), width)
     return new.source.collect(results, _as_table(family.outcomes))
 
@@ -80,6 +91,7 @@ class _Limits:
     critical: float
     dispersion: Any  # None for the mean's interval
     unsupported: Array  # a mask of the columns for which the covariance does not hold
+    scale: float  # of the random effects' variances, if a new level's are to count
 
     def __call__(self, block: Block) -> Array:
         family, estimate = self.predictor.family, self.predictor.estimate
@@ -87,7 +99,7 @@ class _Limits:
         if family.outcomes is not None:
             limits = self._several(block, eta)
         else:
-            se = np.sqrt(np.maximum(self.covariance(block.X)[0, 0], 0))
+            se = np.sqrt(np.maximum(self.covariance(block.X)[0, 0], 0) + self._unknown(block))
             is_mean = self.dispersion is None
             limits = self._mean(eta, se) if is_mean else self._observation(block, eta, se)
         if estimate.direction is not None:  # a separated row's predictor has no standard error
@@ -99,6 +111,9 @@ class _Limits:
             X = block.X.base if isinstance(block.X, Rebased) else block.X
             limits[:, X.times(blend[None])[0] != 0] = np.nan
         return np.vstack([self.mean(block), limits])
+
+    def _unknown(self, block: Block) -> Array | float:
+        return self.scale and prediction.left_out_variance(block, self.scale)
 
     def _mean(self, eta: Array, se: Array) -> Array:
         mean, inside = self.predictor.family.mean, self.predictor.family.inside
@@ -134,7 +149,10 @@ class _Limits:
         mu = family.mean(eta)
         if family.has_thresholds and family.link:
             gaps = np.array([0.0, *family.auxiliary])[:, None] - eta
-            variance = self.covariance.of_classes(block.X, family.link.mean_jet(gaps).first)
+            variance = self.covariance.of_classes(
+                block.X, densities := family.link.mean_jet(gaps).first
+            )
+            variance += np.diff(densities, axis=0, prepend=0, append=0) ** 2 * self._unknown(block)
         else:
             Q = self.covariance(block.X)
             by = slopes(lambda f, z: f.mean(z), family, eta, Q)

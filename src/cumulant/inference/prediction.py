@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import partial, reduce
 from typing import Any
 
 import numpy as np
@@ -11,17 +13,29 @@ import numpy as np
 from cumulant.data.table import Table
 from cumulant.engine.rows import Block, Rows
 from cumulant.fitting.fitted import Fitted
+from cumulant.fitting.marginal.fitted import FittedMarginal
 from cumulant.fitting.plug_in import PlugIn, RowFunction
 from cumulant.model.base import NewRows
 from cumulant.support.errors import DataWarning, RankWarning, unknown, warn
-from cumulant.support.partitions import InMemory, Partitions
+from cumulant.support.partitions import InMemory, Partitions, add
 from cumulant.support.threads import computing
 from cumulant.support.types import Array, Level
 
+_RANDOM = ("fitted", "zero", "average")
 
-def predict(fit: Fitted, data: Any, kind: str = "mean", unseen: str = "raise", **given: Any) -> Any:
-    new = new_rows(fit, data, unseen, **({"offset": None, "exposure": None} | given))
+
+def predict(
+    fit: Fitted,
+    data: Any,
+    kind: str = "mean",
+    unseen: str = "raise",
+    random: str = "fitted",
+    **given: Any,
+) -> Any:
+    new = new_rows(fit, data, unseen, random, **({"offset": None, "exposure": None} | given))
     family, mean = fit.family, fit.mean
+    if random == "average" and isinstance(fit, FittedMarginal):
+        mean = partial(_averaged, fit.predictor, fit.facts.scale)
     if kind not in fit.kinds_of_prediction:
         raise ValueError(unknown("kind of prediction", kind, fit.kinds_of_prediction))
     if kind == "class":
@@ -39,14 +53,65 @@ def fitted_values(fit: Fitted) -> Any:
     return for_training(fit, fit.mean, as_numbers("fitted", fit.family.outcomes))
 
 
-def new_rows(fit: Fitted, data: Any, unseen: str, **given: Any) -> NewRows:
-    if unseen not in ("raise", "nan"):
-        raise ValueError(unknown("setting of `unseen`", unseen, ["raise", "nan"]))
+def new_rows(fit: Fitted, data: Any, unseen: str, random: str = "fitted", **given: Any) -> NewRows:
+    require_random(fit, random)
+    if unseen not in (rules := ["raise", "nan"] + ["average"] * bool(fit.model.grouped("random"))):
+        raise ValueError(unknown("setting of `unseen`", unseen, rules))
     if given.get("exposure") is not None and "exposure" not in fit.model.roles:
         raise ValueError("The fit had no exposure to replace. To replace an offset, give `offset`.")
     if given.get("offset") is not None and not fit.family.takes_offset:
         raise ValueError(f"The {fit.family.name} family takes no offset.")
-    return fit.model.new_rows(data, given, unseen)
+    return fit.model.new_rows(data, given, unseen, random)
+
+
+def require_random(fit: Fitted, random: str) -> None:
+    if random not in _RANDOM:
+        raise ValueError(unknown("setting of `random`", random, _RANDOM))
+    if random != "fitted" and not fit.model.grouped("random"):
+        raise ValueError("`random` is for a model with random effects, such as (1 | g).")
+
+
+def left_out_variance(block: Block, scale: float) -> Array:
+    """That of the random effects which each row lacks, as one of a new level does."""
+    codes, values = block.X.random_slots()
+    return np.asarray(scale * (values**2 * (codes >= block.X.n_columns)).sum(axis=0))
+
+
+def over_normal(
+    function: Callable[[Array], Sequence[Array]], eta: Array, sd: Array | float
+) -> tuple[Array, ...]:
+    """The means of a function's results as a normal effect is added to the predictor, by the
+    trapezoid rule.
+
+    Its steps are short beside both the normal's width and a link's, and its ends allow for a
+    function that grows exponentially.
+    """
+    most = float(np.max(sd, initial=0))
+    step = min(0.7, 0.4 / (most or 1))
+    nodes = step * np.arange(-(count := math.ceil(min(7 + most, 30) / step)), count + 1)
+    weights = np.exp(-(nodes**2) / 2) * step / math.sqrt(2 * math.pi)
+    terms = (
+        tuple(w * part for part in function(eta + sd * z))
+        for z, w in zip(nodes, weights, strict=True)
+    )
+    return tuple(reduce(add, terms))
+
+
+def _averaged(predictor: PlugIn, scale: float, block: Block) -> Array:
+    if (
+        predictor.family.domain != (-math.inf, math.inf)
+        and predictor.family.link_name != "identity"
+    ):
+        raise ValueError(
+            f"With the {predictor.family.link_name} link some random effects give no valid "
+            "mean, so there is no average over them. Use random='zero'."
+        )
+    offset, sd = (
+        0.0 if block.offset is None else block.offset,
+        np.sqrt(left_out_variance(block, scale)),
+    )
+    (mean,) = over_normal(lambda z: [predictor.mean(replace(block, offset=z))], offset + 0 * sd, sd)
+    return mean
 
 
 def for_training(fit: Fitted, function: RowFunction, wrap: Callable[[Array, Any], Any]) -> Any:

@@ -2,20 +2,26 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from cumulant.engine.rows import Block
 from cumulant.fitting.fitted import Fitted
+from cumulant.fitting.marginal.fitted import FittedMarginal
 from cumulant.inference.prediction import as_classes, as_numbers, for_rows, new_rows
 from cumulant.solvers.driver import require_count
-from cumulant.support.errors import DataError
+from cumulant.support.errors import DataError, unknown
 from cumulant.support.types import Array
 
 
-def simulate(fit: Fitted, data: Any, seed: int, given: dict[str, Any]) -> Any:
+def simulate(
+    fit: Fitted, data: Any, seed: int, given: dict[str, Any], random: str | None = None
+) -> Any:
     require_count("seed", seed)
+    if random not in (choices := (None, "new", "fitted", "zero")):
+        raise ValueError(unknown("setting of `random`", random, choices[1:]))
     predictor, family, name = fit.predictor, fit.predictor.family, fit.model.response_name
     if not family.has_density:
         raise ValueError(
@@ -27,7 +33,12 @@ def simulate(fit: Fitted, data: Any, seed: int, given: dict[str, Any]) -> Any:
     is_rate = is_weighted and family.is_count and given["trials"] is None
     if not (is_rate if family.is_count else is_weighted) and given.pop("weights") is not None:
         raise ValueError(f"Weights do not change a draw from this {family.name} model.")
-    new = new_rows(fit, data, "raise", **given)
+    new = new_rows(fit, data, "raise", "zero" if random == "zero" else "fitted", **given)
+    if random in (None, "new") and isinstance(fit, FittedMarginal):
+        rng, parameters = np.random.default_rng([seed, 0, 1]), fit.estimate.parameters.copy()
+        for own, _ in fit.estimate.basis.roots:
+            parameters[own.start : own.stop] = rng.normal(0, fit.facts.scale**0.5, len(own))
+        predictor = replace(predictor, estimate=replace(fit.estimate, parameters=parameters))
     if np.isnan(dispersion).any():
         raise ValueError(
             "This fit has no residual degrees of freedom, and so no dispersion to draw with. Fit "

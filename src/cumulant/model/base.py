@@ -66,7 +66,7 @@ class Model(ABC):
 
     @abstractmethod
     def new_rows(
-        self, data: Any, given: Mapping[str, Any], unseen: str, random: bool = True
+        self, data: Any, given: Mapping[str, Any], unseen: str, random: str = "fitted"
     ) -> NewRows:
         """`given` has the roles that are wanted, each with the user's values or else None."""
 

@@ -88,7 +88,7 @@ class ArrayModel(Model):
                 raise DataError(f"The fit had `{role}`, so new rows need it too: give `{role}=`.")
 
     def new_rows(
-        self, data: Any, given: Mapping[str, Any], unseen: str, random: bool = True
+        self, data: Any, given: Mapping[str, Any], unseen: str, random: str = "fitted"
     ) -> NewRows:
         X = self._design(data)
         self._require(given, given)

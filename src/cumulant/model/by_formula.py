@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
+from itertools import chain
 from typing import Any
 
 from cumulant.data.opening import open_source
@@ -140,7 +141,7 @@ class FormulaModel(Model):
         return Problem(self, family, Training(rows, tables, source, n_read), dropped)
 
     def new_rows(
-        self, data: Any, given: Mapping[str, Any], unseen: str, random: bool = True
+        self, data: Any, given: Mapping[str, Any], unseen: str, random: str = "fitted"
     ) -> NewRows:
         source, roles, values = open_source(data, self.reading), {}, {}
         for role, value in given.items():
@@ -154,9 +155,18 @@ class FormulaModel(Model):
             if given[role] is None:
                 advice = f"It is the fit's {role}: add it, or give `{role}=`."
                 _require_column(source, roles[role], advice)
-        encoder = self.encoder
-        used = (a for term in encoder.terms if random or term.role != "random" for a in term)
-        atoms = [*used, *offsets]
+        # Without their own effects, rows need no group; at zero, no variable of a random term.
+        skipped = {"fitted": 0, "average": 1, "zero": None}[random]
+        used = (
+            term.atoms[skipped:] if skipped is not None else ()
+            for term in self.encoder.terms
+            if term.role == "random"
+        )
+        atoms = [
+            *(a for term in self.encoder.terms if term.role != "random" for a in term),
+            *chain(*used),
+            *offsets,
+        ]
         tables = self._read(source, [*self.columns(atoms), *set(roles.values()) - set(values)])
         needed = needs(self.encoder.evaluator, atoms, roles.values())
         for name, value in values.items():
@@ -377,9 +387,9 @@ def prepare(
             advice = "so it has no effect to estimate. Leave it out of the formula."
             warnings.append(DataWarning(f"{fact}, {advice}"))
     by_atom = {variable.atom: variable for variable in variables}
-    for term in (term for term in terms if term.role == "smooth"):
-        evaluator.states[term.label] = learn_smooth(
-            term, by_atom, evaluator, tables, roles.get("frequencies")
+    for smooth in (term for term in terms if term.role == "smooth"):
+        evaluator.states[smooth.label] = learn_smooth(
+            smooth, by_atom, evaluator, tables, roles.get("frequencies")
         )
     encoder = Encoder(terms, variables, evaluator, is_invariant and not family.has_thresholds)
     if not encoder.n_columns:

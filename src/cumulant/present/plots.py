@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -11,6 +12,7 @@ from scipy import special
 
 from cumulant.data.identity import positions
 from cumulant.fitting.fitted import Fitted
+from cumulant.inference.curves import curves_of
 from cumulant.inference.diagnostics.influence import influence
 from cumulant.inference.diagnostics.residuals import quantile_residuals
 from cumulant.inference.diagnostics.residuals import residuals as residuals_of
@@ -20,7 +22,8 @@ from cumulant.inference.effects.relativities import relativities
 from cumulant.inference.exponentials import ratio_name
 from cumulant.inference.prediction import fitted_values, likeliest
 from cumulant.inference.tests.limits import confint
-from cumulant.present import marks
+from cumulant.inference.variances import groupings
+from cumulant.present import marginal_plots, marks
 from cumulant.present.canvas import axes
 from cumulant.present.marks import GUIDE, MOST_LABELS, MOST_POINTS, footnote, short, titled
 from cumulant.support.errors import counted, unknown
@@ -160,6 +163,41 @@ class Plots:
             legend.append((bars, self._volume_name()))
         label = ratio_name(self._fit).capitalize()
         return titled(ax, tables[0].index.name, label, legend, above=True)
+
+    def random(
+        self,
+        group: str | None = None,
+        effect: str | None = None,
+        *,
+        level: float = 0.95,
+        ax: Axes | None = None,
+    ) -> Axes:
+        """A caterpillar plot: each level's random effect, in order, with its conditional interval.
+
+        By default it is of the first grouping, and of its first effect.
+
+        >>> import cumulant as cm
+        >>> data = {"g": list("aabbcc"), "y": [1, 3, 4, 6, 10, 12]}
+        >>> ax = cm.glm("y ~ (1 | g)", data).plot.random("g")
+        """
+        return marginal_plots.caterpillar(self._fit, group, effect, level, ax)
+
+    def curve(
+        self,
+        smooth: str,
+        *,
+        reference: Any = None,
+        exponentiate: bool = False,
+        level: float = 0.95,
+        ax: Axes | None = None,
+    ) -> Axes:
+        """`fit.curve` with its band and a rug or, for two variables, as a surface.
+
+        >>> import cumulant as cm
+        >>> data = {"x": range(8), "y": [1, 4, 8, 9, 9, 7, 4, 2]}
+        >>> ax = cm.glm("y ~ s(x)", data, "poisson").plot.curve("x", reference=3, exponentiate=True)
+        """
+        return marginal_plots.curve(self._fit, smooth, reference, exponentiate, level, ax)
 
     def residuals(self, kind: str | None = None, *, ax: Axes | None = None) -> Axes:
         """Residuals against fitted values, with their running mean, which should stay near 0.
@@ -332,7 +370,15 @@ class Plots:
 
     def _for_report(self) -> dict[str, Callable[..., Axes]]:
         """The plots that only this kind of fit has, by caption. Each is called with `ax=`."""
-        return {}
+        plots: dict[str, Callable[..., Axes]] = {}
+        for smooth, curve in curves_of(self._fit)[: _MOST_LINES * 2]:
+            if len(smooth.atoms) < 3:
+                plots[f"The smooth {curve.name}"] = partial(self.curve, curve.name)
+        for group, own in groupings(self._fit).items():
+            plots |= {
+                f"Random {name} by {group}": partial(self.random, group, name) for name in own.names
+            }
+        return plots
 
     def _residuals(self, kind: str) -> tuple[Array, Array]:
         """One for each observation, however the rows are grouped, and its row."""

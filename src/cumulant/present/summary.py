@@ -8,9 +8,11 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from cumulant.fitting.fitted import Fitted
+from cumulant.fitting.marginal.fitted import FittedMarginal
 from cumulant.formula.grouped import Grouped
 from cumulant.inference.exponentials import ratio_name
 from cumulant.inference.tests.limits import profile_table, table_columns
+from cumulant.present import marginal_summary
 from cumulant.present.page import Grid, Page, number, probability
 from cumulant.support.errors import counted, listing
 from cumulant.support.types import Array
@@ -39,8 +41,17 @@ def likelihood_page(fit: Fitted, level: float, exponentiate: bool) -> Page:
         ("Tests, limits", "from the penalised likelihood's profile" * bool(profile_table(fit))),
         ("Errors", fit.robust.description if fit.robust else ""),
     ]
-    measures = [*method, *goodness(fit), ("Likelihood", _likelihood(fit))]
-    return page(fit, grids, measures, _notes(fit, columns))
+    facts, notes = goodness(fit), _notes(fit, columns)
+    if isinstance(fit, FittedMarginal):
+        grids += marginal_summary.grids(fit)
+        method.insert(0, ("Method", marginal_summary.method(fit)))
+        facts = [
+            fact
+            for fact in facts
+            if fit.model.smooths or (fact[0] != "Deviance" and not fit.is_linear)
+        ]
+        notes += marginal_summary.notes(fit)
+    return page(fit, grids, [*method, *facts, ("Likelihood", _likelihood(fit))], notes)
 
 
 def _notes(fit: Fitted, columns: Mapping[str, Array]) -> list[str]:
@@ -61,6 +72,7 @@ def limit_headers(level: float) -> dict[str, str]:
 def grid(names: Sequence[str], columns: Mapping[str, Array]) -> Grid:
     """The first column holds the estimates, where NaN means aliased."""
     formats = {"p-value": probability, "z": "{:.2f}".format, "t": "{:.2f}".format}
+    formats["df"] = "{:,.1f}".format
     rows = []
     for i, name in enumerate(names[:_MOST_ROWS]):
         row = {key: values[i] for key, values in columns.items()}

@@ -25,6 +25,7 @@ if TYPE_CHECKING:
     import pandas as pd
 
     from cumulant.present.plots import Plots
+    from cumulant.results.random import RandomEffects
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -139,6 +140,56 @@ class Fit:
         return absorbed_effects(self._state)
 
     @property
+    def random(self) -> dict[str, RandomEffects]:
+        """For each grouping of random effects: their `sd`, `correlation`, `effects`, `se`, `icc`
+        and `confint`."""
+        from cumulant.inference.variances import groupings
+        from cumulant.results.random import RandomEffects
+
+        return {name: RandomEffects(own) for name, own in groupings(self._state).items()}
+
+    @property
+    def smooths(self) -> pd.DataFrame:
+        """For each curve: its effective degrees of freedom, `edf`, and a test that it is zero."""
+        from cumulant.inference.curves import smooth_table
+
+        return smooth_table(self._state)
+
+    def curve(
+        self,
+        smooth: str,
+        *,
+        at: Any = None,
+        reference: Any = None,
+        exponentiate: bool = False,
+        level: float = 0.95,
+    ) -> pd.DataFrame:
+        """One smooth's part in the predictor, with its band: about its mean, or a `reference`.
+
+        `smooth` is a row's name in `smooths`, or its variable. `exponentiate` gives ratios.
+
+        >>> import cumulant as cm
+        >>> fit = cm.glm("y ~ s(x)", {"x": range(8), "y": [1, 4, 8, 9, 9, 7, 4, 2]}, "poisson")
+        >>> fit.curve("x", at=[3], reference=3, exponentiate=True)["estimate"].tolist()
+        [1.0]
+        """
+        from cumulant.inference.curves import curve_table
+
+        return curve_table(self._state, smooth, at, reference, exponentiate, level)
+
+    def check_smooths(self) -> pd.DataFrame:
+        """For each curve: whether a larger `k` fits better, and which other curve is most like it.
+
+        >>> import cumulant as cm
+        >>> data = {"x": range(40), "y": [x % 8 for x in range(40)]}
+        >>> cm.glm("y ~ s(x, k=9)", data).check_smooths()["k_too_small"].tolist()
+        [True]
+        """
+        from cumulant.inference.curves import check_smooths
+
+        return check_smooths(self._state)
+
+    @property
     def family(self) -> Family:
         """The family, with its fitted `theta`, `thresholds`, `precision` or `covariance`."""
         family = self._state.predictor.family
@@ -151,8 +202,9 @@ class Fit:
     # Other errors, and tests
 
     def robust(self, kind: str | None = None, *, cluster: Any = None) -> Self:
-        """The same fit with sandwich errors, "HC0" to "HC3": by default HC3, or HC1 with clusters.
+        """The same fit with sandwich errors, "HC0" to "HC3": by default HC3.
 
+        With clusters or absorbed factors the default is HC1.
         `cluster` names a column of the data, or has a value for each of its rows. A list of names
         clusters in several ways at once.
 
@@ -257,9 +309,9 @@ class Fit:
         return self._state.nobs
 
     @property
-    def df_resid(self) -> int:
-        """The residual degrees of freedom."""
-        return round(self._state.df_resid)
+    def df_resid(self) -> float:
+        """The residual degrees of freedom. A smooth takes its effective ones."""
+        return self._state.df_resid
 
     @property
     def deviance(self) -> float:
@@ -332,18 +384,21 @@ class Fit:
         offset: Any = None,
         exposure: Any = None,
         unseen: str = "raise",
+        random: str = "fitted",
     ) -> Any:
         """Each row's "mean", "link" (its linear predictor) or "class"; NaN if an input is missing.
 
         `offset` and `exposure` replace the fit's own: each is a column's name, a number or an
-        array. A level that the fit never saw is a DataError, or NaN with `unseen="nan"`.
+        array. A level that the fit never saw is a DataError, or NaN with `unseen="nan"`. With
+        `unseen="average"`, a new level of a grouping has no random effect. `random` takes each
+        level's "fitted" effects, sets them to "zero", or gives the mean's "average" over them.
 
         >>> import cumulant as cm
         >>> fit = cm.glm("y ~ x", {"x": [0, 0, 1, 1], "y": [1, 3, 5, 7]}, "poisson")
         >>> fit.predict({"x": [0, 1, None]}).round(4).tolist()
         [2.0, 6.0, nan]
         """
-        return predict(self._state, data, kind, unseen, offset=offset, exposure=exposure)
+        return predict(self._state, data, kind, unseen, random, offset=offset, exposure=exposure)
 
     def predict_interval(
         self,
@@ -356,6 +411,7 @@ class Fit:
         trials: Any = None,
         weights: Any = None,
         unseen: str = "raise",
+        random: str = "fitted",
     ) -> Any:
         """Each row's `mean`, with `lower` and `upper` limits for that "mean" or an "observation".
 
@@ -370,7 +426,7 @@ class Fit:
         from cumulant.inference.intervals import predict_interval
 
         given = {"offset": offset, "exposure": exposure, "trials": trials, "weights": weights}
-        return predict_interval(self._state, data, kind, level, unseen, **given)
+        return predict_interval(self._state, data, kind, level, unseen, random, **given)
 
     def simulate(
         self,
@@ -381,11 +437,13 @@ class Fit:
         exposure: Any = None,
         trials: Any = None,
         weights: Any = None,
+        random: str | None = None,
     ) -> Any:
         """A response drawn for each row, at the estimate. Keywords replace the fit's columns.
 
         A binomial draw is of one trial, unless the fit or this call has `trials`. A rate or a
-        proportion that was fitted with `weights` is drawn over that weight.
+        proportion that was fitted with `weights` is drawn over that weight. Each level draws
+        "new" `random` effects, unless they are to be the "fitted" ones, or "zero".
 
         >>> import cumulant as cm
         >>> fit = cm.glm("y ~ x", {"x": [0, 0, 1, 1], "y": [1, 3, 5, 7]}, "poisson")
@@ -396,17 +454,21 @@ class Fit:
         from cumulant.inference.simulation import simulate
 
         given = {"offset": offset, "exposure": exposure, "trials": trials, "weights": weights}
-        return simulate(self._state, data, seed, given)
+        return simulate(self._state, data, seed, given, random)
 
     # A study
 
     def margins(
-        self, variables: str | Sequence[str] | None = None, *, level: float = 0.95
+        self,
+        variables: str | Sequence[str] | None = None,
+        *,
+        level: float = 0.95,
+        random: str = "fitted",
     ) -> pd.DataFrame:
         """Each variable's effect on the mean, through every term, averaged over the fit's rows.
 
         A number has a slope. A level has a difference from the reference, as has a comparison or a
-        column of zeros and ones.
+        column of zeros and ones. `random` is as in `predict`.
 
         >>> import cumulant as cm
         >>> fit = cm.glm("y ~ g", {"g": list("aabb"), "y": [1, 3, 5, 7]}, "poisson")
@@ -415,7 +477,7 @@ class Fit:
         """
         from cumulant.inference.effects.margins import margins
 
-        return margins(self._state, variables, level)
+        return margins(self._state, variables, level, random)
 
     def relativities(self, factor: str, *, level: float = 0.95) -> pd.DataFrame:
         """Each level of a factor as a multiple of the reference, with its interval and exposure.
@@ -436,11 +498,12 @@ class Fit:
         at: Any = None,
         given: Mapping[str, Any] | None = None,
         level: float = 0.95,
+        random: str = "fitted",
     ) -> pd.DataFrame:
         """The mean, averaged over the fit's rows, if they all had each value of one variable.
 
         `at` lists the values: by default every level, or 50 across the range. `given` holds
-        other variables at one value each.
+        other variables at one value each. `random` is as in `predict`.
 
         >>> import cumulant as cm
         >>> fit = cm.glm("y ~ x", {"x": [0, 0, 1, 1], "y": [1, 3, 5, 7]}, "poisson")
@@ -449,7 +512,7 @@ class Fit:
         """
         from cumulant.inference.effects.margins import effect
 
-        return effect(self._state, variable, at, given, level)
+        return effect(self._state, variable, at, given, level, random)
 
     def score(self, data: Any = None) -> pd.Series:
         """How well the model predicts these rows, or its own, by measures that suit its family.

@@ -8,14 +8,13 @@ from cumulant.fitting.marginal.fitted import FittedMarginal
 from cumulant.fitting.penalised.fitted import FittedPath
 from cumulant.results.bayesian import BayesianFit
 from cumulant.results.fit import Fit
-from cumulant.results.mixed import MixedFit
 from cumulant.results.penalised import PenalisedFit
 
 _RESULTS = {
     Fitted: Fit,
     FittedPosterior: BayesianFit,
     FittedPath: PenalisedFit,
-    FittedMarginal: MixedFit,
+    FittedMarginal: Fit,
 }
 
 

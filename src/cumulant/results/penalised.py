@@ -86,7 +86,7 @@ class PenalisedFit(Fit):
         return self._state.effective_df[0]
 
     @property
-    def df_resid(self) -> float:  # type: ignore[override]
+    def df_resid(self) -> float:
         """The rows, less the effective degrees of freedom."""
         return self._state.df_resid
 

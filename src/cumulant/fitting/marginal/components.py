@@ -57,7 +57,7 @@ class Balance(NamedTuple):
             return np.diag(by_variance.diagonal().clip(min=0))
         sizes, axes = np.linalg.eigh(by_variance)
         whole = np.kron((axes * sizes.clip(min=0)) @ axes.T, np.eye(len(axes)))
-        return whole[np.ix_(self.free.ravel(), self.free.ravel())]
+        return np.asarray(whole[np.ix_(self.free.ravel(), self.free.ravel())])
 
     def balanced(self) -> tuple[Array, float]:
         """The parameters that would make the two agree if nothing else moved (Wood and Fasiolo,
@@ -130,7 +130,8 @@ class Components:
         return not any(isinstance(each.precision, Symmetric) for each in self.penalties)
 
     def log_determinant(self, thetas: Sequence[Array], free: Array) -> tuple[float, int, Array]:
-        """Of the total penalty, without its null space; its rank; and each penalty's share of that."""
+        """Of the total penalty, without its null space; its rank; and each penalty's share of
+        that."""
         scaled = self.scaled(thetas)
         if not self.is_diagonal:
             ranks = np.array([each.rank for each in self.penalties])
@@ -161,5 +162,5 @@ class Components:
 
 def triangular(root: Array) -> Array:
     """The lower-triangular matrix with the same product with its transpose."""
-    lower = np.linalg.qr(root.T, mode="r").T
+    lower = np.linalg.qr(root.T)[1].T
     return np.asarray(lower * np.where(lower.diagonal() < 0, -1, 1))

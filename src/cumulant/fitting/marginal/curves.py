@@ -50,7 +50,7 @@ def curve_facts(
         for other in (j for j in range(len(curves)) if j != index and size > 0):
             pull = gram[np.ix_(places[other], place)] @ b[own]
             shares[other] = (np.linalg.lstsq(roots[other].T, pull)[0] ** 2).sum() / size
-        facts.append(CurveFacts(edf, *test, min(shares.max(), 1.0), shares.argmax()))
+        facts.append(CurveFacts(edf, *test, min(shares.max(), 1.0), int(shares.argmax())))
     return facts
 
 

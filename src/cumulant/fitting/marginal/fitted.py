@@ -98,7 +98,8 @@ class FittedMarginal(Fitted):
 
     @property
     def is_linear(self) -> bool:
-        """Whether it is a linear mixed model, whose tests have Satterthwaite's degrees of freedom."""
+        """Whether it is a linear mixed model, whose tests have Satterthwaite's degrees of
+        freedom."""
         return self.family.is_quadratic and not self.model.smooths
 
     @property
@@ -164,7 +165,8 @@ class FittedMarginal(Fitted):
 def about_bias(bias: float) -> str:
     return (
         "Each level has so little information that Laplace's approximation is biased here: exact "
-        f"integration would move an estimate by about {bias:.2g} standard errors. Give quadrature=15."
+        f"integration would move an estimate by about {bias:.2g} standard errors. Give "
+        "quadrature=15."
     )
 
 

@@ -31,6 +31,8 @@ class StoredFacts(NamedTuple):
     conditional_sds: Array
     satterthwaite: Satterthwaite | None
     curves: list[CurveFacts]
+    mean_row: Array
+    mean_variance: float
 
     @classmethod
     def from_json(cls, saved: Json) -> StoredFacts:
@@ -40,6 +42,8 @@ class StoredFacts(NamedTuple):
             decode(saved["conditional_sds"], -1),
             saved["satterthwaite"] and Satterthwaite.from_json(saved["satterthwaite"]),
             [CurveFacts(*map(float, row)) for row in saved["curves"]],
+            decode(saved["mean_row"], -1),
+            float(saved["mean_variance"]),
         )
 
 
@@ -50,6 +54,8 @@ def facts_json(facts: MarginalMeasures | StoredFacts) -> Json:
         "conditional_sds": packed(facts.conditional_sds),
         "satterthwaite": facts.satterthwaite and facts.satterthwaite.to_json(),
         "curves": [encode(each) for each in facts.curves],
+        "mean_row": packed(facts.mean_row),
+        "mean_variance": facts.mean_variance,
     }
 
 
@@ -140,23 +146,42 @@ class MarginalMeasures(Measures):
         return self._totals[1] / (self.nobs - self.edf) / (1 + max(mean_skew, -0.9))
 
     @cached_property
-    def loglik(self) -> float:
-        """The marginal one or, with a smooth, that of the fitted curves and effects."""
-        if self.model.smooths or not self.family.has_density:
-            return Measures.loglik.func(self)  # type: ignore[no-any-return,unused-ignore]
+    def evidence(self) -> float:
+        """The marginal log-likelihood, or the restricted one."""
         self.checked()
         laplace = self.laplace
         with computing():
             given = log_likelihood(laplace.mode.objective, laplace.mode.parameters, self.scale)
         return given + laplace.log_occam - laplace.rows.value
 
-    @property
-    def null_deviance(self) -> float:  # type: ignore[override]
-        return self._null_deviance
+    @cached_property
+    def loglik(self) -> float:
+        """The evidence or, with a smooth, the log-likelihood of the fitted curves and effects."""
+        return (
+            super().loglik if self.model.smooths or not self.family.has_density else self.evidence
+        )
 
     @cached_property
-    def _null_deviance(self) -> float:
-        return Measures.null_deviance.func(self) if self.model.smooths else math.nan
+    def null_deviance(self) -> float:
+        return super().null_deviance if self.model.smooths else math.nan
+
+    @cached_property
+    def mean_row(self) -> Array:
+        """The mean of the rows, in the ordinary and the absorbed columns of the working basis."""
+        if not self.model.smooths:
+            return np.empty(0)
+        self.checked()
+        totals = self.objective.rows.sum(
+            lambda b: b.X.transposed_times(b.count(np.ones((1, len(b)))))
+        )
+        return np.asarray(totals[0, : self.model.shown.stop] / self.nobs)
+
+    @cached_property
+    def mean_variance(self) -> float:
+        """That of the predictor there."""
+        row = np.pad(self.mean_row, (0, self.estimate.layout.size - len(self.mean_row)))
+        with computing():
+            return float(self.covariance.variances(row[:, None]).item()) if row.any() else 0.0
 
     @cached_property
     def conditional_sds(self) -> Array:

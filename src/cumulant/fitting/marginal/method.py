@@ -40,7 +40,8 @@ _BIAS_NODES = 9
 
 @dataclass(frozen=True)
 class Evidence(Method):
-    """With `reml`, the ordinary coefficients are integrated out too. None chooses as R's packages do."""
+    """With `reml`, the ordinary coefficients are integrated out too. None chooses as R's packages
+    do."""
 
     is_invariant = True
 
@@ -126,7 +127,9 @@ class Evidence(Method):
                 "The evidence cannot be computed at the starting point. Look for extreme values in "
                 "the response, the weights and the offset, or use the family's default link."
             )
-        for other in _other_starts(model, marginal, x) if self.solver.max_iter is None else ():
+        for other in (
+            () if self._ascent.max_iter != Ascent.max_iter else _other_starts(model, marginal, x)
+        ):
             with listening(None):
                 rival = minimise(self._ascent, marginal, other)
             if rival.value < best.value - LEVEL or (

@@ -229,10 +229,10 @@ class Marginal(Objective):
         objective = self.penalised(thetas)
         for start in self._guess(x, thetas, near), self.start.copy():
             start[self.outer] = x[: self.own.start]
-            if mode := self.find_mode(objective.holding(self.outer, start), start):
-                if (laplace := Laplace(self, x, thetas, mode)).value < math.inf:
-                    self.last = laplace
-                    return laplace
+            mode = self.find_mode(objective.holding(self.outer, start), start)
+            if mode and (laplace := Laplace(self, x, thetas, mode)).value < math.inf:
+                self.last = laplace
+                return laplace
         return None
 
     def penalised(self, thetas: list[Array]) -> Likelihood:

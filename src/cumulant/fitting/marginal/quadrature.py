@@ -58,7 +58,9 @@ class Quadrature(Marginal):
         def averaged(block: Block) -> Array:
             levels, _, rows = at_nodes(block)
             pairs = zip(shares[:, levels], rows, strict=False)
-            return layout.gradient(block, sum(np.where(s > 0, s * row[1], 0.0) for s, row in pairs))
+            return layout.gradient(
+                block, np.sum([np.where(s > 0, s * row[1], 0.0) for s, row in pairs], axis=0)
+            )
 
         # Each level's curvature counts for less, as far as its nodes make up for a change in it.
         counted = np.zeros(layout.size)

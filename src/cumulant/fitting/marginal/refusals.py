@@ -32,13 +32,14 @@ def require_sensible(
             )
         if count >= nobs and has_scale:
             raise DataError(
-                f"The grouping {name} has a level for each of the {nobs:,.0f} rows, so its variance "
-                f"cannot be told from the {family.name} family's own. Leave it out."
+                f"The grouping {name} has a level for each of the {nobs:,.0f} rows, so its "
+                f"variance cannot be told from the {family.name} family's own. Leave it out."
             )
         if q * count > nobs - has_scale:
             raise DataError(
                 f"There are {counted(q * count, 'random effect')} by {name} and only "
-                f"{counted(nobs, 'row')}, which cannot determine their variances. Leave out a slope."
+                f"{counted(nobs, 'row')}, which cannot determine their variances. Leave out a "
+                "slope."
             )
     if random and not model.smooths and not family.has_density and family.estimates_dispersion:
         raise ValueError(

@@ -53,7 +53,7 @@ class Ascent(Solver):
             yield (step := Step(point, size, correction, abs(point.value)))
             if is_far := is_far and count < _MOST_BALANCINGS:
                 balanced, ratio = _balanced(laplace, correction)
-                if is_far := ratio > _UNBALANCED and point.gradient @ balanced > 0:
+                if is_far := bool(ratio > _UNBALANCED and point.gradient @ balanced > 0):
                     step = step._replace(correction=balanced)
             objective.last, before = laplace, (point, cheap)
             if reached := backtrack(objective, step):
@@ -79,7 +79,8 @@ def _reach(laplace: Laplace) -> Array:
 
 
 def _limited(curvature: Array, gradient: Array, reach: Array) -> Array:
-    """Newton's correction, damped by as much as keeps it within reach where the evidence is flat."""
+    """Newton's correction, damped by as much as keeps it within reach where the evidence is
+    flat."""
     damped = curvature + np.diag(np.abs(gradient) / reach + 1e-12 / reach**2)
     scales = np.abs(damped.diagonal()) ** -0.5
     bends, axes = np.linalg.eigh(damped * np.outer(scales, scales))
@@ -104,7 +105,8 @@ def _balanced(laplace: Laplace, correction: Array) -> tuple[Array, float]:
 
 
 class Curvature(NamedTuple):
-    """The Hessian along some `ways`, the columns of a matrix, each about one standard error long."""
+    """The Hessian along some `ways`, the columns of a matrix, each about one standard error
+    long."""
 
     ways: Array
     hessian: Array

@@ -15,6 +15,7 @@ from cumulant.engine.layout import Entries, Layout
 from cumulant.engine.rows import Block
 from cumulant.fitting.covariance import Covariance, Inverse
 from cumulant.fitting.fitted import Fitted
+from cumulant.fitting.marginal.measures import MarginalMeasures
 from cumulant.fitting.measures import Measures
 from cumulant.fitting.predictor_covariance import PredictorCovariance, square
 from cumulant.inference.pieces import pieces
@@ -141,6 +142,7 @@ def influence(fit: Fitted) -> Any:
         rows, dispersion = Leverage(measures), measures.dispersion
         m = layout.k + rows.n_auxiliary
         rank = layout.k * (~fit.estimate.basis.aliased).sum() + rows.n_auxiliary
+        rank = measures.edf + rows.n_auxiliary if isinstance(measures, MarginalMeasures) else rank
         # Responses with a covariance share one design, and each row has one leverage for them all.
         shared = layout.k if np.ndim(dispersion) else 1
         precision = np.linalg.pinv(dispersion) if np.ndim(dispersion) else np.divide(1, dispersion)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import cached_property, partial, reduce
 from operator import methodcaller
 from typing import Any, NamedTuple
@@ -84,11 +85,17 @@ def standard_errors(fit: Fitted, estimates: Estimates) -> Array:
 
 def _variances(fit: Fitted, estimates: Estimates) -> Array:
     layout, basis, shifts = fit.estimate.layout, fit.estimate.basis, estimates.gradients
-    if isinstance(shifts, ShiftGradients) and shifts.is_large:
+    is_plain = isinstance(shifts, ShiftGradients) and not any(
+        own.start in shifts.columns for own, _ in basis.roots
+    )
+    if isinstance(shifts, ShiftGradients) and shifts.is_large and is_plain:
+        shifts = replace(shifts, shared=basis.by_roots(shifts.shared, transposed=True))
         return fit.variances(partial(shifts.variances, basis=basis))
     variances, (k, p) = np.empty(estimates.values.shape), layout[:2]
     for rows in _chunks(estimates, layout.size):
-        gradients = estimates.gradients(rows).reshape(-1, layout.size).copy()
+        gradients = basis.by_roots(
+            estimates.gradients(rows).reshape(-1, layout.size), transposed=True
+        )
         for start in range(0, k * p, p):  # into the working basis, where the covariance is accurate
             gradients[:, start + basis.replaced] = gradients[:, start : start + p] @ basis.vectors.T
         variances[rows] = fit.variances(methodcaller("variances", gradients.T)).reshape(
@@ -121,10 +128,10 @@ def _interpolation(shifts: Array, link: str) -> tuple[Array, Array] | None:
 class Averages:
     """Each observation counts once, however the rows are grouped."""
 
-    def __init__(self, fit: Fitted) -> None:
+    def __init__(self, fit: Fitted, spread: float = 0.0) -> None:
         self.fit, self.training = fit, fit.rows().training
         self.rows = self.training.rows
-        self.mean = mean = Mean.of(fit.family, fit.estimate, self.rows)
+        self.mean = mean = replace(Mean.of(fit.family, fit.estimate, self.rows), spread=spread)
         self.count = self.rows.sum(
             lambda block: counted(mean.family, block, np.ones(len(block))).sum()
         )

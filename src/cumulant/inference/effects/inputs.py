@@ -151,7 +151,7 @@ def pin(node: ast.expr) -> str:
     return f"\0{ast.dump(node)}"
 
 
-class _Pinnable(Evaluator):
+class Pinnable(Evaluator):
     def value(self, node: ast.expr, table: Table) -> Any:
         pinned = table.columns.get(pin(node))
         return super().value(node, table) if pinned is None else pinned
@@ -169,7 +169,7 @@ class Reach:
         def is_moved(term: Term) -> bool:
             return any(reads(atom) & keys for atom in term)
 
-        evaluator = _Pinnable(
+        evaluator = Pinnable(
             whole.evaluator.functions, whole.evaluator.states, whole.evaluator.zones
         )
         self._encoder, columns = whole.part(is_moved, evaluator)

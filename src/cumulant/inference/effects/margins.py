@@ -15,6 +15,7 @@ from cumulant.fitting import wald
 from cumulant.fitting.fitted import Fitted
 from cumulant.inference.effects.averages import Averages, Estimates, standard_errors
 from cumulant.inference.effects.inputs import Input, Reach, changed, choose, inputs
+from cumulant.inference.effects.population import over_population
 from cumulant.model.by_formula import FormulaModel
 from cumulant.support.errors import RankWarning, listing, unknown, warn
 from cumulant.support.threads import computing
@@ -38,12 +39,13 @@ def find(fit: Fitted, known: Mapping[str, Input], name: str) -> Input:
     return known[name]
 
 
-def margins(fit: Fitted, wanted: str | Sequence[str] | None, level: float) -> pd.DataFrame:
+def margins(
+    fit: Fitted, wanted: str | Sequence[str] | None, level: float, random: str = "fitted"
+) -> pd.DataFrame:
     wald.critical_value(level, fit.df)
     names: list[str] = []
-    blocks = [np.empty((2, 0, len(fit.family.outcomes or [None])))]
     with computing():
-        averages, known = Averages(fit), variables(fit)
+        known = variables(fit)
         asked = (
             ordinary(fit, known)
             if wanted is None
@@ -53,16 +55,22 @@ def margins(fit: Fitted, wanted: str | Sequence[str] | None, level: float) -> pd
         )
         chosen = list({(one := find(fit, known, name)).name: one for name in asked}.values())
         by_name: dict[str, Array] = {}
-        for owners, estimates in _marginal(averages, chosen, known):
-            both = np.stack(_with_errors(averages, estimates, owners))
-            by_name |= dict(zip(owners, np.split(both, len(owners), axis=1), strict=True))
+
+        def in_order(averages: Averages) -> Array:
+            for owners, estimates in _marginal(averages, chosen, known):
+                both = np.stack(_with_errors(averages, estimates, owners))
+                by_name.update(zip(owners, np.split(both, len(owners), axis=1), strict=True))
+            own = (by_name[one.name] for one in chosen if one.name in by_name)
+            return np.concatenate(
+                [np.empty((2, 0, len(fit.family.outcomes or [None]))), *own], axis=1
+            )
+
+        values, errors = (part.T.ravel() for part in over_population(fit, random, in_order))
     for one in (one for one in chosen if one.name in by_name):
         others = [x for place, x in enumerate(one.levels or ()) if place != one.reference]
         names += (
             [f"{one.name}[T.{x}]" for x in others] if others and not one.is_binary else [one.name]
         )
-        blocks.append(by_name[one.name])
-    values, errors = (part.T.ravel() for part in np.concatenate(blocks, axis=1))
     if fit.family.outcomes is not None:
         names = [f"{outcome}:{name}" for outcome in fit.family.outcomes for name in names]
     table = pd.DataFrame(wald.columns(values, errors, fit.df, level), names)
@@ -99,7 +107,8 @@ def _marginal(
     for one in chosen:
         if isinstance(model, FormulaModel):
             reach, is_binary = Reach(model, [one]), one.is_binary
-            is_plain = reach.is_additive and all(atom.is_column for atom in reach.atoms)
+            is_plain = reach.is_additive and reach.columns.max(initial=0) < model.shown.stop
+            is_plain &= all(atom.is_column for atom in reach.atoms)
             column = reach.columns[0] if is_plain and not one.levels else None
         else:
             column = model.terms[one.name].start
@@ -146,7 +155,12 @@ def _with_errors(averages: Averages, estimates: Estimates, names: list[str]) -> 
 
 
 def effect(
-    fit: Fitted, name: str, at: Any, given: Mapping[str, Any] | None, level: float
+    fit: Fitted,
+    name: str,
+    at: Any,
+    given: Mapping[str, Any] | None,
+    level: float,
+    random: str = "fitted",
 ) -> pd.DataFrame:
     quantile = wald.critical_value(level, fit.df)
     if isinstance(at, Mapping) or not isinstance(given, Mapping | None):
@@ -170,7 +184,14 @@ def effect(
                     f"`given` takes one value each for other variables, unlike {key!r}."
                 )
             held[other.name] = other, other.coded(value)
-        means, errors = (v.T for v in _with_errors(averages, _means(averages, held), [name]))
+
+        def at_values(own: Averages) -> Array:
+            return np.stack(_with_errors(own, _means(own, held), [name]))
+
+        both = (
+            at_values(averages) if random == "fitted" else over_population(fit, random, at_values)
+        )
+        means, errors = both.swapaxes(1, 2)
         if fit.unsupported.any():  # a mean, unlike a difference, rests on every coefficient
             errors = np.full_like(errors, np.nan)
         lower, upper = _limits(fit, means, quantile * errors)

@@ -12,6 +12,7 @@ from cumulant.engine.layout import Layout
 from cumulant.engine.rows import Block, Rows
 from cumulant.families.base import Family
 from cumulant.fitting.estimate import Estimate
+from cumulant.inference.prediction import over_normal
 from cumulant.support.types import Array
 
 _FAR = 1e6  # along a direction of separation: far enough for the means to have reached their limits
@@ -43,6 +44,7 @@ class Mean:
     layout: Layout
     coefficients: Array
     steps: Array  # a small change in each predictor
+    spread: float = 0.0  # the sd of a normal effect on the predictor, which is averaged over
 
     @classmethod
     def of(cls, family: Family, estimate: Estimate, rows: Rows) -> Mean:
@@ -70,6 +72,8 @@ class Mean:
 
     def tangent(self, eta: Array) -> Tangent:
         family, k = self.family, len(eta)
+        if self.spread:
+            return Tangent(*over_normal(replace(self, spread=0.0).tangent, eta, self.spread))
         if family.mean_link and family.link_name == "logit":
             against = np.exp(-eta)  # one exponential, where the link's own derivatives take four
             mean = 1 / (1 + against)
@@ -94,6 +98,10 @@ class Mean:
     def bend(self, eta: Array, way: Array) -> Array:
         """The derivatives of the tangent's slopes as the predictors move this way, (k, n or 1)."""
         family, k = self.family, len(eta)
+        if self.spread:
+            return over_normal(
+                lambda z: [replace(self, spread=0.0).bend(z, way)], eta, self.spread
+            )[0]
         if link := family.mean_link:
             return np.asarray(self._settled(link.mean_jet(eta[0]).second, eta) * way)
         if family.has_thresholds:

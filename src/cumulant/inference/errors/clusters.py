@@ -116,6 +116,12 @@ class Scores:
         is_small = not rows.shape.n_large and len(total.clusters) > len(free.places)
         return free.products() if is_small else free
 
+    def __matmul__(self, vectors: Array) -> Array:
+        return self.formed @ vectors
+
+    def at(self, i: Array, j: Array) -> Array:
+        return self.formed.at(i, j)
+
     def squares(self, vectors: Array) -> Array:
         """v'S'Sv for each column v."""
         estimate, count = self._measures.estimate, int(self._codes.max()) + 1
@@ -135,15 +141,15 @@ class Scores:
 
 
 class Meat(NamedTuple):
-    """A sum of multiples of S'S, one for each way of clustering."""
+    """A sum of multiples of matrices, such as S'S for each way of clustering."""
 
-    parts: list[tuple[float, Scores]]
+    parts: list[tuple[float, Any]]
 
     def __matmul__(self, vectors: Array) -> Array:
-        return np.asarray(sum(multiple * (part.formed @ vectors) for multiple, part in self.parts))
+        return np.asarray(sum(multiple * (part @ vectors) for multiple, part in self.parts))
 
     def at(self, i: Array, j: Array) -> Array:
-        return np.asarray(sum(multiple * part.formed.at(i, j) for multiple, part in self.parts))
+        return np.asarray(sum(multiple * part.at(i, j) for multiple, part in self.parts))
 
     def squares(self, vectors: Array) -> Array:
         return np.asarray(sum(multiple * part.squares(vectors) for multiple, part in self.parts))

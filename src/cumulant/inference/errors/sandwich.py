@@ -30,7 +30,7 @@ _NOISE = 1e-10  # of the model's own variance: the square of the solver's tolera
 def sandwich(fit: Fitted, kind: str | None, cluster: Any) -> Robust:
     fit.require_likelihood("robust errors")
     if kind is None:
-        kind = "HC3" if cluster is None else "HC1"
+        kind = "HC3" if cluster is None and not fit.model.shown.start else "HC1"
     if not isinstance(kind, str) or kind not in _POWERS:
         hint = " For clusters, give `cluster=`." * (cluster is None)
         raise ValueError(unknown("kind of robust errors", kind, _POWERS) + hint)
@@ -51,7 +51,7 @@ def sandwich(fit: Fitted, kind: str | None, cluster: Any) -> Robust:
             _by_row(measures, kind).select(free),
             n / fit.df_resid if kind == "HC1" else 1.0,
         )
-        covariance = Sandwich(measures.information, free, scale, meat)
+        covariance = Sandwich(measures.information, free, scale, _with_bias(fit, measures, meat))
         return Robust(f"robust ({kind})", None, [], covariance, above_noise(fit, covariance))
 
 
@@ -79,7 +79,12 @@ def _clustered(fit: Fitted, measures: Measures, kind: str, cluster: Any) -> Robu
         if kind == "HC1"
         else 1.0
     )
-    covariance = Sandwich(measures.information, ~fit.estimate.held, scale, clusters.Meat(parts))
+    covariance = Sandwich(
+        measures.information,
+        ~fit.estimate.held,
+        scale,
+        _with_bias(fit, measures, clusters.Meat(parts), scale),
+    )
     confined = reduce(np.logical_or, (confined_columns(measures, own, fit.model) for own in codes))
     name = f"robust ({kind}, {'; '.join(map(described, ways, counts))})"
     unsupported = np.flatnonzero(confined).tolist()
@@ -91,6 +96,14 @@ def _clustered(fit: Fitted, measures: Measures, kind: str, cluster: Any) -> Robu
     for _, scores in parts:
         scores.is_checked = False
     return Robust(name, min(counts) - 1, unsupported, covariance, variances)
+
+
+def _with_bias(fit: Fitted, measures: Measures, meat: Any, scale: float = 1.0) -> Any:
+    """A smooth's penalty joins the meat, as the prior does in its own covariance."""
+    if not fit.model.smooths:
+        return meat
+    penalty = measures.objective.penalty_diagonal[~fit.estimate.held] * measures.dispersion / scale
+    return clusters.Meat([(1.0, meat), (1.0, Symmetric.of_diagonal(penalty))])
 
 
 def _crossed(first: Array, second: Array) -> Array:

@@ -37,7 +37,9 @@ def require_comparable(small: Fitted, large: Fitted) -> None:
         )
 
 
-def require_nested(smaller: Measures, larger: Measures, names: Sequence[str]) -> None:
+def require_nested(
+    smaller: Measures, larger: Measures, names: Sequence[str], may_be_same: bool = False
+) -> None:
     """A random predictor of the smaller model must be one that the larger can fit exactly."""
 
     def column(measures: Measures, values: Any) -> Array:
@@ -73,7 +75,7 @@ def require_nested(smaller: Measures, larger: Measures, names: Sequence[str]) ->
             f"The fits are not nested: {names[1]!r} does not contain {names[0]!r} as a special "
             "case on these rows. Compare their `aic`."
         )
-    if live.sum() == (~smaller.estimate.basis.aliased).sum():
+    if not may_be_same and live.sum() == (~smaller.estimate.basis.aliased).sum():
         raise ValueError(
             f"{names[0]!r} and {names[1]!r} are the same model, so there is nothing to test."
         )

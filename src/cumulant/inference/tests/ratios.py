@@ -12,6 +12,7 @@ import numpy as np
 
 from cumulant.fitting import wald
 from cumulant.fitting.fitted import Fitted
+from cumulant.fitting.marginal.fitted import FittedMarginal
 from cumulant.fitting.measures import Measures, residual_df
 from cumulant.inference.tests.nesting import require_comparable, require_nested
 from cumulant.inference.tests.profile import Profile, Stuck, likelihood_rows
@@ -31,6 +32,12 @@ Test = tuple[int, float, float]
 def drop1(fit: Fitted) -> pd.DataFrame:
     import pandas as pd
 
+    if isinstance(fit, FittedMarginal):
+        from cumulant.inference.tests.marginal import drop_terms
+
+        with computing():
+            own = drop_terms(fit, _outermost(fit))
+        return pd.DataFrame(list(own.values()), pd.Index(own, name="term"), _COLUMNS)
     measures, tests = likelihood_rows(fit, "likelihood-ratio test", "test('term')"), {}
     with computing():
         dispersion = measures.dispersion
@@ -117,6 +124,11 @@ def _test(rise: float, df: int, dispersion: float, df_resid: float) -> Test:
 def nested_tests(fits: Sequence[Fitted]) -> pd.DataFrame:
     import pandas as pd
 
+    if any(isinstance(fit, FittedMarginal) for fit in fits):
+        from cumulant.inference.tests.marginal import compare_nested
+
+        with computing():
+            return compare_nested(fits)
     ordered = sorted(fits, key=lambda fit: -fit.df_resid)
     rows = [likelihood_rows(fit, "likelihood-ratio test", "test('term')") for fit in ordered]
     largest, tests = ordered[-1], [(math.nan, math.nan, math.nan)]

@@ -1,0 +1,59 @@
+"""Effects with the random ones at zero, or averaged over their distribution."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from dataclasses import replace
+
+import numpy as np
+
+from cumulant.fitting.fitted import Fitted
+from cumulant.fitting.marginal.measures import MarginalMeasures
+from cumulant.inference.effects.averages import Averages
+from cumulant.inference.prediction import require_random
+from cumulant.support.types import Array
+
+
+def over_population(fit: Fitted, random: str, find: Callable[[Averages], Array]) -> Array:
+    """`find` gives estimates and their errors, stacked. An average's errors allow for the
+    uncertainty of the variance too, and for how the coefficients move with it."""
+    require_random(fit, random)
+    if random == "fitted":
+        return find(Averages(fit))
+    measures, estimate = fit.rows(), fit.estimate
+    assert isinstance(measures, MarginalMeasures)
+    basis = replace(
+        estimate.basis, roots=tuple((own, 0 * root) for own, root in estimate.basis.roots)
+    )
+    if random == "zero" or fit.family.link_name == "identity":
+        return find(Averages(replace(fit, estimate=replace(estimate, basis=basis))))
+    if any(term.effects.names() != ["Intercept"] for term in fit.model.grouped("random")):
+        raise ValueError(
+            "Effects are averaged over random intercepts alone, and this model has slopes. Use "
+            "random='fitted', or average predict(data, random='average')."
+        )
+    laplace, marginal = measures.laplace, measures.laplace.marginal
+
+    def spread(x: Array) -> float:
+        roots = marginal.components.roots(
+            marginal.components.thetas(x[marginal.own], floored=False)
+        )
+        return math.sqrt(marginal.dispersion_at(x, laplace.size, laplace.n_flat)) * float(
+            np.linalg.norm(roots)
+        )
+
+    def moved(change: Array, sd: float) -> Array:
+        own = replace(
+            estimate, basis=basis, parameters=estimate.parameters + laplace.moves @ change
+        )
+        return find(Averages(replace(fit, estimate=own), sd))
+
+    values, errors = moved(0 * laplace.x, sd := spread(laplace.x))
+    slopes = np.array([spread(laplace.x + h) - sd for h in 1e-6 * np.eye(len(laplace.x))]) / 1e-6
+    way = measures.hyper_covariance @ slopes
+    if not slopes @ way > 0:
+        return np.stack([values, errors])
+    way *= 1e-4 / math.sqrt(slopes @ way)
+    alone, joint = ((moved(way, own)[0] - values) / 1e-4 for own in (sd, spread(laplace.x + way)))
+    return np.stack([values, np.sqrt(errors**2 - alone**2 + joint**2)])

@@ -1,0 +1,160 @@
+"""Likelihood-ratio tests where there are random effects or smooths, which are integrated out."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+from itertools import pairwise
+
+import numpy as np
+import pandas as pd
+from scipy import special
+
+from cumulant.fitting.fitted import Fitted
+from cumulant.fitting.marginal.fitted import FittedMarginal
+from cumulant.fitting.marginal.measures import MarginalMeasures
+from cumulant.fitting.measures import Measures, log_likelihood
+from cumulant.inference.tests.nesting import require_comparable, require_nested
+from cumulant.model.by_formula import FormulaModel
+from cumulant.support.progress import advance
+
+
+def drop_terms(fit: FittedMarginal, names: Iterable[str]) -> dict[str, tuple[int, float, float]]:
+    """A restricted likelihood depends on the ordinary terms, so these tests use the plain one."""
+    _require_likelihood(fit)
+    whole, model, tests = _by_likelihood(fit), fit.model, {}
+    assert isinstance(model, FormulaModel)
+    for name in names:
+        advance(f"Testing: {name}")
+        terms = [term for term in model.encoder.terms if term.role != "fixed" or term.name != name]
+        smaller = whole.refit(
+            model.with_terms(terms).problem(fit.family, fit.rows().training, fit.dropped)
+        )
+        df, rise = (
+            _count(whole) - _count(smaller),
+            max(2 * (_evidence(whole) - _evidence(smaller)), 0),
+        )
+        tests[name] = (
+            (df, rise, special.chdtrc(df, rise))
+            if df and smaller.estimate.converged
+            else (df, math.nan, math.nan)
+        )
+    return tests
+
+
+def compare_nested(fits: Sequence[Fitted]) -> pd.DataFrame:
+    """A variance of zero is on the boundary, which makes the statistic an even mixture of two
+    chi-squares (Stram and Lee, 1994). For several variances at once that is an upper bound."""
+    fits = sorted(fits, key=_count)
+    for fit in fits:
+        _require_likelihood(fit)
+    is_shared = [_require_nested(*pair) for pair in pairwise(fits)]
+    is_restricted = all(is_shared) and all(
+        isinstance(fit, FittedMarginal) and fit.reml for fit in fits
+    )
+    is_restricted &= len({tuple(fit.model.shown_names) for fit in fits}) == 1
+    fits = fits if is_restricted else list(map(_by_likelihood, fits))
+    logliks, tests = list(map(_evidence, fits)), [(math.nan,) * 3]
+    for (small, large), (below, above) in zip(pairwise(fits), pairwise(logliks), strict=True):
+        df, rise = _count(large) - _count(small), max(2 * (above - below), 0)
+        pvalue = special.chdtrc(df, rise)
+        if _n_effects(large) > _n_effects(small) and rise > 1e-5:
+            pvalue = (pvalue + (special.chdtrc(df - 1, rise) if df > 1 else 0)) / 2
+        tests.append((df, rise, pvalue))
+    index = pd.Index([fit.model.description for fit in fits], name="model")
+    table = pd.DataFrame(tests, index, ["df", "statistic", "pvalue"])
+    table.insert(0, "parameters", list(map(_count, fits)))
+    table.insert(1, "reml_loglik" if is_restricted else "loglik", logliks)
+    return table
+
+
+def _require_likelihood(fit: Fitted) -> None:
+    fit.require_likelihood("likelihood-ratio test")
+    if not fit.family.has_density or fit.robust or not fit.estimate.converged:
+        raise ValueError(
+            "A likelihood-ratio test needs a converged fit, of a family with a likelihood, with "
+            "its own errors. Use test('term')."
+        )
+
+
+def _by_likelihood(fit: Fitted) -> Fitted:
+    if not (isinstance(fit, FittedMarginal) and fit.reml):
+        return fit
+    training = fit.rows().training
+    return replace(fit.method, reml=False).fit(fit.problem(training))  # type: ignore[type-var,union-attr]
+
+
+def _evidence(fit: Fitted) -> float:
+    measures = fit.rows()
+    if isinstance(measures, MarginalMeasures):
+        return measures.evidence
+    if not fit.estimates_dispersion or fit.family.is_quadratic:
+        return measures.loglik
+    from scipy import optimize
+
+    def loss(log: float) -> float:  # a plain fit's own is not at the best dispersion
+        return -log_likelihood(measures.objective, fit.estimate.parameters, math.exp(log))
+
+    return -float(optimize.minimize_scalar(loss, math.log(fit.dispersion) + np.array([0, 0.1])).fun)
+
+
+def _count(fit: Fitted) -> int:
+    """The parameters, less any of the smooths."""
+    own = fit.n_variances if isinstance(fit, FittedMarginal) else 0
+    rank = int((~fit.estimate.basis.aliased[: fit.model.shown.stop]).sum())
+    return rank + own + fit.family.n_auxiliary + fit.estimates_dispersion
+
+
+def _n_effects(fit: Fitted) -> int:
+    return sum(term.shape[0] for term in fit.model.grouped("random"))
+
+
+def _covariances(fit: Fitted) -> set[tuple[frozenset[str], frozenset[str]]]:
+    """Each grouping with each pair of effects whose covariance is free."""
+    terms = [(term.term, term.effects.names()) for term in fit.model.grouped("random")]
+    return {
+        (frozenset(term.label.split(":")), frozenset([a, b]))
+        for term, names in terms
+        for a in names
+        for b in names
+        if term.is_correlated or a == b
+    }
+
+
+def _require_nested(small: Fitted, large: Fitted) -> bool:
+    """Whether they have the same ordinary terms."""
+    require_comparable(small, large)
+    names = [fit.model.description for fit in (small, large)]
+    if (
+        len({tuple(smooth.term.label for smooth in fit.model.smooths) for fit in (small, large)})
+        > 1
+    ):
+        raise ValueError(
+            "Fits with different smooths have no likelihood-ratio test. Use the p-values in "
+            "`smooths`, or compare their `aic`."
+        )
+    if len({fit.quadrature for fit in (small, large) if isinstance(fit, FittedMarginal)}) > 1:
+        raise ValueError(
+            "The fits differ in `quadrature`, and so in their errors. Give both the same."
+        )
+    if not _covariances(small) <= _covariances(large):
+        raise ValueError(
+            f"The fits are not nested: {names[1]!r} lacks a random effect, or a correlation, of "
+            f"{names[0]!r}. Compare their `aic`."
+        )
+    if _count(small) == _count(large):
+        raise ValueError(
+            f"{names[0]!r} and {names[1]!r} have as many parameters. Compare their `aic`."
+        )
+    plain = [_ordinary(fit) for fit in (small, large)]
+    require_nested(plain[0], plain[1], names, may_be_same=True)
+    return len({int((~each.estimate.basis.aliased).sum()) for each in plain}) == 1
+
+
+def _ordinary(fit: Fitted) -> Measures:
+    """With every other column taken as aliased."""
+    measures, basis = fit.rows(), fit.estimate.basis
+    aliased = basis.aliased | (np.arange(len(basis.aliased)) >= (fit.model.shown.stop or math.inf))
+    estimate = replace(fit.estimate, basis=replace(basis, aliased=aliased))
+    return Measures(measures.objective, estimate, measures.training)
