@@ -12,7 +12,8 @@ def _b_splines(x: Array, knots: Array, polynomials: Array, columns: Array, value
     for i in range(len(x)):
         inside, first, span = min(max(x[i], knots[0]), knots[-1]), 0, len(knots) - 1
         while span > 1:
-            first += (half := span // 2) * (inside >= knots[first + span // 2])
+            half = span // 2
+            first += half * (inside >= knots[first + half])
             span -= half
         s, beyond = inside - knots[first], x[i] - inside
         for j in range(4):
