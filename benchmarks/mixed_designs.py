@@ -18,8 +18,18 @@ import pandas as pd
 
 import cumulant as cm
 
-TERMS = ["(1 | g)", "(x | g)", "(x || g)", "(1 | g) + (1 | h)", "(1 | g/h)", "(x + z | g)", "(x | g) + (1 | h)"]
-FAMILIES = ["gaussian"] * 5 + ["binomial"] * 2 + ["poisson"] * 2 + ["negative_binomial", "gamma", "beta"]
+TERMS = [
+    "(1 | g)",
+    "(x | g)",
+    "(x || g)",
+    "(1 | g) + (1 | h)",
+    "(1 | g/h)",
+    "(x + z | g)",
+    "(x | g) + (1 | h)",
+]
+FAMILIES = (
+    ["gaussian"] * 5 + ["binomial"] * 2 + ["poisson"] * 2 + ["negative_binomial", "gamma", "beta"]
+)
 IN_R = """
 suppressMessages({library(lme4); library(glmmTMB)})
 folder <- commandArgs(TRUE)[1]
@@ -50,7 +60,13 @@ def design(seed):
     sds = rng.choice([0, 0.1, 0.5, 1, 30 if family == "gaussian" else 2], 3)
     a, b = rng.normal(size=(2, count))
     b = (r := rng.choice([0, 0.6, -1])) * a + np.sqrt(1 - r * r) * b
-    eta = 0.3 + 0.4 * x + sds[0] * a[g] + sds[1] * b[g] * x / 2 + min(sds[2], 1) * rng.normal(size=4)[h]
+    eta = (
+        0.3
+        + 0.4 * x
+        + sds[0] * a[g]
+        + sds[1] * b[g] * x / 2
+        + min(sds[2], 1) * rng.normal(size=4)[h]
+    )
     mean, share = np.exp(eta.clip(max=9)), 1 / (1 + np.exp(-eta.clip(-5, 5)))
     draws = {
         "gaussian": lambda: eta + rng.normal(size=len(g)),
@@ -64,7 +80,12 @@ def design(seed):
     data = pd.DataFrame({"y": draws[family](), "x": x, "z": z, "g": g, "h": h})
     data[["g", "h"]] = "L" + data[["g", "h"]].astype(str)
     reml = family == "gaussian" and rng.random() < 0.6
-    return data, {"seed": seed, "formula": f"y ~ x + z + {terms}", "family": str(family), "reml": bool(reml)}
+    return data, {
+        "seed": seed,
+        "formula": f"y ~ x + z + {terms}",
+        "family": str(family),
+        "reml": bool(reml),
+    }
 
 
 def in_r(rscript, seeds):

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from importlib import import_module
 from itertools import combinations, combinations_with_replacement
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
@@ -43,6 +43,7 @@ class Coded(Design):
     compiled: bool  # whether there are rows enough to repay loading the compiled kernels
     blocked: tuple[LevelSlot, ...] = ()
     linked: tuple[LevelSlot, ...] = ()
+    spans: tuple[range, ...] = ()  # the columns that each slot may fill, if that is known
     random: tuple[slice, ...] = ()  # each random term's rows of `values`
 
     @property
@@ -122,12 +123,14 @@ class Coded(Design):
         # `half` has each pair of different columns once, with an eliminated column as its row.
         half, squares = np.zeros((p + 1, len(retained) + 1)), np.zeros(p + 1)
         cross = np.zeros((len(dense), p))
-        squares_are_sums = self.dense.first and not len(self.values)  # as 1 * 1 = 1
+        squares_are_sums = (
+            self.dense.first and not len(self.values) and type(self) is Coded
+        )  # as 1 * 1 = 1
         for start in range(0, self.n_rows, size := max(2 * self.dense.block_rows, 2 * p)):
             rows = slice(start, start + size)
             block, w = self.take(rows), np.ascontiguousarray(weights[rows])
             cross += block.transposed_times(block.dense.scaled(w).T)
-            self._kernels.pairs(block.codes, block.values, w, place, order, self.n_large, half)
+            block.add_pairs(w, place, order, half)
             if not squares_are_sums:
                 self._kernels.scatter(block.codes, block.values**2, w, squares)
         if squares_are_sums:
@@ -141,6 +144,12 @@ class Coded(Design):
         half[p] = squares[p] = 0
         border = half[:, :-1].take(places, axis=0)
         return Symmetric(core, self._levels(weights, squares, places), border, places)
+
+    def add_pairs(self, weights: Array, place: Array, order: Array, half: Array) -> None:
+        self._kernels.pairs(self.codes, self.values, weights, place, order, self.n_large, half)
+
+    def add_quadratic(self, table: Array, place: Array, out: Array) -> None:
+        """For columns that a subclass stores in its own way."""
 
     def _levels(self, weights: Array, squares: Array, places: Array) -> Levels:
         """The part of X'WX among the large slots' columns."""
@@ -192,6 +201,7 @@ class Coded(Design):
         self._kernels.quadratic(
             codes, self.values, rows, place, order, self.n_large, table, squares, cross, result
         )
+        self.add_quadratic(table, place, result)
         for first, second in combinations(self.blocked, 2):
             entries, is_pair = np.zeros(p + 1), (first.columns >= 0) & (second.columns >= 0)
             columns = first.columns[is_pair]
@@ -203,28 +213,34 @@ class Coded(Design):
             result += self._product(slot, other, start=entries)
         return result
 
-    def take(self, rows: slice | Array) -> Coded:
+    def take(self, rows: slice | Array) -> Self:
         dense, codes, values = self.dense.take(rows), self.codes[:, rows], self.values[:, rows]
         return replace(self, dense=dense, codes=codes, values=values)
 
-    def select(self, keep: Array) -> Coded:
+    def select(self, keep: Array) -> Design:
+        """Slots that are left with no columns go. No random term's effects can then be scaled."""
         size, dense = int(keep.sum()), keep[self.dense_columns]
         place = np.where(np.append(keep, False), np.append(keep, False).cumsum() - 1, -1)
+        used = np.ones(len(self.codes), dtype=bool)
+        used[: len(self.spans)] = [keep[span.start : span.stop].any() for span in self.spans]
 
         def kept(slots: Sequence[LevelSlot]) -> tuple[LevelSlot, ...]:
-            moved = (LevelSlot(each.slot, place[each.columns]) for each in slots)
+            moved = (LevelSlot(int(used[: each.slot].sum()), place[each.columns]) for each in slots)
             return tuple(each for each in moved if each.columns.max() >= 0)
 
         blocked, linked = kept(self.blocked), kept(self.linked)
-        return replace(
-            self,
-            dense=self.dense.select(dense),
-            dense_columns=place[self.dense_columns[dense]],
-            codes=np.where(place < 0, size, place).astype(self.codes.dtype)[self.codes],
-            n_columns=size,
-            blocked=blocked or linked[:1],
-            linked=linked if blocked else linked[1:],
+        narrow = Coded(
+            self.dense if dense.all() else self.dense.select(dense),
+            place[self.dense_columns[dense]],
+            np.where(place < 0, size, place).astype(self.codes.dtype)[self.codes[used]],
+            self.values[used[len(used) - len(self.values) :]],
+            size,
+            self.compiled,
+            blocked or linked[:1],
+            linked if blocked else linked[1:],
         )
+        is_dense = not used.any() and len(narrow.dense_columns) == size
+        return narrow.dense if is_dense else narrow
 
     def uncoupled(self) -> Coded:
         return replace(self, blocked=self.blocked[:1])
@@ -244,7 +260,7 @@ class Coded(Design):
 
         values = np.ones((self.n_rows, len(self.codes)))
         values[:, len(self.codes) - len(self.values) :] = self.values.T
-        starts = np.arange(0, values.size + 1, len(self.codes), dtype=np.int32)
+        starts = np.arange(self.n_rows + 1, dtype=np.int32) * len(self.codes)
         entries = values.ravel(), self.codes.T.astype(np.int32, order="C").ravel(), starts
         places = np.arange(self.n_columns) + len(self.dense_columns)
         places[self.dense_columns] = np.arange(len(self.dense_columns))

@@ -73,7 +73,8 @@ class Basis:
         for columns, root in self.roots:
             own = values[..., columns.start : columns.stop]
             own[:] = (
-                (root.T if transposed else root) @ own.reshape(*own.shape[:-1], len(root), len(columns) // len(root))
+                (root.T if transposed else root)
+                @ own.reshape(*own.shape[:-1], len(root), len(columns) // len(root))
             ).reshape(own.shape)
         return values
 

@@ -16,7 +16,8 @@ from cumulant.engine.penalties import Penalty
 from cumulant.families.base import Curvature
 from cumulant.fitting.estimate import find_mode
 from cumulant.fitting.marginal.components import Components
-from cumulant.fitting.marginal.objective import Expanded, Marginal
+from cumulant.fitting.marginal.expansion import Expanded
+from cumulant.fitting.marginal.objective import Marginal
 from cumulant.fitting.marginal.search import LEVEL
 from cumulant.fitting.start import find_start
 from cumulant.linalg.symmetric import Symmetric

@@ -9,6 +9,7 @@ from typing import TypeAlias
 import numpy as np
 
 from cumulant.data.table import Table
+from cumulant.design.banded import Banded
 from cumulant.design.base import Design
 from cumulant.design.coded import Coded, LevelSlot
 from cumulant.design.dense import Dense
@@ -51,6 +52,15 @@ class Piece:
     @property
     def n_valued(self) -> int:
         return 0
+
+    @property
+    def is_banded(self) -> bool:
+        """Whether its slots come in fours that fill adjacent columns."""
+        return False
+
+    def fill_bands(self, rows: TableEncoder, first: int, starts: Array, bands: Array) -> None:
+        """As `fill`, in the form that `Banded` has."""
+        raise NotImplementedError
 
     @property
     def mapping(self) -> Array | None:
@@ -124,7 +134,9 @@ def assemble(pieces: Sequence[Piece], rows: TableEncoder, p: int, intercept: boo
         f"The model matrix for {counted(n, 'row')}",
         "Use fewer terms, or stream the data with cm.scan.",
     )
-    dense_columns = [0] * intercept
+    dense_columns, is_compiled = [0] * intercept, n >= COMPILED_FROM
+    n_banded = is_compiled * sum(piece.n_valued for piece in pieces if piece.is_banded)
+    n_valued -= n_banded
 
     def dense_values() -> Iterator[Array | float]:
         for column, values in (c for piece in pieces if piece.n_dense for c in piece.numeric(rows)):
@@ -138,9 +150,16 @@ def assemble(pieces: Sequence[Piece], rows: TableEncoder, p: int, intercept: boo
     none = p + sum(len(mapping) for _, mapping in mapped)
     width = np.uint16 if none < 2**15 else np.uint32  # the sum of two codes must fit
     codes, values = np.empty((n_plain + n_valued, n), width), np.empty((n_valued, n))
-    plain, valued, local, random = 0, 0, p, []
+    starts, bands = np.empty((n, n_banded // 4), np.uint32), np.empty((n, n_banded // 4, 4))
+    plain, valued, banded, local, random = 0, 0, 0, p, []
+    spans = [range(0)] * len(codes)
     factors: dict[object, list[LevelSlot]] = {}
     for piece in coded:
+        if n_banded and piece.is_banded and piece.mapping is not None:
+            own = slice(banded, banded := banded + piece.n_valued // 4)
+            piece.fill_bands(rows, local, starts[:, own], bands[:, own])
+            local += len(piece.mapping)
+            continue
         own, first = slice(valued, valued + piece.n_valued), piece.columns.start
         slots = [*range(plain, plain + piece.n_plain), *range(n_plain + valued, n_plain + own.stop)]
         plain, valued = plain + piece.n_plain, own.stop
@@ -152,10 +171,25 @@ def assemble(pieces: Sequence[Piece], rows: TableEncoder, p: int, intercept: boo
                 factors.setdefault(key, []).append(
                     LevelSlot(slot, np.where(shifts < 0, -1, first + shifts))
                 )
+        for slot in slots:
+            spans[slot] = range(
+                first, first + len(piece.columns if piece.mapping is None else piece.mapping)
+            )
         piece.fill(rows, first, none, [codes[slot] for slot in slots], values[own])
         random += [own] * (piece.term.role == "random")
     places, large = np.array(dense_columns, dtype=int), _large(list(factors.values()))
-    X = Coded(numeric, places, codes, values, none, n >= COMPILED_FROM, *large, tuple(random))
+    X = Coded(
+        numeric,
+        places,
+        codes,
+        values,
+        none,
+        n >= COMPILED_FROM,
+        *large,
+        tuple(spans),
+        tuple(random),
+    )
+    X = Banded.of(X, starts, bands) if n_banded else X
     if not mapped:
         return X
     from scipy.linalg import block_diag

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import ast
 import operator
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial, reduce
 from typing import Any
@@ -97,24 +97,44 @@ class Smooth(Piece):
         )
         return np.asarray(block_diag(*[own] * len(self.curves)))
 
+    @property
+    def is_banded(self) -> bool:
+        return isinstance(self._bases[-1], bases.BSplines)
+
     def fill(
         self, rows: TableEncoder, first: int, none: int, codes: Sequence[Array], values: Array
     ) -> None:
+        def put(own: slice, shifts: Array, columns: Array, heights: Array) -> None:
+            values[:, own] = heights
+            for out, column in zip(codes, columns, strict=True):
+                out[own] = column + shifts
+
+        self._evaluate(rows, first, put)
+
+    def fill_bands(self, rows: TableEncoder, first: int, starts: Array, bands: Array) -> None:
+        def put(own: slice, shifts: Array, columns: Array, heights: Array) -> None:
+            starts[own], bands[own] = (columns[::4] + shifts).T, heights.T.reshape(bands[own].shape)
+
+        self._evaluate(rows, first, put)
+
+    def _evaluate(
+        self, rows: TableEncoder, first: int, put: Callable[[slice, Array, Array, Array], None]
+    ) -> None:
+        """For runs of rows: where their curve's local columns begin, those they touch, and the
+        values."""
         evaluator, table, by, n = rows.evaluator, rows.table, self.by, len(rows.table)
         xs = [evaluator.finite(atom.node, table) for atom in self.atoms]
         self._warn_beyond(xs)
-        starts, factors = np.broadcast_to(first, n), None
+        shifts, factors = np.broadcast_to(first, n), None
         if by and by.levels:
             own, places = rows.levels(by)
-            starts = (first + places * (len(self.mapping) // len(self.curves)))[own]
+            shifts = (first + places * (len(self.mapping) // len(self.curves)))[own]
         elif by:
             factors = evaluator.finite(by.atom.node, table)
 
         def some(own: slice) -> None:
             columns, heights = _local(self._bases, [x[own] for x in xs], n >= COMPILED_FROM)
-            values[:, own] = heights if factors is None else heights * factors[own]
-            for out, column in zip(codes, columns, strict=True):
-                np.add(column, starts[own], out=out[own], casting="unsafe")
+            put(own, shifts[own], columns, heights if factors is None else heights * factors[own])
 
         each(some, [slice(start, start + _ROWS) for start in range(0, n, _ROWS)])
 

@@ -159,8 +159,11 @@ def by_block(blocks: Array, values: Array) -> Array:
     q, _, count = blocks.shape
     if q == 1:
         return np.asarray((blocks[0, 0] * values.T).T)
-    stacked = values.reshape(q, count, *values.shape[1:])
-    return np.asarray(np.einsum("abl,bl...->al...", blocks, stacked).reshape(values.shape))
+    stacked = values.reshape(q, count, values.size // max(len(values), 1))
+    product = blocks[:, 0, :, None] * stacked[0]
+    for b in range(1, q):
+        product += blocks[:, b, :, None] * stacked[b]
+    return np.asarray(product.reshape(values.shape))
 
 
 def connected(cells: Any, rows: Array, columns: Array) -> tuple[Array, Array]:

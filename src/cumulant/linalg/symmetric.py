@@ -201,6 +201,16 @@ class Symmetric:
             self.core * factor, self.levels * factor, self.border * factor, self.places
         )
 
+    def scaled(self, scales: Array) -> Symmetric:
+        """With each row and each column times its scale."""
+        (own, retained), (i, j), links = self.split(scales), self.levels.stored(), self.levels.links
+        values = np.append(self.levels.blocks, [] if links is None else links.data)
+        levels, border = (
+            self.levels.filled(values * own[i] * own[j]),
+            self.border * np.outer(own, retained),
+        )
+        return Symmetric(self.core * np.outer(retained, retained), levels, border, self.places)
+
     def __matmul__(self, values: Array) -> Array:
         if self.is_dense:
             return np.asarray(self.core @ values)
@@ -225,17 +235,17 @@ class Symmetric:
         return self.core if self.is_dense else self.columns(np.arange(len(self)))
 
     def columns(self, wanted: Array) -> Array:
-        """These columns in full."""
+        """These columns in full. A level with a zero on the diagonal has nothing but zeros."""
         if self.is_dense:
             return self.core[:, wanted]
         if len(self.levels.slots) == len(self):
             return np.asarray(self.levels.links[:, wanted].toarray())
-        rows, result = self._rows[wanted], np.empty((len(self), len(wanted)))
+        rows, result = self._rows[wanted], np.zeros((len(self), len(wanted)))
         own = ~rows[rows < 0]
         result[:, rows < 0] = self.join(self.border[:, own], self.core[:, own])
-        if (rows >= 0).any():
-            units = np.equal.outer(np.arange(len(self)), wanted[rows >= 0]).astype(float)
-            result[:, rows >= 0] = self @ units
+        if (is_level := (rows >= 0) & (self.diag()[wanted] != 0)).any():
+            units = np.equal.outer(np.arange(len(self)), wanted[is_level]).astype(float)
+            result[:, is_level] = self @ units
         return result
 
     def at(self, i: Array, j: Array) -> Array:

@@ -25,6 +25,7 @@ class Spread:
     columns: Array  # (q, L)
     scale: Array
     is_correlated: bool
+    information: float  # of a typical level about its intercept
 
     @cached_property
     def free(self) -> Array:
@@ -107,6 +108,10 @@ class Components:
             if floored:
                 theta[own] = np.copysign(np.maximum(np.abs(theta[own]), self.floor), theta[own])
         return thetas
+
+    def packed(self, thetas: Sequence[Array]) -> Array:
+        """The inverse of `thetas`."""
+        return np.concatenate([theta[mask] for theta, mask in zip(thetas, self.masks, strict=True)])
 
     def roots(self, thetas: Sequence[Array]) -> list[Array]:
         """Of each random term's covariance, over the dispersion."""

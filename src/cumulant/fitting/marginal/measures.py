@@ -65,6 +65,7 @@ class MarginalMeasures(Measures):
 
     model: Model = field(kw_only=True)
     laplace: Laplace = field(kw_only=True)
+    searched: Laplace = field(kw_only=True)  # the same point, as the search had it
 
     @property
     def scale(self) -> float:
@@ -88,7 +89,7 @@ class MarginalMeasures(Measures):
     @cached_property
     def hyper_covariance(self) -> Array:
         """Of the evidence's own arguments."""
-        laplace = self.laplace
+        laplace = self.searched
         self.checked()
         with computing():
             return differenced(laplace, (laplace.x != 0) | ~self._is_own).inverse()
@@ -107,9 +108,7 @@ class MarginalMeasures(Measures):
         outer = slice(laplace.marginal.own.start)
         if self.model.smooths or not outer.stop:
             return Inverse(self.information, free, self.dispersion)
-        extra = self.hyper_covariance[outer, outer] - np.linalg.inv(
-            laplace.information[outer, outer]
-        )
+        extra = self.hyper_covariance[outer, outer] - np.linalg.inv(laplace.joint_information)
         return Adjusted(self.information, free, self.dispersion, laplace.moves[:, outer], extra)
 
     @cached_property

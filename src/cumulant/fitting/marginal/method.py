@@ -15,7 +15,9 @@ from cumulant.engine.penalties import Penalty
 from cumulant.fitting.estimate import Estimate, maximise
 from cumulant.fitting.fitted import Method
 from cumulant.fitting.marginal.components import Components, Spread
+from cumulant.fitting.marginal.expansion import between_passes, of_least_squares
 from cumulant.fitting.marginal.fitted import FittedMarginal
+from cumulant.fitting.marginal.levelwise import Levelwise
 from cumulant.fitting.marginal.measures import MarginalMeasures
 from cumulant.fitting.marginal.objective import Laplace, Marginal
 from cumulant.fitting.marginal.quadrature import Quadrature
@@ -26,9 +28,9 @@ from cumulant.fitting.start import find_start
 from cumulant.formula.grouped import Grouped
 from cumulant.linalg.symmetric import Symmetric
 from cumulant.model.base import Model, Problem
+from cumulant.solvers.auto import Auto, is_large
 from cumulant.solvers.driver import Solution, minimise
-from cumulant.solvers.newton import Newton
-from cumulant.support.errors import DataError
+from cumulant.support.errors import BoundaryWarning, DataError
 from cumulant.support.progress import listening
 from cumulant.support.types import Array
 
@@ -36,6 +38,12 @@ _FLOOR = 1e-5
 _FEW_LEVELS, _FEW_ROWS = 60, 5000  # up to which the evidence is searched for other peaks
 _OTHER_STARTS = (0.1, 8.0)  # multiples of the first
 _BIAS_NODES = 9
+_HUGE = 50  # a standard deviation of the predictor
+_UNBOUNDED = BoundaryWarning(
+    "Within some levels the random effects predict the response perfectly, so the likelihood only "
+    "rises as their variance grows, and the estimates have no finite limit. Leave out a random "
+    "slope, or merge small levels."
+)
 
 
 @dataclass(frozen=True)
@@ -57,12 +65,18 @@ class Evidence(Method):
         )
         require_sensible(problem, likelihood, shrunk, reml, self.quadrature, self.dispersion)
         marginal, x, first = self._marginal(model, likelihood, basis, shrunk, reml)
-        solution = self._highest(model, marginal, x)
-        marginal, solution = self._at_limit(marginal, solution)
-        laplace = marginal.at(solution.x)
-        assert laplace is not None
-        laplace = on_boundary(laplace)
-        require_determined(model, laplace)
+        marginal, solution = self._at_limit(*self._highest(model, marginal, x))
+        stepped, searched = marginal.last, marginal.at(solution.x)
+        assert searched is not None
+        is_fresh = stepped and "balances" in vars(stepped) and stepped.x is solution.last.point.x
+        require_determined(model, stepped if stepped and is_fresh else searched)
+        if not solution.converged and _runs_off(searched):
+            solution, problem = (
+                replace(solution, converged=True),
+                replace(problem, warnings=[*problem.warnings, _UNBOUNDED]),
+            )
+        searched = on_boundary(searched)
+        laplace = marginal.whole(searched)
         objective, estimate = _estimate(laplace, basis, first, solution)
         measures = MarginalMeasures(
             objective,
@@ -72,6 +86,7 @@ class Evidence(Method):
             model.has_constant,
             model=model,
             laplace=laplace,
+            searched=searched,
         )
         bias = (
             _laplace_bias(laplace)
@@ -88,22 +103,15 @@ class Evidence(Method):
         components, thetas = _components(model, likelihood)
         is_shrunk, is_own = layout.spread(shrunk, False), layout.spread(shrunk | True, False)
         start, first = likelihood.parameters(find_start(likelihood)), None
-        marginal = Marginal(likelihood, components, 1.0, is_own & False, is_shrunk, start)
         if not family.is_quadratic:
-            # At the joint mode the effects take up the spread, so theta or a precision must wait.
-            waits = ~is_own & (not family.has_thresholds)
-            joint = marginal.penalised(thetas).holding(waits, start * waits)
-            with listening(None):
-                first = maximise(joint, basis, Newton(tol=1e-3), start[joint.free], rivals=None)
-            likelihood, start = (
-                likelihood.holding(first.held & ~waits, first.parameters),
-                first.parameters,
-            )
+            # Random effects are left out. Curves cost little, and bring the start closer.
+            penalised = replace(likelihood, penalties=components.scaled(thetas))
+            keep = ~is_shrunk if components.spreads else is_shrunk | True
+            first = _first_fit(penalised if keep.all() else likelihood, basis, keep)
+            likelihood, start = likelihood.holding(first.held, first.parameters), first.parameters
         integrated = likelihood.free & (is_own if reml else is_shrunk)
         outer = likelihood.free & ~integrated & (not family.is_quadratic)
-        x = np.concatenate(
-            [start[outer], *(t[m] for t, m in zip(thetas, components.masks, strict=True))]
-        )
+        x = np.append(start[outer], components.packed(thetas))
         dispersion: Any = self.dispersion or 1.0
         if family.estimates_dispersion and not self.dispersion:
             dispersion = "sought" if family.has_density and first else "profiled"
@@ -119,8 +127,19 @@ class Evidence(Method):
         given = {"tol": self.solver.tol, "max_iter": self.solver.max_iter}
         return Ascent(**{key: value for key, value in given.items() if value is not None})  # type: ignore[arg-type]
 
-    def _highest(self, model: Model, marginal: Marginal, x: Array) -> Solution:
+    def _highest(self, model: Model, marginal: Marginal, x: Array) -> tuple[Marginal, Solution]:
         """With few levels the evidence can have a second peak, often on the boundary."""
+        likelihood, spreads = marginal.likelihood, marginal.components.spreads
+        if likelihood.is_quadratic and all(
+            spread.free.sum() == len(spread.free) for spread in spreads
+        ):
+            marginal = of_least_squares(marginal, x)
+        elif not spreads and is_large(likelihood) and likelihood.is_unbounded:
+            marginal, x, solution = between_passes(marginal, x, self._ascent)
+            if solution:
+                return marginal, solution
+        elif self.quadrature == 1:
+            marginal = Levelwise.of(marginal) or marginal
         best = minimise(self._ascent, marginal, x)
         if best.value == math.inf:
             raise DataError(
@@ -136,7 +155,7 @@ class Evidence(Method):
                 rival.converged > best.converged and rival.value < best.value + LEVEL
             ):
                 best = rival
-        return best
+        return marginal, best
 
     def _at_limit(self, marginal: Marginal, solution: Solution) -> tuple[Marginal, Solution]:
         """With theta infinite, if the counts vary no more than the effects explain."""
@@ -160,6 +179,58 @@ class Evidence(Method):
         with listening(None):
             other = minimise(self._ascent, limit, np.delete(solution.x, last))
         return (limit, other) if other.value <= solution.value + LEVEL else (marginal, solution)
+
+
+def _first_fit(likelihood: Likelihood, basis: Basis, keep: Array) -> Estimate:
+    """The fit of the parameters to `keep`, which include all that separation can move."""
+    layout, gram, start = (
+        likelihood.layout,
+        likelihood.gram,
+        likelihood.parameters(find_start(likelihood)),
+    )
+    # A theta or a precision would take up the spread that the effects are to explain, so it waits.
+    waits = layout.spread(np.zeros(layout.p, dtype=bool), not likelihood.family.has_thresholds)
+    assert gram is not None
+    own, columns = (likelihood.free & ~waits)[keep], keep[: layout.p]
+    if not own.any():
+        return Estimate(
+            start,
+            layout,
+            basis,
+            ~likelihood.free,
+            likelihood.evaluate(start[likelihood.free]).value,
+            0.0,
+            1.0,
+            True,
+            "",
+            0.0,
+            [],
+        )
+    rows = likelihood.rows if columns.all() else likelihood.rows.select(columns)
+    narrow = replace(
+        likelihood,
+        rows=rows,
+        layout=layout._replace(p=int(columns.sum())),
+        gram=gram.select(columns),
+        free=own,
+        held_values=(start * waits)[keep],
+    )
+    with listening(None):
+        found = maximise(narrow, basis, Auto(tol=1e-3))
+
+    def widened(values: Array | None) -> Any:
+        return (
+            None
+            if values is None
+            else np.append(values, values.dtype.type(0))[np.where(keep, keep.cumsum() - 1, -1)]
+        )
+
+    vectors = {
+        name: widened(getattr(found, name)) for name in ("parameters", "direction", "undetermined")
+    }
+    if found.boundary:  # a start on the edge of the valid means would leave the effects no room
+        vectors["parameters"] = (vectors["parameters"] + start) / 2
+    return replace(found, layout=layout, held=widened(found.held) & ~waits, **vectors)
 
 
 def _shrunk(model: Model, p: int) -> Array:
@@ -193,7 +264,7 @@ def _components(model: Model, likelihood: Likelihood) -> tuple[Components, list[
     gram = gram * (typical if 0 < typical < math.inf else 1.0)
     spreads, penalties, thetas = [], [], []
     for term in model.grouped("random"):
-        spreads.append(_spread(term, gram))
+        spreads.append(_spread(term, gram, typical * totals.total_weight / term.shape[1]))
         rows = (
             totals.nobs
             / term.shape[1]
@@ -211,7 +282,7 @@ def _components(model: Model, likelihood: Likelihood) -> tuple[Components, list[
     return Components(size, spreads, penalties, _FLOOR), thetas
 
 
-def _spread(term: Grouped, gram: Symmetric) -> Spread:
+def _spread(term: Grouped, gram: Symmetric, information: float) -> Spread:
     columns = np.arange(term.columns.start, term.columns.stop).reshape(term.shape)
     mean = np.array([[gram.at(a, b).mean() for a in columns] for b in columns])
     sizes = np.sqrt(mean.diagonal())
@@ -222,7 +293,7 @@ def _spread(term: Grouped, gram: Symmetric) -> Spread:
             "others in every row. Leave it out or, if it is a number far from zero, centre it."
         )
     scale = np.linalg.inv(np.linalg.cholesky(correlation)).T / sizes[:, None]
-    return Spread(columns, scale, term.term.is_correlated)
+    return Spread(columns, scale, term.term.is_correlated, information)
 
 
 def _other_starts(model: Model, marginal: Marginal, x: Array) -> Iterator[Array]:
@@ -270,6 +341,16 @@ def _estimate(
         }
         estimate = replace(estimate, **own)
     return objective, estimate
+
+
+def _runs_off(laplace: Laplace) -> bool:
+    """Whether some random effects have grown until they separate the responses."""
+    marginal = laplace.marginal
+    own = zip(marginal.components.spreads, laplace.thetas, strict=False)
+    is_huge = any(np.square(theta).sum() > _HUGE**2 * spread.information for spread, theta in own)
+    return is_huge and (
+        marginal.likelihood.family.is_count or marginal.likelihood.family.has_thresholds
+    )
 
 
 def _laplace_bias(laplace: Laplace) -> float | None:

@@ -161,13 +161,19 @@ class Laplace:
         """The derivatives of the mode by x."""
         return self._changes[2]
 
+    @property
+    def joint_information(self) -> Array:
+        """Of the outer coefficients, with the others at their mode and log |H| left aside."""
+        (pulls, _, moves), outer = self._changes, slice(self.marginal.own.start)
+        return np.asarray(-pulls[:, outer].T @ moves[:, outer] / self.dispersion)
+
     @cached_property
     def information(self) -> Array:
         """A cheap curvature: the joint one for the outer coefficients, and the average information
         (Gilmour, Thompson and Cullis, 1995) for the components."""
-        marginal, phi, (pulls, answers, moves) = self.marginal, self.dispersion, self._changes
+        marginal, phi, (pulls, answers, _) = self.marginal, self.dispersion, self._changes
         outer, own, matrix = slice(marginal.own.start), marginal.own, np.zeros((len(self.x),) * 2)
-        matrix[outer, outer] = -pulls[:, outer].T @ moves[:, outer] / phi
+        matrix[outer, outer] = self.joint_information
         total = self.mode.objective.penalty_diagonal
         prior = np.divide(1, total, out=np.zeros(len(total)), where=total > 0)
         pulls, b = pulls[:, own], np.nan_to_num(self.mode.parameters, posinf=0)
@@ -214,10 +220,11 @@ class Marginal(Objective):
         """It has no curvature of its own. `Laplace.information` stands in for one."""
         if (laplace := self.at(x)) is None:
             return Point(x, math.inf, np.zeros(len(x)))
-        value = laplace.value + laplace.rows.value
-        return Point(
-            x, value if np.isfinite(laplace.gradient).all() else math.inf, laplace.gradient
-        )
+        value, gradient = laplace.value + laplace.rows.value, laplace.gradient.copy()
+        if self.components.floor:  # under it, a slope that leads to zero fades as it would without
+            own, floored = gradient[self.own], self.components.packed(laplace.thetas)
+            np.multiply(own, x[self.own] / floored, out=own, where=own * floored > 0)
+        return Point(x, value if np.isfinite(gradient).all() else math.inf, gradient)
 
     def at(self, x: Array, near: Laplace | None = None) -> Laplace | None:
         """None where there is no mode. It is sought from the last, or from one that is `near`."""
@@ -229,11 +236,15 @@ class Marginal(Objective):
         objective = self.penalised(thetas)
         for start in self._guess(x, thetas, near), self.start.copy():
             start[self.outer] = x[: self.own.start]
-            mode = self.find_mode(objective.holding(self.outer, start), start)
+            mode = self.find_mode(objective.holding(self.outer, start), start, thetas)
             if mode and (laplace := Laplace(self, x, thetas, mode)).value < math.inf:
                 self.last = laplace
                 return laplace
         return None
+
+    def whole(self, laplace: Laplace) -> Laplace:
+        """With its mode and curvature, which a quicker way to the evidence may lack."""
+        return laplace
 
     def penalised(self, thetas: list[Array]) -> Likelihood:
         rows, roots = self.likelihood.rows, self.components.roots(thetas)
@@ -253,7 +264,7 @@ class Marginal(Objective):
             guess[spread.columns] = ratio @ guess[spread.columns] / max(1, np.abs(ratio).max()) ** 2
         return guess
 
-    def find_mode(self, objective: Likelihood, start: Array) -> Mode | None:
+    def find_mode(self, objective: Likelihood, start: Array, thetas: list[Array]) -> Mode | None:
         """By Newton's method, whose last curvature is the one that is wanted."""
         watched = _Watched(objective)
         point = watched.evaluate(start[objective.free], "observed")
@@ -308,49 +319,6 @@ class Marginal(Objective):
 
 
 @dataclass
-class Expanded(Marginal):
-    """With the loss taken to second order `about` a point, so that no rows are read.
-
-    It is exact for the Gaussian family with the identity link. It takes no random terms.
-    """
-
-    about: Any = None  # a Point of the loss, over all the parameters
-
-    @classmethod
-    def of(cls, exact: Marginal, about: Point) -> Expanded:
-        """Any outer coefficients stay where they are."""
-        likelihood, none = exact.likelihood.holding(exact.outer, about.x), exact.outer & False
-        return cls(
-            likelihood,
-            exact.components,
-            exact.dispersion,
-            none,
-            exact.integrated,
-            about.x,
-            about=about,
-        )
-
-    def find_mode(self, objective: Likelihood, start: Array) -> Mode | None:
-        (x, loss, gradient, curvature, _), penalties, free = (
-            self.about,
-            objective.penalties,
-            objective.free,
-        )
-        hessian, step = penalised(curvature, penalties), np.zeros(len(x))
-        factor = Cholesky(hessian.select(free), LEAST_PIVOT, accuracy=EXACT)
-        step[free] = -factor.solve((gradient + penalty_at(penalties, x)[1])[free])
-        loss = max(loss + float(step @ (gradient + curvature @ step / 2)), 1e-13 * loss)
-        return Mode(objective, x + step, loss, gradient, hessian, factor)
-
-    def normaliser(self, mode: Mode, dispersion: float) -> float:
-        is_known = not isinstance(self.dispersion, str)
-        return 0.0 if is_known else -self.likelihood.totals.nobs * math.log(dispersion) / 2
-
-    def from_rows(self, laplace: Laplace) -> FromRows:
-        return FromRows(np.zeros(len(laplace.mode.parameters)), laplace.mode.gradient)
-
-
-@dataclass
 class _Watched:
     """Keeps the last sums that had a curvature, which are also for the parameters that are held."""
 
@@ -389,4 +357,4 @@ def log_det_slope(objective: Likelihood, parameters: Array, inverse: Symmetric) 
         return layout.gradient(block, block.weigh(slopes(leverage, family.at(auxiliary), eta, Q)))
 
     objective.tally.passes += 1
-    return objective.rows.sum(total, load="light" if is_single else None)
+    return objective.rows.sum(total, load="bulky" if is_single else None)

@@ -50,7 +50,9 @@ class Satterthwaite(NamedTuple):
         variances = (contrasts * products).sum(axis=0)
         slopes = np.repeat(self.rises[:, None], len(variances), axis=1)
         for falls, own in zip(self.falls, columns, strict=True):
-            w = products[own.start : own.stop].reshape(q := falls.shape[1], len(own) // q, len(variances))
+            w = products[own.start : own.stop].reshape(
+                q := falls.shape[1], len(own) // q, len(variances)
+            )
             slopes += np.tensordot(falls, np.einsum("alc,blc->abc", w, w), 2) / (
                 dispersion * variances
             )

@@ -29,6 +29,7 @@ class Ascent(Solver):
     """
 
     name = "average_information"
+    finishes = anticipates = True
     tol: float = 1e-4
 
     def steps(self, objective: Marginal, x: Array) -> Iterator[Step]:
@@ -37,6 +38,8 @@ class Ascent(Solver):
             yield Step(point, size, point.gradient, 0.0)
             return
         learnt, before, is_far, is_exact = np.zeros((len(x), len(x))), None, True, False
+        # The value has the error of each mode's last step, where the slope has far less.
+        noise = 1e6 * math.sqrt(objective.integrated.sum())
         for count in range(self.max_iter + 1):
             laplace = objective.at(point.x)
             assert laplace is not None
@@ -50,7 +53,7 @@ class Ascent(Solver):
             correction = _limited(cheap + learnt, point.gradient, reach)
             if not point.gradient @ correction > 0:
                 learnt, correction = 0 * learnt, _limited(cheap, point.gradient, reach)
-            yield (step := Step(point, size, correction, abs(point.value)))
+            yield (step := Step(point, size, correction, noise))
             if is_far := is_far and count < _MOST_BALANCINGS:
                 balanced, ratio = _balanced(laplace, correction)
                 if is_far := bool(ratio > _UNBALANCED and point.gradient @ balanced > 0):

@@ -1,0 +1,179 @@
+"""The evidence with the loss taken to second order about a point, so that no rows are read.
+
+It is exact for least squares. Otherwise it stands in between passes (Wood, Goude and Shaw, 2015),
+and is taken again until the mode has all but stopped.
+"""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from cumulant.engine.likelihood import Likelihood
+from cumulant.engine.objective import Point
+from cumulant.engine.penalties import penalised, penalty_at
+from cumulant.fitting.marginal.objective import (
+    LEAST_PIVOT,
+    FromRows,
+    Laplace,
+    Marginal,
+    Mode,
+    log_det_slope,
+)
+from cumulant.linalg.cholesky import EXACT, Cholesky
+from cumulant.solvers.driver import Solution, Solver, TraceRow, minimise
+from cumulant.solvers.quasi_newton import QuasiNewton
+from cumulant.support.progress import listening
+from cumulant.support.types import Array
+
+_SETTLED, _NEAR = 1e-4, 0.2  # the predictors' move, as a root mean square
+_MOST_ROUNDS = 8
+
+
+@dataclass
+class Expanded(Marginal):
+    """`about` is a point of the loss alone, over all the parameters, with no effects scaled. The
+    random terms' roots must be diagonal. `slope` is that of half the log determinant there."""
+
+    about: Any = None
+    slope: Array | None = None
+
+    @classmethod
+    def of(cls, exact: Marginal, about: Point) -> Expanded:
+        """Any outer coefficients stay where they are."""
+        likelihood, none = exact.likelihood.holding(exact.outer, about.x), exact.outer & False
+        return cls(
+            likelihood,
+            exact.components,
+            exact.dispersion,
+            none,
+            exact.integrated,
+            about.x,
+            about=about,
+        )
+
+    def find_mode(self, objective: Likelihood, start: Array, thetas: list[Array]) -> Mode | None:
+        (x, loss, gradient, curvature, _), penalties, free = (
+            self.about,
+            objective.penalties,
+            objective.free,
+        )
+        if self.components.spreads:
+            scales = self.scales(thetas)
+            x, gradient, curvature = x / scales, gradient * scales, curvature.scaled(scales)
+        hessian, mode = penalised(curvature, penalties), x.copy()
+        factor = Cholesky(hessian.select(free), LEAST_PIVOT, accuracy=EXACT)
+        # From the penalties' centre, so that a very strong one leaves no rounding behind.
+        is_held = objective.penalty_diagonal > 1e4 * curvature.diag()
+        mode[
+            is_held & self.components.is_diagonal & ~np.any([p.centre for p in penalties], axis=0)
+        ] = 0
+        mode[free] -= factor.solve(
+            (gradient + curvature @ (mode - x) + penalty_at(penalties, mode)[1])[free]
+        )
+        step = mode - x
+        loss = max(loss + float(step @ (gradient + curvature @ step / 2)), 1e-13 * loss)
+        return Mode(objective, mode, loss, gradient, hessian, factor)
+
+    def scales(self, thetas: list[Array]) -> Array:
+        scales = np.ones(len(self.start))
+        for spread, root in zip(
+            self.components.spreads, self.components.roots(thetas), strict=True
+        ):
+            scales[spread.columns] = root.diagonal()[:, None]
+        return scales
+
+    def normaliser(self, mode: Mode, dispersion: float) -> float:
+        is_known = not isinstance(self.dispersion, str)
+        return 0.0 if is_known else -self.likelihood.totals.nobs * math.log(dispersion) / 2
+
+    def from_rows(self, laplace: Laplace) -> FromRows:
+        mode = laplace.mode
+        if self.slope is None:
+            return FromRows(np.zeros(len(mode.parameters)), mode.gradient)
+        return FromRows(
+            self.slope, mode.gradient, float(self.slope @ (mode.parameters - self.about.x))
+        )
+
+
+def of_least_squares(exact: Marginal, x: Array) -> Expanded:
+    """About a first mode, beside whose small residuals the sums of squares keep their digits."""
+    likelihood = exact.likelihood
+
+    def about(parameters: Array) -> Point:
+        loss, gradient, _ = likelihood.sweep(parameters[likelihood.free])
+        return Point(parameters, loss, gradient, likelihood.gram)
+
+    expanded = Expanded.of(exact, about(exact.start))
+    if first := expanded.at(x):
+        expanded.about = about(first.mode.parameters * expanded.scales(first.thetas))
+        expanded.last = (
+            None
+            if first.mode.loss
+            < 1e-3 * expanded.likelihood.evaluate(exact.start[likelihood.free]).value
+            else first
+        )
+    return expanded
+
+
+def between_passes(
+    exact: Marginal, x: Array, solver: Solver
+) -> tuple[Marginal, Array, Solution | None]:
+    """For smooths on many rows: the evidence to go on with, its x, and the solution if that is
+    final. Each round finds the mode from gradients alone, and the curvature there once."""
+    likelihood, mode, x = exact.likelihood, exact.start, x.copy()
+    is_whole = not exact.outer.any() and exact.dispersion != "sought"
+    stand_in = exact if exact.dispersion != "sought" else replace(exact, dispersion="profiled")
+    moved, trace = math.inf, list[TraceRow]()
+    for _ in range(_MOST_ROUNDS):
+        objective = exact.penalised(exact.components.thetas(x[exact.own])).holding(
+            exact.outer, mode
+        )
+        with listening(None):
+            if _NEAR < moved < math.inf:
+                rough = minimise(
+                    QuasiNewton(tol=math.sqrt(objective.size) * 3), objective, mode[objective.free]
+                )
+                mode = objective.parameters(rough.x)
+            about = Point(
+                mode,
+                *likelihood.sweep(
+                    mode[likelihood.free], "observed", likelihood.layout.hessian, "bulky"
+                ),
+            )
+            expanded = Expanded.of(stand_in, about)
+            if not (first := expanded.at(x[exact.own])):
+                break
+            if is_whole and moved < _NEAR:
+                expanded.slope, expanded.last = (
+                    log_det_slope(objective, mode, first.inverse) / 2,
+                    None,
+                )
+            solution = minimise(solver, expanded, x[exact.own])
+        if not (solution.converged and (found := expanded.at(solution.x))):
+            break
+        x[exact.own], step, trace = solution.x, found.mode.parameters - mode, trace + solution.trace
+        assert likelihood.gram is not None
+        own = step[: likelihood.layout.p]
+        moved = math.sqrt(abs(own @ (likelihood.gram @ own)) / likelihood.totals.total_weight)
+        if moved < _SETTLED and expanded.slope is not None:
+            return expanded, solution.x, replace(solution, trace=trace)
+        mode = found.mode.parameters
+        if moved < _NEAR:
+            mode = _polished(found)
+            if not is_whole:
+                break
+    exact.start = mode
+    return exact, x, None
+
+
+def _polished(laplace: Laplace) -> Array:
+    """The mode after one more step, by the exact gradient and the last curvature."""
+    objective, mode = laplace.mode.objective, laplace.mode.parameters.copy()
+    mode[objective.free] -= laplace.mode.factor.solve(
+        objective.evaluate(mode[objective.free]).gradient
+    )
+    return mode

@@ -1,0 +1,226 @@
+"""The evidence a level at a time, for many rows and one random term by maximum likelihood.
+
+The levels are then independent. Their rows are sorted into runs that fit the cache, and each run
+finds its own modes and scores. With so many levels, the scores' outer product is a close curvature
+(Berndt, Hall, Hall and Hausman, 1974).
+"""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass, field, fields, replace
+from itertools import pairwise
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from cumulant.engine.rows import Block
+from cumulant.families.base import Family
+from cumulant.families.elementary import with_compiled
+from cumulant.fitting.marginal.components import Balance
+from cumulant.fitting.marginal.objective import FromRows, Laplace, Marginal
+from cumulant.support.partitions import InMemory
+from cumulant.support.threads import fold
+from cumulant.support.types import Array
+
+_LEAST_LEVELS, _MOST_COLUMNS = 50, 40  # the first is for each parameter
+_RUN = 25_000  # rows
+_TOLERANCE, _MOST_STEPS = 1e-13, 200  # of a run's decrement
+
+
+class _Run(NamedTuple):
+    """The rows of some consecutive levels, each of which begins at its entry of `starts`."""
+
+    levels: slice
+    starts: Array
+    X: Array  # (n, p), of the outer coefficients
+    Z: Array  # (q, n)
+    y: Array
+    weights: Array
+    offset: Array
+
+
+class _Sums(NamedTuple):
+    loss: float
+    log_determinant: float
+    u: Array  # (L, q)
+    scores: Array  # (L, outer coefficients)
+    expected: Array  # (L, q, q), as in `Balance`
+    observed: Array
+
+
+@dataclass
+class Levelwise(Marginal):
+    runs: list[_Run] = field(default_factory=list)
+
+    @classmethod
+    def of(cls, marginal: Marginal) -> Levelwise | None:
+        """None, unless the model and the data are of this kind."""
+        likelihood, components, family = (
+            marginal.likelihood,
+            marginal.components,
+            marginal.likelihood.family,
+        )
+        parts, outer, p = likelihood.rows.parts, marginal.outer, likelihood.layout.p
+        if len(components.masks) != 1 or not components.spreads or not isinstance(parts, InMemory):
+            return None
+        own = components.spreads[0].columns
+        is_small = own.shape[1] < _LEAST_LEVELS * marginal.own.stop or outer.sum() > _MOST_COLUMNS
+        is_sound = (
+            family.is_concave or family.is_concave_given_auxiliary
+        ) and likelihood.is_unbounded
+        is_plain = (
+            marginal.integrated.sum() == own.size
+            and isinstance(marginal.dispersion, float)
+            and not likelihood.rows.shape.widths
+        )
+        if is_small or not (is_sound and is_plain and outer.any() and parts.parts[0].X.is_compiled):
+            return None
+        units = np.equal.outer(np.flatnonzero(outer[:p]), np.arange(p)).astype(float)
+        held = np.where(likelihood.free, 0.0, likelihood.held_values)[None, :p]
+
+        def columns(block: Block) -> tuple[Array, ...]:
+            (codes, *_), Z = block.X.random_slots()
+            X = block.X.times(units)
+            return (
+                codes.astype(np.intp) - own[0, 0],
+                X,
+                Z,
+                block.y,
+                block.weigh(np.ones(len(block))),
+                block.predictor(held)[0],
+            )
+
+        levels, X, *rest = (
+            np.concatenate(each, axis=-1)
+            for each in zip(*likelihood.rows.gather(columns), strict=True)
+        )
+        if (np.diff(levels) < 0).any():
+            order = np.argsort(levels, kind="stable")
+            X, *rest = (each.take(order, axis=-1) for each in (X, *rest))
+        starts = np.append(0, np.bincount(levels, minlength=own.shape[1]).cumsum())
+        ends = np.searchsorted(
+            starts, np.linspace(0, len(levels), 2 * math.ceil(len(levels) / _RUN / 2) + 1)
+        )
+        runs = []
+        for first, last in pairwise(np.unique([*ends, own.shape[1]])):
+            rows = slice(starts[first], starts[last])
+            arrays = (
+                np.ascontiguousarray(each)
+                for each in (X[:, rows].T, *(each[..., rows] for each in rest))
+            )
+            runs.append(_Run(slice(first, last), starts[first : last + 1] - starts[first], *arrays))
+        return cls(
+            **{each.name: getattr(marginal, each.name) for each in fields(Marginal)}, runs=runs
+        )
+
+    def at(self, x: Array, near: Laplace | None = None) -> Laplace | None:
+        if self.last is not None and np.array_equal(self.last.x, x):
+            return self.last
+        (theta,), before = self.components.thetas(x[self.own]), near or self.last
+        (root,), spread, parameters = (
+            self.components.roots([theta]),
+            self.components.spreads[0],
+            self.start.copy(),
+        )
+        parameters[self.outer], u = x[: self.own.start], np.zeros(spread.columns.shape[::-1])
+        if isinstance(before, _Summed):
+            ratio = np.linalg.solve(theta, before.thetas[0])
+            u = before.u @ ratio.T / max(1, np.abs(ratio).max() / 1.5) ** 2
+        p, phi = self.likelihood.layout.p, self.dispersion_at(x, 0.0, 0)
+        family, coefficients = (
+            self.likelihood.family.at(parameters[p:]),
+            parameters[:p][self.outer[:p]],
+        )
+
+        def of_run(run: _Run) -> list[_Sums | None]:
+            return [
+                with_compiled(_sums, run, family, coefficients, root, u[run.levels].copy(), phi)
+            ]
+
+        self.likelihood.tally.passes += 1
+        if None in (parts := fold(of_run, self.runs, list.__add__)):
+            return None
+        loss, log_determinant, *rest = zip(*parts, strict=True)
+        sums = _Sums(sum(loss), sum(log_determinant), *map(np.concatenate, rest))
+        self.last = _Summed(self, x, theta, sums, parameters)
+        return self.last
+
+    def whole(self, laplace: Laplace) -> Laplace:
+        assert isinstance(laplace, _Summed)
+        own: dict[str, Any] = {each.name: getattr(self, each.name) for each in fields(Marginal)}
+        marginal = replace(Marginal(**own), start=laplace.parameters, last=None)
+        found = marginal.at(laplace.x)
+        assert found is not None
+        return found
+
+
+class _Summed(Laplace):
+    """All that the search asks of a `Laplace`, and no more."""
+
+    def __init__(
+        self, marginal: Levelwise, x: Array, theta: Array, sums: _Sums, parameters: Array
+    ) -> None:
+        (spread,), p = marginal.components.spreads, marginal.likelihood.layout.p
+        self.marginal, self.x, self.thetas, self.u, self.parameters = (
+            marginal,
+            x,
+            [theta],
+            sums.u,
+            parameters,
+        )
+        parameters[spread.columns] = sums.u.T
+        self.dispersion = marginal.dispersion_at(x, 0.0, 0)
+        self.value = (
+            sums.loss + np.vdot(sums.u, sums.u) / 2
+        ) / self.dispersion + sums.log_determinant / 2
+        self.rows = FromRows(np.empty(0), np.empty(0))
+        ones, q = np.ones(len(sums.u)), len(theta)
+        expected, observed = (each.reshape(-1, q * q) for each in (sums.expected, sums.observed))
+        self.balances = [
+            Balance(
+                theta, spread.free, *((ones @ each).reshape(q, q) for each in (expected, observed))
+            )
+        ]
+        by_theta = (expected - observed) @ np.kron(np.linalg.inv(theta), np.eye(q))[
+            :, spread.free.ravel()
+        ]
+        is_outer = np.append(np.ones(marginal.outer[:p].sum(), dtype=bool), marginal.outer[p:])
+        scores = np.hstack([sums.scores if is_outer.all() else sums.scores[:, is_outer], by_theta])
+        self.gradient = ones @ scores
+        self.information = scores.T @ scores - np.outer(self.gradient, self.gradient) / len(scores)
+        self.information[marginal.own, marginal.own] += self.balances[0].bend()
+
+
+def _sums(
+    run: _Run, family: Family, coefficients: Array, root: Array, u: Array, phi: float
+) -> _Sums | None:
+    """Newton's method for each level's effects, which halves any step that raises its loss."""
+    from cumulant.fitting.marginal import kernels
+
+    A, base, eta = root.T @ run.Z, run.X @ coefficients + run.offset, np.empty((1, len(run.y)))
+    (count, q), rows = u.shape, (run.starts, A, run.weights)
+    steps, inverses, sizes, totals = (
+        np.zeros((count, q)),
+        np.empty((count, q, q)),
+        np.full(count, np.inf),
+        np.empty(3),
+    )
+    for _ in range(_MOST_STEPS):
+        kernels.predictor(run.starts, A, base, u, eta[0])
+        loss, slope, entries = family.derivatives(run.y, eta, "observed")
+        kernels.newton(*rows, loss, slope[0], entries[0, 0], u, steps, inverses, sizes, totals)
+        if totals[2] <= _TOLERANCE * phi:
+            break
+    else:
+        return None
+    across = np.array([entries.get((i, 0), 0 * loss) for i in range(len(slope))])
+    third = family.third(run.y, eta, np.broadcast_to(np.square(root).sum(), len(loss)))
+    scores, observed = (
+        np.zeros((count, len(coefficients) + len(slope) - 1)),
+        np.empty((count, q, q)),
+    )
+    kernels.scores(*rows, run.X, slope / phi, across, third, u, inverses, phi, scores, observed)
+    return _Sums(
+        totals[0] - np.vdot(u, u) / 2, totals[1], u, scores, np.eye(q) - inverses, observed
+    )
