@@ -95,7 +95,10 @@ class _GLM(BaseEstimator):  # type: ignore[misc]
     def _predicted(self, X: Any) -> Array:
         check_is_fitted(self)
         X = self._checked(X, reset=False)
-        return np.array(self.fit_.predict(X if self.formula is None else self._columns(X)))
+        rows = X if self.formula is None else self._columns(X)
+        # A fold of whole groups is all new levels.
+        unseen = "average" if state_of(self.fit_).model.grouped("random") else "raise"
+        return np.array(self.fit_.predict(rows, unseen=unseen))
 
     def _coefficients(self) -> tuple[Array, Array]:
         """The intercepts and the rest, with a row for each predictor."""

@@ -8,7 +8,6 @@ from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any
 
 from cumulant.cli import options, terminal
-from cumulant.results.fit import state_of
 
 if TYPE_CHECKING:
     from cumulant.fitting.fitted import Fitted
@@ -73,7 +72,12 @@ def _coefficients(fit: Fitted, level: float, exponentiate: bool) -> dict[str, An
 
 
 def _structure(fit: Fit) -> dict[str, Any]:
-    model, content = state_of(fit).model, {}
+    from cumulant.fitting.marginal.fitted import FittedMarginal
+    from cumulant.results.fit import state_of
+
+    model, content = (state := state_of(fit)).model, dict[str, Any]()
+    if isinstance(state, FittedMarginal):
+        content |= {"criterion": "reml" if state.reml else "ml", "quadrature": state.quadrature}
     if model.grouped("random"):
         content["random"] = {
             name: {

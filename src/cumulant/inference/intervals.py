@@ -3,27 +3,31 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 from scipy import special
 
+from cumulant.design.base import Design
 from cumulant.design.rebased import Rebased
 from cumulant.engine.rows import Block
 from cumulant.families.base import NO_DRIFT, Family
 from cumulant.fitting import wald
 from cumulant.fitting.fitted import Fitted
 from cumulant.fitting.marginal.fitted import FittedMarginal
+from cumulant.fitting.marginal.satterthwaite import Satterthwaite
 from cumulant.fitting.plug_in import PlugIn, RowFunction
 from cumulant.fitting.predictor_covariance import PredictorCovariance, slopes
 from cumulant.inference import prediction
+from cumulant.inference.pieces import pieces
 from cumulant.inference.prediction import new_rows
 from cumulant.support.errors import unknown
 from cumulant.support.threads import computing
 from cumulant.support.types import Array, Level
 
 _KINDS, _COLUMNS = ("mean", "observation"), ("mean", "lower", "upper")
+_MOST = 1000  # coefficients and random effects, for each row to have its own degrees of freedom
 _SIDES = np.array([[-1.0], [1.0]])
 
 
@@ -59,10 +63,12 @@ def predict_interval(
             )
     with computing():
         covariance = PredictorCovariance(fit.covariance, fit.estimate.layout)
-    is_new = unseen == "average" and random == "fitted" and isinstance(fit, FittedMarginal)
+    is_new = unseen == "average" and random == "fitted"
     scale = fit.facts.scale if is_new and isinstance(fit, FittedMarginal) else 0.0
     critical = wald.critical_value(level, fit.df)
     limits = _Limits(fit.predictor, fit.mean, covariance, critical, noise, fit.unsupported, scale)
+    if isinstance(fit, FittedMarginal) and fit.is_linear and fit.estimate.layout.size <= _MOST:
+        limits = replace(limits, by_row=_RowCritical.of(fit, level))
     new, width = new_rows(fit, data, unseen, random, **given), 3 * len(family.outcomes or [None])
     results = prediction.for_rows(new, fit.predictor, fit.limits(limits, level, noise), width)
     return new.source.collect(results, _as_table(family.outcomes))
@@ -84,14 +90,48 @@ def _require_distribution(family: Family) -> None:
 
 
 @dataclass(frozen=True)
+class _RowCritical:
+    """Each row's critical value in a linear mixed model, by Satterthwaite's degrees of freedom."""
+
+    satterthwaite: Satterthwaite
+    covariances: Sequence[Array]  # of each random term's effects with all parameters, (q, L, p)
+    dispersion: float
+    level: float
+
+    @classmethod
+    def of(cls, fit: FittedMarginal, level: float) -> _RowCritical:
+        with computing():
+            whole = fit.covariance @ np.eye(fit.estimate.layout.size)
+        terms = [whole[np.r_[t.columns]].reshape(*t.shape, -1) for t in fit.model.grouped("random")]
+        assert fit.facts.satterthwaite is not None
+        return cls(fit.facts.satterthwaite, terms, fit.dispersion, level)
+
+    def __call__(self, X: Design, variances: Array, counts_new: bool) -> Array:
+        dfs = [
+            self._dfs(X.take(rows), variances[rows], counts_new) for rows in pieces(X, X.n_columns)
+        ]
+        return np.asarray(wald.critical_value(self.level, np.concatenate(dfs)))
+
+    def _dfs(self, X: Design, variances: Array, counts_new: bool) -> Array:
+        codes, values = X.random_slots()
+        new, products = counts_new * self.dispersion * values * (codes >= X.n_columns), []
+        for own in self.covariances:
+            known = X.times(own.reshape(-1, X.n_columns)).reshape(*own.shape[:2], -1)
+            products.append(np.concatenate([known, new[: len(own), None]], axis=1))
+            new = new[len(own) :]
+        return self.satterthwaite.df(variances, products, self.dispersion)
+
+
+@dataclass(frozen=True)
 class _Limits:
     predictor: PlugIn
     mean: RowFunction
     covariance: PredictorCovariance
-    critical: float
+    critical: Any
     dispersion: Any  # None for the mean's interval
     unsupported: Array  # a mask of the columns for which the covariance does not hold
     scale: float  # of the random effects' variances, if a new level's are to count
+    by_row: _RowCritical | None = None
 
     def __call__(self, block: Block) -> Array:
         family, estimate = self.predictor.family, self.predictor.estimate
@@ -100,8 +140,11 @@ class _Limits:
             limits = self._several(block, eta)
         else:
             se = np.sqrt(np.maximum(self.covariance(block.X)[0, 0], 0) + self._unknown(block))
-            is_mean = self.dispersion is None
-            limits = self._mean(eta, se) if is_mean else self._observation(block, eta, se)
+            own, is_mean = self, self.dispersion is None
+            if self.by_row:
+                variances = se**2 + (self.dispersion or 0) / block.sizes
+                own = replace(self, critical=self.by_row(block.X, variances, bool(self.scale)))
+            limits = own._mean(eta, se) if is_mean else own._observation(block, eta, se)
         if estimate.direction is not None:  # a separated row's predictor has no standard error
             drift, auxiliary = estimate.layout.split(estimate.direction)
             moving = (np.abs(block.X.times(drift)) > NO_DRIFT).any(axis=0)

@@ -114,7 +114,11 @@ def _likelihood(fit: Fitted) -> str:
     if math.isnan(fit.measures.loglik):
         return ""
     aic, bic = (number(fit.criterion(cost), 6) for cost in (2, math.log(fit.nobs)))
-    return f"log {number(fit.measures.loglik, 6)}; AIC {aic}; BIC {bic}"
+    # With a smooth, the log-likelihood is that of the fitted curves.
+    is_restricted = isinstance(fit, FittedMarginal) and fit.reml and not fit.model.smooths
+    return (
+        f"{'restricted ' * is_restricted}log {number(fit.measures.loglik, 6)}; AIC {aic}; BIC {bic}"
+    )
 
 
 def _model(fit: Fitted) -> Facts:

@@ -223,6 +223,11 @@ def compare_solvers(
     wanted = _labelled([name for name in SOLVERS if name != "auto"] if solvers is None else solvers)
     with computing():
         problem = formula_problem(formula, data, options, roles, functions)
+        if problem.model.grouped("random") or problem.model.smooths:
+            raise ValueError(
+                "Random effects and smooths have a solver of their own, so there are none to "
+                "compare. Leave them out, or write them as ordinary terms, such as C(g)."
+            )
         return _compare(problem, wanted, named=solvers is not None)
 
 

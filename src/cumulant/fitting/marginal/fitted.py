@@ -5,12 +5,14 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
+from itertools import combinations
 from typing import Any
 
 import numpy as np
 
 from cumulant.engine.basis import units
+from cumulant.engine.rows import Block
 from cumulant.fitting import wald
 from cumulant.fitting.fitted import Fitted, Method
 from cumulant.fitting.marginal.measures import MarginalMeasures, StoredFacts, facts_json
@@ -53,6 +55,7 @@ class FittedMarginal(Fitted):
         bias: float | None,
     ) -> FittedMarginal:
         warnings = [*problem.warnings, *_boundaries(problem.model, measures)]
+        warnings += _twins(problem)
         if bias is not None and bias > _SERIOUS_BIAS:
             warnings.append(DataWarning(about_bias(bias)))
         own = {"facts": measures, "reml": reml, "quadrature": quadrature, "bias": bias}
@@ -116,21 +119,23 @@ class FittedMarginal(Fitted):
         places, size = np.r_[self.parameters.coefficients], self.estimate.layout.size
         chunks = np.array_split(places, len(places) * size // 2**21 + 1)
         contrasts = (self.parameters.contrasts(units(np.isin(np.arange(size), c))) for c in chunks)
-        return np.where(
-            np.isfinite(self.coefficients), np.concatenate(list(map(self._dfs, contrasts))), np.nan
-        )
+        dfs = np.concatenate(list(map(self.dfs_of, contrasts)))
+        return np.where(np.isfinite(self.coefficients), dfs, np.nan)
 
-    def _dfs(self, contrasts: Array) -> Array:
-        columns, own = [own for own, _ in self.estimate.basis.roots], self.facts.satterthwaite
-        assert own is not None
+    def dfs_of(self, contrasts: Array) -> Array:
+        """In a linear mixed model, for each of these functions of the working parameters."""
+        assert self.facts.satterthwaite is not None
         with computing():
-            return own.df(contrasts, self.covariance @ contrasts, columns, self.dispersion)
+            w = self.covariance @ contrasts
+            terms = self.model.grouped("random")
+            by_term = [w[np.r_[t.columns]].reshape(*t.shape, w.shape[1]) for t in terms]
+            return self.facts.satterthwaite.df((contrasts * w).sum(0), by_term, self.dispersion)
 
     def df_of(self, contrasts: Array) -> float:
         if not self.is_linear:
             return self.df
         axes = np.linalg.eigh(contrasts.T @ (self.covariance @ contrasts))[1]
-        return joint_df(self._dfs(contrasts @ axes))
+        return joint_df(self.dfs_of(contrasts @ axes))
 
     def columns(self, level: float) -> dict[str, Array]:
         if not self.is_linear:
@@ -168,6 +173,26 @@ def about_bias(bias: float) -> str:
         f"integration would move an estimate by about {bias:.2g} standard errors. Give "
         "quadrature=15."
     )
+
+
+def _twins(problem: Problem) -> Iterator[Warning]:
+    """Two groupings are the same if a row's level in one tells its level in the other."""
+    terms = problem.model.grouped("random")
+    slots = np.cumsum([0, *(term.shape[0] for term in terms)])
+    for (i, a), (j, b) in combinations(enumerate(terms), 2):
+        if a.shape[1] != b.shape[1] or not set(a.effects.names()) & set(b.effects.names()):
+            continue
+        pairs = problem.training.rows.gather(partial(_pairs, slots[[i, j]]))
+        if len(np.unique(np.concatenate(pairs))) == a.shape[1]:
+            yield DataWarning(
+                f"The groupings {a.term.label} and {b.term.label} divide the rows alike, so only "
+                "the sum of their variances is determined. Leave one out."
+            )
+
+
+def _pairs(slots: Array, block: Block) -> Array:
+    first, second = block.X.random_slots()[0][slots].astype(np.int64)
+    return np.unique(first * block.X.n_columns + second)
 
 
 def _boundaries(model: Model, measures: MarginalMeasures) -> Iterator[Warning]:

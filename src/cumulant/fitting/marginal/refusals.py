@@ -7,7 +7,7 @@ import math
 from cumulant.engine.likelihood import Likelihood
 from cumulant.fitting.marginal.objective import Laplace
 from cumulant.model.base import Model, Problem
-from cumulant.support.errors import DataError, counted
+from cumulant.support.errors import DataError, FormulaError, counted
 from cumulant.support.types import Array
 
 _MOST_OUTER = 2000  # coefficients, for each of which the errors take one more mode
@@ -23,14 +23,26 @@ def require_sensible(
 ) -> None:
     model, family, nobs = problem.model, problem.family, likelihood.totals.nobs
     random, has_scale = model.grouped("random"), family.estimates_dispersion and not dispersion
+    # One outcome among classes has no spread of its own for an effect to add to.
+    is_single = family.response in ("binary", "ordered") and not (
+        {"trials", "weights"} & set(model.roles)
+    )
+    seen: set[tuple[frozenset[str], str]] = set()
     for term in random:
         (q, count), name = term.shape, term.term.label
+        own = {(frozenset(name.split(":")), effect) for effect in term.effects.names()}
+        if twice := sorted(effect for _, effect in own & seen):
+            raise FormulaError(
+                f"Two brackets give {name} a random {twice[0]}, and the data cannot share its "
+                f"variance between them. Keep it in one, as in (1 | {name}) + (0 + x | {name})."
+            )
+        seen |= own
         if count < 2:
             raise DataError(
                 f"The grouping {name} has one level in the rows kept, so nothing shows how levels "
                 "vary. Leave out its random effects."
             )
-        if count >= nobs and has_scale:
+        if count >= nobs and (has_scale or is_single):
             raise DataError(
                 f"The grouping {name} has a level for each of the {nobs:,.0f} rows, so its "
                 f"variance cannot be told from the {family.name} family's own. Leave it out."
@@ -71,15 +83,19 @@ def require_sensible(
 def require_determined(model: Model, laplace: Laplace) -> None:
     marginal = laplace.marginal
     for term, balance in zip(model.grouped("random"), laplace.balances, strict=False):
-        if (
-            abs(balance.expected).max()
-            < 1e-9 * min(1.0, abs(balance.theta).max()) ** 2 * term.shape[1]
-            and balance.theta.max() > 1e-3
-        ):
+        least = 1e-9 * min(1.0, abs(balance.theta).max()) ** 2 * term.shape[1]
+        if not (abs(balance.expected).max() < least and balance.theta.max() > 1e-3):
+            continue
+        if laplace.mode.hessian.diag()[term.columns].max() < 1 + least:  # the prior's alone
             raise DataError(
-                f"The ordinary terms already give each level of {term.term.label} its own effect, "
-                "so its variance is not determined. Keep it as a random or an ordinary term."
+                "The ordinary terms predict every row perfectly (separation), which leaves "
+                f"nothing to show how levels of {term.term.label} vary. Fit the model without "
+                "random effects to see which coefficients are infinite."
             )
+        raise DataError(
+            f"The ordinary terms already give each level of {term.term.label} its own effect, "
+            "so its variance is not determined. Keep it as a random or an ordinary term."
+        )
     largest = max((abs(theta).max() for theta in laplace.thetas), default=0)
     if isinstance(marginal.dispersion, str) and not (
         1e-290 < laplace.dispersion < math.inf and largest < 1e7

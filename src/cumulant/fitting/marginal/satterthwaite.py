@@ -43,18 +43,15 @@ class Satterthwaite(NamedTuple):
             return cls(falls, 0 * rises, 0.0)
         return cls(falls, rises, 2 / (marginal.likelihood.totals.nobs - laplace.n_flat))
 
-    def df(
-        self, contrasts: Array, products: Array, columns: Sequence[range], dispersion: float
-    ) -> Array:
-        """For each column of `contrasts`, given the covariance's `products` with them."""
-        variances = (contrasts * products).sum(axis=0)
+    def df(self, variances: Array, products: Sequence[Array], dispersion: float) -> Array:
+        """Of c quantities, given their covariances with each random term's effects, (q, L, c)."""
+        variances = np.where(variances > 0, variances, np.inf)
         slopes = np.repeat(self.rises[:, None], len(variances), axis=1)
-        for falls, own in zip(self.falls, columns, strict=True):
-            w = products[own.start : own.stop].reshape(q := falls.shape[1], len(own) // q, len(variances))
-            slopes += np.tensordot(falls, np.einsum("alc,blc->abc", w, w), 2) / (
-                dispersion * variances
-            )
-        return np.asarray(2 / ((slopes**2).sum(axis=0) + self.own))
+        for falls, w in zip(self.falls, products, strict=True):
+            squares = np.einsum("alc,blc->abc", w, w)
+            slopes += np.tensordot(falls, squares, 2) / (dispersion * variances)
+        with np.errstate(divide="ignore"):
+            return np.asarray(2 / ((slopes**2).sum(axis=0) + self.own))
 
     def to_json(self) -> Json:
         return {

@@ -15,6 +15,7 @@ from cumulant.data.table import Table
 from cumulant.design.base import Design
 from cumulant.engine.rows import Block
 from cumulant.fitting.fitted import Fitted
+from cumulant.fitting.marginal.fitted import FittedMarginal
 from cumulant.formula.column import Values, WholeColumn
 from cumulant.inference.effects.differences import Differences
 from cumulant.inference.effects.inputs import Input, Reach, Setting, changed
@@ -84,24 +85,35 @@ def standard_errors(fit: Fitted, estimates: Estimates) -> Array:
 
 
 def _variances(fit: Fitted, estimates: Estimates) -> Array:
-    layout, basis, shifts = fit.estimate.layout, fit.estimate.basis, estimates.gradients
+    basis, shifts = fit.estimate.basis, estimates.gradients
     is_plain = isinstance(shifts, ShiftGradients) and not any(
         own.start in shifts.columns for own, _ in basis.roots
     )
     if isinstance(shifts, ShiftGradients) and shifts.is_large and is_plain:
         shifts = replace(shifts, shared=basis.by_roots(shifts.shared, transposed=True))
         return fit.variances(partial(shifts.variances, basis=basis))
-    variances, (k, p) = np.empty(estimates.values.shape), layout[:2]
+    return _by_gradients(fit, estimates, lambda by: fit.variances(methodcaller("variances", by)))
+
+
+def degrees_of_freedom(fit: Fitted, estimates: Estimates) -> Array:
+    """In a linear mixed model each estimate has its own, unless they are too many to form."""
+    is_large = isinstance(estimates.gradients, ShiftGradients) and estimates.gradients.is_large
+    if isinstance(fit, FittedMarginal) and fit.is_linear and not is_large:
+        return _by_gradients(fit, estimates, fit.dfs_of)
+    return np.full(estimates.values.shape, fit.df)
+
+
+def _by_gradients(fit: Fitted, estimates: Estimates, function: Callable[[Array], Array]) -> Array:
+    layout, basis = fit.estimate.layout, fit.estimate.basis
+    results, (k, p) = np.empty(estimates.values.shape), layout[:2]
     for rows in _chunks(estimates, layout.size):
         gradients = basis.by_roots(
             estimates.gradients(rows).reshape(-1, layout.size), transposed=True
         )
         for start in range(0, k * p, p):  # into the working basis, where the covariance is accurate
             gradients[:, start + basis.replaced] = gradients[:, start : start + p] @ basis.vectors.T
-        variances[rows] = fit.variances(methodcaller("variances", gradients.T)).reshape(
-            len(rows), -1
-        )
-    return variances
+        results[rows] = function(gradients.T).reshape(len(rows), -1)
+    return results
 
 
 def _chunks(estimates: Estimates, size: int) -> list[Array]:

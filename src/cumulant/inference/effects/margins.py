@@ -13,7 +13,12 @@ from cumulant.design.dense import Dense
 from cumulant.families.links import LINKS
 from cumulant.fitting import wald
 from cumulant.fitting.fitted import Fitted
-from cumulant.inference.effects.averages import Averages, Estimates, standard_errors
+from cumulant.inference.effects.averages import (
+    Averages,
+    Estimates,
+    degrees_of_freedom,
+    standard_errors,
+)
 from cumulant.inference.effects.inputs import Input, Reach, changed, choose, inputs
 from cumulant.inference.effects.population import over_population
 from cumulant.model.by_formula import FormulaModel
@@ -58,14 +63,14 @@ def margins(
 
         def in_order(averages: Averages) -> Array:
             for owners, estimates in _marginal(averages, chosen, known):
-                both = np.stack(_with_errors(averages, estimates, owners))
+                both = _with_errors(averages, estimates, owners)
                 by_name.update(zip(owners, np.split(both, len(owners), axis=1), strict=True))
             own = (by_name[one.name] for one in chosen if one.name in by_name)
             return np.concatenate(
-                [np.empty((2, 0, len(fit.family.outcomes or [None]))), *own], axis=1
+                [np.empty((3, 0, len(fit.family.outcomes or [None]))), *own], axis=1
             )
 
-        values, errors = (part.T.ravel() for part in over_population(fit, random, in_order))
+        values, errors, dfs = (part.T.ravel() for part in over_population(fit, random, in_order))
     for one in (one for one in chosen if one.name in by_name):
         others = [x for place, x in enumerate(one.levels or ()) if place != one.reference]
         names += (
@@ -73,7 +78,7 @@ def margins(
         )
     if fit.family.outcomes is not None:
         names = [f"{outcome}:{name}" for outcome in fit.family.outcomes for name in names]
-    table = pd.DataFrame(wald.columns(values, errors, fit.df, level), names)
+    table = pd.DataFrame(wald.columns(values, errors, dfs, level), names)
     return trimmed(fit, table.rename(columns={"estimate": "effect"}))
 
 
@@ -141,7 +146,8 @@ def _means(averages: Averages, held: Mapping[str, tuple[Input, Array]]) -> Estim
     return averages.set_to(reach, settings)
 
 
-def _with_errors(averages: Averages, estimates: Estimates, names: list[str]) -> tuple[Array, Array]:
+def _with_errors(averages: Averages, estimates: Estimates, names: list[str]) -> Array:
+    """The values, their errors and their degrees of freedom."""
     undetermined = averages.undetermined(estimates)
     if undetermined.any():
         if len(names) > 1:
@@ -151,7 +157,8 @@ def _with_errors(averages: Averages, estimates: Estimates, names: list[str]) -> 
             "data has no rows like those that they compare. They are NaN."
         ))  # fmt: skip
     values = np.where(undetermined, np.nan, estimates.values)
-    return values, np.where(np.isnan(values), np.nan, standard_errors(averages.fit, estimates))
+    errors = np.where(np.isnan(values), np.nan, standard_errors(averages.fit, estimates))
+    return np.stack([values, errors, degrees_of_freedom(averages.fit, estimates)])
 
 
 def effect(
@@ -162,7 +169,7 @@ def effect(
     level: float,
     random: str = "fitted",
 ) -> pd.DataFrame:
-    quantile = wald.critical_value(level, fit.df)
+    wald.critical_value(level, fit.df)
     if isinstance(at, Mapping) or not isinstance(given, Mapping | None):
         raise TypeError(
             "`at` lists values of the variable itself, and `given` holds others at one value each, "
@@ -186,15 +193,15 @@ def effect(
             held[other.name] = other, other.coded(value)
 
         def at_values(own: Averages) -> Array:
-            return np.stack(_with_errors(own, _means(own, held), [name]))
+            return _with_errors(own, _means(own, held), [name])
 
         both = (
             at_values(averages) if random == "fitted" else over_population(fit, random, at_values)
         )
-        means, errors = both.swapaxes(1, 2)
+        means, errors, dfs = both.swapaxes(1, 2)
         if fit.unsupported.any():  # a mean, unlike a difference, rests on every coefficient
             errors = np.full_like(errors, np.nan)
-        lower, upper = _limits(fit, means, quantile * errors)
+        lower, upper = _limits(fit, means, wald.critical_value(level, dfs) * errors)
     columns = {"mean": means, "se": errors, "lower": lower, "upper": upper}
     index = stacked(fit.family.outcomes, pd.Index(variable.labels(values), name=variable.name))
     return trimmed(fit, pd.DataFrame({key: v.ravel() for key, v in columns.items()}, index))

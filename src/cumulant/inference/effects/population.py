@@ -16,8 +16,8 @@ from cumulant.support.types import Array
 
 
 def over_population(fit: Fitted, random: str, find: Callable[[Averages], Array]) -> Array:
-    """`find` gives estimates and their errors, stacked. An average's errors allow for the
-    uncertainty of the variance too, and for how the coefficients move with it."""
+    """`find` gives estimates, errors and degrees of freedom, stacked. An average's errors allow
+    for the uncertainty of the variance too, and for how the coefficients move with it."""
     require_random(fit, random)
     if random == "fitted":
         return find(Averages(fit))
@@ -49,11 +49,11 @@ def over_population(fit: Fitted, random: str, find: Callable[[Averages], Array])
         )
         return find(Averages(replace(fit, estimate=own), sd))
 
-    values, errors = moved(0 * laplace.x, sd := spread(laplace.x))
+    values, errors, dfs = moved(0 * laplace.x, sd := spread(laplace.x))
     slopes = np.array([spread(laplace.x + h) - sd for h in 1e-6 * np.eye(len(laplace.x))]) / 1e-6
     way = measures.hyper_covariance @ slopes
     if not slopes @ way > 0:
-        return np.stack([values, errors])
+        return np.stack([values, errors, dfs])
     way *= 1e-4 / math.sqrt(slopes @ way)
     alone, joint = ((moved(way, own)[0] - values) / 1e-4 for own in (sd, spread(laplace.x + way)))
-    return np.stack([values, np.sqrt(errors**2 - alone**2 + joint**2)])
+    return np.stack([values, np.sqrt(errors**2 - alone**2 + joint**2), dfs])

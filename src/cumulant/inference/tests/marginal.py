@@ -5,19 +5,22 @@ from __future__ import annotations
 import math
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
-from itertools import pairwise
+from itertools import chain, pairwise
 
 import numpy as np
 import pandas as pd
 from scipy import special
 
+from cumulant.engine.moments import column_means
 from cumulant.fitting.fitted import Fitted
 from cumulant.fitting.marginal.fitted import FittedMarginal
 from cumulant.fitting.marginal.measures import MarginalMeasures
 from cumulant.fitting.measures import Measures, log_likelihood
 from cumulant.inference.tests.nesting import require_comparable, require_nested
 from cumulant.model.by_formula import FormulaModel
+from cumulant.support.errors import DataError
 from cumulant.support.progress import advance
+from cumulant.support.types import Array
 
 
 def drop_terms(fit: FittedMarginal, names: Iterable[str]) -> dict[str, tuple[int, float, float]]:
@@ -53,7 +56,6 @@ def compare_nested(fits: Sequence[Fitted]) -> pd.DataFrame:
     is_restricted = all(is_shared) and all(
         isinstance(fit, FittedMarginal) and fit.reml for fit in fits
     )
-    is_restricted &= len({tuple(fit.model.shown_names) for fit in fits}) == 1
     fits = fits if is_restricted else list(map(_by_likelihood, fits))
     logliks, tests = list(map(_evidence, fits)), [(math.nan,) * 3]
     for (small, large), (below, above) in zip(pairwise(fits), pairwise(logliks), strict=True):
@@ -123,7 +125,7 @@ def _covariances(fit: Fitted) -> set[tuple[frozenset[str], frozenset[str]]]:
 
 
 def _require_nested(small: Fitted, large: Fitted) -> bool:
-    """Whether they have the same ordinary terms."""
+    """Whether they have the same ordinary columns, on whose scale REML depends too."""
     require_comparable(small, large)
     names = [fit.model.description for fit in (small, large)]
     if (
@@ -149,12 +151,29 @@ def _require_nested(small: Fitted, large: Fitted) -> bool:
         )
     plain = [_ordinary(fit) for fit in (small, large)]
     require_nested(plain[0], plain[1], names, may_be_same=True)
-    return len({int((~each.estimate.basis.aliased).sum()) for each in plain}) == 1
+    (fixed, first), (other, second) = map(_squares, (small, large))
+    for name in (name for name in first if name in second):
+        if not math.isclose(first[name], second[name]):
+            raise DataError(
+                f"The fits are not of the same rows: they differ in the random effect {name}. Fit "
+                "both to the same data."
+            )
+    is_same = small.model.shown_names == large.model.shown_names and fixed.shape == other.shape
+    return is_same and np.allclose(fixed, other, rtol=1e-9, atol=0)
+
+
+def _squares(fit: Fitted) -> tuple[Array, dict[str, float]]:
+    """The mean squares of the ordinary and absorbed columns, and by name of the random ones."""
+    measures, terms = fit.rows(), fit.model.grouped("random")
+    squares = column_means(measures.training.rows, measures.objective.totals.total_weight)[1]
+    named = (zip(term.names(), squares[np.r_[term.columns]], strict=True) for term in terms)
+    return squares[: fit.model.shown.stop], dict(chain(*named))
 
 
 def _ordinary(fit: Fitted) -> Measures:
     """With every other column taken as aliased."""
     measures, basis = fit.rows(), fit.estimate.basis
-    aliased = basis.aliased | (np.arange(len(basis.aliased)) >= (fit.model.shown.stop or math.inf))
+    aliased = np.ones_like(basis.aliased)
+    aliased[: fit.model.shown.stop] = basis.aliased[: fit.model.shown.stop]
     estimate = replace(fit.estimate, basis=replace(basis, aliased=aliased))
     return Measures(measures.objective, estimate, measures.training)
