@@ -146,6 +146,10 @@ MODELS = {
         cluster=["firm", "day"]
     ),
     "large_contrast": lambda: cm.glm("real ~ x + C(firm, contr.sum)", simulated(2020, 0)),
+    "mixed_linear": lambda: glm("real ~ z + (x | answer:grade) + (1 | flag)", weights="t"),
+    "mixed_generalised": lambda: glm(
+        "count ~ z + (1 | cut(x, [-1, -0.5, 0, 0.5, 1]))", "negative_binomial", quadrature=7
+    ),
 }
 
 MOST = 40  # values of one attribute
