@@ -63,7 +63,7 @@ def test_pickles_of_the_first_release_answer_as_they_did():
 def test_every_family_and_kind_of_fit_has_a_saved_model():
     saved = [json.loads((SAVED / f"{name}.json").read_text()) for name in MODELS]
     assert {each["family"]["name"] for each in saved} == FAMILIES.keys() - {"bernoulli"}
-    assert {each["kind"] for each in saved} == {"likelihood", "bayesian", "penalised"}
+    assert {each["kind"] for each in saved} == {"likelihood", "bayesian", "penalised", "marginal"}
 
 
 def documented():

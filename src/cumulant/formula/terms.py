@@ -57,9 +57,9 @@ class Formula(NamedTuple):
 def expand(
     tree: Tilde, others: Callable[[Sequence[Atom]], Iterable[str]], own: Collection[str] = ()
 ) -> Formula:
-    """`others` gives the columns that `.` stands for, from the responses. The user has
-    `own` functions of these names."""
-    expander = _Expander(lambda: others(responses))
+    """`others` gives the columns that `.` stands for, from the responses and groupings. The user
+    has `own` functions of these names."""
+    expander = _Expander(lambda: others([*responses, *_groupings(tree.right)]))
     left = expander.expand(tree.left).values()
     if not left or any(len(atoms) != 1 for atoms in left) or not _only_adds(tree.left):
         raise FormulaError(
@@ -101,6 +101,14 @@ def _terms(atoms: tuple[Atom, ...], expander: _Expander, own: Collection[str]) -
         if atom.function == "offset":
             return [Term(atoms, "offset")]
     return [Term(atoms)]
+
+
+def _groupings(node: Node) -> list[Atom]:
+    """Of the random effects."""
+    if isinstance(node, Bar):
+        return [atom for atoms in _Expander(tuple).expand(node.groups).values() for atom in atoms]
+    parts = [node.first, *(part for _, part in node.steps)] if isinstance(node, Chain) else []
+    return [atom for part in parts for atom in _groupings(part)]
 
 
 def _smooth(atom: Atom) -> Term:
