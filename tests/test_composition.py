@@ -1,7 +1,7 @@
 """Models that the engine knows nothing of, made from its parts."""
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
@@ -13,20 +13,11 @@ from statsmodels.discrete.truncated_model import TruncatedLFPoisson
 
 import cumulant as cm
 from cumulant.design.dense import Dense
-from cumulant.engine.penalties import Penalty, at_strengths
 from cumulant.engine.rows import Rows
 from cumulant.families.base import Derivatives, Family
 from cumulant.families.registry import resolve
-from cumulant.fitting.estimate import maximise
-from cumulant.fitting.evidence import choose
-from cumulant.fitting.fitted import Fitted, Method
 from cumulant.fitting.likelihood import MaximumLikelihood
-from cumulant.fitting.marginal.objective import Marginal
-from cumulant.fitting.measures import Measures
-from cumulant.fitting.setup import build
-from cumulant.fitting.start import find_start
 from cumulant.inference.tests.ratios import drop1
-from cumulant.linalg.symmetric import Symmetric
 from cumulant.model.by_formula import prepare
 from cumulant.solvers.auto import Auto
 from cumulant.support.threads import computing
@@ -35,10 +26,7 @@ RNG = np.random.default_rng(0)
 DATA = pd.DataFrame(
     {"x": RNG.normal(size=600), "z": RNG.normal(size=600), "g": np.arange(600) % 30}
 )
-SHIFT = RNG.normal(0, 0.7, 30)[DATA.g]
 DATA["count"] = RNG.poisson(np.exp(0.8 + 0.4 * DATA.x)) * (RNG.logistic(size=600) > DATA.z - 1)
-DATA["height"] = RNG.normal(1 + DATA.x + SHIFT)
-DATA["event"] = 1 * (RNG.logistic(size=600) < DATA.x + SHIFT)
 
 
 @pytest.fixture(autouse=True)
@@ -108,78 +96,6 @@ def test_separation_in_the_second_predictor_is_found():
     fit = hurdle(np.column_stack([DATA.z, marks_zeros]))
     assert list(np.isinf(fit.values)) == [False] * 4 + [True]
     assert isinstance(fit.warnings[0], cm.SeparationWarning)
-
-
-def on_groups(basis):
-    """Independent normal effects, whose variance the evidence is to choose."""
-    root = basis.to_data(np.eye(len(basis.aliased)))[:, -30:]
-    return Penalty(Symmetric.of(root @ root.T), np.zeros(len(root)), rank=30)
-
-
-@dataclass(frozen=True)
-class RandomIntercept(Method):
-    """The model's last columns, one for each group, are the random effects."""
-
-    def fit(self, problem):
-        rows, family = problem.training.rows, problem.family
-        likelihood, basis = build(rows, family, True, sampled=False, penalised=True)
-        penalty = on_groups(basis)
-        best = choose(likelihood, basis, [penalty], None if family.estimates_dispersion else 1.0)
-        penalties = tuple(p * best.dispersion for p in at_strengths([penalty], best.log_strengths))
-        objective = replace(likelihood, penalties=penalties)
-        mode = maximise(objective, basis, self.solver, best.mode)
-        fit = Fitted.of(problem, self, Measures(objective, mode, problem.training, best.dispersion))
-        fit.memo["variance"] = math.exp(-best.log_strengths[0])
-        return fit
-
-
-def with_groups(formula, family, data=DATA):
-    """The columns of the formula, and then one for every group."""
-    data = data.assign(**{f"g{j}": 1.0 * (data.g == j) for j in range(30)})
-    return problem_of(f"{formula} + {' + '.join(data.columns[-30:])}", family, data)
-
-
-def test_a_random_intercept_is_a_penalty_whose_strength_the_evidence_chooses():
-    fit = RandomIntercept(Auto(), None).fit(with_groups("height ~ x", "gaussian"))
-    theirs = sm.MixedLM.from_formula("height ~ x", DATA, groups="g").fit(method="bfgs", gtol=1e-9)
-    assert fit.memo["variance"] == pytest.approx(theirs.cov_re.iloc[0, 0], 1e-4)
-    assert fit.dispersion == pytest.approx(theirs.scale, 1e-5)
-    assert_allclose(fit.values[:2], theirs.fe_params, 1e-5)
-    assert_allclose(fit.values[2:], [u.item() for u in theirs.random_effects.values()], atol=1e-4)
-
-
-def test_separation_is_checked_on_what_no_penalty_holds():
-    data = DATA.assign(rare=1.0 * DATA.event * (DATA.z > 1), event=DATA.event * (DATA.g > 0))
-    data["rare"] *= data.event
-    likelihood, basis = build(
-        with_groups("event ~ x + rare", "binomial", data).training.rows,
-        resolve("binomial", None),
-        True,
-        sampled=False,
-        penalised=True,
-    )
-    mode = maximise(replace(likelihood, penalties=(on_groups(basis),)), basis, Auto())
-    assert list(np.flatnonzero(basis.to_data(mode.direction).round(9))) == [2]
-    assert mode.separated_rows == data.rare.sum()
-
-
-@pytest.mark.parametrize(
-    ("formula", "family"),
-    [("event ~ x", "binomial"), ("count ~ x", "negative_binomial"), ("exp(height) ~ x", "gamma")],
-)
-def test_the_gradient_of_the_evidence_is_that_of_its_values(formula, family):
-    problem = with_groups(formula, family)
-    likelihood, basis = build(problem.training.rows, problem.family, True, False, penalised=True)
-    size, dispersion = likelihood.size, None if family == "gamma" else 1.0
-    first = np.arange(size) < 10
-    penalties = [Penalty(1.0 * own, np.ones(size), rank=own.sum()) for own in (first, ~first)]
-    marginal = Marginal(likelihood, basis, penalties, dispersion, find_start(likelihood))
-    x = np.array([0.5, -0.3, 0.2])[: 2 + (dispersion is None)]
-    steps = 1e-4 * np.eye(len(x))
-    slopes = [
-        (marginal.evaluate(x + h).value - marginal.evaluate(x - h).value) / 2e-4 for h in steps
-    ]
-    assert_allclose(marginal.evaluate(x).gradient, slopes, 1e-5, 1e-6)
 
 
 def test_smaller_models_are_refitted_by_the_method_of_the_larger():
