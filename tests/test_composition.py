@@ -36,7 +36,7 @@ def quietly():
 
 
 def problem_of(formula, family, data=DATA):
-    return prepare(formula, data, resolve(family, None), {}, "drop", {})
+    return prepare(formula, data, resolve(family, None), {}, "drop", {}, False)
 
 
 class Hurdle(Family):

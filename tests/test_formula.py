@@ -39,7 +39,7 @@ DATA = make_data()
 
 
 def matrix(formula, data=DATA, **functions):
-    problem = by_formula.prepare(formula, data, Gaussian(), {}, "drop", functions)
+    problem = by_formula.prepare(formula, data, Gaussian(), {}, "drop", functions, False)
     names = problem.model.names
     blocks = problem.training.rows.gather(lambda block: block.X.times(np.eye(len(names))).T)
     return pd.DataFrame(np.vstack(blocks), columns=names)
