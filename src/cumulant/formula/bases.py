@@ -170,7 +170,8 @@ def _size(k: Any, usual: int, least: int, distinct: int) -> int:
     """The number of basis functions. The usual one gives way to the data, and the user's does
     not."""
     if k is not None and (not isinstance(k, int | float) or k % 1 or not least <= k <= _MOST_K):
-        raise ValueError(f"`k` must be a whole number from {least} to {_MOST_K:,}, not {k!r}")
+        shown = f"{k:g}" if isinstance(k, float) else repr(k)
+        raise ValueError(f"`k` must be a whole number from {least} to {_MOST_K:,}, not {shown}")
     if distinct < (k or least):
         remedy = (
             f"Give k={distinct} or less" if distinct >= least else "Use a plain term or a factor"
@@ -185,6 +186,11 @@ def _spline(column: WholeColumn, kind: str, k: Any, knots: Any, is_margin: bool)
     from scipy.interpolate import BSpline, make_interp_spline
 
     distinct = column.values()
+    if knots is not None:
+        least = 3 if kind == "cr" else 2
+        is_list = isinstance(knots, list) and all(isinstance(x, int | float) for x in knots)
+        if not (is_list and np.isfinite(knots).all() and len({*knots}) == len(knots) >= least):
+            raise ValueError(f"`knots` must be a list of {least} or more different numbers")
     if kind == "cc" and knots is not None and len(knots) == 2:
         if not min(knots) <= distinct[0] <= distinct[-1] <= max(knots):
             raise ValueError(
@@ -192,8 +198,9 @@ def _spline(column: WholeColumn, kind: str, k: Any, knots: Any, is_margin: bool)
             )
         distinct = np.union1d(distinct, knots)
     elif knots is not None:
-        distinct = np.unique(np.array(knots, dtype=float))
-        k = len(distinct)
+        if k not in (None, len(knots)):
+            raise ValueError(f"`k` is the number of `knots`, here {len(knots)}. Leave it out")
+        distinct, k = np.sort(np.array(knots, dtype=float)), len(knots)
     size = _size(k, 5 if is_margin else 10, 3 if kind == "cr" else 4, len(distinct))
     if kind == "ps":  # P-splines (Eilers and Marx, 1996)
         low, high = distinct[[0, -1]] + np.ptp(distinct) * np.array([-1e-3, 1e-3])

@@ -75,6 +75,7 @@ def expand(
         is_inside = any(t.label == atom.name or (t.label and atom in t.atoms) for t in terms)
         if frozenset([atom]) in right or is_inside:
             raise FormulaError(f"The response {atom.name!r} is also on the right of ~. Remove it.")
+    _require_distinct([term for term in terms if term.role == "smooth"])
     if any(atom.function == "offset" for atom in expander.absent):
         raise FormulaError("To subtract an offset, put the sign inside it, as in + offset(-x).")
     return Formula(responses, terms, [atom.name for atom in expander.absent if atom.is_column])
@@ -115,6 +116,17 @@ def _smooth(atom: Atom) -> Term:
             f"{atom.name} takes different columns, and settings by name, as in s(x, k=20)."
         )
     return Term(atoms, "smooth", atom.name)
+
+
+def _require_distinct(smooths: Iterable[Term]) -> None:
+    """A curve is named without its settings."""
+    seen: dict[tuple[object, ...], Term] = {}
+    for term in smooths:
+        call = Atom.expression(term.label)
+        assert isinstance(call.node, ast.Call)
+        first = seen.setdefault((call.function, len(call.node.args), term.atoms), term)
+        if first is not term:
+            raise FormulaError(f"{first.label} and {term.label} are the same smooth. Keep one.")
 
 
 def _random(bar: Bar, expander: _Expander) -> list[Term]:

@@ -19,6 +19,8 @@ _NAMES = {
         "alpha lambda_ l1_ratio c": "Give penalty=cm.Ridge(alpha), cm.Lasso or cm.ElasticNet.",
         "cov_type cluster robust": "Fit first, then call fit.robust(), which takes `cluster`.",
         "max_iter maxiter maxit tol start": "The solver takes that: solver=cm.Newton(max_iter=50).",
+        "method": "Random effects and smooths take reml=True or reml=False.",
+        "knots": "They go in the term, as in s(hour, bs='cc', knots=[0, 24]).",
         "intercept": "To leave out the intercept, write 'y ~ 0 + x'.",
         "subset": "Choose the rows first, and give those as the data.",
     },
@@ -36,6 +38,14 @@ _NAMES = {
         "mean sd std standardize zscore": "To standardise a column, write center(x) or scale(x).",
         "cbind": "Make the successes the response, and name the column of totals in `trials`.",
         "surv": "There are no survival models. For a rate of events, use poisson with `exposure`.",
+    },
+    "basis": {
+        "re": "For random effects, write (1 | g).",
+        "cs ts": "No basis shrinks a curve's straight part. Choose cr or tp.",
+        "cp": "For a cyclic curve, choose cc.",
+    },
+    "setting": {
+        "fx sp df": "The data chooses the smoothness, up to `k`. To fix it, write ns(x, df=4).",
     },
     "kind of prediction": {"response prob probs proba probability": "Choose mean."},
     "kind of interval": {"confidence": "Choose mean.", "prediction": "Choose observation."},
