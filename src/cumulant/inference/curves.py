@@ -11,6 +11,7 @@ import pandas as pd
 from cumulant.data.table import Column, Factor, Table
 from cumulant.fitting import wald
 from cumulant.fitting.fitted import Fitted
+from cumulant.fitting.marginal.curves import is_separated
 from cumulant.fitting.marginal.fitted import FittedMarginal
 from cumulant.formula.evaluate import Evaluator
 from cumulant.formula.smooths import Curve, Smooth, learn_smooth
@@ -46,7 +47,7 @@ def find_curve(fit: Fitted, name: str) -> tuple[Smooth, Curve]:
     named = named or [
         (s, c)
         for s, c in every
-        if squeezed in ("".join(s.term.label.split()), *(a.name for a in s.atoms))
+        if squeezed in ("".join(x.split()) for x in (s.term.label, *(a.name for a in s.atoms)))
     ]
     if len(named) != 1:
         names = [curve.name for _, curve in named or every]
@@ -67,6 +68,11 @@ def curve_table(
     assert isinstance(model, FormulaModel)
     if exponentiate:
         ratio_name(fit)
+    if is_separated(curve, fit.estimate):
+        raise ValueError(
+            f"{curve.name} has no finite estimate, since the model predicts the response perfectly "
+            "in some of its rows (separation)."
+        )
     inputs = [
         Input(a.name, a.name, is_date=a.is_column and model.kinds.get(a.name) == "date")
         for a in smooth.atoms
@@ -90,8 +96,12 @@ def curve_table(
         contrasts = fit.parameters.contrasts(np.equal.outer(np.arange(size), own).astype(float))
         products = fit.covariance @ contrasts
         variances = ((X @ (contrasts.T @ products)) * X).sum(axis=1)
-        if shared.any():
-            variances += 2 * X @ (shared @ products) + fit.facts.mean_variance  # type: ignore[attr-defined]
+        if shared.any() and isinstance(fit, FittedMarginal):
+            variances += 2 * X @ (shared @ products)
+            is_own = not fit.robust  # a saved model may lack the covariance of a large factor
+            variances += (
+                fit.facts.mean_variance if is_own else shared @ (fit.covariance @ shared[:, None])
+            )
     columns = wald.columns(values, np.sqrt(variances.clip(min=0)), fit.df, level)
     columns = wald.exponentiated(columns) if exponentiate else columns
     labels = [pd.Index(one.labels(x), name=one.name) for one, x in zip(inputs, points, strict=True)]
@@ -142,7 +152,10 @@ def check_smooths(fit: Fitted) -> pd.DataFrame:
     encoder, rows = model.encoder, []
     for smooth in model.smooths:
         advance(f"Checking: {smooth.term.label}")
-        larger = fit
+        larger, (basis, *others) = fit, smooth.state["bases"]
+        period = None  # the ends of a cyclic curve stay where they are
+        if basis.get("cyclic") and not others:
+            period = [basis["knots"][3], basis["knots"][-4]]
         for ratio in 2, 1.5, 1.2:
             sizes = [math.ceil(k * ratio ** (1 / len(smooth.sizes))) for k in smooth.sizes]
             try:
@@ -154,7 +167,7 @@ def check_smooths(fit: Fitted) -> pd.DataFrame:
                         training.tables,
                         model.roles.get("frequencies"),
                         k=sizes if len(sizes) > 1 else sizes[0],
-                        knots=None,
+                        knots=period,
                     )
                     changed = model.with_terms(encoder.terms, {smooth.term.label: state})
                     larger = fit.refit(changed.problem(fit.family, training, fit.dropped))  # type: ignore[assignment]

@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+import pandas as pd
 
 from cumulant.fitting import wald
 from cumulant.fitting.fitted import Fitted
@@ -64,14 +65,16 @@ def curve(
 ) -> Axes:
     smooth, own = find_curve(fit, name)
     if len(smooth.atoms) > 2:
-        raise ValueError(f"{own.name} has three variables. Draw it by effect(x, by=z, given=...).")
+        raise ValueError(f"{own.name} has three variables. Use plot.effect, with `by` and `given`.")
     table = curve_table(fit, name, None, reference, exponentiate, level)
     what = ratio_name(fit).capitalize() if exponentiate else own.name
     if reference is not None:
         what += f" against {', '.join(map(label, np.ravel(np.array(reference, dtype=object))))}"
     points, ax = _points(fit, smooth, smooth.curves.index(own) if smooth.by else 0), axes(ax)
+    if table.index.get_level_values(0).dtype.kind == "M":
+        ax.tick_params("x", labelrotation=30)
     if len(smooth.atoms) == 2:
-        return _surface(ax, smooth, table["estimate"].to_numpy(), points, what, exponentiate)
+        return _surface(ax, smooth, table["estimate"], points, what, exponentiate)
     if exponentiate:
         marks.log_scale(ax, "y")
     ax.fill_between(table.index, table["lower"], table["upper"], color="C0", alpha=0.2, linewidth=0)
@@ -100,11 +103,13 @@ def _points(fit: Fitted, smooth: Smooth, level: int) -> Array:
 
 
 def _surface(
-    ax: Axes, smooth: Smooth, heights: Array, points: Array, what: str, is_ratio: bool
+    ax: Axes, smooth: Smooth, values: pd.Series, points: Array, what: str, is_ratio: bool
 ) -> Axes:
+    from matplotlib.ticker import FuncFormatter
     from scipy.spatial import KDTree
 
-    bounds, side = np.array(smooth.state["bounds"]), round(len(heights) ** 0.5)
+    heights, bounds = values.to_numpy(), np.array(smooth.state["bounds"])
+    side = round(len(heights) ** 0.5)
     grid = np.array(np.meshgrid(*[np.linspace(a, b, side) for a, b in bounds], indexing="ij"))
     if points.size:
         gaps = KDTree(points.T / np.ptp(bounds, axis=1)).query(
@@ -113,11 +118,10 @@ def _surface(
         heights = np.where(gaps > _FAR, np.nan, heights)
     heights = (np.log(heights) if is_ratio else heights).reshape(side, side)
     most = np.nanmax(np.abs(heights)) or 1.0
-    filled = ax.contourf(*grid, heights, 12, cmap="RdBu_r", vmin=-most, vmax=most)
+    sides = (np.reshape(values.index.get_level_values(j).to_numpy(), (side, side)) for j in (0, 1))
+    filled = ax.contourf(*sides, heights, 12, cmap="RdBu_r", vmin=-most, vmax=most)
     ax.plot(*points, ".", color="0.15", markersize=2, alpha=0.5, markeredgewidth=0)
     ticks = (lambda value, _: f"{np.exp(value):.3g}") if is_ratio else None
-    from matplotlib.ticker import FuncFormatter
-
     bar = ax.figure.colorbar(filled, ax=ax, format=ticks and FuncFormatter(ticks))
     bar.set_label(short(what, 60), parse_math=False)
     return titled(ax, *(atom.name for atom in smooth.atoms))  # type: ignore[arg-type]

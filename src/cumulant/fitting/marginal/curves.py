@@ -46,12 +46,17 @@ def curve_facts(
         # The trace of 2 F - F F, for F = I - V S, allows for the bias of the smoothing.
         rank = len(own) - float(penalty @ V**2 @ penalty[own])
         test = _test(root @ b[own], dispersion * root @ V[own] @ root.T, rank, df)
+        test = (math.nan, math.nan) if is_separated(curves[index], estimate) else test
         size, shares = float(((root @ b[own]) ** 2).sum()), np.zeros(len(curves))
         for other in (j for j in range(len(curves)) if j != index and size > 0):
             pull = gram[np.ix_(places[other], place)] @ b[own]
             shares[other] = (np.linalg.lstsq(roots[other].T, pull)[0] ** 2).sum() / size
         facts.append(CurveFacts(edf, *test, min(shares.max(), 1.0), int(shares.argmax())))
     return facts
+
+
+def is_separated(curve: Curve, estimate: Estimate) -> bool:
+    return bool((estimate.held[curve.columns] & ~estimate.basis.aliased[curve.columns]).any())
 
 
 def _root(gram: Array) -> Array:
