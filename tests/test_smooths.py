@@ -208,6 +208,14 @@ def test_a_straight_truth_gives_the_linear_model(slope):
     assert_allclose(fit.smooths.loc["s(x)", ["edf", "pvalue"]], [1, line.pvalues["x"]], atol=1e-3)
 
 
+@pytest.mark.parametrize("term", ["s(x, bs='cc')", "x + s(x)"])
+def test_a_curve_with_no_straight_part_has_even_p_values_when_it_is_absent(term):
+    draws = np.random.default_rng(1).normal(size=(50, len(DATA)))
+    pvalues = [cm.glm(f"y ~ {term}", DATA.assign(y=y)).smooths["pvalue"].item() for y in draws]
+    assert stats.kstest(pvalues, "uniform").pvalue > 0.01
+    assert cm.glm(f"y ~ {term}", DATA).smooths["pvalue"].item() < 1e-20
+
+
 def test_beyond_the_data_a_curve_is_straight_or_wraps_round():
     with pytest.warns(cm.DataWarning, match="straight line"):
         beyond = cm.glm("y ~ s(x)", DATA).predict({"x": [1.5, 2, 2.5]})

@@ -45,8 +45,13 @@ def curve_facts(
         edf = len(own) - float(V[own].diagonal() @ penalty[own])
         # The trace of 2 F - F F, for F = I - V S, allows for the bias of the smoothing.
         rank = len(own) - float(penalty @ V**2 @ penalty[own])
-        test = _test(root @ b[own], dispersion * root @ V[own] @ root.T, rank, df)
-        test = (math.nan, math.nan) if is_separated(curves[index], estimate) else test
+        if is_separated(curves[index], estimate):
+            test = math.nan, math.nan
+        elif (scales := np.sqrt(penalty[own])).all():
+            shrinkage = V[own] * np.outer(scales, scales)
+            test = _variance_test(scales * b[own] / math.sqrt(dispersion), shrinkage, df)
+        else:
+            test = _test(root @ b[own], dispersion * root @ V[own] @ root.T, rank, df)
         size, shares = float(((root @ b[own]) ** 2).sum()), np.zeros(len(curves))
         for other in (j for j in range(len(curves)) if j != index and size > 0):
             pull = gram[np.ix_(places[other], place)] @ b[own]
@@ -91,3 +96,31 @@ def _test(f: Array, covariance: Array, rank: float, df: float) -> tuple[float, f
     if df == math.inf:
         return float(statistics.mean()), float(special.chdtrc(whole, ratios).mean())
     return float(statistics.mean() / rank), float(special.fdtrc(whole, df, ratios / whole).mean())
+
+
+def _variance_test(u: Array, covariance: Array, df: float) -> tuple[float, float]:
+    """For a curve with no free part, such as a cyclic one: that its variance is zero (Wood, 2013).
+
+    Its coefficients u are scaled so that their prior is standard normal.
+    """
+    kept, axes = np.linalg.eigh(covariance)
+    edfs = (1 - kept).clip(min=0)
+    statistic = float((u @ axes) ** 2 @ (edfs / kept.clip(min=1e-16)))
+    pvalue = _tail(edfs**2 / statistic, df) if statistic > 1e-8 * edfs @ edfs else 1.0
+    return statistic / (len(u) if df < math.inf else 1), pvalue
+
+
+def _tail(weights: Array, df: float) -> float:
+    """The chance that a weighted sum of squared normals passes a chi-square over its `df`, by the
+    saddlepoint approximation (Kuonen, 1999)."""
+    from scipy.optimize import brentq
+
+    df = min(df, 1e9)
+    w, counts = np.append(weights, -1 / df), np.append(np.ones(len(weights)), df)
+    ends = (1 - 1e-14) / (2 * w[-1]), (1 - 1e-14) / (2 * w.max())
+    s = brentq(lambda s: counts @ (w / (1 - 2 * s * w)), *ends, maxiter=500)
+    v = s * math.sqrt(2 * counts @ (w / (1 - 2 * s * w)) ** 2)
+    if abs(v) < 1e-3:  # at the mean, only the skew counts
+        return float(special.ndtr(-(counts @ w**3) * 8 / (2 * counts @ w**2) ** 1.5 / 6))
+    r = math.copysign(math.sqrt(counts @ np.log1p(-2 * s * w)), s)
+    return float(special.ndtr(-r - math.log(v / r) / r))
