@@ -104,9 +104,8 @@ def _variance_test(u: Array, covariance: Array, df: float) -> tuple[float, float
     Its coefficients u are scaled so that their prior is standard normal.
     """
     kept, axes = np.linalg.eigh(covariance)
-    edfs = (1 - kept).clip(min=0)
-    statistic = float((u @ axes) ** 2 @ (edfs / kept.clip(min=1e-16)))
-    pvalue = _tail(edfs**2 / statistic, df) if statistic > 1e-8 * edfs @ edfs else 1.0
+    edfs, statistic = (1 - kept).clip(min=0), float((u @ axes) ** 2 @ (1 / kept.clip(min=1e-16)))
+    pvalue = _tail(edfs / statistic, df) if statistic > 1e-8 * edfs.sum() > 0 else 1.0
     return statistic / (len(u) if df < math.inf else 1), pvalue
 
 
