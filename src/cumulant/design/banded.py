@@ -87,3 +87,7 @@ class Banded(Coded):
     @property
     def row_size(self) -> float:
         return super().row_size + 4 * int(self.starts.shape[1])
+
+    @property
+    def gram_cost(self) -> float:
+        return super().gram_cost + int(self.starts.shape[1]) / 3

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import combinations_with_replacement
 from typing import Any, NamedTuple, TypeAlias
 
@@ -41,7 +42,7 @@ class BSplines:
         return self.size if self.knots[0] < self.knots[3] and not self.is_cyclic else self.size - 2
 
     def at(self, xs: Sequence[Array], compiled: bool = False) -> tuple[Array, Array]:
-        """The columns that each row touches, and their values, both (4, n)."""
+        """The first of the adjacent columns that each row touches, and their values, (n, 4)."""
         t, (x,) = self.knots, xs
         low, high = t[3], t[-4]
         if self.is_cyclic:
@@ -49,15 +50,17 @@ class BSplines:
         if compiled:
             from cumulant.formula.kernels import b_splines
 
-            columns, values = np.empty((4, len(x)), dtype=np.intp), np.empty((4, len(x)))
-            b_splines(np.ascontiguousarray(x), t[3:-3].copy(), self._polynomials(), columns, values)
-            return columns, values
+            first: Array
+            first, values = np.empty(len(x), dtype=np.uint32), np.empty((len(x), 4))
+            b_splines(np.ascontiguousarray(x), t[3:-3].copy(), self._polynomials, first, values)
+            return first, values
         inside = np.clip(x, low, high)
         first = np.searchsorted(t[4:-4], inside, side="right")
-        (c0, c1, c2, c3), s = self._polynomials()[first].T, inside - t[3:][first]
+        (c0, c1, c2, c3), s = self._polynomials[first].T, inside - t[3:][first]
         values = c0 + s * (c1 + s * (c2 + s * c3)) + (x - inside) * (c1 + s * (2 * c2 + 3 * s * c3))
-        return first + np.arange(4)[:, None], values
+        return first, values.T
 
+    @cached_property
     def _polynomials(self) -> Array:
         """(intervals, 4, 4): each interval's four splines, by powers of the way along it."""
         from scipy.interpolate import BSpline
@@ -101,8 +104,7 @@ class ThinPlate:
         points = (np.transpose(xs) - self.origin) / self.unit
         parts = np.array_split(points, len(points) * len(self.centres) // 2**18 + 1)
         radial = np.vstack([_radial(part, self.centres) @ self.weights for part in parts])
-        values = np.hstack([_polynomials(points), radial]).T
-        return np.broadcast_to(np.arange(self.size)[:, None], values.shape), values
+        return np.zeros(len(points), dtype=int), np.hstack([_polynomials(points), radial])
 
     def to_json(self) -> Json:
         arrays = {"centres": packed(self.centres.ravel()), "weights": packed(self.weights.ravel())}

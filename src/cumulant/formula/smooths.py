@@ -104,24 +104,23 @@ class Smooth(Piece):
     def fill(
         self, rows: TableEncoder, first: int, none: int, codes: Sequence[Array], values: Array
     ) -> None:
-        def put(own: slice, shifts: Array, columns: Array, heights: Array) -> None:
-            values[:, own] = heights
-            for out, column in zip(codes, columns, strict=True):
-                out[own] = column + shifts
+        def put(own: slice, starts: Array, bands: Array) -> None:
+            values[:, own] = bands.reshape(len(bands), -1).T
+            for out, (band, step) in zip(codes, np.ndindex(bands.shape[1:]), strict=True):
+                out[own] = starts[:, band] + step
 
         self._evaluate(rows, first, put)
 
     def fill_bands(self, rows: TableEncoder, first: int, starts: Array, bands: Array) -> None:
-        def put(own: slice, shifts: Array, columns: Array, heights: Array) -> None:
-            starts[own], bands[own] = (columns[::4] + shifts).T, heights.T.reshape(bands[own].shape)
+        def put(own: slice, *found: Array) -> None:
+            starts[own], bands[own] = found
 
         self._evaluate(rows, first, put)
 
     def _evaluate(
-        self, rows: TableEncoder, first: int, put: Callable[[slice, Array, Array, Array], None]
+        self, rows: TableEncoder, first: int, put: Callable[[slice, Array, Array], None]
     ) -> None:
-        """For runs of rows: where their curve's local columns begin, those they touch, and the
-        values."""
+        """Hands `put` each run of rows, with the first columns of its bands and their values."""
         evaluator, table, by, n = rows.evaluator, rows.table, self.by, len(rows.table)
         xs = [evaluator.finite(atom.node, table) for atom in self.atoms]
         self._warn_beyond(xs)
@@ -133,8 +132,9 @@ class Smooth(Piece):
             factors = evaluator.finite(by.atom.node, table)
 
         def some(own: slice) -> None:
-            columns, heights = _local(self._bases, [x[own] for x in xs], n >= COMPILED_FROM)
-            put(own, shifts[own], columns, heights if factors is None else heights * factors[own])
+            starts, bands = _local(self._bases, [x[own] for x in xs], n >= COMPILED_FROM)
+            bands = bands if factors is None else bands * factors[own, None, None]
+            put(own, starts + shifts[own, None], bands)
 
         each(some, [slice(start, start + _ROWS) for start in range(0, n, _ROWS)])
 
@@ -154,13 +154,15 @@ class Smooth(Piece):
 def _local(
     parts: Sequence[bases.Basis], xs: Sequence[Array], compiled: bool
 ) -> tuple[Array, Array]:
-    """The local columns that each row touches, and their values, for a product of bases."""
-    columns, values = parts[0].at(xs[: parts[0].n_variables], compiled)
+    """For a product of bases: where each row's bands of adjacent local columns start, (n, m), and
+    their values, (n, m, width)."""
+    starts, bands = (own[:, None] for own in parts[0].at(xs[: parts[0].n_variables], compiled))
     for basis, x in zip(parts[1:], xs[1:], strict=False):
-        own, heights = basis.at([x], compiled)
-        columns = (columns[:, None] * basis.size + own).reshape(-1, len(x))
-        values = (values[:, None] * heights).reshape(-1, len(x))
-    return columns, values
+        first, values = basis.at([x], compiled)
+        columns = (starts[..., None] + np.arange(bands.shape[2])).reshape(len(x), -1)
+        starts = columns * basis.size + first[:, None]
+        bands = bands.reshape(len(x), -1, 1) * values[:, None]
+    return starts, bands
 
 
 def learn_smooth(
@@ -215,9 +217,11 @@ def learn_smooth(
         (xs, counts), n = read(table), len(table)
 
         def some(own: slice) -> Array:
-            places, heights = _local(parts, [x[own] for x in xs], n >= COMPILED_FROM)
-            weighted = heights * counts[own] if frequencies else heights
-            return np.bincount(places.ravel(), weighted.ravel(), len(matrix))
+            starts, bands = _local(parts, [x[own] for x in xs], n >= COMPILED_FROM)
+            bands = bands * counts[own, None, None] if frequencies else bands
+            starts, by_step = starts.ravel().astype(np.intp), bands.reshape(starts.size, -1).T
+            totals = (np.bincount(starts, values, len(matrix)) for values in by_step)
+            return np.asarray(sum(np.roll(total, step) for step, total in enumerate(totals)))
 
         return (
             fold(some, [slice(start, start + _ROWS) for start in range(0, n, _ROWS)], operator.add)
