@@ -301,3 +301,26 @@ def test_the_plots_draw_the_curve_and_label_dates():
     assert_allclose(np.sort(ax.lines[-1].get_xdata()), np.sort(DATA["x"]))
     ax = cm.glm("y ~ te(day, z)", DATA).plot.curve("day")
     assert ax.get_xticklabels()[1].get_text().startswith("2024")
+
+
+def test_quasibinomial_smoothness_rests_on_the_deviance():
+    X, S = dense_basis("cr", DATA["x"].to_numpy())
+    mu = dense_reml(X, S, DATA["share"].to_numpy(), DATA["n"].to_numpy(), "quasibinomial")[0]
+    fit = cm.glm("share ~ s(x, k=8)", DATA, "quasibinomial", weights="n")
+    assert_allclose(fit.fitted, mu, atol=1e-4)
+
+
+def test_curves_that_are_straight_converge_quietly():
+    for seed in range(25):
+        rows = simulated(150, seed).assign(y=np.random.default_rng(seed + 99).normal(size=150))
+        assert cm.glm("y ~ s(x, k=30) + s(z, k=5)", rows).converged
+
+
+def test_by_maximum_likelihood_the_dispersion_is_still_pearsons():
+    fit = cm.glm("y ~ s(x)", DATA, reml=False)
+    assert_allclose(fit.dispersion, fit.deviance / fit.df_resid)
+
+
+def test_an_exact_fit_is_refused():
+    with pytest.raises(cm.DataError, match="fit these rows exactly"):
+        cm.glm("I(2 * x + 1) ~ s(x)", DATA)

@@ -95,7 +95,7 @@ class FittedMarginal(Fitted):
     def dispersion_source(self) -> str:
         if not self.estimates_dispersion:
             return "given"
-        if self.model.smooths and not self.family.is_quadratic:
+        if self.model.smooths and not (self.family.is_quadratic and self.reml):
             return "Pearson"
         return "REML" if self.reml else "maximum likelihood"
 

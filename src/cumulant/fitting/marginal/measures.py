@@ -129,11 +129,11 @@ class MarginalMeasures(Measures):
     def dispersion(self) -> Any:
         """With a smooth it is Pearson's, corrected for the residuals' skew (Fletcher, 2012)."""
         family, coefficients = self.family, self.coefficients
-        if (
-            not (self.model.smooths and isinstance(self.laplace.marginal.dispersion, str))
-            or family.is_quadratic
-        ):
+        marginal = self.laplace.marginal
+        if not (self.model.smooths and isinstance(marginal.dispersion, str)):
             return self.scale
+        if family.is_quadratic and np.array_equal(marginal.integrated, marginal.likelihood.free):
+            return self.scale  # REML's estimate is the same
 
         def skew(block: Block) -> float:
             mu = family.mean(block.predictor(coefficients))[0]

@@ -78,7 +78,8 @@ class Laplace:
             2 * math.pi * phi
         ) / 2
         self.log_occam += (log_prior - self.factor.log_determinant()) / 2
-        self.value = mode.loss / phi - marginal.normaliser(mode, phi) - self.log_occam
+        misfit = mode.loss - marginal.least_loss
+        self.value = misfit / phi - marginal.normaliser(mode, phi) - self.log_occam
         if not (self.factor.is_definite and math.isfinite(self.value)):
             self.value = math.inf
 
@@ -180,7 +181,7 @@ class Laplace:
         matrix[own, own] = pulls.T @ (prior[:, None] * pulls - answers[:, own]) / (2 * phi)
         for place, balance in zip(marginal.components.places, self.balances, strict=True):
             matrix[own, own][place, place] += balance.bend()
-        across, bend = b @ pulls / (2 * phi), self.size / phi
+        across, bend = b @ pulls / (2 * phi), (self.size - marginal.least_loss) / phi
         if marginal.dispersion == "profiled":
             matrix[own, own] -= np.outer(across, across) / bend
         elif marginal.dispersion == "sought":
@@ -211,6 +212,21 @@ class Marginal(Objective):
     def own(self) -> slice:
         """Where the components' parameters stand in x."""
         return slice(count := int(self.outer.sum()), count + len(self.components))
+
+    @cached_property
+    def least_loss(self) -> float:
+        """That of a perfect fit, where the dispersion is profiled. For proportions it is not 0."""
+        family = self.likelihood.family
+        if self.dispersion != "profiled" or family.is_quadratic:
+            return 0.0
+        guess = family.start(self.likelihood.totals.means)[0]
+
+        def total(block: Block) -> float:
+            y, eta = block.y, np.full((1, len(block)), guess)
+            own = family.derivatives(y, eta).loss - family.deviance(y, eta) / 2
+            return float(block.weigh(own).sum())
+
+        return float(self.likelihood.rows.sum(total))
 
     @property
     def passes(self) -> float:
@@ -295,7 +311,8 @@ class Marginal(Objective):
 
     def dispersion_at(self, x: Array, size: float, n_flat: int) -> float:
         if self.dispersion == "profiled":
-            return max(2 * size, 1e-300) / max(self.likelihood.totals.nobs - n_flat, 1e-10)
+            deviance = max(2 * (size - self.least_loss), 1e-300)
+            return deviance / max(self.likelihood.totals.nobs - n_flat, 1e-10)
         return math.exp(min(x[-1], 700)) if self.dispersion == "sought" else self.dispersion
 
     def normaliser(self, mode: Mode, dispersion: float) -> float:
