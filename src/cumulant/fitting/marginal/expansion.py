@@ -23,14 +23,14 @@ from cumulant.fitting.marginal.objective import (
     Mode,
     log_det_slope,
 )
-from cumulant.linalg.cholesky import EXACT, Cholesky
+from cumulant.linalg.cholesky import EXACT, ROUGH, Cholesky, is_iterative
 from cumulant.solvers.driver import Solution, Solver, TraceRow, minimise
 from cumulant.solvers.quasi_newton import QuasiNewton
 from cumulant.support.progress import listening
 from cumulant.support.types import Array
 
 _SETTLED, _NEAR = 1e-4, 0.2  # the predictors' move, as a root mean square
-_MOST_ROUNDS = 8
+_MOST_ROUNDS, _SWEEPS = 8, 5
 
 
 @dataclass
@@ -99,7 +99,7 @@ class Expanded(Marginal):
         )
 
 
-def of_least_squares(exact: Marginal, x: Array) -> Expanded:
+def of_least_squares(exact: Marginal, x: Array) -> tuple[Expanded, Array]:
     """About a first mode, beside whose small residuals the sums of squares keep their digits."""
     likelihood = exact.likelihood
 
@@ -107,16 +107,13 @@ def of_least_squares(exact: Marginal, x: Array) -> Expanded:
         loss, gradient, _ = likelihood.sweep(parameters[likelihood.free])
         return Point(parameters, loss, gradient, likelihood.gram)
 
-    expanded = Expanded.of(exact, about(exact.start))
+    expanded = Expanded.of(exact, start := about(exact.start))
+    if start.hessian is not None and is_iterative(start.hessian) and not exact.components.penalties:
+        x = backfitted(exact, start, x)
     if first := expanded.at(x):
         expanded.about = about(first.mode.parameters * expanded.scales(first.thetas))
-        expanded.last = (
-            None
-            if first.mode.loss
-            < 1e-3 * expanded.likelihood.evaluate(exact.start[likelihood.free]).value
-            else first
-        )
-    return expanded
+        expanded.last = first if first.mode.loss >= 1e-3 * start.value else None
+    return expanded, x
 
 
 def between_passes(
@@ -177,3 +174,34 @@ def _polished(laplace: Laplace) -> Array:
         objective.evaluate(mode[objective.free]).gradient
     )
     return mode
+
+
+def backfitted(exact: Marginal, about: Point, x: Array) -> Array:
+    """A start for x in least squares, with no factor of the whole curvature.
+
+    Each term is fitted in turn to what the others leave, and its variance is set to what its
+    effects show, as if the others were known.
+    """
+    components, gram, likelihood = exact.components, about.hessian, exact.likelihood
+    assert gram is not None
+    terms = [own for spread in components.spreads for own in spread.columns]
+    scales = np.concatenate([spread.scale.diagonal() for spread in components.spreads])
+    precisions, sizes, ordinary = (scales * x) ** -2, gram.diag(), likelihood.free.copy()
+    ordinary[np.concatenate(terms)] = False
+    factor = Cholesky(gram.select(ordinary), accuracy=ROUGH)
+    b, gradient = about.x.copy(), about.gradient.copy()
+    for _ in range(_SWEEPS):
+        for own, precision in [(ordinary, 0.0), *zip(terms, precisions, strict=True)]:
+            step, pull = np.zeros(len(b)), gradient[own] + precision * b[own]
+            step[own] = pull / (sizes[own] + precision) if precision else factor.solve(pull)
+            b, gradient = b - step, gradient - gram @ step
+        squares = 2 * about.value + (about.gradient + gradient) @ (b - about.x)
+        pairs = zip(terms, precisions, strict=True)
+        dfs = np.array([(sizes[own] / (sizes[own] + precision)).sum() for own, precision in pairs])
+        dispersion = squares / (likelihood.totals.nobs - dfs.sum() - ordinary.sum())
+        if not isinstance(exact.dispersion, str):
+            dispersion = exact.dispersion
+        precisions = dispersion * dfs / np.array([b[own] @ b[own] for own in terms])
+        if not np.all((precisions > 0) & (precisions < math.inf)):
+            return x
+    return np.asarray(np.clip(precisions**-0.5 / scales, 0.3, 1e3))

@@ -133,7 +133,7 @@ class Evidence(Method):
         if likelihood.is_quadratic and all(
             spread.free.sum() == len(spread.free) for spread in spreads
         ):
-            marginal = of_least_squares(marginal, x)
+            marginal, x = of_least_squares(marginal, x)
         elif not spreads and is_large(likelihood) and likelihood.is_unbounded:
             marginal, x, solution = between_passes(marginal, x, self._ascent)
             if solution:
@@ -146,6 +146,8 @@ class Evidence(Method):
                 "The evidence cannot be computed at the starting point. Look for extreme values in "
                 "the response, the weights and the offset, or use the family's default link."
             )
+        if is_large(likelihood) and best.trace[-1].distance <= best.tolerance:
+            best = replace(best, x=best.last.point.x)  # one more step is not worth its factor
         for other in (
             () if self._ascent.max_iter != Ascent.max_iter else _other_starts(model, marginal, x)
         ):

@@ -97,8 +97,10 @@ def require_determined(model: Model, laplace: Laplace) -> None:
             "so its variance is not determined. Keep it as a random or an ordinary term."
         )
     largest = max((abs(theta).max() for theta in laplace.thetas), default=0)
+    if not isinstance(marginal.dispersion, str):
+        return
     b = laplace.mode.parameters
-    if isinstance(marginal.dispersion, str) and not (
+    if not (
         1e-290 < laplace.dispersion < math.inf
         and largest < 1e7
         and laplace.size > 1e-27 * b @ (laplace.mode.hessian @ b)
