@@ -27,6 +27,8 @@ nav:
       - formulas.md
       - families.md
       - your-own-family.md
+      - random-effects.md
+      - smooths.md
       - penalties.md
       - scikit-learn.md
       - bayes.md

@@ -150,6 +150,10 @@ MODELS = {
     "mixed_generalised": lambda: glm(
         "count ~ z + (1 | cut(x, [-1, -0.5, 0, 0.5, 1]))", "negative_binomial", quadrature=7
     ),
+    "smooths": lambda: glm(
+        "count ~ g + s(x, by=g, k=5) + s(t, bs='cc', knots=[1, 2]) + s(day, bs='ps')", "poisson"
+    ),
+    "surfaces": lambda: glm("real ~ te(x, t, k=4) + s(z, gappy, k=8) + (1 | n)"),
 }
 
 MOST = 40  # values of one attribute
