@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Callable
 from functools import reduce
 from itertools import combinations, compress
@@ -20,7 +21,7 @@ from cumulant.inference.errors.confined import confined_columns
 from cumulant.linalg.cholesky import ROUGH, Cholesky
 from cumulant.linalg.symmetric import Symmetric
 from cumulant.support.errors import counted, unknown
-from cumulant.support.threads import computing
+from cumulant.support.threads import computing, fold
 from cumulant.support.types import Array
 
 _POWERS = {"HC0": 0, "HC1": 0, "HC2": 0.5, "HC3": 1}  # of 1 / (1 - leverage), in each score
@@ -39,31 +40,39 @@ def sandwich(fit: Fitted, kind: str | None, cluster: Any) -> Robust:
             f"{kind} corrects single rows for their leverage, so it does not go with `cluster`. "
             "Use HC1, or bootstrap(cluster=...)."
         )
-    measures, n, free = fit.informed(), fit.nobs, ~fit.estimate.held
+    n, free = fit.nobs, ~fit.estimate.held
     if fit.df_resid <= 0:
         raise ValueError(
             "Robust errors come from residuals, so they need more rows than coefficients."
         )
     with computing():
         if cluster is not None:
-            return _clustered(fit, measures, kind, cluster)
-        meat, scale = (
-            _by_row(measures, kind).select(free),
-            n / fit.df_resid if kind == "HC1" else 1.0,
-        )
+            return _clustered(fit, kind, cluster)
+        measures, scale = fit.informed(), n / fit.df_resid if kind == "HC1" else 1.0
+        meat = _by_row(measures, kind).select(free)
         covariance = Sandwich(measures.information, free, scale, _with_bias(fit, measures, meat))
         return Robust(f"robust ({kind})", None, [], covariance, above_noise(fit, covariance))
 
 
-def _clustered(fit: Fitted, measures: Measures, kind: str, cluster: Any) -> Robust:
+def _clustered(fit: Fitted, kind: str, cluster: Any) -> Robust:
     """Several ways are added, less their intersections (Cameron, Gelbach and Miller, 2011).
 
     Each has its own factor G / (G - 1). With absorbed factors all take the least G, as in fixest.
     """
+    measures = fit.measures if isinstance(fit.measures, Measures) else fit.rows()
     ways = list(dict.fromkeys(cluster)) if names_columns(measures.training, cluster) else [cluster]
-    codes = [cluster_codes(fit.model, measures.training, way) for way in ways]
-    counts = [int(own.max()) + 1 for own in codes]
-    require_clusters(min(counts))
+
+    def screen() -> list[Any]:
+        codes = [cluster_codes(fit.model, measures.training, way) for way in ways]
+        require_clusters(min(counts := [int(own.max()) + 1 for own in codes]))
+        masks = (confined_columns(measures, own, fit.model) for own in codes)
+        return [codes, counts, reduce(np.logical_or, masks)]
+
+    tasks = [screen, lambda: [fit.informed()]]
+    if measures.objective.rows.shape.n_large > 1:  # each is then mostly the work of one thread
+        codes, counts, confined, _ = fold(operator.call, tasks, operator.add)
+    else:
+        _, codes, counts, confined = tasks[1]() + screen()
     parts = []
     for chosen in (c for size in range(len(ways)) for c in combinations(codes, size + 1)):
         crossed = reduce(_crossed, chosen)
@@ -85,7 +94,6 @@ def _clustered(fit: Fitted, measures: Measures, kind: str, cluster: Any) -> Robu
         scale,
         _with_bias(fit, measures, clusters.Meat(parts), scale),
     )
-    confined = reduce(np.logical_or, (confined_columns(measures, own, fit.model) for own in codes))
     name = f"robust ({kind}, {'; '.join(map(described, ways, counts))})"
     unsupported = np.flatnonzero(confined).tolist()
     variances = above_noise(fit, covariance)
