@@ -31,7 +31,9 @@ def glm(
     trials: str | None = None,
     offset: str | None = None,
     exposure: str | None = None,
-    dispersion: float | None = None,
+    dispersion: float | str | None = None,
+    zero_inflation: str | None = None,
+    hurdle: str | None = None,
     penalty: Any = None,
     prior: Any = None,
     firth: bool = False,
@@ -46,7 +48,8 @@ def glm(
 
     Args:
         formula: Such as "y ~ log(x) + group". It may have random effects, (1 | g); smooths, s(x);
-            and absorbed factors after a bar, y ~ x | firm.
+            and absorbed factors after a bar, y ~ x | firm. A censored response is
+            Surv(time, event), censored(y, left=0) or interval(low, high).
         family: A name, such as "binomial" for logistic regression, "poisson" or "gamma", or an
             object such as `Tweedie(1.5)`.
         link: Such as "log" or "probit", if not the family's own.
@@ -56,6 +59,9 @@ def glm(
         offset: The column to add to the linear predictor.
         exposure: The column of time or size at risk, whose log is an offset.
         dispersion: A known value for what would be estimated, such as a Gaussian's variance.
+            Or a formula such as "~ x" for its log, or for that of theta, a precision or a scale.
+        zero_inflation: A formula such as "~ z", for the log odds of an extra zero.
+        hurdle: The same for the log odds of any zero. The family then has the other responses.
         penalty: A `Ridge`, `Lasso` or `ElasticNet`.
         prior: "weak" or a `Normal`, for a Bayesian fit.
         firth: Whether to make Firth's correction.
@@ -74,11 +80,22 @@ def glm(
     _refuse(unknown_keywords, glm)
     roles = _given(weights, frequencies, trials, offset, exposure)
     options = check(
-        family, link, roles, dispersion, penalty, prior, firth, solver, missing, reml, quadrature
+        family,
+        link,
+        roles,
+        dispersion,
+        penalty,
+        prior,
+        firth,
+        solver,
+        missing,
+        reml,
+        quadrature,
+        (zero_inflation, hurdle),
     )
     with computing():
         problem = formula_problem(formula, data, options, roles, functions)
-        return _announced(options.method_for(problem.model).fit(problem))
+        return _announced(options.method_for(problem).fit(problem))
 
 
 def glm_arrays(
@@ -111,6 +128,8 @@ def glm_arrays(
     """
     _refuse(unknown_keywords, glm_arrays)
     given = _given(weights, frequencies, trials, offset, exposure)
+    if isinstance(dispersion, str) and "~" in dispersion:
+        raise ValueError("A formula for `dispersion` needs named columns. Use cm.glm.")
     options = check(family, link, given, dispersion, penalty, prior, firth, solver, missing)
     if intercept not in (True, False):
         raise ValueError(f"`intercept` must be True or False, not {intercept!r}.")
@@ -123,14 +142,14 @@ def glm_arrays(
             design,
             y,
             index,
-            options.family,
+            options.parts.family(options.family),
             intercept,
             given,
             missing,
             screen,
             labels=by_arrays.labels_of(X),
         )
-        return options.method.fit(problem)
+        return options.method_for(problem).fit(problem)
 
     with computing():
         try:  # X is searched for missing values only if they show, which spares a pass
@@ -161,6 +180,7 @@ def formula_problem(
         options.missing,
         functions or {},
         options.method.is_invariant,
+        options.parts,
     )
 
 

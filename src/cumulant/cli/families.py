@@ -36,7 +36,7 @@ def families(
         family = resolve(family_from_option(spelling))
         typer.echo(f"{spelling:23}{family.link_name:11}{family.support.partition(' (')[0]}")
     typer.echo(
-        "\nA number after a colon is the power, the df or, in negative_binomial:2, a fixed theta."
+        "\nA number after a colon is the df, or fixes a power or a theta that would be estimated."
         "\nFor a family of your own, give a TOML file. `cumulant families NAME` explains one."
     )
 
@@ -51,7 +51,7 @@ def family_from_option(text: str) -> Family | str:
     name = as_name(name)
     if name not in _names():
         raise ValueError(f"{unknown('family', text, _names())} Or give a .toml file of your own.")
-    if not colon and name not in _EXAMPLES:
+    if not colon and name != "wishart":
         return name
     if name not in (*_EXAMPLES, "negative_binomial"):
         raise ValueError(f"The {name} family takes no number. Leave out {colon + number!r}.")

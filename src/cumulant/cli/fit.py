@@ -33,7 +33,16 @@ def fit(
     trials: options.Trials = None,
     offset: options.Offset = None,
     exposure: options.Exposure = None,
-    dispersion: options.Dispersion = None,
+    dispersion: Annotated[
+        str | None,
+        option("Model", "NUMBER|FORMULA", "A known dispersion, or a formula such as '~ x' for it."),
+    ] = None,
+    zero_inflation: Annotated[
+        str | None, option("Model", "FORMULA", "For the chance of an extra zero, as in '~ z'.")
+    ] = None,
+    hurdle: Annotated[
+        str | None, option("Model", "FORMULA", "For the chance of any zero, as in '~ z'.")
+    ] = None,
     missing: options.Missing = "drop",
     solver: Annotated[str, option("Model", "NAME", "Such as newton, irls or lbfgs.")] = "auto",
     criterion: Annotated[
@@ -122,7 +131,11 @@ def fit(
             trials=trials,
             offset=offset,
             exposure=exposure,
-            dispersion=dispersion,
+            dispersion=dispersion
+            if dispersion is None or "~" in dispersion
+            else _number_or("--dispersion", dispersion, "a formula"),
+            zero_inflation=zero_inflation,
+            hurdle=hurdle,
             penalty=penalty,
             prior=belief,
             firth=firth,

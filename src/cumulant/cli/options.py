@@ -96,9 +96,6 @@ Offset = Annotated[str | None, option(_MODEL, "COLUMN", "Added to the linear pre
 Exposure = Annotated[
     str | None, option(_MODEL, "COLUMN", "Time or size at risk; its log is an offset.")
 ]
-Dispersion = Annotated[
-    float | None, option(_MODEL, "NUMBER", "A known dispersion, such as a Gaussian's variance.")
-]
 Missing = Annotated[
     str, option(_MODEL, "drop|raise", "What to do with rows that have a missing value.")
 ]

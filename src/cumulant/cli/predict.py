@@ -56,6 +56,9 @@ def predict(
     random: Annotated[
         str, option(_WHAT, "fitted|zero|average", "What to do with random effects.")
     ] = "fitted",
+    part: Annotated[
+        str | None, option(_WHAT, "NAME", "One part of the model, such as zero, mean or theta.")
+    ] = None,
     output: Annotated[
         str | None,
         option("Output", "FILE", "A .csv, .tsv or .parquet file to write.", "--output", "-o"),
@@ -77,6 +80,8 @@ def predict(
         raise ValueError("--level is the level of an interval. Add --interval mean.")
     if interval is not None and kind != "mean":
         raise ValueError(f"--interval is on the scale of the mean. Leave out --kind {kind}.")
+    if interval is not None and part is not None:
+        raise ValueError("--interval is for the whole response. Leave out --part.")
     if interval != "observation" and (trials is not None or weights is not None):
         raise ValueError("--trials and --weights are for --interval observation.")
     level = 0.95 if level is None else level
@@ -95,7 +100,7 @@ def predict(
         }
         given |= {"unseen": unseen, "random": random}
         if interval is None:
-            results = fit.predict(Uncollected(source), kind, **given)
+            results = fit.predict(Uncollected(source), kind, part=part, **given)
         else:
             results = fit.predict_interval(Uncollected(source), interval, level, **given)
         if output is not None and kind_of_file == "Parquet file":

@@ -20,7 +20,7 @@ _MEASURES = (
     *("nobs", "df_resid", "deviance", "null_deviance", "dispersion", "loglik", "aic", "bic"),
     *("alpha", "l1_ratio", "effective_df", "log_evidence", "solver", "converged", "n_iter"),
 )
-_FAMILY_PARAMETERS = ("theta", "power", "df", "precision", "thresholds", "covariance")
+_FAMILY_PARAMETERS = ("theta", "power", "df", "precision", "scale", "thresholds", "covariance")
 
 
 def show(
@@ -76,6 +76,8 @@ def _structure(fit: Fit) -> dict[str, Any]:
     from cumulant.results.fit import state_of
 
     model, content = (state := state_of(fit)).model, dict[str, Any]()
+    if model.parts:
+        content["parts"] = {part.option: part.text for part in model.parts if part}
     if isinstance(state, FittedMarginal):
         content |= {"criterion": "reml" if state.reml else "ml", "quadrature": state.quadrature}
     if model.grouped("random"):

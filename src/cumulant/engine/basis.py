@@ -8,13 +8,15 @@ with it, as accurately as by QR, and factors and sparse columns are never made d
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
 from cumulant.design.base import Design
 from cumulant.design.rebased import Rebased
-from cumulant.engine.rows import Rows
+from cumulant.engine.rows import Block, Rows
 from cumulant.linalg.cholesky import ROUGH, Cholesky
 from cumulant.linalg.symmetric import Symmetric
 from cumulant.support.errors import DataError
@@ -32,7 +34,7 @@ class Basis:
 
     X times `probe` is zero for just those rows that need no aliased coefficient. At each level
     of a random term, which has some `roots`' columns, the effects are its root times the working
-    ones.
+    ones. The designs of the auxiliary predictors, if there are any, have the bases `parts`.
     """
 
     replaced: Array
@@ -40,6 +42,7 @@ class Basis:
     aliased: Array
     probe: Array
     roots: tuple[tuple[range, Array], ...] = ()
+    parts: tuple[Basis, ...] = ()
 
     @classmethod
     def plain(cls, n_columns: int) -> Basis:
@@ -51,9 +54,25 @@ class Basis:
         return Rebased(X, self.replaced, self.vectors) if len(self.replaced) else X
 
     def apply(self, rows: Rows) -> Rows:
-        if not (len(self.replaced) or self.roots):
-            return rows
-        return rows.viewed(lambda block: replace(block, X=self.design(block.X)))
+        is_changed = self.roots or any(len(each.replaced) for each in (self, *self.parts))
+        return rows.viewed(self.block) if is_changed else rows
+
+    def block(self, block: Block) -> Block:
+        own = (Z and part.design(Z) for Z, part in zip(block.designs, self.parts, strict=False))
+        return replace(block, X=self.design(block.X), designs=tuple(own) or block.designs)
+
+    def of_parts(self, values: Callable[[Basis], Array], otherwise: Any) -> Any:
+        """A value for each auxiliary parameter."""
+        return np.concatenate(list(map(values, self.parts))) if self.parts else otherwise
+
+    @property
+    def parts_aliased(self) -> Any:
+        return self.of_parts(lambda part: part.aliased, False)
+
+    def lacks(self, block: Block) -> Array:
+        """As `needs_aliased`, for all the block's designs."""
+        own = zip((block.X, *block.designs), (self, *self.parts), strict=False)
+        return np.asarray(np.any([basis.needs_aliased(X) for X, basis in own if X], axis=0))
 
     def needs_aliased(self, X: Design) -> Array:
         """A mask of the rows, in the data's own columns, that need an aliased coefficient."""

@@ -72,12 +72,20 @@ class Layout(NamedTuple):
 
     def predictors(self, block: Block, parameters: Array) -> tuple[Array, Any]:
         """The mean's (k, n) predictors, and each auxiliary one: a number, or one for each row."""
-        coefficients, auxiliary = self.split(parameters)
+        return block.predictor(self.split(parameters)[0]), self.auxiliary(block, parameters)
+
+    def auxiliary(self, block: Block, parameters: Array) -> Any:
         if not block.designs:
-            return block.predictor(coefficients), auxiliary
+            return parameters[self.k * self.p :]
         own = zip(block.designs, self.places, strict=True)
         rows = [Z.times(parameters[None, at])[0] if Z else parameters[at.start] for Z, at in own]
-        return block.predictor(coefficients), rows
+        for j, shift in enumerate(block.shifts):
+            rows[j] = rows[j] if shift is None else rows[j] + shift
+        return rows
+
+    def family_at(self, family: Family, block: Block, parameters: Array) -> Family:
+        """For these rows, given the family at the parameters that all rows share."""
+        return family.at(self.auxiliary(block, parameters)) if block.designs else family
 
     def derivatives(
         self, loss: RowLoss, block: Block, parameters: Array, kind: Curvature = None
@@ -109,8 +117,7 @@ class Layout(NamedTuple):
         own = [slice(at.start - k * p, at.stop - k * p) for at in places]
         for (i, j), weights in entries.items():
             if i >= k:
-                columns = designs[i].times(np.eye(designs[i].n_columns))
-                rows[own[i], places[j]] = cross = designs[j].transposed_times(columns * weights)
+                rows[own[i], places[j]] = cross = _cross(designs[i], designs[j], weights)
                 if j >= k:
                     rows[own[j], places[i]] = cross.T
         return matrix.with_rows(np.arange(k * p, self.size), rows)
@@ -140,3 +147,15 @@ class Layout(NamedTuple):
         """Each auxiliary predictor's number, with its design."""
         ones = Dense(np.empty((len(block), 0)), intercept=True)
         return enumerate((Z or ones for Z in block.designs or [None] * len(self.widths)), self.k)
+
+
+def columns_of(Z: Design) -> Array:
+    """(columns, n)."""
+    return Z.scaled(np.ones(Z.n_rows)).T if isinstance(Z, Dense) else Z.times(np.eye(Z.n_columns))
+
+
+def _cross(Z: Design, X: Design, weights: Array) -> Array:
+    """Z'WX."""
+    if Z is X and Z.n_columns > 1:
+        return Z.gram(weights).columns(np.arange(Z.n_columns))
+    return X.transposed_times(columns_of(Z) * weights)

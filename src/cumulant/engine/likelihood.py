@@ -162,6 +162,12 @@ class Likelihood(Objective):
     def unit(self, value: float) -> float:
         """Tolerances are shares of it, and so free of the scale of the response and weights."""
         totals, family = self.totals, self.family
+        if family.is_composite:
+            return (
+                1.0
+                if family.weights_are_precisions
+                else min(1.0, totals.total_weight / totals.nobs)
+            )
         if family.estimates_dispersion and family.response != "binary":
             return 2 * abs(value) / totals.nobs
         events = min(1.0, 1e4 * abs(totals.means.item(0)) or 1.0)

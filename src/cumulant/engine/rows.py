@@ -12,6 +12,7 @@ from typing import Literal, NamedTuple, TypeAlias, TypeVar, cast
 import numpy as np
 
 from cumulant.design.base import Design
+from cumulant.design.dense import Dense
 from cumulant.families.elementary import with_compiled
 from cumulant.linalg.symmetric import Symmetric
 from cumulant.support.partitions import InMemory, Partitions, add
@@ -39,6 +40,7 @@ class Block:
     trials: Array | None = None
     first_row: int = 0  # tells blocks apart, where each needs random numbers of its own
     designs: tuple[Design | None, ...] = ()  # of the auxiliary predictors; None is a column of ones
+    shifts: tuple[Array | None, ...] = ()  # their offsets
     _pieces: dict[int, list[Block]] = field(default_factory=dict, init=False, repr=False)
 
     def __len__(self) -> int:
@@ -52,7 +54,8 @@ class Block:
         first_row = self.first_row + (rows.start if isinstance(rows, slice) else 0)
         X, y = self.X.take(rows), self.y[..., rows]
         designs = tuple(Z and Z.take(rows) for Z in self.designs)
-        return Block(X, y, weights, offset, frequencies, trials, first_row, designs)
+        shifts = tuple(None if each is None else each[rows] for each in self.shifts)
+        return Block(X, y, weights, offset, frequencies, trials, first_row, designs, shifts)
 
     def pieces(self, size: int) -> list[Block]:
         """Blocks of about equal length, at most `size`, that share this one's memory."""
@@ -141,6 +144,15 @@ class Rows:
         narrow = self.parts.fold(lambda part: _shape(change(part.take(slice(0, 1)))), max)
         rows.shape = narrow._replace(n_rows=self.shape.n_rows)
         return rows
+
+    def of_part(self, index: int) -> Rows:
+        """With an auxiliary predictor's design as the model matrix."""
+
+        def change(block: Block) -> Block:
+            ones = Dense(np.empty((len(block), 0)), intercept=True)
+            return replace(block, X=block.designs[index] or ones)
+
+        return self.of(change)
 
     def select(self, keep: Array) -> Rows:
         """A copy with only the columns where the mask is true, kept where the rows lie."""

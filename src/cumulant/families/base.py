@@ -54,7 +54,7 @@ class Family(ABC):
     support = "a number"  # completes "the response must be ..."
     labels: tuple[Level, ...] = ()  # the response's classes, or the names of its columns
     n_auxiliary = 0  # parameters common to all rows, such as thresholds
-    auxiliary: tuple[float, ...] = ()  # their values, on the scale that the solver works on
+    auxiliary: tuple[Any, ...] = ()  # their values, on the scale that the solver works on
     estimates_dispersion = False
     has_deviance = False
     has_density = True
@@ -75,6 +75,8 @@ class Family(ABC):
     can_be_overdispersed = False  # the variance is a quadratic in the mean, with no scale
     has_mass_at_zero = False  # zero has a probability, and other amounts a density
     mean_is_of_statistic = False  # and not of the response itself
+    is_composite = False  # it is made of parts, as `families/parts` has them
+    information: Curvature = "expected"  # the curvature that standard errors come from
     ratio_name = "ratio of means"  # the exponential of a coefficient, under the log link
 
     # Setting up
@@ -148,6 +150,14 @@ class Family(ABC):
         return self.predictors
 
     # Fitting
+
+    def packed(self, y: Array, trials: Array | None, weights: Array | None) -> Array:
+        """The response in the form that the other methods take."""
+        return y
+
+    def trials_of(self, y: Array) -> Array | None:
+        """Each row's number of trials, if the response itself shows it."""
+        return None
 
     @abstractmethod
     def supports(self, y: Array) -> Array:

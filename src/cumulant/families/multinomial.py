@@ -11,6 +11,7 @@ from cumulant.families.base import NO_DRIFT, Curvature, Derivatives
 from cumulant.families.classes import THREE_CLASSES, ClassFamily
 from cumulant.families.elementary import exp, log
 from cumulant.families.recipe import Recipe
+from cumulant.families.special import poisson_at_its_mean
 from cumulant.support.types import Array, Json, Level
 
 
@@ -18,7 +19,7 @@ class Multinomial(ClassFamily):
     """The first class is the reference, unless the family is `symmetric` as a penalty needs."""
 
     name = "multinomial"
-    response = "classes"
+    response: Any = "classes"
     is_canonical = is_softmax = True
     takes_offset = False
 
@@ -91,3 +92,56 @@ class Multinomial(ClassFamily):
 
     def recipe(self) -> Recipe:
         return THREE_CLASSES
+
+
+class MultinomialCounts(Multinomial):
+    """For a column of counts for each class. `y` holds each row's shares, and its total is its
+    number of trials."""
+
+    response = "columns"
+    support = "whole counts, zero or more, with a total above zero in each row"
+
+    def settings(self) -> Json:
+        return {**super().settings(), "counts": True}
+
+    def trials_of(self, y: Array) -> Array:
+        return np.where((y % 1 == 0).all(axis=0), y.sum(axis=0), np.nan)
+
+    def supports(self, y: Array) -> Array:
+        return np.asarray((y >= 0).all(axis=0))
+
+    def statistic(self, y: Array) -> Array:
+        return y
+
+    def derivatives(self, y: Array, eta: Array, curvature: Curvature = None) -> Derivatives:
+        logs = special.log_softmax(self._scores(eta), axis=0)
+        loss = (special.xlogy(y, y) - np.where(y > 0, y * logs, 0.0)).sum(axis=0)
+        entries = (
+            super().derivatives(y.argmax(axis=0), eta, curvature).curvature if curvature else {}
+        )
+        return Derivatives(loss, (exp(logs) - y)[self._first :], entries)
+
+    def margins(self, y: Array, eta: Array, auxiliary: Array) -> Array:
+        return super().margins(y.argmax(axis=0), eta, auxiliary)
+
+    def escapes(self, y: Array) -> Array:
+        return np.asarray(y == 0)
+
+    def pearson(self, y: Array, eta: Array) -> Array:
+        p = self.mean(eta)
+        return np.where(y == p, 0.0, (y - p) / np.sqrt(p))
+
+    def log_density(
+        self, y: Array, eta: Array, weights: Array, trials: Array | None, dispersion: Any
+    ) -> Array:
+        n = weights if trials is None else trials
+        saturated = poisson_at_its_mean((n * y).ravel()).reshape(y.shape).sum(axis=0)
+        saturated -= poisson_at_its_mean(n)
+        return np.asarray(weights * (saturated / n - self.derivatives(y, eta).loss))
+
+    def sample(self, eta: Array, size: Array, dispersion: Any, rng: np.random.Generator) -> Array:
+        return np.asarray(rng.multinomial(np.rint(size).astype(np.int64), self.mean(eta).T).T)
+
+
+def multinomial(symmetric: bool = False, counts: bool = False) -> Multinomial:
+    return (MultinomialCounts if counts else Multinomial)(symmetric)

@@ -97,7 +97,7 @@ class NegativeBinomial(ScalarFamily):
 
     def derivatives(self, y: Array, eta: Array, curvature: Curvature = None) -> Derivatives:
         theta = np.float64(self.theta)
-        if theta == math.inf:
+        if np.all(theta == math.inf):
             loss, slope, entries = self.poisson.derivatives(y, eta, curvature)
             return Derivatives(loss, np.vstack([slope, np.zeros_like(slope)]), entries)
         log_mu = self.link.log_mean(eta[0])
@@ -109,7 +109,7 @@ class NegativeBinomial(ScalarFamily):
         result = through(log_mu, curvature, loss, -theta * excess, observed, expected)
         if not self.n_auxiliary:
             return result
-        gamma_part = tabulated(self._gamma_part, y)
+        gamma_part = self._gamma_parts(y)
         by_theta = excess - log_ratio + gamma_part[1]
         if curvature:
             result.curvature[1, 1] = theta**2 * (gamma_part[2] - excess**2 / (theta + y))
@@ -124,7 +124,7 @@ class NegativeBinomial(ScalarFamily):
         u = (y - mu) / (self.theta + mu)
         log_ratio = np.log1p(u)
         if (far := u < -0.99).any():
-            log_ratio[far] = np.log((self.theta + y[far]) / (self.theta + mu[far]))
+            log_ratio[far] = np.log(((self.theta + y) / (self.theta + mu))[far])
         return u, log_ratio
 
     def _half_deviance(self, y: Array, log_mu: Array, mu: Array, log_ratio: Array) -> Array:
@@ -134,6 +134,10 @@ class NegativeBinomial(ScalarFamily):
         if (far := ~np.isfinite(logs) | ((v < -0.99) & (y > 0))).any():
             logs[far] = np.log(y[far]) - log_mu[far] - log_ratio[far]
         return np.asarray(y * logs - self.theta * log_ratio)
+
+    def _gamma_parts(self, y: Array) -> Array:
+        """As a part of a `Composite`, it may have a theta for each row."""
+        return self._gamma_part(y) if np.ndim(self.theta) else tabulated(self._gamma_part, y)
 
     def _gamma_part(self, y: Array) -> Array:
         """What the gamma functions add to the loss, and its two derivatives by theta.
@@ -147,7 +151,7 @@ class NegativeBinomial(ScalarFamily):
         return np.asarray(np.stack(leading) / 2 - np.stack(errors))
 
     def deviance(self, y: Array, eta: Array) -> Array:
-        if self.theta == math.inf:
+        if np.all(self.theta == math.inf):
             return self.poisson.deviance(y, eta)
         log_mu = self.link.log_mean(eta[0]).value
         mu = np.exp(log_mu)
@@ -156,13 +160,13 @@ class NegativeBinomial(ScalarFamily):
     def log_density(
         self, y: Array, eta: Array, weights: Array, trials: Array | None, dispersion: Any
     ) -> Array:
-        saturated = poisson_at_its_mean(y) - tabulated(self._gamma_part, y)[0]
+        saturated = poisson_at_its_mean(y) - self._gamma_parts(y)[0]
         return np.asarray(weights * (saturated - self.deviance(y, eta) / 2))
 
     def distribution(self, eta: Array, size: Array, dispersion: Any) -> Any:
         from scipy import stats
 
-        if self.theta == math.inf:
+        if np.all(self.theta == math.inf):
             return self.poisson.distribution(eta, size, dispersion)
         return stats.nbinom(self.theta * size, self.theta / (self.theta + self.mean(eta)[0]))
 

@@ -79,11 +79,11 @@ class PowerVariance(ScalarFamily):
         self, y: Array, eta: Array, weights: Array, trials: Array | None, dispersion: Any
     ) -> Array:
         if not self.estimates_dispersion:
-            return weights * (self._saturated(y, np.ones(1)) - self.deviance(y, eta) / 2)
+            return weights * (self.saturated(y, np.ones(1)) - self.deviance(y, eta) / 2)
         precision: Array = weights / dispersion
-        return np.asarray(self._saturated(y, precision) - precision * self.deviance(y, eta) / 2)
+        return np.asarray(self.saturated(y, precision) - precision * self.deviance(y, eta) / 2)
 
-    def _saturated(self, y: Array, precision: Array) -> Array:
+    def saturated(self, y: Array, precision: Array) -> Array:
         """The log density of y where the mean is y."""
         p = self.power
         if p == 1:

@@ -11,13 +11,23 @@ from cumulant.families.binomial import Binomial, QuasiBinomial
 from cumulant.families.custom import ExponentialFamily
 from cumulant.families.gaussian import Gaussian, MultivariateGaussian
 from cumulant.families.links import Link, Power
-from cumulant.families.multinomial import Multinomial
+from cumulant.families.multinomial import multinomial
 from cumulant.families.negative_binomial import NegativeBinomial
 from cumulant.families.ordinal import Ordinal
+from cumulant.families.parts.composite import Composite, Wrappers
+from cumulant.families.parts.laws import BetaBinomial, TweediePower
+from cumulant.families.parts.location_scale import Lifetime
+from cumulant.families.power import Tweedie
 from cumulant.families.simplex import Beta, Dirichlet
 from cumulant.families.wishart import Wishart
 from cumulant.support.errors import unknown
 from cumulant.support.types import Json
+
+
+def tweedie(power: float | None = None) -> Family:
+    """Without a power, it is estimated."""
+    return Composite(TweediePower()) if power is None else Tweedie(power)
+
 
 FAMILIES: dict[str, Callable[..., Family]] = {
     "gaussian": Gaussian,
@@ -30,8 +40,12 @@ FAMILIES: dict[str, Callable[..., Family]] = {
     "gamma": power.Gamma,
     "inverse_gaussian": power.InverseGaussian,
     "negative_binomial": NegativeBinomial,
-    "tweedie": power.Tweedie,
-    "multinomial": Multinomial,
+    "tweedie": tweedie,
+    "beta_binomial": lambda: Composite(BetaBinomial()),
+    "weibull": lambda: Composite(Lifetime("weibull")),
+    "lognormal": lambda: Composite(Lifetime("lognormal")),
+    "loglogistic": lambda: Composite(Lifetime("loglogistic")),
+    "multinomial": multinomial,
     "ordinal": Ordinal,
     "beta": Beta,
     "dirichlet": Dirichlet,
@@ -64,6 +78,7 @@ def to_json(family: Family) -> Json:
         "settings": family.settings(),
         "link": family.link.setting if family.link else None,
         "labels": list(family.labels),
+        **({"wrappers": family.wrappers._asdict()} if isinstance(family, Composite) else {}),
     }
 
 
@@ -71,6 +86,11 @@ def from_json(saved: Json) -> Family:
     link = saved["link"]
     family = FAMILIES[saved["name"]](**saved["settings"])
     family = family.with_link(Power(link) if isinstance(link, float) else link)
+    if "wrappers" in saved:
+        wrappers = Wrappers(**saved["wrappers"])
+        if wrappers.zero not in (None, "zero_inflation", "hurdle"):
+            raise ValueError("its zero part is of no known kind")
+        family = Composite.of(family, wrappers)
     if family.response in ("binary", "number") and len(saved["labels"]) not in (0, 2):
         raise ValueError("a binary response has two classes")
     return family.for_response(saved["labels"])

@@ -15,6 +15,7 @@ from cumulant.engine.likelihood import Likelihood
 from cumulant.engine.objective import Point
 from cumulant.engine.rows import Block
 from cumulant.families.base import Family
+from cumulant.fitting import composite
 from cumulant.fitting.boundary import follow_barrier, is_near_edge
 from cumulant.fitting.peaks import higher, peaks
 from cumulant.fitting.perfect import Perfect, find_perfect
@@ -54,6 +55,11 @@ class Estimate:
     separated_rows: float = 0
     recedes: bool = False  # there is no maximum, though no limit was found in its place
 
+    @property
+    def n_auxiliary(self) -> int:
+        """Those that are not aliased."""
+        return self.layout.n_auxiliary - int(np.sum(self.basis.parts_aliased))
+
 
 def maximise(
     objective: Likelihood,
@@ -63,10 +69,22 @@ def maximise(
     rivals: Sequence[Array] | None = None,
 ) -> Estimate:
     """`start` is for the free parameters. `rivals` are more starts, in place of a search."""
+    if objective.family.is_composite:
+        return _of_parts(objective, basis, solver, start)
     if rivals is not None or not (perfect := find_perfect(objective)):
         return _maximum(objective, basis, solver, start, rivals)
     start = None if start is None else objective.parameters(start)[perfect.rest.free]
     return with_perfect(objective, perfect, _maximum(perfect.rest, basis, solver, start))
+
+
+def _of_parts(objective: Likelihood, basis: Basis, solver: Solver, start: Array | None) -> Estimate:
+    solution, limit = composite.solve(objective, solver, start)
+    if limit is None:
+        return as_estimate(objective, basis, solution)
+    rest = objective.holding(limit.held, limit.parameters)
+    solution = _after(solution, minimise(composite.Damped(), rest, limit.parameters[rest.free]))
+    estimate = as_estimate(rest, basis, solution)
+    return replace(estimate, direction=limit.direction, undetermined=limit.undetermined)
 
 
 def with_perfect(objective: Likelihood, perfect: Perfect, rest: Estimate) -> Estimate:

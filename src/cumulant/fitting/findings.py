@@ -9,6 +9,7 @@ from itertools import compress
 import numpy as np
 
 from cumulant.families.base import Family
+from cumulant.families.parts.composite import Composite
 from cumulant.fitting.estimate import Estimate
 from cumulant.fitting.parameters import Parameters
 from cumulant.model.base import Model
@@ -25,18 +26,24 @@ _RISK_RATIOS = " For risk ratios, fit the poisson family and take robust errors 
 
 
 def findings(model: Model, family: Family, estimate: Estimate) -> Iterator[Warning]:
-    if (is_aliased := estimate.basis.aliased[model.shown]).any():
+    if (is_aliased := estimate.basis.aliased[model.shown]).any() or np.any(
+        estimate.basis.parts_aliased
+    ):
+        parameters = Parameters.of(model, family, estimate.layout, estimate.basis)
         if model.recodings:  # one aliased level leaves many of its contrasts open
-            values = Parameters.of(model, family, estimate.layout, estimate.basis).values(estimate)
-            is_aliased = np.isnan(values[: estimate.layout.p])[model.shown]
-        aliased = listing(compress(model.shown_names, is_aliased))
+            is_aliased = np.isnan(parameters.values(estimate)[: estimate.layout.p])[model.shown]
+        names = list(compress(model.shown_names, is_aliased))
+        own = estimate.layout.spread(estimate.basis.aliased & False, estimate.basis.parts_aliased)
+        aliased = listing([*names, *map(parameters.name_at, np.flatnonzero(own))])
         earlier = "earlier ones" + " or of the absorbed factors" * bool(model.shown.start)
         yield RankWarning(
             f"These columns are zero or combinations of {earlier}, so they are left out and "
             f"their coefficients are NaN: {aliased}. Remove the redundant terms, or merge levels "
             "whose combinations have no rows."
         )
-    if estimate.direction is not None:
+    if estimate.direction is not None and isinstance(family, Composite):
+        yield from _limits_of_parts(model, family, estimate)
+    elif estimate.direction is not None:
         yield from _separation(model, family, estimate)
     if estimate.boundary == "theta":
         yield BoundaryWarning(
@@ -112,3 +119,52 @@ def _separation(model: Model, family: Family, estimate: Estimate) -> Iterator[Wa
         f"{listing(names or family.auxiliary_names)}. Any others are the limits that they tend "
         f"to. {remedies}"
     )
+
+
+def _limits_of_parts(model: Model, family: Composite, estimate: Estimate) -> Iterator[Warning]:
+    parameters = Parameters.of(model, family, estimate.layout, estimate.basis)
+    values, plain = (
+        parameters.values(estimate),
+        "binomial" if family.response == "binary" else "poisson",
+    )
+    is_left = ~np.isfinite(values)
+    is_left &= ~estimate.layout.spread(estimate.basis.aliased, estimate.basis.parts_aliased)
+    for name, at in zip(family.parts, estimate.layout.places, strict=True):
+        first, is_whole = values[at.start], np.isnan(values[at][1:]).all()
+        if not (is_whole and math.isinf(first)):
+            continue
+        if name == "zero" and first < 0:
+            message = (
+                f"There are no more zeros than the {family.name} family explains, so an extra zero "
+                "has a probability of 0, and this is the fit without them. Leave out "
+                "`zero_inflation`."
+            )
+        elif name in ("theta", "precision") and first > 0:
+            message = (
+                f"The counts vary no more than {plain} ones would, so {name} is infinite and this "
+                f"is the {plain} fit. Use that family."
+            )
+        elif name == "theta":
+            is_left[0] = False
+            message = (
+                "The counts above zero have so long a tail that theta is 0, and the "
+                "intercept minus infinity: they follow the logarithmic series. Predictions, "
+                "and the other coefficients, are the limits that they tend to."
+            )
+        else:
+            continue
+        is_left[at] = False
+        yield BoundaryWarning(message)
+    infinite, open_ = (
+        list(compress(parameters.names, (is_left & test(values))[parameters.coefficients]))
+        for test in (np.isinf, np.isnan)
+    )
+    if infinite or open_:
+        found = [f"infinite: {listing(infinite)}"] * bool(infinite)
+        found += [f"not determined, and NaN: {listing(open_)}"] * bool(open_)
+        yield SeparationWarning(
+            "In some rows a part of the model has reached its limit (separation), as where a level "
+            "has only zeros, no extra zeros, no extra spread or only censored rows. So these "
+            f"coefficients are {'; and these are '.join(found)}. Any others are the limits that "
+            "they tend to. Merge the levels concerned, or leave the term out of that part."
+        )

@@ -14,6 +14,7 @@ import numpy as np
 
 from cumulant.engine.likelihood import Likelihood
 from cumulant.families.base import Family
+from cumulant.families.parts.composite import Composite
 from cumulant.fitting import wald
 from cumulant.fitting.covariance import Covariance, Robust
 from cumulant.fitting.estimate import Estimate
@@ -161,13 +162,25 @@ class Fitted:
                 variances = self.parameters.variances(self.covariance, places)
             columns = self.unsupported
             shared = columns.all() or (columns[0] and self.family.has_thresholds)
+            shared |= self.unsupported_parts
             has_error = np.isfinite(self.values) & ~self.estimate.layout.spread(columns, shared)
             return np.where(has_error[places], np.sqrt(variances), np.nan)
 
     @cached_property
     def unsupported(self) -> Array:
         """A mask of the columns for whose coefficients the covariance does not hold."""
-        mask, robust = np.zeros(self.estimate.layout.p, dtype=bool), self.robust
+        return self.lacks_error[: self.estimate.layout.p]
+
+    @property
+    def unsupported_parts(self) -> Array:
+        """The same for the auxiliary parameters."""
+        return self.lacks_error[self.estimate.layout.p :]
+
+    @cached_property
+    def lacks_error(self) -> Array:
+        """The two together."""
+        layout, robust = self.estimate.layout, self.robust
+        mask = np.zeros(layout.p + layout.n_auxiliary, dtype=bool)
         if isinstance(self.measures, Stored):
             mask[list(self.measures.unsupported)] = True
         elif robust:
@@ -175,7 +188,7 @@ class Fitted:
         is_own = isinstance(self.measures, Measures) and self.kind == Fitted.kind
         is_resampled = robust is not None and robust.draws is not None
         if is_own and not is_resampled and self.estimate.boundary in ("mean", "precision"):
-            mask[:] = True
+            mask[: layout.p] = True
         return mask
 
     @property
@@ -202,7 +215,7 @@ class Fitted:
         """Some rows of `columns`, without the cost of the others."""
         if not self._errors_are_costly:
             return {key: values[rows] for key, values in self.columns(level).items()}
-        places = self.parameters.coefficients.start + rows
+        places = self.parameters.coefficients[rows]
         return wald.columns(self.values[places], self.errors_at(places), self.df, level)
 
     @property
@@ -241,7 +254,11 @@ class Fitted:
 
     @property
     def dispersion(self) -> float:
-        """NaN where it is a matrix."""
+        """NaN where it is a matrix, or has a formula."""
+        if isinstance(family := self.family, Composite) and family.weights_are_precisions:
+            if "dispersion" in family.auxiliary_names:
+                return math.exp(self.values[self.parameters.auxiliary[0]])
+            return math.nan if family.wrappers.varies else family.wrappers.known or 1.0
         return math.nan if np.ndim(self.measures.dispersion) else float(self.measures.dispersion)
 
     def criterion(self, cost: float) -> float:
@@ -270,7 +287,7 @@ class Fitted:
     @property
     def n_parameters(self) -> float:
         k, rank = self.family.n_predictors, int((~self.estimate.basis.aliased).sum())
-        return k * rank + self.family.n_auxiliary + self.estimates_dispersion * k * (k + 1) // 2
+        return k * rank + self.estimate.n_auxiliary + self.estimates_dispersion * k * (k + 1) // 2
 
     # Predictions
 

@@ -33,6 +33,7 @@ class MaximumLikelihood(Method):
             objective, basis, solver, given_start(problem, objective, basis, solver)
         )
         regular = estimate.direction is None and estimate.boundary in (None, "theta")
+        regular &= not family.is_composite
         if estimate.least_pivot < _ILL_CONDITIONED and regular and family.n_predictors == 1:
             better, basis = recondition(rows, objective, estimate)
             if len(basis.replaced):
@@ -67,7 +68,7 @@ def given_start(
             f"`start` needs a finite number for each of the {len(names)} coefficients."
         )
     reported = np.zeros(objective.layout.size)
-    if len(parameters.auxiliary):
+    if objective.layout.widths:
         reported = parameters.report(objective.parameters(find_start(objective)))
     reported[parameters.coefficients] = np.nan_to_num(values)
     return np.asarray(parameters.working(reported)[objective.free])

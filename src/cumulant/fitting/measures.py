@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -14,7 +14,7 @@ from cumulant.design.dense import Dense
 from cumulant.engine.likelihood import Likelihood
 from cumulant.engine.objective import Point
 from cumulant.engine.rows import Block
-from cumulant.families.base import Curvature, Family
+from cumulant.families.base import Curvature, Derivatives, Family
 from cumulant.fitting.covariance import Covariance, Explicit, Inverse
 from cumulant.fitting.estimate import Estimate, maximise
 from cumulant.fitting.scatter import Scatter, is_weighted
@@ -49,7 +49,7 @@ def residual_df(nobs: float, family: Family, estimate: Estimate) -> float:
     rank = int((~estimate.basis.aliased).sum())
     if family.estimates_dispersion or family.n_held_in_tests:
         return nobs - rank
-    return nobs - family.n_predictors * rank - family.n_auxiliary
+    return nobs - family.n_predictors * rank - estimate.n_auxiliary
 
 
 def log_likelihood(likelihood: Likelihood, parameters: Array, dispersion: Any) -> float:
@@ -86,6 +86,16 @@ class Measures:
     def coefficients(self) -> Array:
         return self.estimate.layout.split(self.estimate.parameters)[0]
 
+    def rows_at(self, curvature: Curvature = None) -> Callable[[Block], Derivatives]:
+        """What gives a block's derivatives at the estimate. It holds no rows, so it can travel."""
+        estimate = self.estimate
+        return partial(
+            estimate.layout.derivatives,
+            self.objective.family,
+            parameters=estimate.parameters,
+            kind=curvature,
+        )
+
     def checked(self, curvature: Curvature = None) -> Point:
         """The objective at the estimate. The rows are the caller's, so they may have changed."""
         estimate = self.estimate
@@ -102,7 +112,7 @@ class Measures:
     @cached_property
     def information(self) -> Cholesky:
         """Of the parameters that are not held, at unit dispersion, with any penalty's."""
-        hessian = self.checked("expected").hessian
+        hessian = self.checked(self.family.information).hessian
         assert hessian is not None
         with computing():
             return Cholesky(hessian, 1e-15)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import numbers
 from collections.abc import Collection
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from cumulant.families import registry as families
@@ -16,7 +16,8 @@ from cumulant.fitting.firth import Firth
 from cumulant.fitting.fitted import Method
 from cumulant.fitting.likelihood import MaximumLikelihood
 from cumulant.fitting.penalised.method import Penalised
-from cumulant.model.base import Model
+from cumulant.model.base import Problem
+from cumulant.model.parts import PartOptions
 from cumulant.solvers import registry as solvers
 from cumulant.solvers.auto import Auto
 from cumulant.solvers.driver import Solver, require_count
@@ -32,10 +33,14 @@ class Options:
     missing: str
     reml: bool | None = None
     quadrature: int = 1
+    parts: PartOptions = PartOptions()  # noqa: RUF009
 
-    def method_for(self, model: Model) -> Method:
+    def method_for(self, problem: Problem) -> Method:
         """Random effects and smooths are fitted by their evidence."""
-        method, terms = self.method, [*model.grouped("random"), *model.smooths]
+        model, method = problem.model, self.method
+        if problem.family.is_composite:
+            method = _for_parts(method, problem.family.name)
+        terms = [*model.grouped("random"), *model.smooths]
         if not terms:
             if self.reml is not None or self.quadrature > 1:
                 raise ValueError(
@@ -59,11 +64,25 @@ class Options:
         return Evidence(method.solver, method.dispersion, self.reml, self.quadrature)
 
 
+def _for_parts(method: Method, name: str) -> Method:
+    """Their family holds any known dispersion."""
+    if not isinstance(method, MaximumLikelihood):
+        raise ValueError(
+            f"This {name} model has several parts, which are fitted by maximum likelihood, so it "
+            "does not go with `penalty`, `prior` or `firth`. Leave that out."
+        )
+    if not isinstance(method.solver, Auto) and method.solver.name != "newton":
+        raise ValueError(
+            f"This {name} model has several parts, and needs the solver 'auto' or 'newton'."
+        )
+    return replace(method, dispersion=None)
+
+
 def check(
     family: str | Family,
     link: str | Link | None,
     roles: Collection[str],
-    dispersion: float | None,
+    dispersion: Any,
     penalty: Any,
     prior: Any,
     firth: bool,
@@ -71,8 +90,9 @@ def check(
     missing: str,
     reml: bool | None = None,
     quadrature: int = 1,
+    zeros: tuple[str | None, str | None] = (None, None),
 ) -> Options:
-    family = families.resolve(family, link)
+    family = PartOptions().family(families.resolve(family, link))
     if missing not in ("drop", "raise"):
         raise ValueError(unknown("setting of `missing`", missing, ["drop", "raise"]))
     if "trials" in roles and family.response != "binary":
@@ -86,13 +106,20 @@ def check(
             f"`exposure` multiplies a rate, so it needs the log or cloglog link, not "
             f"{family.link_name}. Change the link, or give `offset`."
         )
-    if dispersion is not None:
-        if not family.estimates_dispersion or family.predictors:
+    if dispersion is not None and not (isinstance(dispersion, str) and "~" in dispersion):
+        is_own = family.is_composite and family.weights_are_precisions
+        if not (family.estimates_dispersion or is_own) or family.predictors:
             hint = f" Use {twin}." if (twin := families.quasi_twin(family)) else ""
             raise ValueError(f"The {family.name} family has no dispersion to fix.{hint}")
-        if not isinstance(dispersion, numbers.Real) or not 0 < dispersion < math.inf:
-            raise ValueError(f"`dispersion` must be a number above zero, not {dispersion!r}.")
+        if not isinstance(dispersion, numbers.Real) or not 0 < float(dispersion) < math.inf:
+            raise ValueError(
+                "`dispersion` must be a number above zero, or a formula such as '~ x', not "
+                f"{dispersion!r}."
+            )
         dispersion = float(dispersion)
+    parts = PartOptions(*zeros, dispersion)
+    parts.family(family)  # refuses what does not suit it
+    dispersion = None if isinstance(dispersion, str) else dispersion
     if firth not in (True, False):
         raise ValueError(f"`firth` must be True or False, not {firth!r}.")
     shrinking = {"penalty": penalty, "prior": prior, "firth": firth or None}
@@ -108,5 +135,5 @@ def check(
     own = Penalised(*common, penalty) if penalty is not None else method(*common)
     chosen_method = own if prior is None else Bayesian(*common, prior)
     return Options(
-        family, chosen_method, missing, None if reml is None else bool(reml), int(quadrature)
+        family, chosen_method, missing, None if reml is None else bool(reml), int(quadrature), parts
     )

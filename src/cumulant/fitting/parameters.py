@@ -12,10 +12,11 @@ import numpy as np
 from cumulant.engine.basis import Basis, units
 from cumulant.engine.layout import Layout
 from cumulant.families.base import Family
+from cumulant.families.parts.composite import Composite
 from cumulant.fitting.covariance import Covariance
 from cumulant.fitting.estimate import Estimate
 from cumulant.formula.contrasts import Recoding
-from cumulant.model.base import Model
+from cumulant.model.base import Model, Part
 from cumulant.support.errors import counted
 from cumulant.support.memory import require
 from cumulant.support.types import Array
@@ -33,38 +34,82 @@ class Parameters:
     basis: Basis
     shown: slice = field(default_factory=lambda: slice(0, None))
     recodings: Sequence[tuple[range, Recoding]] = ()
+    parts: Sequence[Part | None] = ()
 
     @classmethod
     def of(cls, model: Model, family: Family, layout: Layout, basis: Basis) -> Parameters:
-        return cls(model.shown_names, family, layout, basis, model.shown, model.recodings)
+        return cls(
+            model.shown_names, family, layout, basis, model.shown, model.recodings, model.parts
+        )
 
     @property
     def _first(self) -> int:
         return int(self.family.has_thresholds)
 
     @cached_property
-    def coefficients(self) -> slice:
+    def coefficients(self) -> Array:
         """Where the coefficients of the table stand in a reported vector."""
         (start, stop, _), layout = self.shown.indices(self.layout.p), self.layout
-        return slice(max(start, self._first), stop + (layout.k - 1) * layout.p)
+        own = np.arange(max(start, self._first), stop + (layout.k - 1) * layout.p)
+        return np.r_[own, *self.modelled.values()] if self.modelled else own
+
+    @cached_property
+    def modelled(self) -> dict[str, slice]:
+        """Where the coefficients stand of each other part that has a formula."""
+        if not isinstance(family := self.family, Composite):
+            return {}
+        own = zip(family.parts, self.layout.places, strict=True)
+        return {name: place for name, place in own if name in family.modelled}
+
+    @cached_property
+    def terms(self) -> dict[str, Array]:
+        """The places of the other parts' terms, by names such as `zero~x`."""
+        own = (part for part in self.parts if part)
+        return {
+            f"{part.name}~{term}": self.modelled[part.name].start + np.array(columns)
+            for part in own
+            for term, columns in part.encoder.term_columns().items()
+        }
+
+    @property
+    def intercepts(self) -> list[str]:
+        """The names of those that are shown."""
+        is_shown = self.layout.intercept and not self.family.has_thresholds
+        own = (
+            self.names[: self.layout.k * len(self.columns) : len(self.columns) or 1]
+            if is_shown
+            else []
+        )
+        return own + [
+            f"{part.name}~Intercept" for part in self.parts if part and part.encoder.intercept
+        ]
+
+    def name_at(self, place: Any) -> str:
+        return self.names[int(np.searchsorted(self.coefficients, place))]
 
     @property
     def auxiliary(self) -> Array:
         """Where the family's own parameters stand in a reported vector."""
-        return np.append(
-            np.arange(self._first), np.arange(self.layout.k * self.layout.p, self.layout.size)
-        )
+        own = np.arange(self.layout.k * self.layout.p, self.layout.size)
+        own = np.setdiff1d(own, self.coefficients) if self.modelled else own
+        return np.append(np.arange(self._first), own)
 
     @property
     def places(self) -> Array:
         """Those of the coefficients, and then those of the family's own parameters."""
-        return np.append(np.r_[self.coefficients], self.auxiliary)
+        return np.append(self.coefficients, self.auxiliary)
 
     @cached_property
     def names(self) -> list[str]:
         """Of the coefficients, as `class:term` where there are several columns of them."""
         if self.family.predictors is None:
-            return list(self.columns[self.coefficients.start - self.shown.start :])
+            given = {part.name: part.encoder.names() for part in self.parts if part}
+            others = (
+                f"{part}~{name}"
+                for part, at in self.modelled.items()
+                for name in given.get(part) or range(at.stop - at.start)
+            )
+            return [*self.columns[self._first * (not self.shown.start) :], *others]
         return [f"{label}:{name}" for label in self.family.predictors for name in self.columns]
 
     def report(self, working: Array) -> Array:
@@ -73,6 +118,8 @@ class Parameters:
         reported = working.copy()
         coefficients = self.basis.to_data(working[..., : k * p].reshape(*leading, k, p))
         reported[..., : k * p] = coefficients.reshape(*leading, k * p)
+        for part, at in zip(self.basis.parts, self.layout.places, strict=False):
+            reported[..., at] = part.to_data(working[..., at])
         if self.family.has_thresholds:
             reported[..., k * p :] -= reported[..., :1]
             reported[..., 0] *= -1
@@ -105,6 +152,8 @@ class Parameters:
             auxiliary -= reported[0]
             working[0] *= -1
         coefficients[:] = self.basis.to_working(coefficients)
+        for part, at in zip(self.basis.parts, self.layout.places, strict=False):
+            working[at] = part.to_working(working[at])
         return working
 
     def values(self, estimate: Estimate) -> Array:
@@ -115,9 +164,11 @@ class Parameters:
                 self._cleanly(v) for v in (estimate.undetermined, estimate.direction)
             )
             values = np.where(null != 0, np.where(direction < 0, -np.inf, np.inf), values)
+            if self.family.is_composite:  # such as the mean's, of a level that has only zeros
+                values[(null != 0) & (direction == 0)] = np.nan
         if estimate.boundary == "precision":
             values[-1] = np.inf
-        is_aliased = self.layout.spread(self.basis.aliased, False)
+        is_aliased = self.layout.spread(self.basis.aliased, self.basis.parts_aliased)
         if self.recodings and is_aliased.any():  # all contrasts that the data leaves open
             probe = self.layout.spread(self.basis.probe, 0.0)
             for _, own, _ in self._recoded_parts():
@@ -140,7 +191,8 @@ class Parameters:
         by_column = np.zeros(self.layout.p, dtype=bool)
         by_column[self.basis.replaced] = True
         by_column[: self._first] = True
-        return self.layout.spread(by_column, False)
+        own = self.basis.of_parts(lambda b: np.isin(np.arange(len(b.aliased)), b.replaced), False)
+        return self.layout.spread(by_column, own)
 
     def reporting(self) -> Any:
         """The matrix of `report`, as a sparse array."""

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from cumulant.engine.rows import Block
 from cumulant.families.base import Family, limit
+from cumulant.families.parts.composite import Composite
 from cumulant.fitting.estimate import Estimate
 from cumulant.support.types import Array
 
@@ -26,6 +27,28 @@ class PlugIn:
         """The engine's predictor, with no regard to separation."""
         return block.predictor(self.estimate.layout.split(self.estimate.parameters)[0])
 
+    def at(self, block: Block) -> Family:
+        """The family for these rows, where its auxiliary predictors differ between them."""
+        return self.estimate.layout.family_at(self.family, block, self.estimate.parameters)
+
+    def part(self, name: str | None, block: Block) -> Array:
+        """Of a family of several parts: the value of one, or for None the whole mean."""
+        (layout, direction), family = (
+            (self.estimate.layout, self.estimate.direction),
+            self.at(block),
+        )
+        assert isinstance(family, Composite)
+        eta, own = self.eta(block), list(family.auxiliary)
+        if direction is not None:
+            drift, others = layout.predictors(replace(block, offset=None, shifts=()), direction)
+            if name is None and family.wrappers.zero == "hurdle" and family.is_count:
+                drift = np.maximum(drift, 0)  # the mean of counts above zero has a finite limit
+            eta = limit(eta, drift)
+            for j, part in enumerate(family.parts):
+                own[j] = limit(own[j], others[j]) if part in (name, "zero") else own[j]
+        family = family.at(own)
+        return family.mean(eta) if name is None else family.part(name, eta)
+
     def link(self, block: Block) -> Array:
         estimate, eta = self.estimate, self.eta(block)
         drift = None if estimate.direction is None else estimate.layout.split(estimate.direction)[0]
@@ -37,6 +60,8 @@ class PlugIn:
         return limit(eta, block.X.times(drift) - absorbed)
 
     def mean(self, block: Block) -> Array:
+        if self.family.is_composite:
+            return self.part(None, block)
         if self.estimate.direction is None:
             return self.family.mean(self.eta(block))
         drift, auxiliary_drift = self.estimate.layout.split(self.estimate.direction)

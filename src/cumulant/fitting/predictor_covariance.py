@@ -5,13 +5,14 @@ An auxiliary parameter counts as one more predictor, so a row has m = k + n_auxi
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
 from cumulant.design.base import Design
-from cumulant.engine.layout import Layout
+from cumulant.engine.layout import Layout, columns_of
 from cumulant.families.base import Family
+from cumulant.families.parts.composite import Composite
 from cumulant.fitting.covariance import Covariance
 from cumulant.linalg.symmetric import Entries, Section
 from cumulant.support.errors import DataError
@@ -41,14 +42,26 @@ class PredictorCovariance:
                 }
         self._auxiliary = matrix.columns(np.arange(k * p, layout.size)).T
 
-    def __call__(self, X: Design) -> Array:
-        """(m, m, n)."""
-        k, m = self.layout.k, self.layout.k + self.layout.n_auxiliary
-        result = np.empty((m, m, X.n_rows))
+    def __call__(self, X: Design, designs: Sequence[Design | None] = ()) -> Array:
+        """(m, m, n), given any `designs` of the auxiliary predictors."""
+        k, m = self.layout.k, self.layout.n_predictors
+        result, ones = np.empty((m, m, X.n_rows)), np.ones((1, X.n_rows))
+        columns = [columns_of(Z) if Z else ones for Z in designs or [None] * (m - k)]
         if self._by_row:
-            return self._row_by_row(self._by_row, X, result)
+            return self._row_by_row(self._by_row, X, columns, result)
         for (i, j), block in self._blocks.items():
             result[i, j] = result[j, i] = X.quadratic(block)
+        if designs:
+            places = [
+                slice(at.start - self.layout.p, at.stop - self.layout.p)
+                for at in self.layout.places
+            ]
+            for i, (Z, at) in enumerate(zip(columns, places, strict=True), 1):
+                coefficients, auxiliary = np.split(self._auxiliary[at], [self.layout.p], axis=1)
+                products = [X.times(coefficients)]
+                products += [auxiliary[:, own] @ W for W, own in zip(columns, places, strict=True)]
+                result[i] = result[:, i] = [(Z * each).sum(axis=0) for each in products]
+            return result
         for i, row in enumerate(self._auxiliary, k):
             coefficients, auxiliary = self.layout.split(row)
             result[i, :k] = result[:k, i] = X.times(coefficients)
@@ -70,7 +83,9 @@ class PredictorCovariance:
         between = squares[:-1] + squares[1:] - 2 * lower * upper * cuts.diagonal(1)[:, None]
         return np.asarray(gap * (gap * own + 2 * np.diff(f * across, axis=0)) + between)
 
-    def _row_by_row(self, covariance: Covariance, X: Design, result: Array) -> Array:
+    def _row_by_row(
+        self, covariance: Covariance, X: Design, columns: list[Array], result: Array
+    ) -> Array:
         """Beside several very large factors, each row takes a solution of its own."""
         if X.n_rows > _MOST_BY_ROW:
             raise DataError(
@@ -80,7 +95,9 @@ class PredictorCovariance:
         k, p, size = self.layout.k, self.layout.p, self.layout.size
         for row in range(X.n_rows):
             x = X.take(slice(row, row + 1)).transposed_times(np.ones((1, 1)))
-            contrasts = np.eye(size, len(result), k - k * p)
+            contrasts = np.zeros((size, len(result)))
+            for j, (Z, at) in enumerate(zip(columns, self.layout.places, strict=True), k):
+                contrasts[at, j] = Z[:, row]
             contrasts[: k * p] = np.kron(np.eye(k, len(result)), x.T)
             result[..., row] = contrasts.T @ (covariance @ contrasts)
         return result
@@ -95,6 +112,14 @@ def square(entries: dict[tuple[int, int], Array], m: int) -> Array:
     return result
 
 
+def moved(family: Family, ways: Array) -> Family:
+    """With its auxiliary predictors moved. Only a `Composite`'s may move apart in different
+    rows."""
+    if isinstance(family, Composite):
+        return family.moved(ways)
+    return family.at(family.auxiliary + ways[:, 0])
+
+
 def slopes(
     function: Callable[[Family, Array], Array], family: Family, eta: Array, covariance: Array
 ) -> Array:
@@ -106,9 +131,6 @@ def slopes(
     for i in range(len(covariance)):
         step = _STEP * np.sqrt(np.maximum(covariance[i, i], 0))
         shift = np.outer(np.arange(len(covariance)) == i, step)
-        above, below = (
-            function(family.at(family.auxiliary + way[k:, 0]), eta + way[:k])
-            for way in (shift, -shift)
-        )
+        above, below = (function(moved(family, way[k:]), eta + way[:k]) for way in (shift, -shift))
         result.append(np.where(step > 0, (above - below) / (2 * step), 0.0))
     return np.stack(result)

@@ -18,6 +18,9 @@ class Scatter(NamedTuple):
 
 def is_weighted(rows: Rows, family: Family) -> bool:
     """Weights on plain counts or classes only repeat them. On rates they are the denominators."""
+    if family.is_composite and family.is_count:
+        has_sizes = rows.sum(lambda block: block.trials is None and (block.y[-1] != 1).any())
+        return bool(has_sizes)
     if not family.is_count:
         return family.weights_are_precisions
 

@@ -44,11 +44,11 @@ def build(
     """
     layout = Layout.of(family, rows.shape, intercept)
     require(
-        6 * rows.shape.gram_size * layout.k**2,
+        6 * (rows.shape.gram_size * layout.k**2 + 2 * sum(rows.shape.widths) * layout.size),
         f"The curvature of a model with {counted(layout.size, 'coefficient')}",
         "Use fewer terms or levels, or a penalty such as cm.Ridge, which needs no such matrix.",
     )
-    totals, first = sum_up(rows, family), None
+    totals, first, sampled = sum_up(rows, family), None, sampled and not family.is_composite
     pilot, gram = (sampled and _sample(rows)) or (None, None)
     if sampled and gram is None and not family.is_quadratic:
         gram = _gram_by_level(rows)
@@ -74,7 +74,11 @@ def build(
             first = First(factor, ~basis.aliased, pull, weight / totals.total_weight)
         if sampled and len(basis.replaced) + np.count_nonzero(basis.aliased):
             pilot = (_sample(basis.apply(rows), basis) or (None,))[0]
-    rows, free = basis.apply(rows), layout.spread(~basis.aliased, True)
+    if rows.shape.widths:
+        parts = map(rows.of_part, range(len(layout.widths)))
+        bases = (find_basis(own, own.gram(), totals.total_weight)[0] for own in parts)
+        basis = replace(basis, parts=tuple(bases))
+    rows, free = basis.apply(rows), ~layout.spread(basis.aliased, basis.parts_aliased)
     if pilot:
         rows = copy.copy(rows)
         rows.pilot = pilot

@@ -13,13 +13,14 @@ from cumulant.design.base import Design
 from cumulant.design.rebased import Rebased
 from cumulant.engine.rows import Block
 from cumulant.families.base import NO_DRIFT, Family
+from cumulant.families.parts.composite import Composite
 from cumulant.fitting import wald
 from cumulant.fitting.fitted import Fitted
 from cumulant.fitting.marginal.fitted import FittedMarginal
 from cumulant.fitting.marginal.satterthwaite import Satterthwaite
 from cumulant.fitting.plug_in import PlugIn, RowFunction
 from cumulant.fitting.predictor_covariance import PredictorCovariance, slopes
-from cumulant.inference import prediction
+from cumulant.inference import delta, prediction
 from cumulant.inference.pieces import pieces
 from cumulant.inference.prediction import new_rows
 from cumulant.support.errors import unknown
@@ -66,7 +67,7 @@ def predict_interval(
     is_new = unseen == "average" and random == "fitted"
     scale = fit.facts.scale if is_new and isinstance(fit, FittedMarginal) else 0.0
     critical = wald.critical_value(level, fit.df)
-    limits = _Limits(fit.predictor, fit.mean, covariance, critical, noise, fit.unsupported, scale)
+    limits = _Limits(fit.predictor, fit.mean, covariance, critical, noise, fit.lacks_error, scale)
     if isinstance(fit, FittedMarginal) and fit.is_linear and fit.estimate.layout.size <= _MOST:
         limits = replace(limits, by_row=_RowCritical.of(fit, level))
     new, width = new_rows(fit, data, unseen, random, **given), 3 * len(family.outcomes or [None])
@@ -79,7 +80,7 @@ def _require_distribution(family: Family) -> None:
         reason = "gives a mean and a variance, but no distribution"
     elif family.response in ("classes", "ordered"):
         reason = "has classes, whose probabilities `predict` gives"
-    elif not (family.mean_link or family.is_quadratic):
+    elif not (family.mean_link or family.is_quadratic or family.is_composite):
         reason = "has no quantile function"
     else:
         return
@@ -129,12 +130,14 @@ class _Limits:
     covariance: PredictorCovariance
     critical: Any
     dispersion: Any  # None for the mean's interval
-    unsupported: Array  # a mask of the columns for which the covariance does not hold
+    unsupported: Array  # as `Fitted.lacks_error`
     scale: float  # of the random effects' variances, if a new level's are to count
     by_row: _RowCritical | None = None
 
     def __call__(self, block: Block) -> Array:
         family, estimate = self.predictor.family, self.predictor.estimate
+        if family.is_composite:
+            return self._of_parts(block)
         eta = self.predictor.eta(block)
         if family.outcomes is not None:
             limits = self._several(block, eta)
@@ -149,11 +152,38 @@ class _Limits:
             drift, auxiliary = estimate.layout.split(estimate.direction)
             moving = (np.abs(block.X.times(drift)) > NO_DRIFT).any(axis=0)
             limits[:, moving | (np.abs(auxiliary) > NO_DRIFT).any()] = np.nan
-        if self.unsupported.any():
-            blend = self.unsupported * np.random.default_rng(0).uniform(1, 2, estimate.layout.p)
+        if (lacking := self.unsupported[: estimate.layout.p]).any():
+            blend = lacking * np.random.default_rng(0).uniform(1, 2, estimate.layout.p)
             X = block.X.base if isinstance(block.X, Rebased) else block.X
             limits[:, X.times(blend[None])[0] != 0] = np.nan
         return np.vstack([self.mean(block), limits])
+
+    def _of_parts(self, block: Block) -> Array:
+        """As `_mean` and `_observation`, with all the predictors moving as the mean's error
+        does."""
+        predictor, mean = self.predictor, self.mean(block)
+        family, eta = predictor.at(block), predictor.eta(block)
+        assert isinstance(family, Composite)
+        se, covariances = delta.spread(
+            lambda own, z: own.mean(z), predictor, self.covariance, block, self._unknown(block)
+        )
+        if self.dispersion is None:
+            limits = delta.limits(mean[0], self.critical * se[0], delta.scale_for(family.means))
+        else:
+            sizes, ways = block.sizes, np.nan_to_num(covariances[:, 0] / se, posinf=0, neginf=0)
+            angle = np.nan_to_num(np.arctan2(se[0], np.sqrt(family.row_variance(eta, sizes))))
+            ways, tail = (
+                ways * self.critical * np.sin(angle),
+                special.ndtr(-self.critical * np.cos(angle)),
+            )
+            low, high = (
+                family.moved(way[1:]).distribution(family.inside(eta + way[0]), sizes, 1.0)
+                for way in (-ways, ways)
+            )
+            limits = np.stack([low.ppf(tail), high.isf(tail)]) / (sizes if family.is_count else 1)
+        at_limit = ~np.isclose(mean[0], family.mean(eta)[0], 1e-3, 0)
+        limits[:, at_limit | delta.rests_on(block, self.unsupported, predictor)] = np.nan
+        return np.vstack([mean, limits])
 
     def _unknown(self, block: Block) -> Array | float:
         return self.scale and prediction.left_out_variance(block, self.scale)

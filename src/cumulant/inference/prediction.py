@@ -12,6 +12,7 @@ import numpy as np
 
 from cumulant.data.table import Table
 from cumulant.engine.rows import Block, Rows
+from cumulant.families.parts.composite import Composite
 from cumulant.fitting.fitted import Fitted
 from cumulant.fitting.marginal.fitted import FittedMarginal
 from cumulant.fitting.plug_in import PlugIn, RowFunction
@@ -30,6 +31,7 @@ def predict(
     kind: str = "mean",
     unseen: str = "raise",
     random: str = "fitted",
+    part: str | None = None,
     **given: Any,
 ) -> Any:
     new = new_rows(fit, data, unseen, random, **({"offset": None, "exposure": None} | given))
@@ -38,8 +40,10 @@ def predict(
         mean = partial(_averaged, fit.predictor, fit.facts.scale)
     if kind not in fit.kinds_of_prediction:
         raise ValueError(unknown("kind of prediction", kind, fit.kinds_of_prediction))
+    if part is not None:
+        return _part(fit, new, part, kind, random)
     if kind == "class":
-        if family.response not in ("binary", "classes", "ordered"):
+        if family.response not in ("binary", "classes", "ordered") or family.is_composite:
             raise ValueError(f"The {family.name} family has no classes. Use kind='mean'.")
         codes = for_rows(new, fit.predictor, lambda block: likeliest(mean(block)), 1)
         return new.source.collect(codes, as_classes(kind, family.labels or (0, 1)))
@@ -47,6 +51,17 @@ def predict(
     function = {"mean": mean, "link": fit.predictor.link, "plugin": fit.predictor.mean}[kind]
     values = for_rows(new, fit.predictor, function, len(columns or [kind]))
     return new.source.collect(values, as_numbers(kind, columns))
+
+
+def _part(fit: Fitted, new: NewRows, part: str, kind: str, random: str) -> Any:
+    if not isinstance(family := fit.family, Composite):
+        raise ValueError("`part` is for a model of several parts, such as one with `hurdle`.")
+    if part not in (parts := ("mean", *family.parts)):
+        raise ValueError(unknown("part", part, parts))
+    if kind != "mean" or random == "average":
+        raise ValueError("`part` gives one part on its own scale. Leave out `kind` and `random`.")
+    values = for_rows(new, fit.predictor, partial(fit.predictor.part, part), 1)
+    return new.source.collect(values, as_numbers(part, None))
 
 
 def fitted_values(fit: Fitted) -> Any:
@@ -134,8 +149,8 @@ def for_rows(
     encode, basis = new.encode, predictor.estimate.basis
 
     def for_block(block: Block) -> tuple[Array, bool, bool]:
-        needs = basis.needs_aliased(block.X)
-        values = np.array(function(block := replace(block, X=basis.design(block.X))), dtype=float)
+        needs = basis.lacks(block)
+        values = np.array(function(block := basis.block(block)), dtype=float)
         values[:, needs] = np.nan
         return values, bool(np.any(needs)), predictor.is_outside(block)
 

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from cumulant.engine.rows import Block
+from cumulant.families.multinomial import MultinomialCounts
 from cumulant.fitting.fitted import Fitted
 from cumulant.fitting.marginal.fitted import FittedMarginal
 from cumulant.inference.prediction import as_classes, as_numbers, for_rows, new_rows
@@ -27,7 +28,9 @@ def simulate(
         raise ValueError(
             f"The {family.name} family gives a mean and a variance, but nothing to draw from."
         )
-    if given["trials"] is not None and family.response != "binary":
+    if given["trials"] is not None and not (
+        family.response == "binary" or isinstance(family, MultinomialCounts)
+    ):
         raise ValueError(f"The {family.name} family has no trials.")
     dispersion, is_weighted = fit.measures.scatter
     is_rate = is_weighted and family.is_count and given["trials"] is None
@@ -47,11 +50,16 @@ def simulate(
 
     def draw(block: Block) -> Array:
         rng, eta = np.random.default_rng([seed, block.first_row]), predictor.eta(block)
-        if predictor.is_outside(block):
+        if predictor.is_outside(block) or (
+            family.is_composite
+            and np.isinf(predictor.link(block)).any()
+            and family.is_continuous
+            and not family.has_mass_at_zero
+        ):
             raise DataError(
                 "Some rows have no valid mean under this model, so nothing can be drawn."
             )
-        draws = np.atleast_2d(family.sample(eta, block.sizes, dispersion, rng))
+        draws = np.atleast_2d(predictor.at(block).sample(eta, block.sizes, dispersion, rng))
         return draws / block.sizes if is_rate else draws
 
     columns = family.labels if family.response == "columns" else None

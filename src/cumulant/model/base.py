@@ -12,8 +12,10 @@ from cumulant.data.table import Table
 from cumulant.engine.rows import Block, Rows
 from cumulant.families.base import Family
 from cumulant.formula.contrasts import Recoding
+from cumulant.formula.encoder import Encoder
 from cumulant.formula.grouped import Grouped
 from cumulant.formula.smooths import Smooth
+from cumulant.formula.syntax import Atom
 from cumulant.support.partitions import Partitions
 from cumulant.support.types import Array, Json
 
@@ -32,6 +34,16 @@ class NewRows(NamedTuple):
     encode: Callable[[Table], tuple[Block, Array | None]]
 
 
+class Part(NamedTuple):
+    """An auxiliary predictor that has a formula, which is the `text` of an `option`."""
+
+    name: str
+    option: str
+    text: str
+    encoder: Encoder
+    offsets: Sequence[Atom]
+
+
 class Model(ABC):
     """Frozen, and free of rows: what turns data into columns of the model matrix."""
 
@@ -39,6 +51,7 @@ class Model(ABC):
     response_name: str
     intercept: bool
     roles: Mapping[str, str]  # the column for each of ROLES that the fit had
+    parts: Sequence[Part | None] = ()  # one for each auxiliary predictor, if any has a formula
 
     @property
     @abstractmethod

@@ -248,7 +248,7 @@ def _responses(y: Any, family: Family) -> dict[str, Any]:
     if len(getattr(y, "shape", None) or np.shape(y)) == 1:
         return {"y": y}
     columns = [y[name] for name in y.columns] if is_pandas(y) else list(np.asarray(y).T)
-    if family.response == "columns":
+    if family.response == "columns" or (family.response == "classes" and len(columns) > 1):
         return {f"y{j}": column for j, column in enumerate(columns)}
     if len(columns) != 1:
         raise DataError(

@@ -8,6 +8,8 @@ from functools import cached_property, partial
 from itertools import chain
 from typing import Any
 
+import numpy as np
+
 from cumulant.data.opening import open_source
 from cumulant.data.options import ReadOptions
 from cumulant.data.source import Source
@@ -20,6 +22,7 @@ from cumulant.formula.evaluate import Evaluator, Functions
 from cumulant.formula.grouped import Grouped
 from cumulant.formula.missing import needs
 from cumulant.formula.parser import parse
+from cumulant.formula.pieces import TableEncoder
 from cumulant.formula.rowwise import require_by_row
 from cumulant.formula.smooths import Smooth, learn_smooth
 from cumulant.formula.syntax import ODD_NAME, Atom
@@ -32,7 +35,8 @@ from cumulant.formula.variables import (
     unmatched,
 )
 from cumulant.model import exposure, kinds, screening
-from cumulant.model.base import Dropped, Model, NewRows, Problem, Training, saved_roles
+from cumulant.model.base import Dropped, Model, NewRows, Part, Problem, Training, saved_roles
+from cumulant.model.parts import PartOptions, terms_of
 from cumulant.model.response import Response
 from cumulant.support.errors import DataError, DataWarning, FormulaError, listing
 from cumulant.support.partitions import Partitions
@@ -49,6 +53,7 @@ class FormulaModel(Model):
     roles: Mapping[str, str]
     kinds: Mapping[str, str]  # "text" or "date", for the columns read that are not numbers
     reading: Json  # the options that its file was read with
+    parts: Sequence[Part | None] = ()
 
     @property
     def intercept(self) -> bool:  # type: ignore[override]
@@ -108,7 +113,7 @@ class FormulaModel(Model):
 
     def _read(self, source: Source, names: Iterable[str]) -> Partitions[Table]:
         text = [name for name, kind in self.kinds.items() if kind == "text"]
-        atoms = [*self.encoder.variables, *self.response.atoms]
+        atoms = [*self.encoder.variables, *self.response.inputs]
         codes = kinds.codes(self.encoder.evaluator, atoms)
         return source.read(list(dict.fromkeys(names)), text, codes)
 
@@ -120,14 +125,31 @@ class FormulaModel(Model):
 
     def block(self, family: Family, table: Table) -> Block:
         """Rows with a response, none of whose values is missing."""
-        X, y = self.encoder.design(table)[0], self.response.values(family, table)
-        offsets = self._offsets(self.offsets, table)
-        name = self.response.name
-        return screening.training_block(X, y, name, family, table, self.roles, offsets)
+        rows = TableEncoder(self.encoder.evaluator, table, "raise", "fitted")
+        X, y = self.encoder.encode(rows), self.response.values(family, table)
+        offsets, name = self._offsets(self.offsets, table), self.response.name
+        block = screening.training_block(X, y, name, family, table, self.roles, offsets)
+        return self._with_parts(block, rows)
+
+    def _with_parts(self, block: Block, rows: TableEncoder) -> Block:
+        if not self.parts:
+            return block
+        designs = tuple(part and part.encoder.encode(rows) for part in self.parts)
+        offsets = (self._offsets(part.offsets if part else (), rows.table) for part in self.parts)
+        shifts = tuple(np.sum(own, axis=0) if own else None for own in offsets)
+        return replace(block, designs=designs, shifts=shifts)
+
+    @property
+    def part_terms(self) -> list[Term]:
+        """Of the other parts, with their offsets."""
+        own = [part for part in self.parts if part]
+        offsets = [Term((atom,), "offset") for part in own for atom in part.offsets]
+        return [term for part in own for term in part.encoder.terms] + offsets
 
     def observe(self, data: Any, family: Family) -> Problem:
         source = open_source(data, self.reading)
-        atoms = [*self.response.atoms, *self.encoder.variables, *self.offsets]
+        atoms = [*self.response.inputs, *self.encoder.variables, *self.offsets]
+        atoms += chain(*self.part_terms)
         tables = self._read(source, [*self.columns(atoms), *self.roles.values()])
         needed = needs(self.encoder.evaluator, atoms, self.roles.values())
         tables, dropped, n_read = screening.keep_rows(
@@ -164,7 +186,7 @@ class FormulaModel(Model):
         )
         atoms = [
             *(a for term in self.encoder.terms if term.role != "random" for a in term),
-            *chain(*used),
+            *chain(*used, *self.part_terms),
             *offsets,
         ]
         tables = self._read(source, [*self.columns(atoms), *set(roles.values()) - set(values)])
@@ -181,8 +203,10 @@ class FormulaModel(Model):
             table = self._conformed(table)
             if given.get("offset") is not None:
                 screening.require_new_offset(table, roles)
-            X, is_new = self.encoder.design(table, unseen, random)
+            rows = TableEncoder(self.encoder.evaluator, table, unseen, random)
+            X = self.encoder.encode(rows)
             block = screening.new_block(X, table, roles, self._offsets(offsets, table))
+            block, is_new = self._with_parts(block, rows), rows.unseen
             if is_new is None:
                 return block, usable
             if usable is None:
@@ -194,7 +218,7 @@ class FormulaModel(Model):
 
     def remarks(self) -> list[str]:
         numeric = (atom for atom, v in self.encoder.variables.items() if v.levels is None)
-        used = self.columns([*self.response.atoms, *numeric])
+        used = self.columns([*self.response.inputs, *numeric])
         dates = [name for name in used if self.kinds.get(name) == "date"]
         return [f"Dates are counted in days since 1970-01-01: {listing(dates)}."] if dates else []
 
@@ -209,6 +233,7 @@ class FormulaModel(Model):
             "variables": list(map(_variable_json, variables)),
             "terms": [_term_json(term, place) for term in self.encoder.terms],
             **({"recodes": True} if self.recodings else {}),
+            **({"parts": [p and _part_json(p, place) for p in self.parts]} if self.parts else {}),
             "transforms": self.encoder.evaluator.states,
             "functions": sorted(self.functions),
             "roles": dict(self.roles),
@@ -226,13 +251,15 @@ class FormulaModel(Model):
         terms = [_term(term, variables) for term in saved["terms"]]
         response = Response([_atom(atom) for atom in saved["responses"]], evaluator)
         offsets = [_atom(atom) for atom in saved["offsets"]]
-        evaluator.validate([*response.atoms, *(v.atom for v in variables), *offsets])
+        parts = [own and _part(own, variables, evaluator) for own in saved.get("parts", ())]
+        shifts = [atom for part in parts if part for atom in part.offsets]
+        evaluator.validate([*response.inputs, *(v.atom for v in variables), *offsets, *shifts])
         encoder, text = (
             Encoder(terms, variables, evaluator, "recodes" in saved),
             str(saved["formula"]),
         )
         roles, reading = saved_roles(saved), ReadOptions(**saved["reading"]).given()
-        return cls(text, encoder, response, offsets, roles, dict(saved["columns"]), reading)
+        return cls(text, encoder, response, offsets, roles, dict(saved["columns"]), reading, parts)
 
 
 @dataclass(frozen=True)
@@ -272,6 +299,18 @@ def _term(saved: Any, variables: Sequence[Variable]) -> Term:
     atoms, effects = _term(saved["variables"], variables).atoms, saved["effects"]
     effects = tuple(_term(list(each), variables) for each in effects)
     return Term(atoms, saved["role"], str(saved["label"]), effects, bool(saved["correlated"]))
+
+
+def _part_json(part: Part, place: Mapping[Atom, int]) -> Json:
+    terms = [_term_json(term, place) for term in part.encoder.terms]
+    own = {"name": part.name, "option": part.option, "formula": part.text}
+    return {**own, "terms": terms, "offsets": list(map(_atom_json, part.offsets))}
+
+
+def _part(saved: Json, variables: Sequence[Variable], evaluator: Evaluator) -> Part:
+    encoder = Encoder([_term(list(own), variables) for own in saved["terms"]], variables, evaluator)
+    name, option, text = (str(saved[key]) for key in ("name", "option", "formula"))
+    return Part(name, option, text, encoder, list(map(_atom, saved["offsets"])))
 
 
 def _variable_json(variable: Variable) -> Json:
@@ -315,6 +354,7 @@ def prepare(
     missing: str,
     functions: Functions,
     is_invariant: bool,
+    options: PartOptions = PartOptions(),  # noqa: B008
 ) -> Problem:
     """Read the formula and the data, screen the rows, and learn and freeze what the terms need.
 
@@ -331,7 +371,8 @@ def prepare(
         _require_column(source, name, f"`{role}` names a column.{term * ('(' in name)}")
 
     def others(responses: Sequence[Atom]) -> list[str]:
-        taken = set(map(source.resolve, [*_columns(evaluator, responses), *roles.values()]))
+        inputs = (own for atom in responses for own in Response([atom], evaluator).inputs)
+        taken = set(map(source.resolve, [*_columns(evaluator, inputs), *roles.values()]))
         return [name for name in source.names if name not in taken]
 
     formula = expand(parse(text), others, functions)
@@ -342,6 +383,12 @@ def prepare(
     removed = {Term((Atom.column(name),)) for name in respelt}
     terms = [term for term in formula.terms if term.role != "offset" and term not in removed]
     offsets = [term.atoms[0] for term in formula.terms if term.role == "offset"]
+    response = Response(formula.responses, evaluator)
+    family = options.family(family, bool(response.censoring))
+    formulas = options.formulas(family)
+    part_terms = {
+        name: terms_of(*own, response.atoms, others, functions) for name, own in formulas.items()
+    }
     _require_one_predictor(terms, family)
     if any(term.role == "absorbed" for term in terms):  # their levels take the intercept's place
         terms = [term for term in terms if term != INTERCEPT]
@@ -354,15 +401,15 @@ def prepare(
         )
     if offsets and not family.takes_offset:
         raise FormulaError(f"The {family.name} family takes no offset. Remove it from the formula.")
-    atoms = list(dict.fromkeys(atom for term in terms for atom in term))
-    all_atoms = [*formula.responses, *atoms, *offsets]
+    every = [*terms, *chain(*part_terms.values())]
+    atoms = list(dict.fromkeys(atom for term in every if term.role != "offset" for atom in term))
+    all_atoms = [*response.inputs, *atoms, *offsets, *chain(*every[len(terms) :])]
     advance("Reading the data")
     names = list(dict.fromkeys([*_columns(evaluator, all_atoms), *roles.values()]))
     codes = kinds.codes(evaluator, all_atoms)
-    if family.response in ("classes", "ordered"):
+    if family.response in ("classes", "ordered") and len(formula.responses) == 1:
         codes.add(formula.responses[0].name)
     tables = source.read(names, codes=codes)
-    response = Response(formula.responses, evaluator)
     needed = needs(evaluator, all_atoms, roles.values())
     tables, dropped, n_read = screening.keep_rows(tables, roles, response.name, missing, needed)
     advance("Building the model matrix")
@@ -397,6 +444,14 @@ def prepare(
             "The formula leaves nothing to estimate. Add a term, or the intercept, 1."
         )
     text = " ".join(text.split())
-    model = FormulaModel(text, encoder, response, offsets, roles, column_kinds, source.options())
+    parts = {}
+    for name, its in part_terms.items():
+        fixed = Encoder([term for term in its if term.role == "fixed"], variables, evaluator)
+        own_offsets = [term.atoms[0] for term in its if term.role == "offset"]
+        parts[name] = Part(name, *formulas[name], fixed, own_offsets)
+    in_order = [parts.get(name) for name in getattr(family, "parts", ())] if parts else []
+    model = FormulaModel(
+        text, encoder, response, offsets, roles, column_kinds, source.options(), in_order
+    )
     rows = Rows(tables.map(lambda table: model.block(family, table)))
     return Problem(model, family, Training(rows, tables, source, n_read), dropped, warnings)

@@ -6,15 +6,17 @@ import ast
 import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import partial
+from functools import cached_property, partial
 
 import numpy as np
 
 from cumulant.data.table import Factor, Table
 from cumulant.families.base import Family
+from cumulant.families.multinomial import MultinomialCounts
 from cumulant.formula.evaluate import Evaluator
 from cumulant.formula.syntax import Atom
 from cumulant.formula.variables import AtomSummary, Variable, checked_variable, collect_levels
+from cumulant.model.censoring import Censoring
 from cumulant.model.outcomes import names_event
 from cumulant.support.errors import DataError, FormulaError, listing, unknown
 from cumulant.support.partitions import Partitions
@@ -30,10 +32,21 @@ class Response:
     def name(self) -> str:
         return " + ".join(atom.name for atom in self.atoms)
 
+    @cached_property
+    def censoring(self) -> Censoring | None:
+        return Censoring.of(self.atoms[0], self.evaluator) if len(self.atoms) == 1 else None
+
+    @property
+    def inputs(self) -> Sequence[Atom]:
+        """What is evaluated to give it."""
+        return self.censoring.atoms if self.censoring else self.atoms
+
     def bind(
         self, family: Family, tables: Partitions[Table], has_trials: bool, warnings: list[Warning]
     ) -> Family:
         """The family, knowing the response's classes or columns."""
+        if family.response == "classes" and len(self.atoms) > 1:
+            family = MultinomialCounts(family.symmetric)
         if family.response == "columns":
             return family.for_response([atom.name for atom in self.atoms])
         if len(self.atoms) > 1:
@@ -43,7 +56,7 @@ class Response:
             )
         if family.gives_risk_ratios:
             return family.for_response(self._event(tables))
-        if family.response == "number" or has_trials:
+        if family.response == "number" or has_trials or family.is_composite:
             return family.for_response([])
         atom, classes = self.atoms[0], family.response != "binary"
         (seen,) = collect_levels(self.evaluator, [atom], tables, classes)
@@ -122,6 +135,8 @@ class Response:
         )
 
     def values(self, family: Family, table: Table) -> Array:
+        if self.censoring:
+            return self.censoring.ends(family, table)
         if family.response == "columns":
             return np.stack([self.evaluator.finite(atom.node, table) for atom in self.atoms])
         if not family.labels:

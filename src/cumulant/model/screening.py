@@ -158,8 +158,14 @@ def training_block(
     offsets: list[Array],
 ) -> Block:
     facts, shown = _row_facts(table, roles), y
+    if (own := family.trials_of(y)) is not None:
+        facts |= {
+            "trials": own,
+            "weights": own * (1 if facts["weights"] is None else facts["weights"]),
+        }
     if (trials := facts["trials"]) is not None:
         y = y / trials
+    y = family.packed(y, trials, numbers(table, roles["weights"]) if "weights" in roles else None)
     what = f"For the {family.name} family the response {response!r}"
     remedy = _remedy(response, family, roles)
     refuse(~family.supports(y), what, family.support, shown, table, remedy)
@@ -190,7 +196,7 @@ def _remedy(response: str, family: Family, roles: Mapping[str, str]) -> str:
             f"formula, write C({response})."
         )
     if family.support == "above zero":
-        return "For amounts that can be zero, use cm.Tweedie(1.5); otherwise, try gaussian."
+        return "For amounts that can be zero, use cm.Tweedie(1.5) or a hurdle; else try gaussian."
     return "Correct it, or choose another family."
 
 

@@ -23,7 +23,7 @@ from cumulant.inference.exponentials import ratio_name
 from cumulant.inference.prediction import fitted_values, likeliest
 from cumulant.inference.tests.limits import confint
 from cumulant.inference.variances import groupings
-from cumulant.present import marginal_plots, marks
+from cumulant.present import marginal_plots, marks, part_plots
 from cumulant.present.canvas import axes
 from cumulant.present.marks import GUIDE, MOST_LABELS, MOST_POINTS, footnote, short, titled
 from cumulant.support.errors import counted, unknown
@@ -74,7 +74,7 @@ class Plots:
         if names is not None:
             table = named_rows(table, names)
         elif fit.model.intercept and not fit.family.has_thresholds:
-            slopes = np.arange(len(table)) % fit.estimate.layout.p > 0
+            slopes = ~table.index.isin(fit.parameters.intercepts)
             table = table[slopes] if slopes.any() else table
         total, finite = len(table), np.isfinite(table["estimate"])
         table = table[finite]
@@ -208,7 +208,7 @@ class Plots:
         """
         fit, family = self._fit, self._fit.family
         if kind is None:
-            has_quantiles = family.has_density and family.has_deviance
+            has_quantiles = family.has_density and (family.has_deviance or family.is_composite)
             kind = "response" if family.outcomes else "quantile" if has_quantiles else "pearson"
         residuals, rows = self._residuals(kind)
         fitted = np.asarray(fitted_values(fit))[rows]
@@ -255,6 +255,25 @@ class Plots:
         ax.plot(normal, ordered[ranks], ".", color="C0", markersize=4)
         footnote(ax, _not_finite(np.isfinite(residuals)))
         return titled(ax, "Normal quantile", "Quantile residual")
+
+    def rootogram(self, *, ax: Axes | None = None) -> Axes:
+        """How often each count occurs, hung from how often it is expected. A bar that reaches below
+        zero is a count that the model has too few of.
+
+        >>> import cumulant as cm
+        >>> ax = cm.glm("y ~ 1", {"y": [0, 0, 0, 3, 4, 5]}, "poisson").plot.rootogram()
+        """
+        return part_plots.rootogram(self._fit, ax)
+
+    def survival(self, by: str | None = None, *, ax: Axes | None = None) -> Axes:
+        """The model's survival curve against Kaplan and Meier's, by any column's levels or
+        quartiles.
+
+        >>> import cumulant as cm
+        >>> data = {"t": [1, 2, 3, 4], "dead": [1, 0, 1, 0]}
+        >>> ax = cm.glm("Surv(t, dead) ~ 1", data, "weibull").plot.survival()
+        """
+        return part_plots.survival(self._fit, by, ax)
 
     def influence(self, *, name_rows: bool = True, ax: Axes | None = None) -> Axes:
         """Cook's distance against leverage. The three most influential rows are named or numbered.
@@ -343,7 +362,7 @@ class Plots:
         >>> ax = cm.glm("y ~ a + b", data, "binomial").plot.boundary("a", "b")
         """
         fit, family, known = self._fit, self._fit.family, variables(self._fit)
-        if family.response not in ("binary", "classes", "ordered"):
+        if family.response not in ("binary", "classes", "ordered") or family.is_composite:
             raise ValueError(f"The {family.name} family has no classes to draw a boundary between.")
         pair = [find(fit, known, name) for name in (x, y)]
         if x == y or any(one.levels or one.is_date for one in pair):

@@ -17,6 +17,7 @@ import pandas as pd
 
 from cumulant.fitting.fitted import Fitted
 from cumulant.fitting.measures import Measures
+from cumulant.inference.diagnostics.counts import check_zeros
 from cumulant.inference.diagnostics.overdispersion import overdispersion
 from cumulant.inference.effects.inputs import Input, Reach, inputs
 from cumulant.inference.effects.margins import margins, ordinary, variables
@@ -113,17 +114,12 @@ class _Report:
                 logs[["lower", "upper"]] = confint(fit).to_numpy()
             tables += _tag("h3", "As ratios")
             tables += _tag("p", "The exponential of each coefficient. 1 means no effect.")
-            tables += _table(np.exp(logs).drop(index=self._intercepts()))
-        shown = min(len(fit.parameters.names) - len(self._intercepts()), MOST_LABELS)
+            tables += _table(np.exp(logs).drop(index=fit.parameters.intercepts))
+        shown = min(len(fit.parameters.names) - len(fit.parameters.intercepts), MOST_LABELS)
         draw = partial(self.plot.coefficients, exponentiate=has_ratios(fit))
         figures = [self._figure("Coefficients", draw, max(2.4, 1 + 0.22 * shown))]
         figures += [self._figure(*own) for own in self.plot._for_report().items()]
         return tables + _gallery(figures)
-
-    def _intercepts(self) -> list[str]:
-        fit = self.fit
-        is_shown = fit.model.intercept and not fit.family.has_thresholds
-        return fit.parameters.names[:: fit.estimate.layout.p] if is_shown else []
 
     def _effects(self) -> str:
         text = ""
@@ -138,7 +134,7 @@ class _Report:
 
     def _variable(self, one: Input, has_few_levels: bool) -> str:
         fit, name, table, plots = self.fit, one.name, "", {}
-        model, is_ratio = fit.model, one.levels and has_ratios(fit)
+        model, is_ratio = fit.model, one.levels and has_ratios(fit) and not fit.model.parts
         if is_ratio and isinstance(model, FormulaModel) and Reach(model, [one]).is_additive:
             if has_few_levels:
                 table = self._attempt(name, partial(self._relativities, name))
@@ -188,6 +184,19 @@ class _Report:
             "Quantiles: if the family is right, the points follow the line": self.plot.quantiles,
             "Influence: the rows that move the estimates most": influence,
         }
+        family, is_single = (
+            self.fit.family,
+            self.fit.family.response == "binary" and "trials" not in self.fit.model.roles,
+        )
+        if family.is_count and family.has_density and not (is_single or family.labels):
+            plots = {"Rootogram: the bars should end near 0": self.plot.rootogram, **plots}
+        if (
+            family.is_composite
+            and family.is_continuous
+            and not family.has_mass_at_zero
+            and family.link_name == "log"
+        ):
+            plots = {"Survival: the curve should follow the steps": self.plot.survival, **plots}
         if self.fit.has_errors and self.fit.covariance.is_costly:
             reason = "Leverages take too long beside several factors this large."
             self.left_out[reason] = ["Influence"]
@@ -200,7 +209,11 @@ class _Report:
             and len(numbers) == len(self.variables) == 2
         ):
             plots["Boundary: the likeliest class"] = partial(self.plot.boundary, *numbers)
-        return self._overdispersion() + _gallery(self._figure(*plot) for plot in plots.items())
+        return (
+            self._overdispersion()
+            + self._zeros()
+            + _gallery(self._figure(*plot) for plot in plots.items())
+        )
 
     def _overdispersion(self) -> str:
         try:
@@ -211,6 +224,26 @@ class _Report:
             f"Overdispersion: the variance is {number(check['ratio'], 3)} times what the family "
             f"assumes (p-value {probability(check['pvalue'])})."
         ))  # fmt: skip
+
+    def _zeros(self) -> str:
+        fit, is_single = self.fit, "trials" not in self.fit.model.roles
+        if (
+            not fit.has_errors
+            or fit.covariance.is_costly
+            or (fit.family.response == "binary" and is_single)
+        ):
+            return ""
+        try:
+            check = check_zeros(fit)
+        except ValueError:
+            return ""
+        if np.isnan(check["pvalue"]):
+            return ""
+        verdict = " The model has too few: try `zero_inflation`, `hurdle` or the negative binomial."
+        return _tag("p", (
+            f"Zeros: there are {check['actual']:,.0f}, and the model expects "
+            f"{check['expected']:,.1f} (p-value {probability(check['pvalue'])})."
+        ) + verdict * bool(check["statistic"] > 2.5))  # fmt: skip
 
     def _attempt(self, what: str, make: Callable[[], str]) -> str:
         """What has no meaning for this fit is left out, and the page says why."""

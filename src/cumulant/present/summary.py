@@ -129,7 +129,7 @@ def _model(fit: Fitted) -> Facts:
     labels = [repr(label) for label in family.labels]
     if family.response in ("binary", "number") and labels:
         facts.append(("Success", f"{model.response_name} = {labels[1]} (failure: {labels[0]})"))
-    elif family.response == "binary" and "trials" not in model.roles:
+    elif family.response == "binary" and "trials" not in model.roles and not family.is_composite:
         facts.append(("Success", f"{model.response_name} = 1"))
     elif family.response == "classes":
         reference = f"; the reference is {labels[0]}" * (family.n_predictors < len(labels))
@@ -137,6 +137,12 @@ def _model(fit: Fitted) -> Facts:
     elif family.response == "ordered":
         order = listing(labels).replace(", ", " < ") if len(labels) > 12 else " < ".join(labels)
         facts.append(("Order", order))
+    for part in filter(None, model.parts):
+        scale = (
+            "log odds of an extra zero" if part.option == "zero_inflation" else "log odds of a zero"
+        )
+        scale = scale if part.name == "zero" else f"log {part.name}"
+        facts.append((part.option.replace("_", " ").capitalize(), f"{part.text} ({scale})"))
     for role, column in model.roles.items():
         facts.append((role.capitalize(), "given" if column == role else column))
     rows = f"{fit.nobs:,} used"

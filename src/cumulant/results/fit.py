@@ -69,7 +69,7 @@ class Fit:
         """The coefficients' covariance matrix."""
         import pandas as pd
 
-        own, names = np.r_[self._state.parameters.coefficients], self._state.parameters.names
+        own, names = self._state.parameters.coefficients, self._state.parameters.names
         with computing():
             matrix = self._state.parameters.covariance(self._state.covariance, own)
         defined = ~np.isnan(self._state.errors[own])
@@ -191,7 +191,7 @@ class Fit:
 
     @property
     def family(self) -> Family:
-        """The family, with its fitted `theta`, `thresholds`, `precision` or `covariance`."""
+        """The family, with its fitted `theta`, `precision`, `scale`, `power` and the like."""
         family = self._state.predictor.family
         reported = family.report(self._state.values[self._state.parameters.auxiliary])[0]
         several = family.estimates_dispersion and family.predictors
@@ -253,10 +253,11 @@ class Fit:
 
     # Diagnostics
 
-    def residuals(self, kind: str = "deviance", *, seed: int = 0) -> Any:
+    def residuals(self, kind: str | None = None, *, seed: int = 0) -> Any:
         """Each row's "deviance", "pearson", "response", "working" or "quantile" residual.
 
-        Quantile residuals of a discrete response are drawn at random, from `seed`.
+        The default is "deviance" or, in a model of several parts, "quantile". Those of a discrete
+        or a censored response are drawn at random, from `seed`.
 
         >>> import cumulant as cm
         >>> cm.glm("y ~ 1", {"y": [2, 6]}, "poisson").residuals("pearson").round(4).tolist()
@@ -300,6 +301,18 @@ class Fit:
         from cumulant.inference.diagnostics.overdispersion import overdispersion
 
         return overdispersion(self._state)
+
+    def check_zeros(self) -> pd.Series:
+        """The `actual` and the `expected` number of zero counts, and a test of the gap.
+
+        >>> import cumulant as cm
+        >>> fit = cm.glm("y ~ 1", {"y": [0, 0, 0, 3, 4, 5]}, "poisson")
+        >>> fit.check_zeros()[["actual", "expected", "pvalue"]].round(3).tolist()
+        [3.0, 0.812, 0.002]
+        """
+        from cumulant.inference.diagnostics.counts import check_zeros
+
+        return check_zeros(self._state)
 
     # Measures of fit
 
@@ -385,6 +398,7 @@ class Fit:
         exposure: Any = None,
         unseen: str = "raise",
         random: str = "fitted",
+        part: str | None = None,
     ) -> Any:
         """Each row's "mean", "link" (its linear predictor) or "class"; NaN if an input is missing.
 
@@ -392,13 +406,17 @@ class Fit:
         array. A level that the fit never saw is a DataError, or NaN with `unseen="nan"`. With
         `unseen="average"`, a new level of a grouping has no random effect. `random` takes each
         level's "fitted" effects, sets them to "zero", or gives the mean's "average" over them.
+        In a model of several parts, `part` gives one: "zero", the family's own "mean", or its
+        "dispersion", "theta", "precision" or "scale".
 
         >>> import cumulant as cm
         >>> fit = cm.glm("y ~ x", {"x": [0, 0, 1, 1], "y": [1, 3, 5, 7]}, "poisson")
         >>> fit.predict({"x": [0, 1, None]}).round(4).tolist()
         [2.0, 6.0, nan]
         """
-        return predict(self._state, data, kind, unseen, random, offset=offset, exposure=exposure)
+        return predict(
+            self._state, data, kind, unseen, random, part, offset=offset, exposure=exposure
+        )
 
     def predict_interval(
         self,
@@ -455,6 +473,72 @@ class Fit:
 
         given = {"offset": offset, "exposure": exposure, "trials": trials, "weights": weights}
         return simulate(self._state, data, seed, given, random)
+
+    def survival(
+        self,
+        data: Any,
+        times: Any,
+        *,
+        level: float = 0.95,
+        unseen: str = "raise",
+        random: str = "fitted",
+    ) -> Any:
+        """Each row's chance of lasting beyond a time, or beyond each of several, with limits.
+
+        >>> import cumulant as cm
+        >>> data = {"t": [1, 2, 3, 4], "dead": [1, 0, 1, 0]}
+        >>> fit = cm.glm("Surv(t, dead) ~ 1", data, "exponential")
+        >>> fit.survival(data, 5).round(3).iloc[0].tolist()
+        [0.368, 0.018, 0.779]
+        """
+        return self._of_times("survival", data, times, level, unseen, random)
+
+    def quantile(
+        self,
+        data: Any,
+        shares: Any = 0.5,
+        *,
+        level: float = 0.95,
+        unseen: str = "raise",
+        random: str = "fitted",
+    ) -> Any:
+        """Each row's time by which a share, or each of several, have had the event, with limits.
+
+        >>> import cumulant as cm
+        >>> data = {"t": [1, 2, 3, 4], "dead": [1, 0, 1, 0]}
+        >>> fit = cm.glm("Surv(t, dead) ~ 1", data, "exponential")
+        >>> fit.quantile(data).round(2).iloc[0].tolist()
+        [3.47, 0.87, 13.86]
+        """
+        return self._of_times("quantile", data, shares, level, unseen, random)
+
+    def restricted_mean(
+        self,
+        data: Any,
+        times: Any,
+        *,
+        level: float = 0.95,
+        unseen: str = "raise",
+        random: str = "fitted",
+    ) -> Any:
+        """Each row's mean time without the event up to a time, or each of several, with limits.
+
+        >>> import cumulant as cm
+        >>> data = {"t": [1, 2, 3, 4], "dead": [1, 0, 1, 0]}
+        >>> fit = cm.glm("Surv(t, dead) ~ 1", data, "exponential")
+        >>> float(fit.restricted_mean(data, 5).round(3).iloc[0, 0])
+        3.161
+        """
+        return self._of_times("restricted_mean", data, times, level, unseen, random)
+
+    def _of_times(
+        self, what: str, data: Any, at: Any, level: float, unseen: str, random: str
+    ) -> Any:
+        from cumulant.inference.survival import survival_table
+
+        if "average" in (unseen, random):
+            raise ValueError(f"`{what}` is for given random effects. Use random='zero'.")
+        return survival_table(self._state, what, data, at, level, unseen=unseen, random=random)
 
     # A study
 

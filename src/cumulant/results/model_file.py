@@ -114,7 +114,7 @@ def to_json(fit: Fitted) -> Json:
             "known_dispersion": fit.known_dispersion,
             "variances": variances,
             "covariance": covariance,
-            "unsupported": np.flatnonzero(fit.unsupported).tolist(),
+            "unsupported": np.flatnonzero(fit.lacks_error).tolist(),
             "scatter": [encode(measures.scatter.dispersion), measures.scatter.is_weighted],
         },
         "dropped": fit.dropped._asdict(),
@@ -136,15 +136,29 @@ def _kept_covariance(fit: Fitted) -> Symmetric:
     return own.among(places[:MOST_WHOLE] if fit.model.shown.start else places[:0], size)
 
 
+def _basis_json(basis: Basis) -> Json:
+    return {
+        "aliased": np.flatnonzero(basis.aliased).tolist(),
+        "probe": encode(basis.probe) if basis.aliased.any() else None,
+        "replaced": basis.replaced.tolist(),
+        "vectors": encode(basis.vectors.ravel()),
+    }
+
+
+def _basis(saved: Json, p: int) -> Basis:
+    replaced = np.arange(p)[np.array(saved["replaced"], dtype=int)]
+    probe = np.zeros(p) if saved["probe"] is None else decode(saved["probe"], p)
+    vectors = decode(saved["vectors"], len(replaced), p)
+    return Basis(replaced, vectors, _mask(saved["aliased"], p), probe)
+
+
 def _estimate_json(estimate: Estimate) -> Json:
     basis = estimate.basis
     return {
         "parameters": encode(estimate.parameters),
         "held": np.flatnonzero(estimate.held).tolist(),
-        "aliased": np.flatnonzero(basis.aliased).tolist(),
-        "probe": encode(basis.probe) if basis.aliased.any() else None,
-        "replaced": basis.replaced.tolist(),
-        "vectors": encode(basis.vectors.ravel()),
+        **_basis_json(basis),
+        **({"parts": list(map(_basis_json, basis.parts))} if basis.parts else {}),
         **({"roots": [encode(root) for _, root in basis.roots]} if basis.roots else {}),
         "direction": encode(estimate.direction),
         "undetermined": encode(estimate.undetermined),
@@ -168,7 +182,11 @@ def from_json(saved: Json, functions: Functions) -> Fitted:
         model = FormulaModel.from_json(saved["model"], functions)
         p = model.encoder.n_columns
     family = registry.from_json(saved["family"])
-    layout = Layout(family.n_predictors, p, (1,) * family.n_auxiliary, model.intercept)
+    widths = tuple(part.encoder.n_columns if part else 1 for part in model.parts)
+    named = [part.name for part in model.parts if part]
+    if len(widths) not in (0, family.n_auxiliary) or named != list(getattr(family, "modelled", ())):
+        raise ValueError("its parts do not suit its family")
+    layout = Layout(family.n_predictors, p, widths or (1,) * family.n_auxiliary, model.intercept)
     estimate, measures = _estimate(saved["estimate"], layout, model), saved["measures"]
     if isinstance(measures["dispersion"], list) and not family.predictors:
         raise ValueError("its dispersion does not suit its family")
@@ -197,17 +215,10 @@ def _mask(places: Any, size: int) -> Any:
 def _estimate(saved: Json, layout: Layout, model: Model) -> Estimate:
     size, p = layout.size, layout.p
     parameters = decode(saved["parameters"], size)
-    replaced = np.arange(p)[np.array(saved["replaced"], dtype=int)]
-    probe = np.zeros(p) if saved["probe"] is None else decode(saved["probe"], p)
     random = zip(model.grouped("random"), saved.get("roots", ()), strict=True)
     roots = tuple((term.columns, decode(root, *term.shape[:1] * 2)) for term, root in random)
-    basis = Basis(
-        replaced,
-        decode(saved["vectors"], len(replaced), p),
-        _mask(saved["aliased"], p),
-        probe,
-        roots,
-    )
+    parts = zip(saved.get("parts", ()), layout.widths if model.parts else (), strict=True)
+    basis = replace(_basis(saved, p), roots=roots, parts=tuple(_basis(*own) for own in parts))
     separated = saved["direction"] is not None
     return Estimate(
         parameters,
@@ -242,7 +253,9 @@ def _measures(saved: Json, layout: Layout) -> Stored:
         **{name: float(saved[name]) for name in _MEASURES},
         dispersion=dispersion(saved["dispersion"]),
         scatter=Scatter(dispersion(saved["scatter"][0]), bool(saved["scatter"][1])),
-        unsupported=np.flatnonzero(_mask(saved["unsupported"], layout.p)).tolist(),
+        unsupported=np.flatnonzero(
+            _mask(saved["unsupported"], layout.p + layout.n_auxiliary)
+        ).tolist(),
         covariance=covariance,
         variances=np.full(size, np.nan)
         if saved["variances"] is None

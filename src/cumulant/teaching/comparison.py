@@ -223,6 +223,10 @@ def compare_solvers(
     wanted = _labelled([name for name in SOLVERS if name != "auto"] if solvers is None else solvers)
     with computing():
         problem = formula_problem(formula, data, options, roles, functions)
+        if problem.family.is_composite:
+            raise ValueError(
+                "A model of several parts has one solver, so there are none to compare."
+            )
         if problem.model.grouped("random") or problem.model.smooths:
             raise ValueError(
                 "Random effects and smooths have a solver of their own, so there are none to "

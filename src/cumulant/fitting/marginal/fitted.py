@@ -78,7 +78,7 @@ class FittedMarginal(Fitted):
 
     @property
     def n_parameters(self) -> float:
-        own = self.family.n_auxiliary + self.estimates_dispersion
+        own = self.estimate.n_auxiliary + self.estimates_dispersion
         if self.model.smooths:
             return self.facts.edf + own
         return (
@@ -116,7 +116,7 @@ class FittedMarginal(Fitted):
     def dfs(self) -> Array:
         if self.saved_dfs is not None:
             return self.saved_dfs
-        places, size = np.r_[self.parameters.coefficients], self.estimate.layout.size
+        places, size = self.parameters.coefficients, self.estimate.layout.size
         chunks = np.array_split(places, len(places) * size // 2**21 + 1)
         contrasts = (self.parameters.contrasts(units(np.isin(np.arange(size), c))) for c in chunks)
         dfs = np.concatenate(list(map(self.dfs_of, contrasts)))

@@ -75,7 +75,7 @@ class MarginalMeasures(Measures):
     @cached_property
     def information(self) -> Cholesky:
         mode, free = self.laplace.mode, ~self.estimate.held
-        if self.objective.is_canonical or not self.model.smooths:
+        if self.objective.is_canonical or self.family.is_composite or not self.model.smooths:
             is_whole = np.array_equal(mode.objective.free, free)
             with computing():
                 return (

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass, fields, replace
 from typing import Any
 
@@ -12,6 +13,7 @@ import numpy as np
 from cumulant.engine.basis import Basis
 from cumulant.engine.likelihood import Likelihood
 from cumulant.engine.penalties import Penalty
+from cumulant.fitting.composite import Parts
 from cumulant.fitting.estimate import Estimate, maximise
 from cumulant.fitting.fitted import Method
 from cumulant.fitting.marginal.components import Components, Spread
@@ -66,6 +68,8 @@ class Evidence(Method):
         require_sensible(problem, likelihood, shrunk, reml, self.quadrature, self.dispersion)
         marginal, x, first = self._marginal(model, likelihood, basis, shrunk, reml)
         marginal, solution = self._at_limit(*self._highest(model, marginal, x))
+        if family.is_composite:
+            marginal, solution, first = self._parts_at_limit(marginal, solution, first)
         stepped, searched = marginal.last, marginal.at(solution.x)
         assert searched is not None
         is_fresh = stepped and "balances" in vars(stepped) and stepped.x is solution.last.point.x
@@ -89,9 +93,7 @@ class Evidence(Method):
             searched=searched,
         )
         bias = (
-            _laplace_bias(laplace)
-            if self.quadrature == 1 and not reml and not model.smooths
-            else None
+            _laplace_bias(laplace) if self.quadrature == 1 and not (reml or model.smooths) else None
         )
         return FittedMarginal.found(problem, self, measures, reml, self.quadrature, bias)
 
@@ -102,7 +104,7 @@ class Evidence(Method):
         layout, family = likelihood.layout, likelihood.family
         components, thetas = _components(model, likelihood)
         is_shrunk, is_own = layout.spread(shrunk, False), layout.spread(shrunk | True, False)
-        start, first = likelihood.parameters(find_start(likelihood)), None
+        start, first = _start(likelihood), None
         if not family.is_quadratic:
             # Random effects are left out. Curves cost little, and bring the start closer.
             penalised = replace(likelihood, penalties=components.scaled(thetas))
@@ -134,7 +136,11 @@ class Evidence(Method):
             spread.free.sum() == len(spread.free) for spread in spreads
         ):
             marginal, x = of_least_squares(marginal, x)
-        elif not spreads and is_large(likelihood) and likelihood.is_unbounded:
+        elif (
+            not (spreads or likelihood.family.is_composite)
+            and is_large(likelihood)
+            and likelihood.is_unbounded
+        ):
             marginal, x, solution = between_passes(marginal, x, self._ascent)
             if solution:
                 return marginal, solution
@@ -182,13 +188,49 @@ class Evidence(Method):
             other = minimise(self._ascent, limit, np.delete(solution.x, last))
         return (limit, other) if other.value <= solution.value + LEVEL else (marginal, solution)
 
+    def _parts_at_limit(
+        self, marginal: Marginal, solution: Solution, first: Estimate | None
+    ) -> tuple[Marginal, Solution, Estimate | None]:
+        """With any coefficients of the other parts held, if they have run off to infinity."""
+        laplace, limit = marginal.at(solution.x), None
+        assert laplace is not None
+        assert first is not None
+        objective, mode = laplace.mode.objective, laplace.mode.parameters
+        is_other = marginal.outer & (np.arange(len(mode)) >= objective.layout.p)
+        with suppress(DataError):
+            parts = Parts(replace(objective, free=is_other, held_values=mode))
+            limit = parts.limit(mode, np.zeros(len(mode)), 1e-5) if is_other.any() else None
+        if limit is None:
+            return marginal, solution, first
+        likelihood = marginal.likelihood.holding(limit.held, limit.parameters)
+        rest = replace(
+            marginal,
+            likelihood=likelihood,
+            outer=marginal.outer & ~limit.held,
+            start=limit.parameters,
+            last=None,
+        )
+        with listening(None):
+            other = minimise(
+                self._ascent,
+                rest,
+                np.delete(solution.x, np.flatnonzero(limit.held[marginal.outer])),
+            )
+        if not other.value <= solution.value + 10 * LEVEL:
+            return marginal, solution, first
+        direction, undetermined = (
+            getattr(limit, name) + (0 if getattr(first, name) is None else getattr(first, name))
+            for name in ("direction", "undetermined")
+        )
+        return rest, other, replace(first, direction=direction, undetermined=undetermined)
+
 
 def _first_fit(likelihood: Likelihood, basis: Basis, keep: Array) -> Estimate:
     """The fit of the parameters to `keep`, which include all that separation can move."""
     layout, gram, start = (
         likelihood.layout,
         likelihood.gram,
-        likelihood.parameters(find_start(likelihood)),
+        _start(likelihood),
     )
     # A theta or a precision would take up the spread that the effects are to explain, so it waits.
     waits = layout.spread(np.zeros(layout.p, dtype=bool), not likelihood.family.has_thresholds)
@@ -235,6 +277,13 @@ def _first_fit(likelihood: Likelihood, basis: Basis, keep: Array) -> Estimate:
     return replace(found, layout=layout, held=widened(found.held) & ~waits, **vectors)
 
 
+def _start(likelihood: Likelihood) -> Array:
+    if likelihood.family.is_composite:
+        (parts := Parts(likelihood)).require_sensible()
+        return parts.start()
+    return likelihood.parameters(find_start(likelihood))
+
+
 def _shrunk(model: Model, p: int) -> Array:
     """A mask of the columns that a penalty holds."""
     mask = np.zeros(p, dtype=bool)
@@ -257,7 +306,7 @@ def _components(model: Model, likelihood: Likelihood) -> tuple[Components, list[
     guess = family.start(totals.means)
 
     def curvature(block: Any) -> float:
-        row = family.at(guess[1:]).derivatives(
+        row = family.at(list(guess[1:])).derivatives(
             block.y, np.full((1, len(block)), guess[0]), "expected"
         )
         return float(block.weigh(row.curvature[0, 0]).sum())
@@ -362,7 +411,7 @@ def _laplace_bias(laplace: Laplace) -> float | None:
     """
     marginal, family = laplace.marginal, laplace.marginal.likelihood.family
     is_discrete = family.is_count or family.has_thresholds
-    if len(marginal.components) > 1 or not is_discrete or marginal.likelihood.rows.shape.widths:
+    if len(marginal.components) > 1 or not is_discrete:
         return None
     arguments = {each.name: getattr(marginal, each.name) for each in fields(Marginal)}
     exact = replace(laplace, marginal=Quadrature(**arguments, n_nodes=_BIAS_NODES))

@@ -365,7 +365,7 @@ def log_det_slope(objective: Likelihood, parameters: Array, inverse: Symmetric) 
             return layout.gradient(
                 block, block.weigh(family.at(auxiliary).third(block.y, eta, Q) * Q)
             )
-        Q = covariance(block.X)
+        Q = covariance(block.X, block.designs)
 
         def leverage(at: Family, z: Array) -> Array:
             W = square(at.derivatives(block.y, z, "observed").curvature, len(Q))

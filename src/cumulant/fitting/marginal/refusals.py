@@ -23,6 +23,7 @@ def require_sensible(
 ) -> None:
     model, family, nobs = problem.model, problem.family, likelihood.totals.nobs
     random, has_scale = model.grouped("random"), family.estimates_dispersion and not dispersion
+    has_scale |= family.is_composite and family.is_continuous and family.n_auxiliary > 0
     # One outcome among classes has no spread of its own for an effect to add to.
     is_single = family.response in ("binary", "ordered") and not (
         {"trials", "weights"} & set(model.roles)

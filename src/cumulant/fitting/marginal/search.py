@@ -72,6 +72,10 @@ def _reach(laplace: Laplace) -> Array:
     marginal = laplace.marginal
     reach = np.full(len(laplace.x), 2.0)
     reach[: int(marginal.outer[: marginal.likelihood.layout.p].sum())] = np.inf
+    if marginal.likelihood.rows.shape.widths:  # other parts' slopes, too, have units of their own
+        layout = marginal.likelihood.layout
+        is_slope = ~np.isin(np.arange(layout.size), [place.start for place in layout.places])
+        reach[: marginal.own.start][is_slope[marginal.outer]] = np.inf
     for place, theta, mask in zip(
         marginal.components.places, laplace.thetas, marginal.components.masks, strict=True
     ):

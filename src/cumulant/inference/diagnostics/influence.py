@@ -39,10 +39,11 @@ class Leverage:
     def __init__(self, measures: Measures) -> None:
         estimate = measures.estimate
         self.family, self.coefficients = measures.family, measures.coefficients
+        self.derivatives = measures.rows_at(self.family.information)
         kind = _CutCovariance if self.family.has_thresholds else PredictorCovariance
         self.covariance = kind(Inverse(measures.information, ~estimate.held), estimate.layout, True)
         # As in R, theta is taken as known: the coefficients' information does not involve it.
-        self.n_auxiliary = estimate.layout.n_auxiliary - self.family.n_held_in_tests
+        self.n_auxiliary = len(estimate.layout.widths) - self.family.n_held_in_tests
 
     def inflated(self, block: Block, power: float) -> Inflated:
         """(I - WQ)^-power s, for one observation of each row."""
@@ -54,8 +55,7 @@ class Leverage:
         return Inflated(*(np.concatenate(each, axis=-1) for each in zip(*parts, strict=True)))
 
     def _inflated(self, block: Block, power: float) -> Inflated:
-        eta = block.predictor(self.coefficients)
-        row, m = self.family.derivatives(block.y, eta, "expected"), len(eta) + self.n_auxiliary
+        row, m = self.derivatives(block), len(self.coefficients) + self.n_auxiliary
         score = per_observation(block, row.slope)
         own: Any = slice(m)
         if isinstance(self.covariance, _CutCovariance):
@@ -63,10 +63,10 @@ class Leverage:
             own = places, np.arange(len(block))
             W, Q = _cut_curvature(row.curvature, places), self.covariance(block.X, places)
         else:
-            W, Q = square(row.curvature, m), self.covariance(block.X)[:m, :m]
+            W, Q = square(row.curvature, m), self.covariance(block.X, block.designs)[:m, :m]
         W = per_observation(block, W)
         leverage, step = np.einsum("ijn,ijn->n", W, Q), np.zeros((m, len(block)))
-        score[own] = _inflate(score[own], W, Q, leverage, power)
+        score[own] = _inflate(score[own], W, Q, leverage, power, self.family.is_composite)
         step[own] = np.einsum("ijn,jn->in", Q, score[own])
         return Inflated(score, leverage, step)
 
@@ -105,10 +105,18 @@ class _CutCovariance:
         return Q
 
 
-def _inflate(score: Array, W: Array, Q: Array, leverage: Array, power: float) -> Array:
-    """No eigenvalue of WQ exceeds the leverage, and few rows can have much of that."""
+def _inflate(
+    score: Array, W: Array, Q: Array, leverage: Array, power: float, is_observed: bool
+) -> Array:
+    """No eigenvalue of WQ exceeds the leverage, and few rows can have much of that.
+
+    An observed W can have negative ones, which the root of their squares bounds instead.
+    """
     if len(score) == 1:
         return np.asarray(score * _inflation(leverage, power))
+    if is_observed:
+        product = np.einsum("ijn,jkn->ikn", W, Q)
+        leverage = np.sqrt(np.abs(np.einsum("ijn,jin->n", product, product)))
     is_slight = np.abs(leverage) < _SLIGHT
     term, total = score * is_slight, score.copy()
     for n in range(int(-37 / np.log(np.abs(leverage[is_slight]).max(initial=1e-9)))):
@@ -141,8 +149,9 @@ def influence(fit: Fitted) -> Any:
     with computing():
         rows, dispersion = Leverage(measures), measures.dispersion
         m = layout.k + rows.n_auxiliary
-        rank = layout.k * (~fit.estimate.basis.aliased).sum() + rows.n_auxiliary
-        rank = measures.edf + rows.n_auxiliary if isinstance(measures, MarginalMeasures) else rank
+        others = fit.estimate.n_auxiliary - fit.family.n_held_in_tests
+        rank = layout.k * (~fit.estimate.basis.aliased).sum() + others
+        rank = measures.edf + others if isinstance(measures, MarginalMeasures) else rank
         # Responses with a covariance share one design, and each row has one leverage for them all.
         shared = layout.k if np.ndim(dispersion) else 1
         precision = np.linalg.pinv(dispersion) if np.ndim(dispersion) else np.divide(1, dispersion)

@@ -9,6 +9,8 @@ from scipy import special
 
 from cumulant.engine.rows import Block
 from cumulant.families.base import Family
+from cumulant.families.multinomial import Multinomial
+from cumulant.families.parts.composite import Composite
 from cumulant.fitting.fitted import Fitted
 from cumulant.fitting.predictor_covariance import square
 from cumulant.fitting.scatter import Scatter, is_whole
@@ -20,7 +22,8 @@ from cumulant.support.types import Array
 _KINDS = ("deviance", "pearson", "response", "working", "quantile")
 
 
-def residuals(fit: Fitted, kind: str, seed: int) -> Any:
+def residuals(fit: Fitted, kind: str | None, seed: int) -> Any:
+    kind = ("quantile" if fit.family.is_composite else "deviance") if kind is None else kind
     if kind not in _KINDS:
         raise ValueError(unknown("kind of residual", kind, _KINDS))
     predictor, mean = fit.predictor, fit.mean
@@ -30,8 +33,11 @@ def residuals(fit: Fitted, kind: str, seed: int) -> Any:
     if kind == "deviance" and not family.has_deviance:
         raise ValueError(f"The {family.name} family has no deviance. Use residuals('pearson').")
 
+    if kind == "working" and family.is_composite:
+        raise ValueError("A model of several parts has no working residuals. Use 'quantile'.")
+
     def values(block: Block) -> Array:
-        y, eta = block.y, predictor.eta(block)
+        y, eta, family = block.y, predictor.eta(block), predictor.at(block)
         if kind == "response":
             return np.asarray(family.observed(y) - mean(block))
         if kind == "working":
@@ -56,8 +62,8 @@ def _working(family: Family, y: Array, eta: Array) -> Array:
     """The step that the row alone would have its predictors take."""
     if family.mean_link and not family.has_deviance:  # a beta's slope is in log y
         return np.asarray((y - family.mean(eta)) / family.mean_link.mean_jet(eta[0]).first)
-    if family.response == "classes":  # the inverse of a softmax's curvature is known
-        ratios = np.where(family.observed(y), 1 / family.mean(eta), 0.0)
+    if isinstance(family, Multinomial):  # the inverse of a softmax's curvature is known
+        ratios = np.where(shares := family.observed(y), shares / family.mean(eta), 0.0)
         return np.asarray(
             ratios - ratios.mean(axis=0) if family.symmetric else ratios[1:] - ratios[0]
         )
@@ -75,7 +81,9 @@ def quantile_residuals(fit: Fitted, seed: int, rows: Array | None = None) -> Any
     """
     require_count("seed", seed)
     predictor, family = fit.predictor, fit.predictor.family
-    if not family.has_density or not (family.mean_link or family.response == "ordered"):
+    if not family.has_density or not (
+        family.mean_link or family.is_composite or family.response == "ordered"
+    ):
         raise ValueError(
             f"Quantile residuals need the distribution function of one ordered response, which the "
             f"{family.name} family does not give. Use residuals('pearson')."
@@ -90,7 +98,7 @@ def quantile_residuals(fit: Fitted, seed: int, rows: Array | None = None) -> Any
             mean = family.mean(eta)
             chances = np.stack([(mean * (sides == s)).sum(axis=0) for s in (-1, 0, 1)])
         else:
-            chances = _shares(family, block, eta, scatter)
+            chances = _shares(predictor.at(block), block, eta, scatter)
         return np.where(block.sizes > 0, chances, np.nan)
 
     def wrap(chances: Array, index: Any) -> Any:
@@ -106,7 +114,10 @@ def quantile_residuals(fit: Fitted, seed: int, rows: Array | None = None) -> Any
 
 
 def _shares(family: Family, block: Block, eta: Array, scatter: Scatter) -> Array:
-    y, sizes = block.y, block.sizes if scatter.is_weighted else np.ones(len(block))
+    y, sizes = (
+        family.observed(block.y)[0],
+        block.sizes if scatter.is_weighted else np.ones(len(block)),
+    )
     sizes = sizes if block.trials is None else block.trials
     if family.is_count:
         counts = np.stack([y * sizes, sizes]) if family.response == "binary" else (y * sizes)[None]
@@ -120,6 +131,11 @@ def _shares(family: Family, block: Block, eta: Array, scatter: Scatter) -> Array
     distribution = family.distribution(eta, sizes, scatter.dispersion)
     if family.is_count:
         return np.stack([distribution.cdf(y - 1), distribution.pmf(y), distribution.sf(y)])
+    if isinstance(family, Composite) and family.wrappers.censored:  # the jump is between its ends
+        below, above = distribution.cdf(block.y[0]), distribution.sf(block.y[1])
+        below[(y == 0) & family.has_mass_at_zero] = 0
+        by_tail = distribution.cdf(block.y[1]) - below, distribution.sf(block.y[0]) - above
+        return np.stack([below, np.where((below < above) | (y == 0), *by_tail), above])
     up_to = distribution.cdf(y)
     at = np.where((y == 0) & family.has_mass_at_zero, up_to, 0.0)
     return np.stack([up_to - at, at, distribution.sf(y)])

@@ -112,6 +112,8 @@ def _by_gradients(fit: Fitted, estimates: Estimates, function: Callable[[Array],
         )
         for start in range(0, k * p, p):  # into the working basis, where the covariance is accurate
             gradients[:, start + basis.replaced] = gradients[:, start : start + p] @ basis.vectors.T
+        for part, at in zip(basis.parts, layout.places, strict=False):
+            gradients[:, at.start + part.replaced] = gradients[:, at] @ part.vectors.T
         results[rows] = function(gradients.T).reshape(len(rows), -1)
     return results
 

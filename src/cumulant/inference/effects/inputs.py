@@ -192,7 +192,11 @@ class Reach:
     def sloping(self, name: str, steps: Iterable[Input]) -> list[Atom]:
         """The atoms that hold this column, and are neither factors nor among the steps."""
         keys, variables = {one.key for one in steps}, self.model.encoder.variables
-        smooth = (a for a in self.atoms if not variables[a].levels and pin(a.node) not in keys)
+        atoms = [
+            *self.atoms,
+            *(a for term in self.model.part_terms for a in term if a in variables),
+        ]
+        smooth = (a for a in atoms if not variables[a].levels and pin(a.node) not in keys)
         return [atom for atom in smooth if name in self.model.columns([atom])]
 
     def pinned(self, table: Table, steps: Iterable[Input]) -> Table:

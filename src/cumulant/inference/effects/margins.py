@@ -13,6 +13,7 @@ from cumulant.design.dense import Dense
 from cumulant.families.links import LINKS
 from cumulant.fitting import wald
 from cumulant.fitting.fitted import Fitted
+from cumulant.inference import delta
 from cumulant.inference.effects.averages import (
     Averages,
     Estimates,
@@ -21,6 +22,7 @@ from cumulant.inference.effects.averages import (
 )
 from cumulant.inference.effects.inputs import Input, Reach, changed, choose, inputs
 from cumulant.inference.effects.population import over_population
+from cumulant.inference.effects.whole import averages_of
 from cumulant.model.by_formula import FormulaModel
 from cumulant.support.errors import RankWarning, listing, unknown, warn
 from cumulant.support.threads import computing
@@ -86,7 +88,7 @@ def ordinary(fit: Fitted, known: Mapping[str, Input]) -> list[str]:
     """The variables that are more than the grouping of an absorbed or a random term."""
     if not isinstance(model := fit.model, FormulaModel):
         return list(known)
-    terms = model.encoder.terms
+    terms = [*model.encoder.terms, *model.part_terms]
     used = {atom for term in terms for atom in term.atoms[bool(term.effects) :]}
     names = {*model.columns(used), *(atom.name for atom in used)}
     return [name for name in known if name in names]
@@ -113,7 +115,9 @@ def _marginal(
         if isinstance(model, FormulaModel):
             reach, is_binary = Reach(model, [one]), one.is_binary
             is_plain = reach.is_additive and reach.columns.max(initial=0) < model.shown.stop
-            is_plain &= all(atom.is_column for atom in reach.atoms)
+            is_plain &= not averages.fit.family.is_composite and all(
+                atom.is_column for atom in reach.atoms
+            )
             column = reach.columns[0] if is_plain and not one.levels else None
         else:
             column = model.terms[one.name].start
@@ -139,7 +143,7 @@ def _means(averages: Averages, held: Mapping[str, tuple[Input, Array]]) -> Estim
         grid = np.stack(values, axis=1, dtype=float)[:, columns.argsort()]
         return averages.shifted(np.sort(columns), Dense(grid, False))
     reach = Reach(model, moved)
-    if reach.is_additive:
+    if reach.is_additive and not averages.fit.family.is_composite:
         table = changed(Table({}, range(len(values[0]))), zip(moved, values, strict=True))
         return averages.shifted(reach.columns, reach.design(table))
     settings = [list(zip(moved, row, strict=True)) for row in zip(*values, strict=True)]
@@ -176,7 +180,7 @@ def effect(
             "as in effect('age', at=[30, 60], given={'sex': 'f'})."
         )
     with computing():
-        averages, known = Averages(fit), variables(fit)
+        averages, known = averages_of(fit), variables(fit)
         variable = find(fit, known, name)
         values = _grid(averages, variable) if at is None else variable.coded(at)
         if not len(values):
@@ -232,6 +236,8 @@ def _grid(averages: Averages, variable: Input) -> Array:
 def _limits(fit: Fitted, means: Array, margins: Array) -> Array:
     """Symmetric on the scale of the link, if that keeps them within the range of the mean."""
     family, signs = fit.family, np.array([-1, 1])[:, None, None]
+    if family.is_composite:
+        return delta.limits(means, margins, delta.scale_for(family.means))
     if family.mean_link and family.link_name in ("log", "logit", "probit", "cloglog"):
         link = family.mean_link
     elif family.outcomes and family.means == (0, 1):

@@ -52,7 +52,7 @@ class Mean:
         mean = cls(
             family.at(auxiliary), estimate.layout, coefficients, np.full(estimate.layout.k, _STEP)
         )
-        if family.mean_link or family.is_softmax or family.has_thresholds:
+        if family.mean_link or family.is_softmax or family.has_thresholds or family.is_composite:
             return mean
 
         def curvatures(block: Block) -> tuple[Array, int]:
@@ -158,4 +158,5 @@ def counted(family: Family, block: Block, values: Array) -> Array:
     Weights count as trials or time at risk, unless they divide an estimated dispersion.
     """
     is_precision = family.estimates_dispersion and not family.is_quasi
+    is_precision |= family.is_composite and family.weights_are_precisions
     return block.count(values) if is_precision else block.weigh(values)

@@ -11,6 +11,7 @@ import numpy as np
 from cumulant.fitting.fitted import Fitted
 from cumulant.fitting.marginal.measures import MarginalMeasures
 from cumulant.inference.effects.averages import Averages
+from cumulant.inference.effects.whole import averages_of
 from cumulant.inference.prediction import require_random
 from cumulant.support.types import Array
 
@@ -20,14 +21,14 @@ def over_population(fit: Fitted, random: str, find: Callable[[Averages], Array])
     for the uncertainty of the variance too, and for how the coefficients move with it."""
     require_random(fit, random)
     if random == "fitted":
-        return find(Averages(fit))
+        return find(averages_of(fit))
     measures, estimate = fit.rows(), fit.estimate
     assert isinstance(measures, MarginalMeasures)
     basis = replace(
         estimate.basis, roots=tuple((own, 0 * root) for own, root in estimate.basis.roots)
     )
     if random == "zero" or fit.family.link_name == "identity":
-        return find(Averages(replace(fit, estimate=replace(estimate, basis=basis))))
+        return find(averages_of(replace(fit, estimate=replace(estimate, basis=basis))))
     if any(term.effects.names() != ["Intercept"] for term in fit.model.grouped("random")):
         raise ValueError(
             "Effects are averaged over random intercepts alone, and this model has slopes. Use "
@@ -47,7 +48,7 @@ def over_population(fit: Fitted, random: str, find: Callable[[Averages], Array])
         own = replace(
             estimate, basis=basis, parameters=estimate.parameters + laplace.moves @ change
         )
-        return find(Averages(replace(fit, estimate=own), sd))
+        return find(averages_of(replace(fit, estimate=own), sd))
 
     values, errors, dfs = moved(0 * laplace.x, sd := spread(laplace.x))
     slopes = np.array([spread(laplace.x + h) - sd for h in 1e-6 * np.eye(len(laplace.x))]) / 1e-6

@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
+from itertools import chain
+
 import numpy as np
 import pandas as pd
 
 from cumulant.data.table import Table, as_factor
 from cumulant.design.base import Design
+from cumulant.families.parts.composite import Composite
 from cumulant.fitting import wald
 from cumulant.fitting.fitted import Fitted
 from cumulant.fitting.measures import Measures
@@ -36,6 +39,16 @@ def relativities(fit: Fitted, name: str, level: float) -> pd.DataFrame:
         if not factor.levels:
             raise ValueError(f"{name!r} is a number, not a factor. Use effect({name!r}).")
         reach, n = Reach(model, [factor]), len(factor.levels)
+        elsewhere = set(model.columns(chain(*model.part_terms)))
+        is_cut = (
+            isinstance(family, Composite) and family.wrappers.zero == "hurdle" and family.is_count
+        )
+        if is_cut or {factor.key, *model.columns(reach.atoms)} & elsewhere or not reach.atoms:
+            raise ValueError(
+                f"In this model {name!r} does not just multiply the mean, so its levels have "
+                f"no one relativity. Use effect({name!r}), or table(exponentiate=True) for "
+                "each part."
+            )
         if not reach.is_additive:
             raise ValueError(
                 f"{name!r} interacts with another variable, so its levels have no one relativity. "
@@ -67,7 +80,9 @@ def _logs(fit: Fitted, levels: Design, columns: Array, reference: int, level: fl
         and np.array_equal(np.delete(numbers, reference), columns + 1)
     ):
         names = np.array(fit.parameters.names)
-        own = fit.parameters.of_columns(columns.tolist()) - fit.parameters.coefficients.start
+        own = np.searchsorted(
+            fit.parameters.coefficients, fit.parameters.of_columns(columns.tolist())
+        )
         limits = confint(fit, level, names=names[own]).to_numpy().T.reshape(2, layout.k, -1)
         limits = np.insert(limits, reference, 0.0, axis=2)
     else:  # the levels are not the coefficients themselves

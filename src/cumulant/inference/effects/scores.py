@@ -12,6 +12,7 @@ import pandas as pd
 
 from cumulant.engine.rows import Block
 from cumulant.families.base import Family
+from cumulant.families.parts.composite import Composite
 from cumulant.fitting.fitted import Fitted
 from cumulant.model.base import Training
 from cumulant.support.errors import DataError, counted
@@ -78,18 +79,34 @@ def binned(ranked: Array, bins: int) -> Array:
 
 def outcomes(fit: Fitted, data: Any = None) -> Outcomes:
     """Of new rows, or else of the fit's own."""
+    if _is_censored(fit.family):
+        raise ValueError(
+            "A censored response has no actual value to set beside its mean. Use plot.survival(), "
+            "or plot.quantiles()."
+        )
+    return _outcomes(fit, data)
+
+
+def _is_censored(family: Family) -> bool:
+    return isinstance(family, Composite) and family.wrappers.censored
+
+
+def _outcomes(fit: Fitted, data: Any) -> Outcomes:
     predictor, mean, family = fit.predictor, fit.mean, fit.predictor.family
     basis, is_new, multiplies = fit.estimate.basis, data is not None, family.link_name == "log"
     at_mode, dispersion = mean == predictor.mean, _dispersion(fit)
     is_separated = fit.estimate.direction is not None
 
     def values(block: Block) -> tuple[Any, ...]:
-        aliased = is_new and basis.needs_aliased(block.X)
-        block = replace(block, X=basis.design(block.X))
+        aliased = is_new and basis.lacks(block)
+        block = basis.block(block)
         expected, ones = mean(block), np.ones(len(block))
         if family.response in ("classes", "ordered"):
             logs = np.log(expected[block.y, np.arange(len(block))])
             deviance, logs = -2 * logs, logs * block.sizes
+        elif family.is_composite:
+            own, deviance = predictor.at(block), np.full(len(block), np.nan)
+            logs = own.log_density(block.y, predictor.eta(block), block.sizes, block.trials, 1.0)
         else:
             eta = predictor.link(block)
             if family.mean_link and not at_mode:
@@ -140,19 +157,22 @@ def _losses(
 
 
 def score(fit: Fitted, data: Any) -> pd.Series:
-    scored, family = outcomes(fit, data), fit.family
+    scored, family = _outcomes(fit, data), fit.family
     total, errors = scored.weights.sum(), scored.actual - scored.expected
     scores = {"rows": scored.nobs}
     with computing():
         if family.has_deviance:
             scores["deviance"] = scored.deviance / total
         squares = errors**2 @ scored.weights / total
-        if family.response in ("binary", "classes", "ordered"):
+        if family.response in ("binary", "classes", "ordered") and not family.is_composite:
             scores |= _for_classes(scored, float(squares.sum()))
         else:
             if family.has_density:
                 scores["log_loss"] = -scored.loglik / scored.nobs
-            scores |= _for_amounts(scored, family, squares, np.abs(errors) @ scored.weights / total)
+            if not _is_censored(family):
+                scores |= _for_amounts(
+                    scored, family, squares, np.abs(errors) @ scored.weights / total
+                )
     return pd.Series(scores, dtype=float, name="score")
 
 

@@ -63,7 +63,7 @@ def bootstrap(fit: Fitted, n: int, seed: int, cluster: Any) -> Robust:
     fit.require_likelihood("bootstrap")
     require_count("n", n, 2)
     require_count("seed", seed)
-    is_hidden = bool(fit.model.shown.start)
+    is_hidden = bool(fit.model.shown.start) or fit.family.is_composite
     if fit.separated or (fit.estimate.direction is not None and not is_hidden):
         raise ValueError(
             f"Infinite estimates ({listing(fit.separated)}) have no spread to resample. Fit with "
@@ -111,15 +111,20 @@ def _too_often_undefined(fit: Fitted, draws: Array) -> list[int]:
     """
     layout, aliased, n = fit.estimate.layout, fit.estimate.basis.aliased, len(draws)
     counts = layout.split((~np.isfinite(draws)).sum(axis=0))[0].max(axis=0) * ~aliased
+    others = np.zeros(layout.size, dtype=bool)
+    others[fit.parameters.coefficients] = True
+    others &= ~layout.spread(aliased | True, fit.estimate.basis.parts_aliased)
+    counts = np.append(counts, layout.split((~np.isfinite(draws)).sum(axis=0) * others)[1])
     counts[: (hidden := fit.model.shown.start)] = 0
     columns = np.flatnonzero(counts > _MOST_UNDEFINED * n)
     if len(columns):
+        names = (fit.model.names[j] if j < layout.p else fit.parameters.name_at(j) for j in columns)
         problem = (
             f"Up to {counts.max():,} of {n:,} resamples lack a level, are separated or do not "
             f"converge, so there is no bootstrap error for "
-            f"{listing(fit.model.names[j] for j in columns)}. {_REMEDY}"
+            f"{listing(names)}. {_REMEDY}"
         )
-        if len(columns) == (~aliased[hidden:]).sum():
+        if len(columns) == (~aliased[hidden:]).sum() + others.sum():
             raise DataError(problem)
         warn(DataWarning(problem))
     return [*range(hidden), *map(int, columns)]
@@ -156,7 +161,10 @@ def _refit(fit: Fitted, problem: Problem, lengths: Array) -> Array | float:
         return np.nan
     # Where a resample lacks the reference level, it measures the others from a different one.
     is_open = np.abs(refit.estimate.basis.probe) * lengths > 1e-7
-    is_open = refit.estimate.layout.spread(is_open, fit.family.has_thresholds and is_open[0])
+    others = refit.estimate.basis.of_parts(
+        lambda part: part.probe != 0, fit.family.has_thresholds and is_open[0]
+    )
+    is_open = refit.estimate.layout.spread(is_open, others)
     return np.where(is_open, np.nan, refit.values) if refit.estimate.converged else np.nan
 
 

@@ -10,6 +10,7 @@ import numpy as np
 from scipy import sparse
 
 from cumulant.design.base import Design
+from cumulant.engine.layout import columns_of
 from cumulant.engine.rows import Block
 from cumulant.fitting.measures import Measures
 from cumulant.fitting.numbering import Numbering
@@ -96,13 +97,16 @@ class Scores:
     def _over_rows(self, task: Callable[[Block, Array, Array], Any], combine: Any = add) -> Any:
         """The sum of a task of each block, its rows' weighted slopes and their clusters."""
         measures, codes, where = self._measures, self._codes, Numbering(self._measures.training)
-        family, coefficients = measures.family, measures.coefficients
+        derivatives = measures.rows_at()
         if not self.is_checked:
             measures.checked()
 
         def of_block(block: Block) -> Any:
-            slope = family.derivatives(block.y, block.predictor(coefficients)).slope
-            return task(block, block.weigh(slope), codes[where(block)])
+            slope = block.weigh(derivatives(block).slope)
+            if block.designs:  # a row for each of the other parts' coefficients
+                own = zip(block.designs, slope[1:], strict=True)
+                slope = np.vstack([slope[0], *(columns_of(Z) * s if Z else s for Z, s in own)])
+            return task(block, slope, codes[where(block)])
 
         return measures.objective.rows.sum(of_block, combine, "light")
 

@@ -6,9 +6,12 @@ outside one cluster, the fit makes that cluster's score zero, so no data could s
 
 from __future__ import annotations
 
+from dataclasses import replace
+
 import numpy as np
 
-from cumulant.engine.rows import Block
+from cumulant.engine.layout import Layout
+from cumulant.engine.rows import Block, Rows
 from cumulant.families.gaussian import Gaussian
 from cumulant.fitting.covariance import Inverse
 from cumulant.fitting.measures import Measures
@@ -23,17 +26,29 @@ _MOST_ROUNDS, _FOLDS = 60, 10
 _SHARE = 1e-8  # of a coefficient's variance, from which such combinations count as part of it
 
 
-def confined_columns(measures: Measures, codes: Array, model: Model) -> Array:
+def confined_parameters(measures: Measures, codes: Array, model: Model) -> Array:
+    """A mask of the mean's columns, and then of those of any other parts."""
+    estimate, rows, where = measures.estimate, measures.objective.rows, Numbering(measures.training)
+    basis, shown = estimate.basis, model.shown
+    if shown.start and _is_shared(measures, codes, shown):
+        masks = [np.zeros(len(basis.aliased), dtype=bool)]
+    else:
+        layout = estimate.layout._replace(k=1, widths=())
+        parameters = Parameters.of(model, Gaussian(), layout, replace(basis, parts=()))
+        masks = [_confined(rows, parameters, codes, where)]
+    for j, own in enumerate(basis.parts):
+        parameters = Parameters((), Gaussian(), Layout(1, len(own.aliased), (), False), own)
+        masks.append(_confined(rows.of_part(j), parameters, codes, where))
+    return np.concatenate(masks)
+
+
+def _confined(rows: Rows, parameters: Parameters, codes: Array, where: Numbering) -> Array:
     """A mask of the model's columns, by a random probe that forms no matrix of clusters.
 
     Each round turns the probe's fitted values by a random angle in each cluster, and fits them
     again. What lies in one cluster is only turned. What clusters share soon cancels.
     """
-    rows = measures.objective.rows
-    basis, shown = measures.estimate.basis, model.shown
-    where = Numbering(measures.training)
-    if shown.start and _is_shared(measures, codes, shown):
-        return np.zeros(len(basis.aliased), dtype=bool)
+    basis, shown = parameters.basis, parameters.shown
     gram, live, rng = rows.gram(), ~basis.aliased, np.random.default_rng(0)
     inverse = Inverse(Cholesky(gram.select(live), 1e-15), live)
     sums = np.sqrt(gram.diag())[:, None] * rng.standard_normal((len(live), 2))
@@ -51,8 +66,6 @@ def confined_columns(measures: Measures, codes: Array, model: Model) -> Array:
 
         sums, before = rows.sum(turned).T, length
         probe = np.nan_to_num(inverse @ sums)
-    layout = measures.estimate.layout._replace(k=1, widths=())
-    parameters = Parameters.of(model, Gaussian(), layout, basis)
     if inverse.is_costly and not shown.start:  # the share is so small that a lower bound will do
         variances = 1 / np.where(live, gram.diag(), 1)
     else:

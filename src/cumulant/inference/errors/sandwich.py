@@ -17,7 +17,7 @@ from cumulant.fitting.measures import Measures
 from cumulant.fitting.numbering import Numbering, cluster_codes, names_columns, require_clusters
 from cumulant.inference.diagnostics.influence import Leverage, per_observation
 from cumulant.inference.errors import clusters
-from cumulant.inference.errors.confined import confined_columns
+from cumulant.inference.errors.confined import confined_parameters
 from cumulant.linalg.cholesky import ROUGH, Cholesky
 from cumulant.linalg.symmetric import Symmetric
 from cumulant.support.errors import counted, unknown
@@ -65,10 +65,10 @@ def _clustered(fit: Fitted, kind: str, cluster: Any) -> Robust:
     def screen() -> list[Any]:
         codes = [cluster_codes(fit.model, measures.training, way) for way in ways]
         require_clusters(min(counts := [int(own.max()) + 1 for own in codes]))
-        masks = (confined_columns(measures, own, fit.model) for own in codes)
+        masks = (confined_parameters(measures, own, fit.model) for own in codes)
         return [codes, counts, reduce(np.logical_or, masks)]
 
-    tasks = [screen, lambda: [fit.informed()]]
+    tasks: list[Callable[[], list[Any]]] = [screen, lambda: [fit.informed()]]
     if measures.objective.rows.shape.n_large > 1:  # each is then mostly the work of one thread
         codes, counts, confined, _ = fold(operator.call, tasks, operator.add)
     else:
@@ -184,7 +184,7 @@ def described(cluster: Any, count: int) -> str:
 
 
 def _by_row(measures: Measures, kind: str) -> Symmetric:
-    family, coefficients, layout = measures.family, measures.coefficients, measures.estimate.layout
+    family, derivatives, layout = measures.family, measures.rows_at(), measures.estimate.layout
     power = _POWERS[kind]
     leverage = Leverage(measures) if power else None
 
@@ -192,8 +192,7 @@ def _by_row(measures: Measures, kind: str) -> Symmetric:
         if leverage:
             score = leverage.inflated(block, power).score
         else:
-            slope = family.derivatives(block.y, block.predictor(coefficients)).slope
-            score = per_observation(block, slope)
+            score = per_observation(block, derivatives(block).slope)
         pairs = [(i, j) for i in range(len(score)) for j in range(i + 1)]
         if family.has_thresholds:  # a row has the predictor and two adjacent cuts
             pairs = [(i, j) for i, j in pairs if j in (0, i - 1, i)]

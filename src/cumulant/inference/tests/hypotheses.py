@@ -113,13 +113,13 @@ def _chi_square_of_many(fit: Fitted, away: Array, A: Any, errors: Array) -> floa
 def _equations(fit: Fitted, text: str) -> Any:
     """A column for each equation a'b + c = 0: the multipliers a, and then c."""
     parameters, size = fit.parameters, fit.estimate.layout.size
-    if columns := fit.model.terms.get(text):
-        own = parameters.of_columns(columns)
+    if (columns := fit.model.terms.get(text)) or text in parameters.terms:
+        own = parameters.of_columns(columns) if columns else parameters.terms[text]
         live = own[~np.isnan(fit.values[own])]
         # Contrasts that an aliased level leaves open are not redundant, so none may be left out.
         is_whole = not len(live) or any(columns == each for each, _ in parameters.recodings)
         return sparse.eye_array(size + 1, format="csc")[:, own if is_whole else live]
-    places = {name: j for j, name in enumerate(parameters.names, parameters.coefficients.start)}
+    places = dict(zip(parameters.names, parameters.coefficients.tolist(), strict=True))
     equations = []
     for statement in _split(list(_tokens(text, places)), ","):
         sides = [_side(side, size, text) for side in _split(statement, "=")]

@@ -68,7 +68,7 @@ def confint(
     if method is None and (table := profile_table(fit)):
         limits = table.limits(level, rows)
     elif method == "profile":
-        limits = profile_limits(fit, level, fit.parameters.coefficients.start + rows)
+        limits = profile_limits(fit, level, fit.parameters.coefficients[rows])
     elif method == "percentile":
         limits = percentiles(fit, level)[rows]
     else:
@@ -84,7 +84,7 @@ class ProfileTable:
     """
 
     def __init__(self, fit: Fitted, saved: Mapping[str, Array] | None) -> None:
-        self._fit, self._saved, self._first = fit, saved, fit.parameters.coefficients.start
+        self._fit, self._saved, self._first = fit, saved, int(fit.parameters.coefficients[0])
         self._known: dict[tuple[float, int], Array] = {}
 
     def columns(self, level: float) -> dict[str, Array]:
@@ -102,7 +102,8 @@ class ProfileTable:
             advance(f"Testing: {fit.parameters.names[row]}")
             with computing(), suppress(Stuck, np.linalg.LinAlgError):
                 rise = (
-                    Profile(fit, measures, [self._first + row]).deviance(0.0) / measures.dispersion
+                    Profile(fit, measures, [self._first + int(row)]).deviance(0.0)
+                    / measures.dispersion
                 )
                 roots[row] = math.copysign(math.sqrt(rise), fit.values[self._first + row])
         return {"statistic": roots, "pvalue": wald.pvalues(roots, fit.df)}

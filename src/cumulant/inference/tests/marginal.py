@@ -1,4 +1,5 @@
-"""Likelihood-ratio tests where there are random effects or smooths, which are integrated out."""
+"""Likelihood-ratio tests where there are random effects or smooths, which are integrated out, or
+several parts."""
 
 from __future__ import annotations
 
@@ -16,7 +17,13 @@ from cumulant.fitting.fitted import Fitted
 from cumulant.fitting.marginal.fitted import FittedMarginal
 from cumulant.fitting.marginal.measures import MarginalMeasures
 from cumulant.fitting.measures import Measures, log_likelihood
-from cumulant.inference.tests.nesting import require_comparable, require_nested
+from cumulant.inference.tests.nesting import (
+    in_full,
+    require_comparable,
+    require_nested,
+    require_parts_nested,
+    wrappers_of,
+)
 from cumulant.model.by_formula import FormulaModel
 from cumulant.support.errors import DataError
 from cumulant.support.progress import advance
@@ -61,10 +68,10 @@ def compare_nested(fits: Sequence[Fitted]) -> pd.DataFrame:
     for (small, large), (below, above) in zip(pairwise(fits), pairwise(logliks), strict=True):
         df, rise = _count(large) - _count(small), max(2 * (above - below), 0)
         pvalue = special.chdtrc(df, rise)
-        if _n_effects(large) > _n_effects(small) and rise > 1e-5:
+        if _n_bounded(large) > _n_bounded(small) and rise > 1e-5:
             pvalue = (pvalue + (special.chdtrc(df - 1, rise) if df > 1 else 0)) / 2
         tests.append((df, rise, pvalue))
-    index = pd.Index([fit.model.description for fit in fits], name="model")
+    index = pd.Index(list(map(in_full, fits)), name="model")
     table = pd.DataFrame(tests, index, ["df", "statistic", "pvalue"])
     table.insert(0, "parameters", list(map(_count, fits)))
     table.insert(1, "reml_loglik" if is_restricted else "loglik", logliks)
@@ -105,11 +112,13 @@ def _count(fit: Fitted) -> int:
     """The parameters, less any of the smooths."""
     own = fit.n_variances if isinstance(fit, FittedMarginal) else 0
     rank = int((~fit.estimate.basis.aliased[: fit.model.shown.stop]).sum())
-    return rank + own + fit.family.n_auxiliary + fit.estimates_dispersion
+    return rank + own + fit.estimate.n_auxiliary + fit.estimates_dispersion
 
 
-def _n_effects(fit: Fitted) -> int:
-    return sum(term.shape[0] for term in fit.model.grouped("random"))
+def _n_bounded(fit: Fitted) -> int:
+    """The variances, and any chance of an extra zero, all of which stop at 0."""
+    is_inflated = wrappers_of(fit.family).zero == "zero_inflation"
+    return sum(term.shape[0] for term in fit.model.grouped("random")) + is_inflated
 
 
 def _covariances(fit: Fitted) -> set[tuple[frozenset[str], frozenset[str]]]:
@@ -127,7 +136,7 @@ def _covariances(fit: Fitted) -> set[tuple[frozenset[str], frozenset[str]]]:
 def _require_nested(small: Fitted, large: Fitted) -> bool:
     """Whether they have the same ordinary columns, on whose scale REML depends too."""
     require_comparable(small, large)
-    names = [fit.model.description for fit in (small, large)]
+    names = list(map(in_full, (small, large)))
     if (
         len({tuple(smooth.term.label for smooth in fit.model.smooths) for fit in (small, large)})
         > 1
@@ -151,6 +160,7 @@ def _require_nested(small: Fitted, large: Fitted) -> bool:
         )
     plain = [_ordinary(fit) for fit in (small, large)]
     require_nested(plain[0], plain[1], names, may_be_same=True)
+    require_parts_nested(small, large)
     (fixed, first), (other, second) = map(_squares, (small, large))
     for name in (name for name in first if name in second):
         if not math.isclose(first[name], second[name]):

@@ -97,11 +97,16 @@ class Profile:
         self.fixed = A[~objective.free].T @ np.nan_to_num(
             objective.held_values[~objective.free], posinf=0
         )
-        self.factor = positive_factor(objective, objective.evaluate(x, "expected"), "expected")[0]
+        self.factor = positive_factor(
+            objective, objective.evaluate(x, kind := fit.family.information), kind
+        )[0]
         self.start, self._visited = self.A.T @ x + self.fixed, [x]
         self._basis, self._places = estimate.basis, places
         self._may_meet_edge = not (
-            objective.is_unbounded or fit.firth or len(estimate.basis.replaced)
+            objective.is_unbounded
+            or fit.firth
+            or len(estimate.basis.replaced)
+            or fit.family.is_composite
         )
 
     def deviance(self, values: Array | float) -> float:
@@ -148,7 +153,7 @@ class Profile:
 def profile_limits(fit: Fitted, level: float, places: Array) -> Array:
     """For the coefficients at these places in a reported vector, (n, 2)."""
     measures = likelihood_rows(fit, "profile-likelihood interval", "confint()")
-    critical, names = wald.critical_value(level, fit.df), fit.parameters.names
+    critical = wald.critical_value(level, fit.df)
     if fit.family.is_quadratic:  # the profile is a parabola
         return np.asarray(
             fit.values[places, None] + np.outer(fit.errors[places], [-critical, critical])
@@ -157,7 +162,7 @@ def profile_limits(fit: Fitted, level: float, places: Array) -> Array:
     with computing():
         height = critical * math.sqrt(measures.dispersion)
         for row, place in zip(result, places, strict=True):
-            name, value = names[place - fit.parameters.coefficients.start], fit.values[place]
+            name, value = fit.parameters.name_at(place), fit.values[place]
             if math.isnan(value + 0 * height):
                 continue
             advance(f"Profiling: {name}")

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from cumulant.engine.rows import Block, Rows
 from cumulant.fitting import wald
 from cumulant.fitting.fitted import Fitted
 from cumulant.fitting.marginal.fitted import FittedMarginal
@@ -21,6 +22,7 @@ from cumulant.model.by_formula import FormulaModel
 from cumulant.support.errors import ConvergenceWarning, DataError, listing, warn
 from cumulant.support.progress import advance
 from cumulant.support.threads import computing
+from cumulant.support.types import Array
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -47,6 +49,9 @@ def drop1(fit: Fitted) -> pd.DataFrame:
             advance(f"Testing: {term}")
             without = _firth_without if fit.firth else _without
             tests[term] = without(fit, measures, columns, dispersion)
+        for term, places in _outermost_of_parts(fit).items():
+            advance(f"Testing: {term}")
+            tests[term] = _part_without(fit, measures, places)
     if failed := [term for term, test in tests.items() if test[0] and math.isnan(test[1])]:
         warn(ConvergenceWarning(
             f"There is no test of {listing(failed)}: the model cannot be fitted without it, or has "
@@ -62,6 +67,37 @@ def _outermost(fit: Fitted) -> dict[str, range]:
     terms = [term for term in terms if term.role == "fixed"]
     inner = {term.name for term in terms if any(set(term) < set(other) for other in terms)}
     return {name: columns for name, columns in model.terms.items() if name not in inner}
+
+
+def _outermost_of_parts(fit: Fitted) -> dict[str, Array]:
+    inner = {
+        f"{part.name}~{term.name}"
+        for part in filter(None, fit.model.parts)
+        for term in part.encoder.terms
+        if any(set(term) < set(other) for other in part.encoder.terms)
+    }
+    return {name: places for name, places in fit.parameters.terms.items() if name not in inner}
+
+
+def _part_without(fit: Fitted, measures: Measures, places: Array) -> Test:
+    keep = ~np.isin(np.arange(fit.estimate.layout.size), places)
+    masks = [keep[place] for place in fit.estimate.layout.places]
+    if not all(mask.any() for mask in masks):
+        return len(places), math.nan, math.nan
+
+    def without(block: Block) -> Block:
+        own = zip(block.designs, masks, strict=True)
+        return replace(block, designs=tuple(Z if not Z or m.all() else Z.select(m) for Z, m in own))
+
+    problem = fit.problem(measures.training).on(Rows(measures.training.rows.parts.map(without)))
+    try:
+        smaller = fit.refit(replace(problem, model=replace(fit.model, parts=())))  # type: ignore[type-var]
+    except DataError:
+        return len(places), math.nan, math.nan
+    df = fit.estimate.n_auxiliary - smaller.estimate.n_auxiliary
+    if not (df and smaller.estimate.converged):
+        return df, math.nan, math.nan
+    return _test(2 * (smaller.estimate.value - fit.estimate.value), df, 1.0, fit.df)
 
 
 def _without(fit: Fitted, measures: Measures, columns: range, dispersion: Any) -> Test:
@@ -124,7 +160,7 @@ def _test(rise: float, df: int, dispersion: float, df_resid: float) -> Test:
 def nested_tests(fits: Sequence[Fitted]) -> pd.DataFrame:
     import pandas as pd
 
-    if any(isinstance(fit, FittedMarginal) for fit in fits):
+    if any(isinstance(fit, FittedMarginal) or fit.family.is_composite for fit in fits):
         from cumulant.inference.tests.marginal import compare_nested
 
         with computing():

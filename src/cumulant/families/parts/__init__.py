@@ -1,0 +1,1 @@
+"""Families made of parts: a law for the response, with any extra zeros, and any censoring."""

@@ -1,0 +1,313 @@
+"""The distribution of a row's response, whose own parameters may differ from row to row."""
+
+from __future__ import annotations
+
+import copy
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from itertools import combinations
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+from scipy import special
+
+from cumulant.families.base import Derivatives
+from cumulant.families.binomial import Binomial
+from cumulant.families.links import Link, log1mexp
+from cumulant.families.negative_binomial import NegativeBinomial
+from cumulant.families.power import PowerVariance, Tweedie
+from cumulant.families.scalar import ScalarFamily
+from cumulant.families.special import stirling_error
+from cumulant.support.types import Array
+
+_STEP = 1e-4
+_MOST_LOG = 60.0  # of a theta or a precision, which is as good as infinite long before
+_AS_IF_INFINITE = 1e8  # beyond which SciPy's distributions lose more digits than their limits do
+
+
+class At(NamedTuple):
+    """Some rows' predictors. Each of `own` is one number, or has one for each row.
+
+    `size` is a row's trials, or the weight that divides its dispersion, or else 1.
+    """
+
+    eta: Array
+    own: Sequence[Any]
+    size: Any
+
+    def take(self, rows: Array) -> At:
+        eta, size, *own = (v[rows] if np.ndim(v) else v for v in (self.eta, self.size, *self.own))
+        return At(eta, own, size)
+
+    def moved(self, steps: Sequence[Any]) -> At:
+        own = [value + step for value, step in zip(self.own, steps[1:], strict=True)]
+        return At(self.eta + steps[0], own, self.size)
+
+
+class Law(ABC):
+    """`family` gives the link and the support. `names` are those of its own parameters, each of
+    which is fitted as its log, unless `report` says otherwise."""
+
+    names: tuple[str, ...] = ()
+    stands_alone = False  # its family is not the same distribution, so it needs a `Composite`
+
+    def __init__(self, family: ScalarFamily) -> None:
+        self.family = family
+
+    @property
+    def name(self) -> str:
+        return self.family.name
+
+    def with_link(self, link: str | Link | None) -> Self:
+        changed = copy.copy(self)
+        changed.family = self.family.with_link(link)
+        return changed
+
+    @abstractmethod
+    def derivatives(self, y: Array, at: At, curved: bool) -> Derivatives:
+        """Of minus the log density, less `log_base`. The curvature is the observed one."""
+
+    def log_base(self, y: Array, at: At) -> Array | float:
+        """A term in the response and its size alone, which is 0 for a response of 0."""
+        return 0.0
+
+    @abstractmethod
+    def distribution(self, at: At) -> Any:
+        """A frozen `scipy.stats` one."""
+
+    def mean(self, at: At) -> Array:
+        return self.family.mean(at.eta)
+
+    @abstractmethod
+    def variance(self, at: At) -> Array: ...
+
+    def statistic(self, y: Array) -> Array:
+        return np.stack([y, y * y])
+
+    def start(self, means: Array) -> Array:
+        """The predictor and the own parameters, from the means of `statistic`."""
+        return np.append(self.family.start(means[:1])[0], np.zeros(len(self.names)))
+
+    def report(self, index: int, value: float) -> tuple[float, float]:
+        """An own parameter as users know it, and the derivative of that."""
+        return float(np.exp(value)), float(np.exp(value))
+
+    def censored(self, low: Array, high: Array, at: At, curved: bool) -> Derivatives:
+        """Of minus the log probability of lying between two ends, either of which may be open."""
+
+        def loss(at: At) -> Array:
+            own = self.distribution(at)
+            return -log_between(own.logcdf, own.logsf, low, high)
+
+        by_mean = np.abs(self.family.link.mean_jet(at.eta).first)
+        spread = np.minimum(np.sqrt(self.variance(at)), np.abs(self.mean(at))) / by_mean
+        return differences(loss, at, [_STEP * spread, *[_STEP] * len(self.names)], curved)
+
+
+def log_between(log_below: Any, log_above: Any, low: Array, high: Array) -> Array:
+    """log P(low < Y <= high), from whichever tail is the smaller."""
+    below, above = (log_below(low), log_below(high)), (log_above(high), log_above(low))
+    less, more = np.where(below[1] <= above[1], below, above)
+    return np.asarray(more + log1mexp(less - more))
+
+
+def differences(
+    loss: Callable[[At], Array], at: At, steps: Sequence[Any], curved: bool
+) -> Derivatives:
+    """Central ones, for what has no derivative in closed form. A step of None is not taken."""
+    ways = {i: [0.0] * i + [h] + [0.0] * (len(steps) - i - 1) for i, h in enumerate(steps)}
+    ways = {i: way for i, way in ways.items() if steps[i] is not None}
+
+    def both(way: Sequence[Any]) -> tuple[Array, Array]:
+        return loss(at.moved(way)), loss(at.moved([-h for h in way]))
+
+    centre, entries = loss(at), {}
+    slope, bends = np.zeros((2, len(steps), len(centre)))
+    for i, way in ways.items():
+        up, down = both(way)
+        slope[i], bends[i] = (up - down) / (2 * steps[i]), up + down - 2 * centre
+        entries[i, i] = bends[i] / steps[i] ** 2
+    for j, i in combinations(ways, 2) if curved else ():
+        up, down = both([a + b for a, b in zip(ways[i], ways[j], strict=True)])
+        entries[i, j] = (up + down - 2 * centre - bends[i] - bends[j]) / (2 * steps[i] * steps[j])
+    return Derivatives(centre, slope, entries if curved else {})
+
+
+class Plain(Law):
+    """A family whose loss already has all of its parameters, as the negative binomial's does."""
+
+    def __init__(self, family: ScalarFamily) -> None:
+        self.family, self.names = family, tuple(family.auxiliary_names)
+
+    def _family(self, at: At, most: Any = math.inf) -> ScalarFamily:
+        if not self.names:
+            return self.family
+        own = np.clip(at.own[0], -_MOST_LOG, _MOST_LOG)
+        values = {self.names[0]: np.minimum(np.exp(own), most)}
+        return self.family._with(auxiliary=(own,), **values)
+
+    def derivatives(self, y: Array, at: At, curved: bool) -> Derivatives:
+        row = self._family(at).derivatives(y, at.eta[None], "observed" if curved else None)
+        if self.family.response != "binary":
+            return row
+        entries = {place: entry * at.size for place, entry in row.curvature.items()}
+        return Derivatives(row.loss * at.size, row.slope * at.size, entries)
+
+    def log_base(self, y: Array, at: At) -> Array:
+        size = np.broadcast_to(at.size, y.shape)
+        logs = self._family(at).log_density(y, at.eta[None], size, None, 1.0)
+        return np.asarray(logs + self.derivatives(y, at, False).loss)
+
+    def distribution(self, at: At) -> Any:
+        is_counts = isinstance(self.family, NegativeBinomial)
+        most = _AS_IF_INFINITE * self.mean(at).clip(min=1e-300) if is_counts else math.inf
+        size = np.broadcast_to(at.size, at.eta.shape)
+        return self._family(at, most).distribution(at.eta[None], size, 1.0)
+
+    def variance(self, at: At) -> Array:
+        return np.asarray(self._family(at).variance(self.mean(at)) / at.size)
+
+    def start(self, means: Array) -> Array:
+        return self.family.start(np.array([means[0], means[0] - means[1]]))
+
+
+class Dispersed(Law):
+    """A gamma, inverse Gaussian or Tweedie family, with its dispersion as a parameter."""
+
+    family: PowerVariance
+    names: tuple[str, ...] = ("dispersion",)
+
+    def _family(self, at: At) -> PowerVariance:
+        return self.family
+
+    def derivatives(self, y: Array, at: At, curved: bool) -> Derivatives:
+        family, precision = self._family(at), at.size * np.exp(-at.own[0])
+        row = family.derivatives(y, at.eta[None], "observed" if curved else None)
+        misfit, by_eta = precision * row.loss, precision * row.slope[0]
+        rest, first, second = self._normaliser(y, at, curved)
+        entries = {}
+        if curved:
+            entries = {(0, 0): precision * row.curvature[0, 0], (1, 0): -by_eta}
+            entries[1, 1] = misfit + second
+        return Derivatives(misfit + rest, np.stack([by_eta, first - misfit]), entries)
+
+    def _normaliser(self, y: Array, at: At, curved: bool) -> tuple[Array, Any, Any]:
+        """Minus the log density where the mean is y, and its derivatives by the log dispersion."""
+        family, precision = self._family(at), at.size * np.exp(-at.own[0])
+
+        def loss(at: At) -> Array:
+            return -family.saturated(y, np.broadcast_to(at.size * np.exp(-at.own[0]), y.shape))
+
+        if family.power < 2:
+            row = differences(loss, at, [None, _STEP, *[None] * (len(self.names) - 1)], curved)
+            return row.loss, row.slope[1], row.curvature.get((1, 1))
+        if family.power > 2:
+            return loss(at), 0.5, 0.0
+        first, second = (precision**d * stirling_error(precision, d) for d in (1, 2))
+        return loss(at), 0.5 - first, first + second
+
+    def distribution(self, at: At) -> Any:
+        size = np.broadcast_to(at.size, at.eta.shape)
+        return self._family(at).distribution(at.eta[None], size, np.exp(at.own[0]))
+
+    def variance(self, at: At) -> Array:
+        return np.asarray(self._family(at).variance(self.mean(at)) * np.exp(at.own[0]) / at.size)
+
+    def start(self, means: Array) -> Array:
+        variance = max(means[1] - means[0] ** 2, 1e-12 * means[1])
+        start = super().start(means)
+        start[1] = np.log(variance / self.family.variance(means[0]))
+        return start
+
+
+class TweediePower(Dispersed):
+    """Its second own parameter is the logit of the power less 1."""
+
+    names, stands_alone = ("dispersion", "power"), True
+
+    def __init__(self) -> None:
+        self.family = Tweedie(1.5)
+
+    def _family(self, at: At) -> PowerVariance:
+        return self.family._with(power=self.report(1, at.own[1])[0])
+
+    def with_link(self, link: str | Link | None) -> Self:
+        if link == "canonical":
+            raise ValueError("The canonical link depends on the power. Give cm.Tweedie(power).")
+        return super().with_link(link)
+
+    def derivatives(self, y: Array, at: At, curved: bool) -> Derivatives:
+        own = super().derivatives
+        row = own(y, at, curved)
+        up, down = (own(y, at.moved([0, 0, h]), False) for h in (_STEP, -_STEP))
+        if curved:
+            for j in 0, 1:
+                row.curvature[2, j] = (up.slope[j] - down.slope[j]) / (2 * _STEP)
+            row.curvature[2, 2] = (up.loss + down.loss - 2 * row.loss) / _STEP**2
+        return row._replace(slope=np.vstack([row.slope, (up.loss - down.loss) / (2 * _STEP)]))
+
+    def report(self, index: int, value: float) -> tuple[float, float]:
+        if not index:
+            return super().report(index, value)
+        share = float(special.expit(np.clip(value, -12, 12)))
+        return 1 + share, share * (1 - share)
+
+
+class BetaBinomial(Law):
+    """A binomial whose chance has a beta distribution, with shapes that add up to the precision."""
+
+    name, names, stands_alone = "beta_binomial", ("precision",), True
+
+    def __init__(self) -> None:
+        self.family = Binomial()
+
+    def _precision(self, at: At) -> Any:
+        return np.exp(np.clip(at.own[0], -_MOST_LOG, _MOST_LOG))
+
+    def derivatives(self, y: Array, at: At, curved: bool) -> Derivatives:
+        link, n, precision = self.family.link, at.size + 0 * y, self._precision(at)
+        u, v, k = link.log_mean(at.eta), link.log_complement(at.eta), np.rint(y * n)
+        a, b = _rising(precision * np.exp(u.value), k), _rising(precision * np.exp(v.value), n - k)
+        whole, by_u, by_v = _rising(precision + 0 * y, n), -k - a[1], k - n - b[1]
+        loss = whole[0] - a[0] - b[0] - k * u.value - (n - k) * v.value
+        entries = {}
+        if curved:
+            entries[0, 0] = by_u * u.second + by_v * v.second - a[2] * u.first**2
+            entries[0, 0] -= b[2] * v.first**2
+            entries[1, 0], entries[1, 1] = -a[2] * u.first - b[2] * v.first, whole[2] - a[2] - b[2]
+        slope = np.stack([by_u * u.first + by_v * v.first, whole[1] - a[1] - b[1]])
+        return Derivatives(loss, slope, entries)
+
+    def log_base(self, y: Array, at: At) -> Array:
+        n, k = at.size, np.rint(y * at.size)
+        return np.asarray(-np.log1p(n) - special.betaln(k + 1, n - k + 1))
+
+    def distribution(self, at: At) -> Any:
+        from scipy import stats
+
+        precision = np.minimum(self._precision(at), _AS_IF_INFINITE)
+        trials = self.family.distribution(at.eta[None], at.size + 0 * at.eta, 1.0).args[0]
+        rest = np.exp(self.family.link.log_complement(at.eta).value)
+        shapes = (np.maximum(precision * share, 1e-300) for share in (self.mean(at), rest))
+        return stats.betabinom(trials, *shapes)
+
+    def variance(self, at: At) -> Array:
+        precision = self._precision(at)
+        share = (precision + at.size) / (precision + 1) / at.size
+        return np.asarray(self.family.variance(self.mean(at)) * share)
+
+    def start(self, means: Array) -> Array:
+        return np.append(super().start(means)[0], 2.0)
+
+
+def _rising(a: Array, k: Array) -> tuple[Array, Array, Array]:
+    """The log of a (a + 1) ... (a + k - 1) / a ** k, and its two derivatives by log(a).
+
+    Stirling's series keeps their digits as a grows.
+    """
+    total, logs = a + k, np.log1p(k / a)
+    errors = [a**d * (stirling_error(total, d) - stirling_error(a, d)) for d in range(3)]
+    first, share = a * logs + errors[1], k / total
+    second = first - a * share * (1 + 0.5 / total) + errors[2]
+    return (total - 0.5) * logs - k + errors[0], first - k + share / 2, second

@@ -1,0 +1,288 @@
+"""The maximum for a family of several parts, which may have several peaks, or lie at infinity."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+from cumulant.engine.likelihood import Likelihood
+from cumulant.engine.objective import Point
+from cumulant.engine.rows import Block
+from cumulant.families.parts.composite import Composite
+from cumulant.fitting.start import find_start
+from cumulant.linalg.cholesky import ROUGH, Cholesky
+from cumulant.linalg.symmetric import Symmetric
+from cumulant.solvers.driver import Solution, Solver, Step, minimise
+from cumulant.solvers.line_search import backtrack
+from cumulant.solvers.newton import newton_step, positive_factor
+from cumulant.support.errors import DataError
+from cumulant.support.progress import listening
+from cumulant.support.types import Array
+
+_REACH = 4.0  # how far one step may move a row's log or logit, beyond doubling it
+_SAMPLE, _ROWS_PER_PARAMETER = 20_000, 200  # for the search
+_OTHER_STARTS = (-3.0, 2.0)  # shifts of the zero part's logit, or of the log of theta
+_FAR = 40.0
+_MOST_POWER = 6.0  # of the logit of a Tweedie power less 1
+
+
+@dataclass(frozen=True, kw_only=True)
+class Damped(Solver):
+    """Newton's method. Where the likelihood bends the wrong way, as much of a positive curvature is
+    added as mends that (Levenberg, 1944)."""
+
+    name, finishes = "newton", True
+    max_iter: int = 200
+
+    def steps(self, objective: Likelihood, x: Array) -> Iterator[Step]:
+        point, size = objective.evaluate(x, "observed"), 0.0
+        while True:
+            yield (step := newton_step(point, size, *_factor(objective, point)))
+            if step.decrement > 1e-2 or not step.least_pivot:
+                step = step._replace(correction=step.correction / _excess(objective, step))
+            if not (reached := backtrack(objective, step, "observed")):
+                return
+            point, size = reached
+
+
+def _factor(objective: Likelihood, point: Point) -> tuple[Cholesky, float]:
+    assert point.hessian is not None
+    if (factor := Cholesky(point.hessian, accuracy=ROUGH)).is_definite:
+        return factor, factor.least_pivot
+    positive = objective.evaluate(point.x, "expected")
+    assert positive.hessian is not None
+    for share in 10.0 ** np.arange(-8, 1):
+        if Cholesky(point.hessian + positive.hessian * share, accuracy=ROUGH).is_definite:
+            return Cholesky(point.hessian + positive.hessian * (3 * share), accuracy=ROUGH), 0.0
+    return positive_factor(objective, positive, "expected")[0], 0.0
+
+
+def _excess(objective: Likelihood, step: Step) -> float:
+    """How many times too long the step is. A longer one could land on a flat tail."""
+    layout, x = objective.layout, step.point.x
+    ends = objective.parameters(x), objective.parameters(x - step.correction)
+    is_logged = objective.family.link_name in ("log", "logit")
+
+    def most(block: Block) -> float:
+        both = (layout.predictors(block, end) for end in ends)
+        pairs = zip(*([*eta[:is_logged], *own] for eta, own in both), strict=True)
+        return max((np.max(np.abs(b - a) / (_REACH + np.abs(a))) for a, b in pairs), default=0.0)
+
+    return max(float(objective.rows.sum(most, max)), 1.0)
+
+
+class Limit(NamedTuple):
+    """Vectors over all the parameters, as `Estimate` has them."""
+
+    parameters: Array
+    direction: Array
+    undetermined: Array
+    held: Array
+
+
+class Parts:
+    """An objective's auxiliary parts, by name."""
+
+    def __init__(self, objective: Likelihood) -> None:
+        assert isinstance(objective.family, Composite)
+        self.objective, self.family, self.layout = objective, objective.family, objective.layout
+        self.places = dict(zip(self.family.parts, self.layout.places, strict=True))
+        self.is_auxiliary = np.arange(self.layout.size) >= self.layout.p
+
+    @cached_property
+    def _totals(self) -> tuple[Symmetric, Array]:
+        """Each design's X'WX and X'W1."""
+        layout, count = self.layout, self.layout.n_predictors
+
+        def totals(block: Block) -> tuple[Symmetric, Array]:
+            weights = block.weigh(1 / block.y[-1])
+            gram = layout.hessian(block, {(i, i): weights for i in range(count)})
+            return gram, layout.gradient(block, np.tile(weights, (count, 1)))
+
+        return self.objective.rows.sum(totals, load="bulky")
+
+    def constant(self, name: str) -> Array:
+        """The change in the parameters that adds 1 to this part in every row, or comes nearest."""
+        (gram, sums), own = self._totals, np.zeros(self.layout.size, dtype=bool)
+        own[self.places[name]] = True
+        own &= self.objective.free
+        change = np.zeros(len(own))
+        change[own] = Cholesky(gram.select(own)).solve(sums[own])
+        return np.where(np.abs(change) * np.sqrt(gram.diag()) > 1e-9, change.round(12), 0.0)
+
+    def start(self) -> Array:
+        parameters = self.objective.parameters(find_start(self.objective)).copy()
+        guess = self.family.start(self.objective.totals.means)[1:]
+        for (name, place), value in zip(self.places.items(), guess, strict=True):
+            if name in self.family.modelled and self.objective.free[place].any():
+                parameters[place] = value * self.constant(name)[place]
+        return parameters
+
+    def require_sensible(self) -> None:
+        zeros, left, right, several = self.objective.totals.means[:4]
+        zero, name = self.family.wrappers.zero, self.family.name
+        if zeros > 1 - 1e-12 and (zero or self.family.is_count or self.family.has_mass_at_zero):
+            raise DataError("Every response is zero, so there is nothing for the mean to fit.")
+        if not zeros and (zero == "hurdle" or (zero and self.family.is_continuous)):
+            raise DataError(f"No response is zero, so `{zero}` has nothing to fit. Leave it out.")
+        if max(left, right) > 1 - 1e-12:
+            raise DataError(
+                f"Every row is censored on the {'left' if left > right else 'right'}, so nothing "
+                "shows where the responses lie. Check that 1 marks an event, and the limits."
+            )
+        if self.family.response == "binary" and not several:
+            raise DataError(
+                f"This {name} model needs rows of several `trials`: single outcomes cannot vary "
+                "more than the binomial allows. Give `trials`, or use the plain binomial family."
+            )
+
+    def is_lost(self, step: Step) -> bool:
+        """Whether a Tweedie power has reached an end of its range."""
+        power = self.objective.parameters(step.point.x)[self.places.get("power", slice(0))]
+        return bool((np.abs(power) > _MOST_POWER).any())
+
+    def climbed(self, parameters: Array, held: Array | None, tol: float) -> tuple[float, Array]:
+        objective = self.objective if held is None else self.objective.holding(held, parameters)
+        if not objective.size:
+            return math.inf, parameters
+        with listening(None):
+            solver, is_lost = Damped(tol=tol, max_iter=40), Parts(objective).is_lost
+            end = minimise(solver, objective, parameters[objective.free], is_stuck=is_lost)
+        return end.value, objective.parameters(end.x)
+
+    def best_start(self) -> Array:
+        """The mean is fitted with the rest held, then the rest, and then all, each roughly. A
+        mixture also starts with fewer zeros and with more. Many rows are sampled for this."""
+        objective, start = self.objective, self.start()
+        chance = max(_SAMPLE, _ROWS_PER_PARAMETER * self.layout.size) / objective.rows.shape.n_rows
+        small = self
+        if chance < 0.3:
+            rows = objective.rows.thinned(lambda block: np.full(len(block), chance))
+            small = Parts(replace(objective, rows=rows))
+        tol = 0.3 if small is self else 0.3 / math.sqrt(chance)
+        first = start
+        for held in self.is_auxiliary, ~self.is_auxiliary:
+            first = small.climbed(first, held, 3 * tol)[1]
+        starts = [first]
+        name = "zero" if self.family.wrappers.zero == "zero_inflation" else "theta"
+        if name in self.places and not self.family.is_continuous:
+            way = self.constant(name)
+            for other in (start + shift * way for shift in _OTHER_STARTS if way.any()):
+                starts.append(small.climbed(other, self.is_auxiliary, 3 * tol)[1])
+        if small is self:  # the solver then retraces the best climb, and goes on
+            return (
+                starts[0]
+                if len(starts) == 1
+                else min(starts, key=lambda x: self.climbed(x, None, 0.1)[0])
+            )
+        ends = [small.climbed(x, None, tol / 3)[1] for x in starts]
+        return min([*ends, start], key=lambda x: objective.evaluate(x[objective.free]).value)
+
+    def limit(self, parameters: Array, correction: Array, flat: float) -> Limit | None:
+        """Where the maximum lies at infinity, Newton's method ends with the curvature all but gone
+        along some directions, in which the likelihood has reached its limit.
+
+        `flat` is the share of one row's information below which it counts as gone.
+        """
+        objective, free = self.objective, self.objective.free
+        point = objective.evaluate(parameters[free], "observed")
+        assert point.hessian is not None
+        squares = self._totals[0].diag()[free] / max(objective.totals.nobs, 1)
+        units = np.where(self.is_auxiliary[free], 1.0, self._information(parameters)) * squares
+        is_gone = ~(np.abs(point.hessian.diag()) > flat * units)
+        factor = Cholesky(point.hessian.select(~is_gone), flat / 100)
+        if factor.is_definite and not is_gone.any():
+            return None
+
+        def completed(values: Array) -> Array:
+            way, own = np.zeros(len(free)), values * is_gone
+            own[~is_gone] = factor.complete(values[~is_gone])
+            sizes = np.abs(own) * np.sqrt(squares)
+            way[free] = np.where(sizes > 1e-4 * sizes.max(), own, 0.0) / (sizes.max() or 1)
+            return way
+
+        def is_level(moved: Array) -> bool:
+            return objective.evaluate(moved[free]).value <= point.value + 10 * flat
+
+        held, parameters = np.zeros(len(free), dtype=bool), parameters.copy()
+        held[free] = is_gone
+        held[np.flatnonzero(free)[~is_gone]] = factor.dependent
+        undetermined = completed(np.random.default_rng(0).uniform(1, 2, free.sum()) / squares**0.5)
+        whole, rest = np.zeros(len(free)), np.ones(len(free))
+        for name, place in self.places.items():  # a part that has one limit in every row
+            for side in (-1, 1) if held[place][free[place]].all() and free[place].any() else ():
+                moved, way = parameters.copy(), side * self.constant(name)
+                moved[place] = _FAR * way[place]
+                if is_level(moved):
+                    parameters, whole, rest[place] = moved, whole + way, 0
+                    break
+        for guess in -correction, parameters:
+            way = completed((guess * rest)[free])
+            if (way + whole).any() and is_level(parameters + 5 * way):
+                return Limit(parameters, way + whole, undetermined, held)
+        raise DataError(
+            "These rows do not determine every part of the model: some of its coefficients can "
+            "stand in for others. Use fewer terms in a part, or a simpler family."
+        )
+
+    def _information(self, parameters: Array) -> float:
+        """A typical row's, about its mean's predictor, unless that is a log or a logit."""
+        if self.family.link_name in ("log", "logit", "probit", "cloglog", "cauchit"):
+            return 1.0
+
+        def total(block: Block) -> float:
+            row = self.layout.derivatives(self.family, block, parameters, "expected")
+            return float(block.count(np.log(row.curvature[0, 0] * block.y[-1] + 1e-300)).sum())
+
+        return math.exp(self.objective.rows.sum(total) / self.objective.totals.nobs)
+
+
+def solve(
+    objective: Likelihood, solver: Solver, start: Array | None
+) -> tuple[Solution, Limit | None]:
+    parts, free = Parts(objective), objective.free
+    parts.require_sensible()
+    settings = {"tol": solver.tol or Damped.tol, "max_iter": solver.max_iter}
+    own = Damped(**{key: value for key, value in settings.items() if value is not None})  # type: ignore[arg-type]
+    start = parts.best_start()[free] if start is None else start
+    solution = minimise(own, objective, start, is_stuck=parts.is_lost)
+    if solution.value == math.inf:
+        raise DataError(
+            "The likelihood cannot be computed at the starting point. Look for extreme values in "
+            "the response, the weights and the offset."
+        )
+    parameters, correction = objective.parameters(solution.x), np.zeros(len(free))
+    if parts.is_lost(solution.last):
+        is_low = parameters[parts.places["power"]][0] < 0
+        raise DataError(
+            f"The Tweedie power runs to {2 - is_low}, the end of its range. Use the "
+            f"{'poisson or negative_binomial' if is_low else 'gamma'} family, or give a power, as "
+            "in cm.Tweedie(1.5)."
+        )
+    if solution.trace[-1].distance > 1e-3:
+        _require_spread(parts, parameters)
+        return solution, None
+    correction[free] = solution.last.correction
+    return solution, parts.limit(parameters, correction, max(1e3 * own.tol**2, 1e-7))
+
+
+def _require_spread(parts: Parts, parameters: Array) -> None:
+    """The likelihood of rows that are fitted exactly grows without bound as their spread
+    shrinks."""
+    family, layout = parts.family, parts.layout
+    if not family.is_continuous or not family.law.names or family.parts[:1] != family.law.names[:1]:
+        return
+    guess, side = family.start(parts.objective.totals.means)[1], 1 - 2 * (family.name == "beta")
+    least = parts.objective.rows.sum(
+        lambda block: np.min(side * (layout.predictors(block, parameters)[1][0] - guess)), min
+    )
+    if least < -20:
+        raise DataError(
+            f"The model can fit some rows exactly, so their {family.parts[0]} has no estimate and "
+            "the likelihood no maximum. Use fewer terms, or merge levels that have few rows."
+        )

@@ -1,0 +1,133 @@
+"""Averages of the whole response's mean, in a model of several parts.
+
+A variable may move any of the parts, so every row is encoded afresh at each of its values.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from cumulant.data.table import Table
+from cumulant.engine.basis import Basis
+from cumulant.engine.rows import Block
+from cumulant.fitting.fitted import Fitted
+from cumulant.fitting.plug_in import PlugIn
+from cumulant.fitting.predictor_covariance import slopes
+from cumulant.inference import delta
+from cumulant.inference.effects.averages import Averages, Estimates
+from cumulant.inference.effects.inputs import Input, Pinnable, Reach, Setting, changed, pin
+from cumulant.inference.effects.mean import counted
+from cumulant.inference.prediction import over_normal
+from cumulant.model.by_formula import FormulaModel
+from cumulant.model.screening import numbers
+from cumulant.support.errors import DataWarning, warn
+from cumulant.support.types import Array
+
+_NUDGE = 1e-4
+
+
+def averages_of(fit: Fitted, spread: float = 0.0) -> Averages:
+    return (WholeAverages if fit.family.is_composite else Averages)(fit, spread)
+
+
+class WholeAverages(Averages):
+    def __init__(self, fit: Fitted, spread: float = 0.0) -> None:
+        if not isinstance(model := fit.model, FormulaModel):
+            raise ValueError(f"Effects in a {fit.family.name} model need a formula. Use cm.glm.")
+        super().__init__(fit, spread)
+        own, estimate = model.encoder.evaluator, fit.estimate
+        self._model = model.with_terms(model.encoder.terms)
+        self._model.encoder.evaluator = Pinnable(own.functions, own.states, own.zones)
+        report, direction = replace(fit.parameters, recodings=()).report, estimate.direction
+        in_data = replace(
+            estimate,
+            parameters=report(estimate.parameters),
+            direction=None if direction is None else report(direction),
+            basis=Basis.plain(estimate.layout.p),
+        )
+        self._predictor = PlugIn(fit.predictor.family, in_data)
+
+    def _function(self) -> Any:
+        """Of a table: its rows' weighted means, and what sums their slopes into a gradient."""
+        model, predictor, lacking = self._model, self._predictor, self.fit.lacks_error
+        family, layout, spread = self.fit.family, self.fit.estimate.layout, self.mean.spread
+
+        def tangent(block: Block) -> list[Array]:
+            eta, m = predictor.eta(block), layout.n_predictors
+            steps = np.broadcast_to(np.eye(m)[..., None], (m, m, len(block))).copy()
+            if family.link_name not in ("log", "logit", "probit", "cloglog", "cauchit"):
+                steps[0, 0] = 1 + eta[0] ** 2 if family.link_name == "identity" else eta[0] ** 2
+            by = slopes(lambda own, z: own.mean(z)[0], predictor.at(block), eta, steps)
+            return [predictor.mean(block)[0], by]
+
+        def function(table: Table, factors: Array | float) -> tuple[Array, Array, Any]:
+            block = model.block(family, table)
+            if spread:
+                offset = np.zeros(len(block)) + (0.0 if block.offset is None else block.offset)
+                means, by = over_normal(lambda z: tangent(replace(block, offset=z)), offset, spread)
+            else:
+                means, by = tangent(block)
+            weights = counted(family, block, np.ones(len(block))) * factors
+            doubts = delta.rests_on(block, lacking, predictor).sum() if lacking.any() else 0
+            return means * weights, layout.gradient(block, by * weights), doubts
+
+        return function
+
+    def _estimates(self, values: Array, gradients: Array, doubts: Array) -> Estimates:
+        blend = (doubts > 0) * np.random.default_rng(0).uniform(1, 2, len(doubts))
+        return Estimates(values[:, None], gradients[:, None].__getitem__, blend)
+
+    def set_to(self, reach: Reach, settings: Sequence[Setting]) -> Estimates:
+        function = self._function()
+
+        def totals(table: Table, block: Block) -> tuple[Array, ...]:
+            each = (function(changed(table, setting), 1.0) for setting in settings)
+            sums = [(means.sum(), *rest) for means, *rest in each]
+            return tuple(map(np.array, zip(*sums, strict=True)))
+
+        return self._estimates(*(total / self.count for total in self._over_tables(totals)))
+
+    def slope(self, variable: Input, reach: Reach, steps: Sequence[Input]) -> Estimates:
+        """By central differences over a step and over twice that, within the variable's range."""
+        function, key, (low, high) = self._function(), variable.key, self.span(variable)
+        encoder, keys, family = self._model.encoder, {one.key for one in steps}, self.fit.family
+        nodes = [a.node for a, v in encoder.variables.items() if v.levels or pin(a.node) in keys]
+
+        def totals(table: Table, block: Block) -> tuple[Any, ...] | None:
+            if not (present := ~np.isnan(numbers(table, key))).any():
+                return None
+            table, block = table.take(present), block.take(np.flatnonzero(present))
+            pinned = {pin(node): encoder.evaluator.value(node, table) for node in nodes}
+            table, x, sums = Table(table.columns | pinned, table.positions), numbers(table, key), []
+            step = _NUDGE * np.where(x, np.minimum(np.abs(x), (high - low) / 10), (high - low) / 10)
+            step = np.maximum(step, 1e-7 * (high - low) * (low <= 0))
+            for size in step, 2 * step:
+                ends = [
+                    changed(table, [(variable, np.clip(x + h, low, high))]) for h in (size, -size)
+                ]
+                width = numbers(ends[0], key) - numbers(ends[1], key)
+                up, down = (function(end, 1 / width) for end in ends)
+                rates = up[0] - down[0]
+                sums.append((rates.sum(), up[1] - down[1], up[2], np.abs(rates).sum()))
+            count = counted(family, block, np.ones(len(block))).sum()
+            return count, *map(np.array, zip(*sums, strict=True))
+
+        count, *sums = self._over_tables(totals)
+        values, gradients, doubts, size = (total / count for total in sums)
+        if is_rough := abs(values[0] - values[1]) > 1e-3 * size[0]:
+            warn(DataWarning(
+                f"In some rows the mean jumps, or rises vertically, with {variable.name!r}, "
+                "so it has no average slope. Use `effect` to compare its values."
+            ))  # fmt: skip
+        values = (2 * values[:1] - values[1:]) * (np.nan if is_rough else 1.0)
+        return self._estimates(values, 2 * gradients[:1] - gradients[1:], doubts[:1])
+
+    def undetermined(self, estimates: Estimates) -> Array:
+        basis = self.fit.estimate.basis
+        probe = self.mean.layout.spread(basis.probe, basis.of_parts(lambda part: part.probe, 0.0))
+        gradients = estimates.gradients(np.arange(len(estimates.values)))
+        return np.asarray(np.abs(gradients @ probe) > 1e-5 * np.abs(gradients) @ np.abs(probe))

@@ -1,0 +1,67 @@
+"""The formulas of a model's other parts: its zeros, and its spread."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Collection, Iterable, Sequence
+from typing import Any, NamedTuple
+
+from cumulant.families.base import Family
+from cumulant.families.parts.composite import Composite, Wrappers
+from cumulant.formula.parser import parse
+from cumulant.formula.syntax import Atom
+from cumulant.formula.terms import Term, expand
+from cumulant.support.errors import FormulaError
+
+
+class PartOptions(NamedTuple):
+    """As the user gave them. `dispersion` is a formula, a known number or None."""
+
+    zero_inflation: str | None = None
+    hurdle: str | None = None
+    dispersion: Any = None
+
+    def family(self, family: Family, is_censored: bool = False) -> Family:
+        if self.zero_inflation is not None and self.hurdle is not None:
+            raise ValueError("`zero_inflation` and `hurdle` both model the zeros. Choose one.")
+        kinds: list[Any] = [name for name in self._fields[:2] if getattr(self, name) is not None]
+        for name in (name for name in kinds if not isinstance(getattr(self, name), str)):
+            raise ValueError(f"`{name}` is a formula such as '~ z', or '~ 1' for a constant.")
+        varies = isinstance(self.dispersion, str)
+        known = None if varies else self.dispersion
+        return Composite.of(family, Wrappers(next(iter(kinds), None), varies, is_censored, known))
+
+    def formulas(self, family: Family) -> dict[str, tuple[str, str]]:
+        """For each part that is modelled: its option, and its text."""
+        if not isinstance(family, Composite):
+            return {}
+        options = dict.fromkeys(family.modelled, "dispersion") | {"zero": family.wrappers.zero}
+        return {name: (own := str(options[name]), getattr(self, own)) for name in family.modelled}
+
+
+def terms_of(
+    option: str,
+    text: str,
+    response: Sequence[Atom],
+    others: Callable[[Sequence[Atom]], Iterable[str]],
+    functions: Collection[str],
+) -> list[Term]:
+    left, tilde, right = text.partition("~")
+    if left.strip() or not tilde:
+        raise FormulaError(
+            f"`{option}` is a formula with nothing on its left, such as '~ z', not {text!r}."
+        )
+    try:
+        formula = expand(parse(f"`{option}=` ~{right}"), lambda _: others(response), functions)
+    except FormulaError as error:
+        raise FormulaError(f"In `{option}`: {error}") from None
+    for term in formula.terms:
+        if term.role not in ("fixed", "offset"):
+            raise FormulaError(
+                f"`{option}` takes factors, splines and offsets, and not the {term.role} term "
+                f"{term.name}. Write it as an ordinary term, such as C(g) or ns(x, df=3)."
+            )
+        if set(term) & set(response):
+            raise FormulaError(f"`{option}` cannot depend on the response, {term.name}. Remove it.")
+    if not any(term.role == "fixed" for term in formula.terms):
+        raise FormulaError(f"`{option}` leaves nothing to estimate. Add a term, or the intercept.")
+    return formula.terms
