@@ -149,13 +149,13 @@ class Layout(NamedTuple):
         return enumerate((Z or ones for Z in block.designs or [None] * len(self.widths)), self.k)
 
 
-def columns_of(Z: Design) -> Array:
-    """(columns, n)."""
-    return Z.scaled(np.ones(Z.n_rows)).T if isinstance(Z, Dense) else Z.times(np.eye(Z.n_columns))
+def columns_of(Z: Design, weights: Array) -> Array:
+    """(columns, n), with each row times its weight."""
+    return Z.scaled(weights).T if isinstance(Z, Dense) else Z.times(np.eye(Z.n_columns)) * weights
 
 
 def _cross(Z: Design, X: Design, weights: Array) -> Array:
     """Z'WX."""
-    if Z is X and Z.n_columns > 1:
+    if Z is X and not isinstance(Z, Dense):
         return Z.gram(weights).columns(np.arange(Z.n_columns))
-    return X.transposed_times(columns_of(Z) * weights)
+    return X.transposed_times(columns_of(Z, weights))

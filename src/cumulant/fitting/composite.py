@@ -6,6 +6,7 @@ import math
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
+from operator import itemgetter
 from typing import NamedTuple
 
 import numpy as np
@@ -174,23 +175,24 @@ class Parts:
             way = self.constant(name)
             for other in (start + shift * way for shift in _OTHER_STARTS if way.any()):
                 starts.append(small.climbed(other, self.is_auxiliary, 3 * tol)[1])
-        if small is self:  # the solver then retraces the best climb, and goes on
-            return (
-                starts[0]
-                if len(starts) == 1
-                else min(starts, key=lambda x: self.climbed(x, None, 0.1)[0])
-            )
-        ends = [small.climbed(x, None, tol / 3)[1] for x in starts]
-        return min([*ends, start], key=lambda x: objective.evaluate(x[objective.free]).value)
+        if small is self and len(starts) == 1:
+            return first
+        climbs = sorted(((*small.climbed(x, None, tol / 3), x) for x in starts), key=itemgetter(0))
+        if small is self:  # the solver retraces the best climb, so that its trace shows the work
+            return climbs[0][2]
+        ends = [end for value, end, _ in climbs[1:] if value > climbs[0][0] + tol**2]
+        if not ends:
+            return climbs[0][1]
+        return min([climbs[0][1], *ends], key=lambda x: objective.evaluate(x[objective.free]).value)
 
-    def limit(self, parameters: Array, correction: Array, flat: float) -> Limit | None:
+    def limit(self, point: Point, correction: Array, flat: float) -> Limit | None:
         """Where the maximum lies at infinity, Newton's method ends with the curvature all but gone
         along some directions, in which the likelihood has reached its limit.
 
         `flat` is the share of one row's information below which it counts as gone.
         """
         objective, free = self.objective, self.objective.free
-        point = objective.evaluate(parameters[free], "observed")
+        parameters = objective.parameters(point.x)
         assert point.hessian is not None
         squares = self._totals[0].diag()[free] / max(objective.totals.nobs, 1)
         units = np.where(self.is_auxiliary[free], 1.0, self._information(parameters)) * squares
@@ -249,8 +251,11 @@ def solve(
     parts.require_sensible()
     settings = {"tol": solver.tol or Damped.tol, "max_iter": solver.max_iter}
     own = Damped(**{key: value for key, value in settings.items() if value is not None})  # type: ignore[arg-type]
-    start = parts.best_start()[free] if start is None else start
-    solution = minimise(own, objective, start, is_stuck=parts.is_lost)
+    solution = minimise(
+        own, objective, parts.best_start()[free] if start is None else start, is_stuck=parts.is_lost
+    )
+    if solution.value == math.inf and start is None:  # a sample's fit need not suit every row
+        solution = minimise(own, objective, parts.start()[free], is_stuck=parts.is_lost)
     if solution.value == math.inf:
         raise DataError(
             "The likelihood cannot be computed at the starting point. Look for extreme values in "
@@ -268,7 +273,7 @@ def solve(
         _require_spread(parts, parameters)
         return solution, None
     correction[free] = solution.last.correction
-    return solution, parts.limit(parameters, correction, max(1e3 * own.tol**2, 1e-7))
+    return solution, parts.limit(solution.last.point, correction, max(1e3 * own.tol**2, 1e-7))
 
 
 def _require_spread(parts: Parts, parameters: Array) -> None:

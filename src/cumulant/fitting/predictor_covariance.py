@@ -46,7 +46,7 @@ class PredictorCovariance:
         """(m, m, n), given any `designs` of the auxiliary predictors."""
         k, m = self.layout.k, self.layout.n_predictors
         result, ones = np.empty((m, m, X.n_rows)), np.ones((1, X.n_rows))
-        columns = [columns_of(Z) if Z else ones for Z in designs or [None] * (m - k)]
+        columns = [columns_of(Z, ones[0]) if Z else ones for Z in designs or [None] * (m - k)]
         if self._by_row:
             return self._row_by_row(self._by_row, X, columns, result)
         for (i, j), block in self._blocks.items():

@@ -3,34 +3,43 @@ hurdle that of any zero."""
 
 from __future__ import annotations
 
+from itertools import combinations_with_replacement
 from typing import Any
 
 import numpy as np
-from scipy import special
 
 from cumulant.families.base import Derivatives
 from cumulant.families.links import log1mexp
 from cumulant.support.types import Array
 
 
+def _logistic(z: Any) -> tuple[Array, Array, Array]:
+    """The chance p whose logit is z, 1 - p, and minus the log of the larger."""
+    odds = np.exp(-np.abs(z))
+    more = 1 / (1 + odds)
+    less, is_likely = odds * more, z > 0
+    return np.where(is_likely, more, less), np.where(is_likely, less, more), np.log1p(odds)
+
+
 def inflated(row: Derivatives, is_zero: Array, z: Any) -> Derivatives:
     """A mixture of zero with a law (Lambert, 1992), from that law's derivatives."""
-    odds = np.where(is_zero, z + row.loss, -np.inf)  # that the row is an extra zero
-    extra, share, chance = special.expit(odds), special.expit(-odds), special.expit(z)
-    is_extra = odds > 0  # each side takes the form that does not cancel
-    loss = np.where(is_extra, -z, row.loss) + special.log_expit(np.abs(odds))
-    loss -= special.log_expit(-z)
-    slope = np.where(share > 0, row.slope, 0.0)
-    doubt, last, entries = extra * share, len(slope), {}
-    if row.curvature:
-        for i in range(last):
-            for j in range(i + 1):
-                own = np.where(share > 0, row.curvature.get((i, j), 0.0), 0.0)
-                entries[i, j] = share * own - doubt * slope[i] * slope[j]
-            entries[last, i] = -doubt * slope[i]
-        entries[last, last] = chance * special.expit(-z) - doubt
-    by_z = np.where(is_extra, share - special.expit(-z), chance - extra)
-    return Derivatives(loss, np.vstack([share * slope, by_z]), entries)
+    rows, last, z = np.flatnonzero(is_zero), len(row.slope), z + np.zeros(len(is_zero))
+    chance, rest, excess = _logistic(z)
+    loss, slope = row.loss + np.maximum(z, 0) + excess, np.vstack([row.slope, chance])
+    # A zero is extra, or else has its `share` in the law. Each side takes a form that cannot
+    # cancel.
+    odds = z[rows] + row.loss[rows]
+    extra, share, saved = _logistic(odds)
+    own, doubt = np.where(share > 0, row.slope[:, rows], 0.0), extra * share
+    loss[rows] = np.where(odds > 0, np.maximum(-z, 0)[rows] + excess[rows], loss[rows]) - saved
+    slope[:last, rows] = share * own
+    slope[last, rows] = np.where(odds > 0, share - rest[rows], chance[rows] - extra)
+    entries, own = {}, np.vstack([own, np.ones(len(rows))])
+    for j, i in combinations_with_replacement(range(last + 1), 2) if row.curvature else ():
+        entry = chance * rest if j == last else row.curvature.get((i, j), np.zeros(len(z)))
+        kept = entry[rows] if i == last else np.where(share > 0, share * entry[rows], 0.0)
+        entry[rows], entries[i, j] = kept - doubt * own[i] * own[j], entry
+    return Derivatives(loss, slope, entries)
 
 
 def truncated(row: Derivatives, zero: Derivatives) -> Derivatives:
@@ -46,12 +55,13 @@ def truncated(row: Derivatives, zero: Derivatives) -> Derivatives:
 def hurdled(row: Derivatives, is_zero: Array, z: Any) -> Derivatives:
     """Two parts that share nothing (Cragg, 1971), from the derivatives of the positive one."""
     signed, last = np.where(is_zero, z, -z), len(row.slope)
-    miss = special.expit(-signed)
+    hit, miss, excess = _logistic(signed)
     entries = {place: np.where(is_zero, 0.0, entry) for place, entry in row.curvature.items()}
     if entries:
-        entries[last, last] = miss * special.expit(signed)
+        entries[last, last] = hit * miss
     slope = np.vstack([np.where(is_zero, 0.0, row.slope), np.where(is_zero, -miss, miss)])
-    return Derivatives(np.where(is_zero, 0.0, row.loss) - special.log_expit(signed), slope, entries)
+    loss = np.where(is_zero, 0.0, row.loss) + np.maximum(-signed, 0) + excess
+    return Derivatives(loss, slope, entries)
 
 
 class WithZeros:

@@ -199,7 +199,9 @@ class Evidence(Method):
         is_other = marginal.outer & (np.arange(len(mode)) >= objective.layout.p)
         with suppress(DataError):
             parts = Parts(replace(objective, free=is_other, held_values=mode))
-            limit = parts.limit(mode, np.zeros(len(mode)), 1e-5) if is_other.any() else None
+            if is_other.any():
+                point = parts.objective.evaluate(mode[is_other], "observed")
+                limit = parts.limit(point, np.zeros(len(mode)), 1e-5)
         if limit is None:
             return marginal, solution, first
         likelihood = marginal.likelihood.holding(limit.held, limit.parameters)

@@ -105,7 +105,7 @@ class Scores:
             slope = block.weigh(derivatives(block).slope)
             if block.designs:  # a row for each of the other parts' coefficients
                 own = zip(block.designs, slope[1:], strict=True)
-                slope = np.vstack([slope[0], *(columns_of(Z) * s if Z else s for Z, s in own)])
+                slope = np.vstack([slope[0], *(columns_of(Z, s) if Z else s for Z, s in own)])
             return task(block, slope, codes[where(block)])
 
         return measures.objective.rows.sum(of_block, combine, "light")
