@@ -29,6 +29,7 @@ nav:
       - your-own-family.md
       - random-effects.md
       - smooths.md
+      - parts.md
       - penalties.md
       - scikit-learn.md
       - bayes.md

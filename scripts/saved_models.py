@@ -153,6 +153,13 @@ MODELS = {
     "smooths": lambda: glm(
         "count ~ g + s(x, by=g, k=5) + s(t, bs='cc', knots=[1, 2]) + s(day, bs='ps')", "poisson"
     ),
+    "zero_inflated": lambda: glm(
+        "count ~ x", "negative_binomial", zero_inflation="~ z", dispersion="~ flag"
+    ),
+    "hurdle": lambda: glm("count ~ x + g", "gamma", hurdle="~ ns(z, df=2) + offset(x)"),
+    "survival": lambda: glm("Surv(t, flag) ~ x + g", "weibull"),
+    "tobit": lambda: glm("censored(real, left=0) ~ x + (1 | n)"),
+    "class_counts": lambda: glm("count + n ~ x", "multinomial"),
     "surfaces": lambda: glm("real ~ te(x, t, k=4) + s(z, gappy, k=8) + (1 | n)"),
 }
 

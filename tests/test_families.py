@@ -39,7 +39,8 @@ def every_family():
                     family = make(*arguments).with_link(link)
                     seen.setdefault(family.link_name, family)
             for link, family in seen.items():
-                yield pytest.param(family, id=f"{name}{list(arguments[:1]) or ''}-{link}")
+                if not family.is_composite:  # tests/test_parts.py has the laws for those
+                    yield pytest.param(family, id=f"{name}{list(arguments[:1]) or ''}-{link}")
 
 
 laws = pytest.mark.parametrize("family", list(every_family()))
