@@ -13,6 +13,7 @@ from scipy import integrate, special, stats
 from statsmodels.tools.numdiff import approx_fprime, approx_hess
 
 import cumulant as cm
+from cumulant.cli import main
 from cumulant.families.registry import FAMILIES
 
 N = 400
@@ -187,19 +188,19 @@ def test_predictions_and_effects_are_of_the_whole_response(case):
     slopes = (scale(means + 1e-7) - scale(means - 1e-7)) / 2e-7
     assert_allclose(scale(limits["upper"]) - scale(means), 1.959964 * errors * slopes, 2e-3)
 
+    trials = DATA.n if "trials" in case.options else None  # each counts in an average
+
     def slopes_of_mean(b):
         h = np.array([0, 1e-3])
         by_x = case.means(b, X + h) - case.means(b, X - h)
-        return (
-            np.array([by_x.mean(), (case.means(b, X, Z + h) - case.means(b, X, Z - h)).mean()])
-            / 2e-3
-        )
+        by_z = case.means(b, X, Z + h) - case.means(b, X, Z - h)
+        return np.average([by_x, by_z], 1, trials) / 2e-3
 
     margins = fit.margins()
     assert_allclose(margins["effect"], slopes_of_mean(case.estimate)[: len(margins)], 1e-4, 1e-9)
     assert_allclose(margins["se"], delta_errors(case, slopes_of_mean)[: len(margins)], 2e-3, 1e-6)
     assert fit.effect("x", at=[1])["mean"].item() == pytest.approx(
-        case.means(case.estimate, X * 0 + 1).mean()
+        np.average(case.means(case.estimate, X * 0 + 1), 0, trials)
     )
 
 
@@ -286,10 +287,8 @@ def test_an_aliased_column_of_a_part_is_named():
 
 @pytest.mark.parametrize("terms", ["x", "x + (1 | site)"])
 def test_no_extra_zeros_is_a_named_result(terms):
-    shifts = np.random.default_rng(0).normal(0, 0.5, 20)[DATA.site] * ("|" in terms)
-    data = DATA.assign(
-        y=np.random.default_rng(0).binomial(6, special.expit(DATA.x / 3 - 1 + shifts))
-    )
+    shifts = np.random.default_rng(0).normal(0, 0.8, 20)[DATA.site] * ("|" in terms)
+    data = DATA.assign(y=np.random.default_rng(0).binomial(6, special.expit(DATA.x / 3 + shifts)))
     with pytest.warns(cm.BoundaryWarning, match="no more zeros"):
         fit = cm.glm(f"y ~ {terms}", data, "poisson", zero_inflation="~ g")
     plain = cm.glm(f"y ~ {terms}", data, "poisson")
