@@ -8,7 +8,7 @@ import numpy as np
 from scipy import special
 
 from cumulant.families.base import Curvature, Derivatives
-from cumulant.families.elementary import exp, log
+from cumulant.families.elementary import compiled_rows, exp, is_compiled
 from cumulant.families.links import LINKS, Link
 from cumulant.families.recipe import Recipe
 from cumulant.families.scalar import ScalarFamily
@@ -104,11 +104,13 @@ class QuasiBinomial(Binomial):
 
 def _logistic(y: Array, eta: Array, curvature: Curvature) -> Derivatives:
     """The logit link with a single exponential, taken on the side where it is small."""
-    odds = exp(-np.abs(eta))
+    if is_compiled.get():
+        return compiled_rows("logistic", y, eta, curvature)
+    odds = np.exp(-np.abs(eta))
     total = 1 + odds
     tail = odds / total
     rounded_error = ~np.signbit(eta) - y
     # The first two terms are log1p(odds), which most processors compute at half the speed.
-    loss = log(total) + (odds - (total - 1)) + rounded_error * eta
+    loss = np.log(total) + (odds - (total - 1)) + rounded_error * eta
     slope = rounded_error - np.copysign(tail, eta)
     return Derivatives(loss, slope[None], {(0, 0): tail * (1 - tail)} if curvature else {})

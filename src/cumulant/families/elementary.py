@@ -12,6 +12,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
+from cumulant.families.base import Curvature, Derivatives
 from cumulant.support.types import Array
 
 R = TypeVar("R")
@@ -42,3 +43,13 @@ def _compiled(name: str, x: Array) -> Array:
     result = np.empty(np.shape(x))
     getattr(elementary_numba, name)(np.asarray(x, dtype=float).ravel(), result.ravel())
     return result
+
+
+def compiled_rows(name: str, y: Array, eta: Array, curvature: Curvature) -> Derivatives:
+    """The derivatives of one of the two commonest families, by a loop of its own."""
+    from cumulant.families import elementary_numba
+
+    loss, slope, entry = (np.empty(len(eta)) for _ in range(3))
+    inputs = (np.ascontiguousarray(values, dtype=float) for values in (y, eta))
+    getattr(elementary_numba, name)(*inputs, loss, slope, entry)
+    return Derivatives(loss, slope[None], {(0, 0): entry} if curvature else {})

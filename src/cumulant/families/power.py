@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from cumulant.families.base import Curvature, Derivatives
-from cumulant.families.elementary import exp, is_compiled, log
+from cumulant.families.elementary import compiled_rows, exp, is_compiled, log
 from cumulant.families.links import LINKS, Link, natural_parameter
 from cumulant.families.recipe import Recipe
 from cumulant.families.scalar import ScalarFamily, through
@@ -221,9 +221,11 @@ def _log(y: Array) -> Array:
 
 def _log_linear(y: Array, eta: Array, curvature: Curvature) -> Derivatives:
     """The Poisson family's own link, with one exponential."""
-    mu = exp(eta)
+    if is_compiled.get():
+        return compiled_rows("log_linear", y, eta, curvature)
+    mu = np.exp(eta)
     error = mu - y
-    loss = _log(y) if is_compiled.get() else tabulated(_log, y)
+    loss = tabulated(_log, y)
     loss -= eta  # in place, to stay in the cache
     loss *= y
     loss += error

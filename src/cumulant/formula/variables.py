@@ -22,9 +22,8 @@ from cumulant.support.errors import DataError, DataWarning, unknown
 from cumulant.support.partitions import Partitions
 from cumulant.support.types import Array, Level
 
-_FIRST_ROWS = (
-    2**16
-)  # these usually show that every level is in use, which spares a count of all rows
+# These usually show that every level is in use, which spares a count of all rows.
+_FIRST_ROWS = 2**16
 
 
 @dataclass(frozen=True)
