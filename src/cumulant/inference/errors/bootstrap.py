@@ -65,9 +65,10 @@ def bootstrap(fit: Fitted, n: int, seed: int, cluster: Any) -> Robust:
     require_count("seed", seed)
     is_hidden = bool(fit.model.shown.start) or fit.family.is_composite
     if fit.separated or (fit.estimate.direction is not None and not is_hidden):
+        remedy = "Leave those terms out" if fit.family.is_composite else "Fit with firth=True"
         raise ValueError(
-            f"Infinite estimates ({listing(fit.separated)}) have no spread to resample. Fit with "
-            "firth=True, or merge the levels concerned."
+            f"Infinite estimates ({listing(fit.separated)}) have no spread to resample. {remedy}, "
+            "or merge the levels concerned."
         )
     training, size = fit.rows().training, fit.estimate.layout.size
     what = f"A bootstrap of {counted(size, 'coefficient')}"
@@ -89,10 +90,10 @@ def bootstrap(fit: Fitted, n: int, seed: int, cluster: Any) -> Robust:
         unsupported = _too_often_undefined(fit, draws)
         if fit.parameters.recodings and not problem.model.recodings:
             draws = fit.parameters.recoded(draws)
+        draws[:, : fit.model.shown.start] = np.nan
         # A rare infinite value, such as a theta's, counts as the furthest one that is finite.
         finite, centre = np.isfinite(draws), fit.parameters.report(fit.estimate.parameters)
         centre = np.nan_to_num(centre, posinf=0)
-        draws[:, : fit.model.shown.start] = np.nan
         ends = (end(np.where(finite, draws, centre), axis=0) for end in (np.min, np.max))
         filled = np.clip(np.where(np.isnan(draws), centre, draws), *ends)
         working = np.array(list(map(fit.parameters.working, filled)))
