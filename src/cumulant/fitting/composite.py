@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
 from operator import itemgetter
@@ -28,7 +28,8 @@ from cumulant.support.types import Array
 _REACH = 4.0  # how far one step may move a row's log or logit, beyond doubling it
 _SAMPLE, _ROWS_PER_PARAMETER = 20_000, 200  # for the search
 _OTHER_STARTS = (-3.0, 2.0)  # shifts of the zero part's logit, or of the log of theta
-_FAR = 40.0
+_FAR, _NEVER = 40.0, 1e12
+_MOST_SINGLY = 50  # coefficients at a limit to try one by one, at two passes each
 _MOST_POWER = 6.0  # of the logit of a Tweedie power less 1
 
 
@@ -57,9 +58,11 @@ def _factor(objective: Likelihood, point: Point) -> tuple[Cholesky, float]:
         return factor, factor.least_pivot
     positive = objective.evaluate(point.x, "expected")
     assert positive.hessian is not None
+    # A column whose rows have all underflowed has no slope either, so any curvature holds it still.
+    observed = point.hessian.plus_diagonal(1.0 * (positive.hessian.diag() < 1e-200))
     for share in 10.0 ** np.arange(-8, 1):
-        if Cholesky(point.hessian + positive.hessian * share, accuracy=ROUGH).is_definite:
-            return Cholesky(point.hessian + positive.hessian * (3 * share), accuracy=ROUGH), 0.0
+        if Cholesky(observed + positive.hessian * share, accuracy=ROUGH).is_definite:
+            return Cholesky(observed + positive.hessian * (3 * share), accuracy=ROUGH), 0.0
     return positive_factor(objective, positive, "expected")[0], 0.0
 
 
@@ -97,15 +100,33 @@ class Parts:
 
     @cached_property
     def _totals(self) -> tuple[Symmetric, Array]:
-        """Each design's X'WX and X'W1."""
+        """Each design's X'WX and X'W1, over the rows that bear on it."""
         layout, count = self.layout, self.layout.n_predictors
 
         def totals(block: Block) -> tuple[Symmetric, Array]:
-            weights = block.weigh(1 / block.y[-1])
-            gram = layout.hessian(block, {(i, i): weights for i in range(count)})
-            return gram, layout.gradient(block, np.tile(weights, (count, 1)))
+            weights = np.tile(block.weigh(1 / block.y[-1]), (count, 1))
+            if self.family.has_hurdle:
+                weights[:-1] *= self.family.central(block.y) != 0
+            gram = layout.hessian(block, {(i, i): weights[i] for i in range(count)})
+            return gram, layout.gradient(block, weights)
 
         return self.objective.rows.sum(totals, load="bulky")
+
+    def unseen(self) -> Limit | None:
+        """What no row beyond a hurdle bears on, such as the mean of a level that has only zeros."""
+        if not self.family.has_hurdle:
+            return None
+        free = self.objective.free & (self.objective.penalty_diagonal == 0)
+        if (factor := Cholesky(self._totals[0].select(free), 1e-11)).is_definite:
+            return None
+        held, (direction, null) = np.zeros(len(free), dtype=bool), np.zeros((2, len(free)))
+        held[free], lengths = factor.dependent, np.sqrt(self._totals[0].diag()[free])
+        lengths[lengths == 0] = 1
+        way = factor.complete(np.random.default_rng(0).uniform(1, 2, free.sum()) / lengths)
+        null[free] = np.where(np.abs(way) * lengths > 1e-7, way, 0.0) / np.abs(way).max()
+        return Limit(
+            self.objective.parameters(np.zeros(self.objective.size)), direction, null, held
+        )
 
     def constant(self, name: str) -> Array:
         """The change in the parameters that adds 1 to this part in every row, or comes nearest."""
@@ -173,8 +194,11 @@ class Parts:
         name = "zero" if self.family.wrappers.zero == "zero_inflation" else "theta"
         if name in self.places and not self.family.is_continuous:
             way = self.constant(name)
-            for other in (start + shift * way for shift in _OTHER_STARTS if way.any()):
-                starts.append(small.climbed(other, self.is_auxiliary, 3 * tol)[1])
+            for shift in _OTHER_STARTS if way.any() else ():
+                # Among large counts, any chance of an extra zero hides a level that has only zeros.
+                held_at = -_NEVER if name == "zero" and shift < 0 else shift
+                other = small.climbed(start + held_at * way, self.is_auxiliary, 3 * tol)[1]
+                starts.append(np.where(self.is_auxiliary, start + shift * way, other))
         if small is self and len(starts) == 1:
             return first
         climbs = sorted(((*small.climbed(x, None, tol / 3), x) for x in starts), key=itemgetter(0))
@@ -226,11 +250,31 @@ class Parts:
         for guess in -correction, parameters:
             way = completed((guess * rest)[free])
             if (way + whole).any() and is_level(parameters + 5 * way):
+                way = self._needed(way, parameters, held, is_level)
                 return Limit(parameters, way + whole, undetermined, held)
+        _require_spread(self, parameters, 1e-9)
         raise DataError(
             "These rows do not determine every part of the model: some of its coefficients can "
             "stand in for others. Use fewer terms in a part, or a simpler family."
         )
+
+    def _needed(
+        self, way: Array, parameters: Array, held: Array, is_level: Callable[[Array], bool]
+    ) -> Array:
+        """The direction without the pieces that could as well be reversed. Where every zero of a
+        level is an extra one, its mean has drifted by chance, and is not determined."""
+        places = slice(self.layout.p), *self.places.values()
+        if sum(way[place].any() for place in places) < 2:
+            return way
+        way, moving, after = way.copy(), np.flatnonzero(held & (way != 0)), parameters
+        for piece in (*places, *moving[:_MOST_SINGLY]):
+            back = np.zeros(len(way))
+            back[piece] = -way[piece]
+            if back.any():
+                back *= abs(parameters @ back) / (back @ back) + 5
+                if is_level(parameters + 2 * back) and is_level(after + 2 * back):
+                    way[piece], after = 0, after + 2 * back
+        return way
 
     def _information(self, parameters: Array) -> float:
         """A typical row's, about its mean's predictor, unless that is a log or a logit."""
@@ -238,7 +282,9 @@ class Parts:
             return 1.0
 
         def total(block: Block) -> float:
-            row = self.layout.derivatives(self.family, block, parameters, "expected")
+            centre = self.family.central(block.y)  # a row far beyond its limit has no curvature
+            exact = replace(block, y=np.vstack([centre] * (len(block.y) - 1) + [block.y[-1]]))
+            row = self.layout.derivatives(self.family, exact, parameters, "expected")
             return float(block.count(np.log(row.curvature[0, 0] * block.y[-1] + 1e-300)).sum())
 
         return math.exp(self.objective.rows.sum(total) / self.objective.totals.nobs)
@@ -247,8 +293,21 @@ class Parts:
 def solve(
     objective: Likelihood, solver: Solver, start: Array | None
 ) -> tuple[Solution, Limit | None]:
-    parts, free = Parts(objective), objective.free
+    parts = Parts(objective)
     parts.require_sensible()
+    if (unseen := parts.unseen()) is None:
+        return _solve(parts, solver, start)
+    parameters = unseen.parameters if start is None else objective.parameters(start)
+    rest = objective.holding(unseen.held, parameters)
+    solution, limit = _solve(Parts(rest), solver, None if start is None else parameters[rest.free])
+    if limit is None:
+        return solution, unseen._replace(parameters=rest.parameters(solution.x))
+    null = limit.undetermined + unseen.undetermined
+    return solution, limit._replace(undetermined=null, held=limit.held | unseen.held)
+
+
+def _solve(parts: Parts, solver: Solver, start: Array | None) -> tuple[Solution, Limit | None]:
+    objective, free = parts.objective, parts.objective.free
     settings = {"tol": solver.tol or Damped.tol, "max_iter": solver.max_iter}
     own = Damped(**{key: value for key, value in settings.items() if value is not None})  # type: ignore[arg-type]
     solution = minimise(
@@ -270,15 +329,31 @@ def solve(
             "in cm.Tweedie(1.5)."
         )
     if solution.trace[-1].distance > 1e-3:
-        _require_spread(parts, parameters)
+        _require_spread(parts, parameters, 1e-9)
         return solution, None
-    correction[free] = solution.last.correction
-    return solution, parts.limit(solution.last.point, correction, max(1e3 * own.tol**2, 1e-7))
+    _require_spread(parts, parameters, 1e-26)
+    mean_weight = objective.totals.total_weight / objective.totals.nobs
+    if parts.family.wrappers.censored and abs(solution.value) < 1e-8 * mean_weight:
+        raise DataError(
+            "The model can put every row between its ends with certainty, so the likelihood has "
+            "no single maximum. Use fewer terms, or more rows."
+        )
+    last, flat = solution.last, max(1e3 * own.tol**2, 1e-7)
+    correction[free] = last.correction
+    if limit := parts.limit(last.point, correction, flat):
+        return solution, limit
+    before, away = [math.inf, *(row.distance for row in solution.trace)][-2:]
+    if away > 0.1 * before:  # a tail as thin as the normal's loses its slope before its curvature
+        with listening(None):
+            last = minimise(Damped(tol=own.tol / 1e3, max_iter=20), objective, solution.x).last
+        correction[free] = last.correction
+        limit = parts.limit(last.point, correction, flat)
+    return solution, limit
 
 
-def _require_spread(parts: Parts, parameters: Array) -> None:
-    """The likelihood of rows that are fitted exactly grows without bound as their spread
-    shrinks."""
+def _require_spread(parts: Parts, parameters: Array, share: float) -> None:
+    """The likelihood of rows that are fitted exactly grows without bound as their spread shrinks.
+    They count as such below this share of the response's variance."""
     family, layout = parts.family, parts.layout
     if not family.is_continuous or not family.law.names or family.parts[:1] != family.law.names[:1]:
         return
@@ -286,7 +361,7 @@ def _require_spread(parts: Parts, parameters: Array) -> None:
     least = parts.objective.rows.sum(
         lambda block: np.min(side * (layout.predictors(block, parameters)[1][0] - guess)), min
     )
-    if least < -20:
+    if least * (2 if family.parts[0] == "scale" else 1) < math.log(share):
         raise DataError(
             f"The model can fit some rows exactly, so their {family.parts[0]} has no estimate and "
             "the likelihood no maximum. Use fewer terms, or merge levels that have few rows."

@@ -4,11 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
 from cumulant.engine.rows import Block
-from cumulant.families.base import Family, limit
+from cumulant.families.base import NO_DRIFT, Family, limit
 from cumulant.families.parts.composite import Composite
 from cumulant.fitting.estimate import Estimate
 from cumulant.support.types import Array
@@ -39,15 +40,30 @@ class PlugIn:
         )
         assert isinstance(family, Composite)
         eta, own = self.eta(block), list(family.auxiliary)
+        is_open: Any = False
         if direction is not None:
-            drift, others = layout.predictors(replace(block, offset=None, shifts=()), direction)
+            bare = replace(block, offset=None, shifts=())
+            drift, others = layout.predictors(bare, direction)
+            is_open = self._is_open(name, bare, [drift[0], *others])
             if name is None and family.wrappers.zero == "hurdle" and family.is_count:
                 drift = np.maximum(drift, 0)  # the mean of counts above zero has a finite limit
             eta = limit(eta, drift)
             for j, part in enumerate(family.parts):
                 own[j] = limit(own[j], others[j]) if part in (name, "zero") else own[j]
         family = family.at(own)
-        return family.mean(eta) if name is None else family.part(name, eta)
+        values = family.mean(eta) if name is None else family.part(name, eta)
+        return np.where(is_open & (values != 0), np.nan, values)
+
+    def _is_open(self, name: str | None, bare: Block, drifts: list[Any]) -> Any:
+        """A mask of the rows in which the data leave this part open, as a hurdle's zeros do the
+        mean beyond it."""
+        assert isinstance(self.family, Composite)
+        if self.estimate.undetermined is None:
+            return False
+        mean, others = self.estimate.layout.predictors(bare, self.estimate.undetermined)
+        index = ("mean", *self.family.parts).index(name or "mean")
+        null = [mean[0], *others][index]
+        return (np.abs(null) > NO_DRIFT) & (np.abs(drifts[index]) <= NO_DRIFT)
 
     def link(self, block: Block) -> Array:
         estimate, eta = self.estimate, self.eta(block)

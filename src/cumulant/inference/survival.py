@@ -56,6 +56,13 @@ def _at_each(measure: Measure, values: Array, family: Family, eta: Array) -> Arr
     return np.array([measure(distribution, value) for value in values])
 
 
+def _of_constant(what: str, values: Array, end: Array) -> Array:
+    """The measure of a response that is certain to lie at this end of its range."""
+    if what == "survival":
+        return np.asarray(np.heaviside(end - values, 0.0))
+    return np.asarray(end + 0 * values if what == "quantile" else np.minimum(end, values))
+
+
 def survival_table(
     fit: Fitted, what: str, data: Any, values: Any, level: float, **rules: str
 ) -> Any:
@@ -85,8 +92,11 @@ def survival_table(
         margins[:, delta.rests_on(block, lacking, predictor)] = np.nan
         if direction is not None:  # as for a level whose rows are all censored
             far = limit(eta, block.X.times(direction[None, : predictor.estimate.layout.p]))
-            margins[:, np.isinf(far[0])] = np.nan
-            estimates = np.where((far == np.inf) & (what == "quantile"), np.inf, estimates)
+            mean = predictor.part("mean", block)
+            is_far = np.isinf(far[0]) | np.isnan(mean[0])
+            end = np.where(np.isfinite(far) | fit.family.has_mass_at_zero, np.nan, mean)
+            margins[:, is_far] = np.nan
+            estimates = np.where(is_far, _of_constant(what, at[:, None], end), estimates)
         if what == "survival":  # on the scale of the log cumulative hazard
             ends = 1 - delta.limits(1 - estimates, margins, LINKS["cloglog"])[::-1]
         else:

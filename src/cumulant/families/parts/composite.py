@@ -112,6 +112,11 @@ class Composite(Family):
         return "dispersion" in self.law.names
 
     @property
+    def has_hurdle(self) -> bool:
+        """Whether the law has no share in the zeros."""
+        return self.wrappers.zero == "hurdle" or bool(self.wrappers.zero and self.is_continuous)
+
+    @property
     def has_sizes(self) -> bool:
         """Whether a row's weight is part of its distribution. Otherwise it repeats the row."""
         return self.weights_are_precisions or self.response == "binary"
@@ -160,7 +165,7 @@ class Composite(Family):
     def start(self, means: Array) -> Array:
         if not self.wrappers.zero:
             return np.delete(self.law.start(means[4:]), [1] * bool(self._known))
-        is_mixed = self.wrappers.zero == "zero_inflation" and not self.is_continuous
+        is_mixed = not self.has_hurdle
         share = np.clip(means[0] / (1 + is_mixed), 0.01, 0.99)
         own = self.law.start(means[4:] / (1 - (share if is_mixed else means[0])))
         return np.append(np.delete(own, [1] * bool(self._known)), special.logit(share))
@@ -195,8 +200,7 @@ class Composite(Family):
         size = y[-1] if self.has_sizes else 1.0
         row = self._of_law(y, self._at(eta, size), bool(curvature))
         if self.wrappers.zero:
-            is_mixed = self.wrappers.zero == "zero_inflation" and not self.is_continuous
-            wrap = zeros.inflated if is_mixed else zeros.hurdled
+            wrap = zeros.hurdled if self.has_hurdle else zeros.inflated
             row = wrap(row, self._is_zero(y), self.auxiliary[-1])
         entries = row.curvature
         if curvature == "expected":

@@ -42,11 +42,16 @@ class WholeAverages(Averages):
         own, estimate = model.encoder.evaluator, fit.estimate
         self._model = model.with_terms(model.encoder.terms)
         self._model.encoder.evaluator = Pinnable(own.functions, own.states, own.zones)
-        report, direction = replace(fit.parameters, recodings=()).report, estimate.direction
+        report = replace(fit.parameters, recodings=()).report
+        direction, null = (
+            None if way is None else report(way)
+            for way in (estimate.direction, estimate.undetermined)
+        )
         in_data = replace(
             estimate,
             parameters=report(estimate.parameters),
-            direction=None if direction is None else report(direction),
+            direction=direction,
+            undetermined=null,
             basis=Basis.plain(estimate.layout.p),
         )
         self._predictor = PlugIn(fit.predictor.family, in_data)
