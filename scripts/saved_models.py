@@ -159,6 +159,15 @@ MODELS = {
     "hurdle": lambda: glm("count ~ x + g", "gamma", hurdle="~ ns(z, df=2) + offset(x)"),
     "survival": lambda: glm("Surv(t, flag) ~ x + g", "weibull"),
     "tobit": lambda: glm("censored(real, left=0) ~ x + (1 | n)"),
+    "lognormal": lambda: glm("interval(t, I(t + n)) ~ x", "lognormal", dispersion="~ g"),
+    "loglogistic": lambda: glm("t ~ x", "loglogistic"),
+    "beta_binomial": lambda: cm.glm(
+        "k ~ x",
+        simulated(200, 0).assign(k=lambda d: d["count"].clip(0, 8), n=8),
+        "beta_binomial",
+        trials="n",
+    ),
+    "tweedie_power": lambda: glm("I(count * t) ~ x", "tweedie"),
     "class_counts": lambda: glm("count + n ~ x", "multinomial"),
     "surfaces": lambda: glm("real ~ te(x, t, k=4) + s(z, gappy, k=8) + (1 | n)"),
 }
@@ -176,7 +185,8 @@ def new_rows(name, saved):
     """As JSON: the rows of a matrix, or the columns that the model names."""
     if name.startswith("arrays"):
         return NEW[["x", "z"]].to_numpy().tolist()
-    words = " ".join([saved["formula"], *saved["roles"].values()])
+    parts = [part["formula"] for part in saved.get("parts", ()) if part]
+    words = " ".join([saved["formula"], *parts, *saved["roles"].values()])
     used = NEW[[column for column in NEW if re.search(rf"\b{column}(?!\w)", words)]]
     records = json.loads(used.to_json(orient="records", date_format="iso"))
     return {column: [record[column] for record in records] for column in used}

@@ -94,7 +94,7 @@ def test_absorbed_factors_are_dummies(absorbing, left, family, absorbed, dummies
 
 def test_methods_are_those_of_dummies(absorbing):
     def results(fit):
-        yield fit.robust().se["x"]
+        yield fit.robust("HC3").se["x"]
         yield fit.bootstrap(3).se["x"]
         yield fit.test("x = z")
         yield fit.drop1().loc["x"]

@@ -128,13 +128,11 @@ def test_a_function_that_looks_at_other_rows_is_refused(function):
         cm.glm("y ~ f(x)", ROWS, functions={"f": function})
 
 
-@pytest.mark.parametrize(
-    "again", [["--cluster", "years"], ["--cluster=years"], ["--family", "gamma"]]
-)
+@pytest.mark.parametrize("again", [["--weights", "x"], ["--weights=x"], ["--family", "gamma"]])
 def test_an_option_given_two_values_is_refused(again, capsys):
     ROWS.to_csv("rows.csv")
-    words = ["fit", "rows.csv", "y ~ x", "--cluster", "g", "--family", "gaussian"]
-    assert main([*words, "--cluster", "g", "--na", "?", "--na", "-"]) == 0
+    words = ["fit", "rows.csv", "y ~ x", "--weights", "years", "--family", "gaussian"]
+    assert main([*words, "--weights", "years", "--na", "?", "--na", "-"]) == 0
     assert main([*words, *again]) == 2
     assert "takes one value" in capsys.readouterr().err
 

@@ -53,7 +53,7 @@ def test_it_has_the_warnings_first_then_the_numbers_and_plots(fit, page):
     assert page.count("RankWarning") == 1
     for value in (fit.coef["x"], np.exp(fit.coef["x"]), fit.margins().loc["x", "effect"]):
         assert f">{value:#.5g}<" in page
-    assert len(pictures(page)) == 9
+    assert len(pictures(page)) == 10
     assert "東京" in pictures(page)["Relativities of g"]
 
 
@@ -146,6 +146,6 @@ def test_in_a_browser_it_stands_alone_and_names_stay_text(page, tmp_path):
     seen = json.loads(html.unescape(re.search("<pre>(.*)</pre>", run.stdout.decode())[1]))
     assert seen["title"] == "y ~ x + I(2 * x) + g"
     assert MARKUP in seen["text"]
-    assert seen["drawn"] == [True] * 9
+    assert seen["drawn"] == [True] * 10
     assert not seen["spills"]
     assert asked - {"/favicon.ico"} == {"/frame.html", "/study.html"}

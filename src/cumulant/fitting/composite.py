@@ -203,7 +203,8 @@ class Parts:
             return first
         climbs = sorted(((*small.climbed(x, None, tol / 3), x) for x in starts), key=itemgetter(0))
         if small is self:  # the solver retraces the best climb, so that its trace shows the work
-            return climbs[0][2]
+            own = next(value for value, _, x in climbs if x is first)
+            return first if own < climbs[0][0] + 0.01 else climbs[0][2]
         ends = [end for value, end, _ in climbs[1:] if value > climbs[0][0] + tol**2]
         if not ends:
             return climbs[0][1]

@@ -34,6 +34,7 @@ def rootogram(fit: Fitted, ax: Axes | None) -> Axes:
     (line,) = ax.plot(counts, expected, "o-", color="C1", markersize=4)
     ax.axhline(0, **GUIDE)
     ax.use_sticky_edges = False
+    ax.margins(y=0.05)
     ax.xaxis.set_major_locator(MaxNLocator(integer=True))
     legend = [(bars, "Actual, hung from the expected"), (line, "Expected")]
     return titled(ax, fit.model.response_name, "Square root of the frequency", legend)

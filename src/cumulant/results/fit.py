@@ -181,8 +181,8 @@ class Fit:
         """For each curve: whether a larger `k` fits better, and which other curve is most like it.
 
         >>> import cumulant as cm
-        >>> data = {"x": range(40), "y": [x % 8 for x in range(40)]}
-        >>> cm.glm("y ~ s(x, k=9)", data).check_smooths()["k_too_small"].tolist()
+        >>> data = {"x": range(40), "y": [abs(x % 20 - 10) for x in range(40)]}
+        >>> cm.glm("y ~ s(x, k=4)", data).check_smooths()["k_too_small"].tolist()
         [True]
         """
         from cumulant.inference.curves import check_smooths

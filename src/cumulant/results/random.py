@@ -57,7 +57,7 @@ class RandomEffects:
         >>> import cumulant as cm
         >>> data = {"g": list("aabbcc"), "y": [1, 3, 4, 6, 10, 12]}
         >>> cm.glm("y ~ (1 | g)", data).random["g"].confint().round(1).iloc[0].tolist()
-        [1.8, 20.1]
+        [1.7, 19.2]
         """
         return pd.DataFrame(self._grouping.limits(level), ["lower", "upper"]).T
 

@@ -153,7 +153,7 @@ def resolve(normal: Normal, model: Model, parameters: Parameters) -> Prior:
     if normal.cov is not None:
         lower = np.linalg.cholesky(_in_order(normal.cov, parameters.names))
         root = np.eye(size) / AUXILIARY_SD
-        root[own, own] = np.linalg.inv(lower)
+        root[np.ix_(own, own)] = np.linalg.inv(lower)
         return Prior.of(parameters, mean, root, np.log(np.abs(root.diagonal())).sum())
     stated = _for_each("sd", normal.sd, keys, None)
     sd = np.nan_to_num(stated, nan=1.0)

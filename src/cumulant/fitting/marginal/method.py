@@ -224,6 +224,7 @@ class Evidence(Method):
             getattr(limit, name) + (0 if getattr(first, name) is None else getattr(first, name))
             for name in ("direction", "undetermined")
         )
+        other = replace(other, trace=solution.trace + other.trace[1:])
         return rest, other, replace(first, direction=direction, undetermined=undetermined)
 
 

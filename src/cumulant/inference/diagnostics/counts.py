@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import math
+from dataclasses import replace
+from operator import mul
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -10,9 +12,9 @@ from scipy import special
 
 from cumulant.engine.rows import Block
 from cumulant.families.base import Family
+from cumulant.families.parts.composite import Composite
 from cumulant.fitting.fitted import Fitted
 from cumulant.fitting.measures import Measures
-from cumulant.fitting.predictor_covariance import PredictorCovariance, slopes
 from cumulant.fitting.scatter import is_whole
 from cumulant.support.threads import computing
 from cumulant.support.types import Array
@@ -60,30 +62,45 @@ def frequencies(fit: Fitted) -> tuple[Array, Array]:
 
 
 def check_zeros(fit: Fitted) -> pd.Series:
-    """The variance of the gap allows for the estimates having followed the zeros (Pierce, 1982)."""
+    """The estimates follow the zeros, so the gap varies only by what the rows' scores leave
+    unexplained (Pierce, 1982). A zero's share of that is exact, and the rest is as observed."""
     import pandas as pd
 
     fit.require_likelihood("check of zeros")
     measures, predictor, layout = _rows(fit), fit.predictor, fit.estimate.layout
-    is_weighted = measures.scatter.is_weighted
+    rows, is_weighted = measures.objective.rows, measures.scatter.is_weighted
+
+    def chances(block: Block, family: Family, eta: Array) -> Array:
+        sizes = _counts(family, block, is_weighted)[1]
+        return np.asarray(family.distribution(eta, sizes, 1.0).pmf(0))
+
+    def scores(block: Block) -> tuple[Array, Array]:
+        """Of each row's count, and of a zero in its place."""
+        family, eta, zeros = predictor.at(block), predictor.eta(block), block.y.copy()
+        np.atleast_2d(zeros)[0] = 0
+        sizes = _counts(family, block, is_weighted)[1]
+        own, of_zero = (-sizes * family.derivatives(y, eta).slope for y in (block.y, zeros))
+        return own, np.nan_to_num(of_zero)
+
+    def totals(block: Block) -> tuple[Array, Array]:
+        counts, _, weights = _counts(predictor.family, block, is_weighted)
+        p = chances(block, predictor.at(block), predictor.eta(block))
+        sums = np.stack([counts == 0, p, p * (1 - p)]) @ weights
+        return sums, layout.gradient(block, scores(block)[1] * p * weights)
+
+    def unexplained(block: Block) -> float:
+        counts, _, weights = _counts(predictor.family, block, is_weighted)
+        p = chances(block, predictor.at(block), predictor.eta(block))
+        eta, others = layout.predictors(replace(block, offset=None, shifts=()), way)
+        own, of_zero = (sum(map(mul, each, [*eta, *others])) for each in scores(block))
+        return float((p * (1 - p - of_zero) ** 2 + (counts > 0) * (p + own) ** 2) @ weights)
+
     with computing():
-        covariance = PredictorCovariance(measures.covariance, layout, is_own=True)
-
-        def totals(block: Block) -> tuple[Array, Array]:
-            counts, sizes, weights = _counts(predictor.family, block, is_weighted)
-
-            def chance(family: Family, eta: Array) -> Array:
-                return np.asarray(family.distribution(eta, sizes, 1.0).pmf(0))
-
-            own = predictor.at(block), predictor.eta(block)
-            p, by = chance(*own), slopes(chance, *own, covariance(block.X, block.designs))
-            return np.stack([counts == 0, p, p * (1 - p)]) @ weights, layout.gradient(
-                block, by * weights
-            )
-
-        (actual, expected, variance), gradient = measures.objective.rows.sum(totals)
-        left = variance - measures.covariance.variances(gradient[:, None]).item()
-    is_testable = left > 1e-4 * variance > 0 and not fit.model.grouped("random")
+        (actual, expected, variance), gradient = rows.sum(totals)
+        way = np.nan_to_num(measures.covariance @ gradient[:, None])[:, 0]
+        left = rows.sum(unexplained)
+    has_own_part = isinstance(fit.family, Composite) and fit.family.wrappers.zero
+    is_testable = left > 1e-4 * variance > 0 and not (fit.model.grouped("random") or has_own_part)
     z = (actual - expected) / math.sqrt(left) if is_testable else math.nan
     values = (
         actual,

@@ -107,6 +107,7 @@ def _outcomes(fit: Fitted, data: Any) -> Outcomes:
         elif family.is_composite:
             own, deviance = predictor.at(block), np.full(len(block), np.nan)
             logs = own.log_density(block.y, predictor.eta(block), block.sizes, block.trials, 1.0)
+            logs[np.isnan(expected[0]) & (block.y[0] != 0)] = np.nan  # the data leave its mean open
         else:
             eta = predictor.link(block)
             if family.mean_link and not at_mode:
