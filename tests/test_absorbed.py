@@ -84,10 +84,8 @@ def answers(fit):
     ],
 )
 def test_absorbed_factors_are_dummies(absorbing, left, family, absorbed, dummies):
-    fit, peer = (
-        absorbing(f"{left} | {absorbed}", family),
-        cm.glm(f"{left} + {dummies}", DATA, family),
-    )
+    fit = absorbing(f"{left} | {absorbed}", family)
+    peer = cm.glm(f"{left} + {dummies}", DATA, family)
     assert_allclose(answers(fit), answers(peer), rtol=1e-4)
     assert_allclose(fit.predict(DATA), peer.predict(DATA), rtol=1e-4, atol=1e-6)
 
@@ -173,10 +171,8 @@ def test_two_way_clusters_match_statsmodels():
 
 def test_few_rows_to_a_level_still_have_clustered_errors():
     data = panel(np.arange(600) // 2, np.random.default_rng(0).integers(220, size=600))
-    fit, X = (
-        cm.glm("y ~ x | a + b", data),
-        pd.get_dummies(data[["a", "b"]].astype(str), dtype=float),
-    )
+    fit = cm.glm("y ~ x | a + b", data)
+    X = pd.get_dummies(data[["a", "b"]].astype(str), dtype=float)
     x = data["x"] - X.to_numpy() @ np.linalg.lstsq(X, data["x"])[0]
     scores = (x * fit.residuals("response")).groupby(data["shift"]).sum()
     expected = np.sqrt(scores @ scores * 25 / 24) / (x @ x)

@@ -215,10 +215,8 @@ def test_density_matches_scipy(family):
 @laws
 def test_start_is_valid_and_near(family):
     example = Example(family, 2000, spread=0)
-    start, k = (
-        example.family.start(example.family.statistic(example.y).mean(axis=1)),
-        len(example.eta),
-    )
+    start = example.family.start(example.family.statistic(example.y).mean(axis=1))
+    k = len(example.eta)
     eta = np.tile(start[:k, None], 2000)
     assert np.isfinite(example.family.at(start[k:]).derivatives(example.y, eta).loss).all()
     assert_allclose(example.family.at(start[k:]).mean(eta), example.family.mean(example.eta), 0.2)
@@ -292,10 +290,8 @@ def test_explanation_is_of_the_code_that_fits(family):
         return np.array(matrix.xreplace(natural).xreplace(numbers).evalf(), dtype=float)
 
     for row in range(2):
-        error, chain = (
-            at(parts["statistic"] - parts["mean"], row),
-            at(parts["natural"].jacobian(z), row),
-        )
+        error = at(parts["statistic"] - parts["mean"], row)
+        chain = at(parts["natural"].jacobian(z), row)
         hessian = chain.T @ at(parts["variance"], row) @ chain / phi
         for component, size in zip(parts["natural"], error[:, 0], strict=True):
             hessian -= size * at(sympy.hessian(component, z), row)

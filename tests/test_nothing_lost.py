@@ -79,10 +79,8 @@ def test_a_model_reads_later_files_as_it_read_its_own(capsys):
         rows.to_csv(f"{name}.csv", sep=";", decimal=",", na_rep="-999", encoding="cp1252")
     flags = "--na -999 --decimal , --encoding cp1252 --prior weak --save m.json"
     assert main(["fit", "a.csv", "y ~ x", *flags.split()]) == 0
-    first, expected = (
-        cm.load("m.json"),
-        cm.glm("y ~ x", batches[0], prior="weak").update(batches[1]),
-    )
+    first = cm.load("m.json")
+    expected = cm.glm("y ~ x", batches[0], prior="weak").update(batches[1])
     assert main(["update", "m.json", "b.csv"]) == 0
     for fit in (
         cm.load("m.json"),

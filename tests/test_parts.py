@@ -96,10 +96,8 @@ class Case:
         ).rvs(random_state=rng)
         self.y = y * (rng.logistic(size=N) > Z[:, 1] - 1) if self.has_zeros else y
         self.limits = np.quantile(y, [0.15, 0.75]).round(3)
-        self.data, self.options = (
-            DATA.assign(y=self.y),
-            {"trials": "n"} if name in ("binomial", "beta_binomial") else {},
-        )
+        self.data = DATA.assign(y=self.y)
+        self.options = {"trials": "n"} if name in ("binomial", "beta_binomial") else {}
         self.options |= {wrapper: "~ z"} if wrapper not in ("alone", "censored") else {}
         left = (
             "censored(y, left={}, right={})".format(*self.limits) if wrapper == "censored" else "y"
@@ -357,10 +355,8 @@ def test_the_three_ways_to_write_censoring_agree():
 
 def test_intervals_may_be_open_at_either_end():
     life = times().life.to_numpy()
-    low, high = (
-        np.where(life < 1, np.nan, np.floor(life)),
-        np.where(life > 5, np.nan, np.ceil(life)),
-    )
+    low = np.where(life < 1, np.nan, np.floor(life))
+    high = np.where(life > 5, np.nan, np.ceil(life))
     data = pd.concat([DATA.assign(low=low, high=high), DATA[:1]], ignore_index=True)
     for family in "weibull", "gamma":
         fit = cm.glm("interval(low, high) ~ x", data, family)

@@ -194,10 +194,8 @@ class Coded(Design):
         table[:p, :-1] = matrix.columns(retained)
         cross = np.ascontiguousarray(table[:, place[self.dense_columns]])
         result = self.dense.quadratic(Symmetric.of(cross[self.dense_columns]))
-        rows, squares = (
-            self.dense.scaled(np.ones(self.n_rows), order="C"),
-            np.append(matrix.diag(), 0),
-        )
+        rows = self.dense.scaled(np.ones(self.n_rows), order="C")
+        squares = np.append(matrix.diag(), 0)
         self._kernels.quadratic(
             codes, self.values, rows, place, order, self.n_large, table, squares, cross, result
         )

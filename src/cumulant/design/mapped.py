@@ -48,10 +48,8 @@ class Mapped(Design):
         return self._folded(self.base.transposed_times(values))
 
     def gram(self, weights: Array, float32: bool = False) -> Symmetric:
-        gram, is_own = (
-            self.base.gram(weights, float32),
-            np.arange(self.base.n_columns) < self.n_columns,
-        )
+        gram = self.base.gram(weights, float32)
+        is_own = np.arange(self.base.n_columns) < self.n_columns
         rows = self._folded((gram.columns(np.flatnonzero(~is_own)) @ self.matrix).T)
         return gram.select(is_own).with_rows(self.mapped, rows)
 

@@ -153,10 +153,8 @@ def find_basis(
             factor = Cholesky(gram.select(live), WELL_CONDITIONED, RESOLVED, ROUGH)
             if factor.is_definite:
                 break
-            suspects, eliminated = (
-                columns[live][factor.dependent],
-                columns[live][factor.matrix.eliminated],
-            )
+            suspects = columns[live][factor.dependent]
+            eliminated = columns[live][factor.matrix.eliminated]
             is_level = np.isin(suspects, eliminated)
             if is_level.any():  # such as the slope of a level that has one row
                 seed, null = np.zeros((2, len(raw)))

@@ -49,10 +49,8 @@ class Covariance(ABC):
 
     def among(self, places: Array, size: int) -> Symmetric:
         """The entries of these parameters alone. Each of the others has a variance of NaN."""
-        others, columns = (
-            np.setdiff1d(np.arange(size), places),
-            self @ units(np.isin(np.arange(size), places)),
-        )
+        others = np.setdiff1d(np.arange(size), places)
+        columns = self @ units(np.isin(np.arange(size), places))
         columns[others] = 0
         return Symmetric.from_columns(columns, np.full(len(others), np.nan), others)
 

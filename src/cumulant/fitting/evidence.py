@@ -93,11 +93,8 @@ def choose(
 ) -> Choice:
     """The strengths, and a dispersion that is None, at which the evidence is highest."""
     count, is_sought = sum(bool(each.rank) for each in penalties), dispersion is None
-    components, free, start = (
-        Components(likelihood.size, (), penalties),
-        likelihood.free,
-        find_start(likelihood),
-    )
+    components, free = Components(likelihood.size, (), penalties), likelihood.free
+    start = find_start(likelihood)
     marginal = Marginal(likelihood, components, dispersion or "sought", ~free, free, start)
     x, floor = np.zeros(count + is_sought), -math.inf
     if is_sought:

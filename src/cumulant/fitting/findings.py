@@ -123,10 +123,8 @@ def _separation(model: Model, family: Family, estimate: Estimate) -> Iterator[Wa
 
 def _limits_of_parts(model: Model, family: Composite, estimate: Estimate) -> Iterator[Warning]:
     parameters = Parameters.of(model, family, estimate.layout, estimate.basis)
-    values, plain = (
-        parameters.values(estimate),
-        "binomial" if family.response == "binary" else "poisson",
-    )
+    values = parameters.values(estimate)
+    plain = "binomial" if family.response == "binary" else "poisson"
     is_left = ~np.isfinite(values)
     is_left &= ~estimate.layout.spread(estimate.basis.aliased, estimate.basis.parts_aliased)
     for name, at in zip(family.parts, estimate.layout.places, strict=True):

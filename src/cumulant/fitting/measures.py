@@ -199,10 +199,8 @@ class Measures:
 
     @cached_property
     def null_deviance(self) -> float:
-        family, intercept = (
-            self.family.for_comparison(),
-            self.estimate.layout.intercept or self.has_constant,
-        )
+        family = self.family.for_comparison()
+        intercept = self.estimate.layout.intercept or self.has_constant
         if not family.has_deviance:
             return math.nan
         self.checked()

@@ -73,16 +73,12 @@ def find_perfect(objective: Likelihood) -> Perfect | None:
     tilt = Tilt.of(objective.family, objective.totals)
     own, pull, weight = rest.sum(tilt.sums, load="bulky") if tilt else (rest.gram(), None, 0)
     live, size = objective.free[: layout.p], layout.size - layout.p
-    factor, (held, undetermined) = (
-        Cholesky(own.select(live), 1e-10, accuracy=ROUGH),
-        np.zeros((2, layout.p)),
-    )
+    factor = Cholesky(own.select(live), 1e-10, accuracy=ROUGH)
+    (held, undetermined) = np.zeros((2, layout.p))
     lengths = np.sqrt(gram.diag()[live])
     null = factor.complete(np.random.default_rng(0).uniform(1, 2, live.sum()) / lengths)
-    held[live], undetermined[live] = (
-        factor.dependent,
-        np.where(np.abs(null) * lengths > 1e-8, null, 0),
-    )
+    held[live] = factor.dependent
+    undetermined[live] = np.where(np.abs(null) * lengths > 1e-8, null, 0)
     is_held = np.pad(held > 0, (0, size)) & (objective.penalty_diagonal == 0)
     remainder = replace(
         objective,

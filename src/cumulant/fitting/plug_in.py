@@ -34,10 +34,8 @@ class PlugIn:
 
     def part(self, name: str | None, block: Block) -> Array:
         """Of a family of several parts: the value of one, or for None the whole mean."""
-        (layout, direction), family = (
-            (self.estimate.layout, self.estimate.direction),
-            self.at(block),
-        )
+        (layout, direction) = (self.estimate.layout, self.estimate.direction)
+        family = self.at(block)
         assert isinstance(family, Composite)
         eta, own = self.eta(block), list(family.auxiliary)
         is_open: Any = False

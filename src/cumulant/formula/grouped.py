@@ -54,10 +54,8 @@ class Grouped(Piece):
     def fill(
         self, rows: TableEncoder, first: int, none: int, codes: Sequence[Array], values: Array
     ) -> None:
-        (own, places), (q, count) = (
-            rows.levels(self.group, self.term.role == "random", self.term.label),
-            self.shape,
-        )
+        (own, places) = rows.levels(self.group, self.term.role == "random", self.term.label)
+        (q, count) = self.shape
         for a, out in enumerate(codes):
             columns = np.where(places < 0, none, first + a * count + places)
             look_up(columns.astype(out.dtype), own, out)

@@ -66,10 +66,8 @@ class Smooth(Piece):
         name, by = f"{function}({', '.join(atom.name for atom in self.atoms)})", self.by
         names = [name] if by is None else [f"{name}:{by.atom.name}"]
         names = [f"{names[0]}[{level}]" for level in by.level_names] if by and by.levels else names
-        columns, penalties = (
-            np.reshape(self.columns, (len(names), -1)),
-            np.array(self.state["penalties"], dtype=float),
-        )
+        columns = np.reshape(self.columns, (len(names), -1))
+        penalties = np.array(self.state["penalties"], dtype=float)
         return [Curve(name, own, penalties) for name, own in zip(names, columns, strict=True)]
 
     def names(self) -> list[str]:

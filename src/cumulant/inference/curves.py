@@ -144,11 +144,8 @@ def check_smooths(fit: Fitted) -> pd.DataFrame:
         or not model.smooths
     ):
         raise ValueError("This model has no smooth, such as s(x), to check.")
-    training, facts, names = (
-        fit.rows().training,
-        fit.facts.curves,
-        [c.name for _, c in curves_of(fit)],
-    )
+    training, facts = fit.rows().training, fit.facts.curves
+    names = [c.name for _, c in curves_of(fit)]
     encoder, rows = model.encoder, []
     for smooth in model.smooths:
         advance(f"Checking: {smooth.term.label}")

@@ -172,10 +172,8 @@ class _Limits:
         else:
             sizes, ways = block.sizes, np.nan_to_num(covariances[:, 0] / se, posinf=0, neginf=0)
             angle = np.nan_to_num(np.arctan2(se[0], np.sqrt(family.row_variance(eta, sizes))))
-            ways, tail = (
-                ways * self.critical * np.sin(angle),
-                special.ndtr(-self.critical * np.cos(angle)),
-            )
+            ways = ways * self.critical * np.sin(angle)
+            tail = special.ndtr(-self.critical * np.cos(angle))
             low, high = (
                 family.moved(way[1:]).distribution(family.inside(eta + way[0]), sizes, 1.0)
                 for way in (-ways, ways)

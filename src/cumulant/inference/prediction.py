@@ -121,10 +121,8 @@ def _averaged(predictor: PlugIn, scale: float, block: Block) -> Array:
             f"With the {predictor.family.link_name} link some random effects give no valid "
             "mean, so there is no average over them. Use random='zero'."
         )
-    offset, sd = (
-        0.0 if block.offset is None else block.offset,
-        np.sqrt(left_out_variance(block, scale)),
-    )
+    offset = 0.0 if block.offset is None else block.offset
+    sd = np.sqrt(left_out_variance(block, scale))
     (mean,) = over_normal(lambda z: [predictor.mean(replace(block, offset=z))], offset + 0 * sd, sd)
     return mean
 

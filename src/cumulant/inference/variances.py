@@ -183,10 +183,8 @@ def _furthest(start: Laplace, function: Callable[[Array], float], side: int, fal
     # At a variance of zero the function is level, so the search begins a little way off.
     tries = np.random.default_rng(0).normal(size=(64, size))
     tries *= math.sqrt(fall) / np.linalg.norm(tries, axis=1, keepdims=True)
-    heights, constraint = (
-        np.array(list(map(along, tries))),
-        {"type": "ineq", "fun": room, "jac": slope},
-    )
+    heights = np.array(list(map(along, tries)))
+    constraint = {"type": "ineq", "fun": room, "jac": slope}
     unit, best = np.ptp(heights) or 1.0, math.inf
     for first in tries[np.argsort(heights)[:3]]:
         end: Any = optimize.minimize(

@@ -38,10 +38,8 @@ class DenseFactor:
             return np.zeros(self.matrix.shape)
         inverse: Array = lapack.dpotri(self._lower, lower=1)[0].T
         for start in range(0, len(inverse), 256):  # mirrored in strips, which needs no second copy
-            strip, corner = (
-                slice(start, start + 256),
-                inverse[start : start + 256, start : start + 256],
-            )
+            strip = slice(start, start + 256)
+            corner = inverse[start : start + 256, start : start + 256]
             inverse[strip, :start] = inverse[:start, strip].T
             corner += np.triu(corner, 1).T
         if self.kept is None:

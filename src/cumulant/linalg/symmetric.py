@@ -69,11 +69,8 @@ class Symmetric:
     def of_parts(cls, parts: Mapping[tuple[int, int], Symmetric], k: int) -> Symmetric:
         """From the lower triangle of a k by k grid of matrices of one form. The rest are zero."""
         first = parts[0, 0]
-        (q, _, count), n, (m, r) = (
-            first.levels.blocks.shape,
-            first.levels.n_blocked,
-            first.border.shape,
-        )
+        (q, _, count), n = first.levels.blocks.shape, first.levels.n_blocked
+        (m, r) = first.border.shape
         core, border = np.zeros((k, r, k, r)), np.zeros((k, m, k, r))
         blocks, links = np.zeros((k, q, k, q, count)), np.full((k, k), None)
         for (i, j), part in parts.items():
@@ -205,10 +202,8 @@ class Symmetric:
         """With each row and each column times its scale."""
         (own, retained), (i, j), links = self.split(scales), self.levels.stored(), self.levels.links
         values = np.append(self.levels.blocks, [] if links is None else links.data)
-        levels, border = (
-            self.levels.filled(values * own[i] * own[j]),
-            self.border * np.outer(own, retained),
-        )
+        levels = self.levels.filled(values * own[i] * own[j])
+        border = self.border * np.outer(own, retained)
         return Symmetric(self.core * np.outer(retained, retained), levels, border, self.places)
 
     def __matmul__(self, values: Array) -> Array:
@@ -275,10 +270,8 @@ class Symmetric:
         levels = self.levels + self.levels.filled(
             sum((a[i] * b[j] for a, b in pairs), np.zeros(len(i)))
         )
-        core, border = (
-            self.core + left_core @ right_core.T,
-            self.border + left_levels @ right_core.T,
-        )
+        core = self.core + left_core @ right_core.T
+        border = self.border + left_levels @ right_core.T
         return Symmetric(core, levels, border, self.places)
 
     def trace_with(self, other: Symmetric) -> float:

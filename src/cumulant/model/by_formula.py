@@ -254,10 +254,8 @@ class FormulaModel(Model):
         parts = [own and _part(own, variables, evaluator) for own in saved.get("parts", ())]
         shifts = [atom for part in parts if part for atom in part.offsets]
         evaluator.validate([*response.inputs, *(v.atom for v in variables), *offsets, *shifts])
-        encoder, text = (
-            Encoder(terms, variables, evaluator, "recodes" in saved),
-            str(saved["formula"]),
-        )
+        encoder = Encoder(terms, variables, evaluator, "recodes" in saved)
+        text = str(saved["formula"])
         roles, reading = saved_roles(saved), ReadOptions(**saved["reading"]).given()
         return cls(text, encoder, response, offsets, roles, dict(saved["columns"]), reading, parts)
 

@@ -16,11 +16,8 @@ _SPARSE = 10  # binary observations for each random effect
 def grids(fit: FittedMarginal) -> Iterator[Grid]:
     rows = []
     for group, own in groupings(fit).items():
-        variances, correlation, pairs = (
-            own.covariance().diagonal(),
-            own.correlation(),
-            set(own.pairs()),
-        )
+        variances, correlation = own.covariance().diagonal(), own.correlation()
+        pairs = set(own.pairs())
         for j, name in enumerate(own.names):
             cells = (
                 "" if math.isnan(r := correlation[i, j]) else f"{r:.3f}"

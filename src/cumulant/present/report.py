@@ -184,10 +184,8 @@ class _Report:
             "Quantiles: if the family is right, the points follow the line": self.plot.quantiles,
             "Influence: the rows that move the estimates most": influence,
         }
-        family, is_single = (
-            self.fit.family,
-            self.fit.family.response == "binary" and "trials" not in self.fit.model.roles,
-        )
+        family = self.fit.family
+        is_single = self.fit.family.response == "binary" and "trials" not in self.fit.model.roles
         if family.is_count and family.has_density and not (is_single or family.labels):
             plots = {"Rootogram: the bars should end near 0": self.plot.rootogram, **plots}
         if (

@@ -152,14 +152,10 @@ class Components:
         for spread, theta in zip(self.spreads, thetas, strict=False):
             inverse, u = np.linalg.inv(theta), b[spread.columns]
             for i, j in zip(*np.nonzero(spread.free), strict=True):
-                E, (pull, shift) = (
-                    np.outer(inverse[:, i], np.arange(len(theta)) == j),
-                    np.zeros((2, *b.shape)),
-                )
-                pull[spread.columns], shift[spread.columns] = (
-                    np.tensordot(E + E.T, u, 1),
-                    np.tensordot(-E, u, 1),
-                )
+                E = np.outer(inverse[:, i], np.arange(len(theta)) == j)
+                (pull, shift) = np.zeros((2, *b.shape))
+                pull[spread.columns] = np.tensordot(E + E.T, u, 1)
+                shift[spread.columns] = np.tensordot(-E, u, 1)
                 yield pull, shift
         for penalty, theta in zip(self.penalties, thetas[len(self.spreads) :], strict=True):
             yield 2 * theta.item() ** -3 * penalty.value_and_gradient(b)[1], np.zeros(len(b))

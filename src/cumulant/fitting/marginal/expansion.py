@@ -56,11 +56,8 @@ class Expanded(Marginal):
         )
 
     def find_mode(self, objective: Likelihood, start: Array, thetas: list[Array]) -> Mode | None:
-        (x, loss, gradient, curvature, _), penalties, free = (
-            self.about,
-            objective.penalties,
-            objective.free,
-        )
+        (x, loss, gradient, curvature, _), penalties = self.about, objective.penalties
+        free = objective.free
         if self.components.spreads:
             scales = self.scales(thetas)
             x, gradient, curvature = x / scales, gradient * scales, curvature.scaled(scales)
@@ -145,10 +142,8 @@ def between_passes(
             if not (first := expanded.at(x[exact.own])):
                 break
             if is_whole and moved < _NEAR:
-                expanded.slope, expanded.last = (
-                    log_det_slope(objective, mode, first.inverse) / 2,
-                    None,
-                )
+                expanded.slope = log_det_slope(objective, mode, first.inverse) / 2
+                expanded.last = None
             solution = minimise(solver, expanded, x[exact.own])
         if not (solution.converged and (found := expanded.at(solution.x))):
             break

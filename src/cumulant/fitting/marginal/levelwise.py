@@ -56,11 +56,8 @@ class Levelwise(Marginal):
     @classmethod
     def of(cls, marginal: Marginal) -> Levelwise | None:
         """None, unless the model and the data are of this kind."""
-        likelihood, components, family = (
-            marginal.likelihood,
-            marginal.components,
-            marginal.likelihood.family,
-        )
+        likelihood, components = marginal.likelihood, marginal.components
+        family = marginal.likelihood.family
         parts, outer, p = likelihood.rows.parts, marginal.outer, likelihood.layout.p
         if len(components.masks) != 1 or not components.spreads or not isinstance(parts, InMemory):
             return None
@@ -118,20 +115,15 @@ class Levelwise(Marginal):
         if self.last is not None and np.array_equal(self.last.x, x):
             return self.last
         (theta,), before = self.components.thetas(x[self.own]), near or self.last
-        (root,), spread, parameters = (
-            self.components.roots([theta]),
-            self.components.spreads[0],
-            self.start.copy(),
-        )
+        (root,), spread = self.components.roots([theta]), self.components.spreads[0]
+        parameters = self.start.copy()
         parameters[self.outer], u = x[: self.own.start], np.zeros(spread.columns.shape[::-1])
         if isinstance(before, _Summed):
             ratio = np.linalg.solve(theta, before.thetas[0])
             u = before.u @ ratio.T / max(1, np.abs(ratio).max() / 1.5) ** 2
         p, phi = self.likelihood.layout.p, self.dispersion_at(x, 0.0, 0)
-        family, coefficients = (
-            self.likelihood.family.at(parameters[p:]),
-            parameters[:p][self.outer[:p]],
-        )
+        family = self.likelihood.family.at(parameters[p:])
+        coefficients = parameters[:p][self.outer[:p]]
 
         def of_run(run: _Run) -> list[_Sums | None]:
             return [
@@ -162,13 +154,9 @@ class _Summed(Laplace):
         self, marginal: Levelwise, x: Array, theta: Array, sums: _Sums, parameters: Array
     ) -> None:
         (spread,), p = marginal.components.spreads, marginal.likelihood.layout.p
-        self.marginal, self.x, self.thetas, self.u, self.parameters = (
-            marginal,
-            x,
-            [theta],
-            sums.u,
-            parameters,
-        )
+        self.marginal, self.x = marginal, x
+        self.thetas, self.u = [theta], sums.u
+        self.parameters = parameters
         parameters[spread.columns] = sums.u.T
         self.dispersion = marginal.dispersion_at(x, 0.0, 0)
         self.value = (
@@ -200,12 +188,8 @@ def _sums(
 
     A, base, eta = root.T @ run.Z, run.X @ coefficients + run.offset, np.empty((1, len(run.y)))
     (count, q), rows = u.shape, (run.starts, A, run.weights)
-    steps, inverses, sizes, totals = (
-        np.zeros((count, q)),
-        np.empty((count, q, q)),
-        np.full(count, np.inf),
-        np.empty(3),
-    )
+    steps, inverses = np.zeros((count, q)), np.empty((count, q, q))
+    sizes, totals = np.full(count, np.inf), np.empty(3)
     for _ in range(_MOST_STEPS):
         kernels.predictor(run.starts, A, base, u, eta[0])
         loss, slope, entries = family.derivatives(run.y, eta, "observed")
@@ -216,10 +200,8 @@ def _sums(
         return None
     across = np.array([entries.get((i, 0), 0 * loss) for i in range(len(slope))])
     third = family.third(run.y, eta, np.broadcast_to(np.square(root).sum(), len(loss)))
-    scores, observed = (
-        np.zeros((count, len(coefficients) + len(slope) - 1)),
-        np.empty((count, q, q)),
-    )
+    scores = np.zeros((count, len(coefficients) + len(slope) - 1))
+    observed = np.empty((count, q, q))
     kernels.scores(*rows, run.X, slope / phi, across, third, u, inverses, phi, scores, observed)
     return _Sums(
         totals[0] - np.vdot(u, u) / 2, totals[1], u, scores, np.eye(q) - inverses, observed

@@ -75,10 +75,8 @@ class Evidence(Method):
         is_fresh = stepped and "balances" in vars(stepped) and stepped.x is solution.last.point.x
         require_determined(model, stepped if stepped and is_fresh else searched)
         if not solution.converged and _runs_off(searched):
-            solution, problem = (
-                replace(solution, converged=True),
-                replace(problem, warnings=[*problem.warnings, _UNBOUNDED]),
-            )
+            solution = replace(solution, converged=True)
+            problem = replace(problem, warnings=[*problem.warnings, _UNBOUNDED])
         searched = on_boundary(searched)
         laplace = marginal.whole(searched)
         objective, estimate = _estimate(laplace, basis, first, solution)
@@ -172,10 +170,8 @@ class Evidence(Method):
             return marginal, solution
         if solution.x[last] < math.log(20 * likelihood.totals.means[0]) and solution.converged:
             return marginal, solution
-        is_last, start = (
-            np.arange(len(marginal.outer)) == len(marginal.outer) - 1,
-            marginal.start.copy(),
-        )
+        is_last = np.arange(len(marginal.outer)) == len(marginal.outer) - 1
+        start = marginal.start.copy()
         start[-1] = math.inf
         limit = replace(
             marginal,
@@ -230,11 +226,8 @@ class Evidence(Method):
 
 def _first_fit(likelihood: Likelihood, basis: Basis, keep: Array) -> Estimate:
     """The fit of the parameters to `keep`, which include all that separation can move."""
-    layout, gram, start = (
-        likelihood.layout,
-        likelihood.gram,
-        _start(likelihood),
-    )
+    layout, gram = likelihood.layout, likelihood.gram
+    start = _start(likelihood)
     # A theta or a precision would take up the spread that the effects are to explain, so it waits.
     waits = layout.spread(np.zeros(layout.p, dtype=bool), not likelihood.family.has_thresholds)
     assert gram is not None
@@ -299,12 +292,8 @@ def _shrunk(model: Model, p: int) -> Array:
 
 def _components(model: Model, likelihood: Likelihood) -> tuple[Components, list[Array]]:
     """With their first thetas. Each is scaled so that at 1 the rows and the penalty weigh alike."""
-    gram, family, totals, size = (
-        likelihood.gram,
-        likelihood.family,
-        likelihood.totals,
-        likelihood.layout.size,
-    )
+    gram, family = likelihood.gram, likelihood.family
+    totals, size = likelihood.totals, likelihood.layout.size
     assert gram is not None
     guess = family.start(totals.means)
 

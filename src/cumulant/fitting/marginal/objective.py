@@ -101,12 +101,8 @@ class Laplace:
 
     @cached_property
     def balances(self) -> list[Balance]:
-        components, b, v, phi = (
-            self.marginal.components,
-            self.mode.parameters,
-            self._pull,
-            self.dispersion,
-        )
+        components, b = self.marginal.components, self.mode.parameters
+        v, phi = self._pull, self.dispersion
         sums, rows = [], self.rows
         for spread in components.spreads:
             u, own, q = b[spread.columns], spread.columns, len(spread.columns)

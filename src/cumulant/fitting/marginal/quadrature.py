@@ -21,21 +21,16 @@ class Quadrature(Marginal):
 
     def from_rows(self, laplace: Laplace) -> FromRows:
         (objective, mode, *_), phi = laplace.mode, laplace.dispersion
-        layout, family, (own,) = (
-            objective.layout,
-            objective.family,
-            self.components.spreads[0].columns,
-        )
+        layout, family = objective.layout, objective.family
+        (own,) = self.components.spreads[0].columns
         nodes, weights = special.roots_hermitenorm(self.n_nodes)
         variances, first, count = laplace.inverse.diag()[own], own[0], len(own)
         shifts = np.outer(np.append(nodes, 0.0), np.sqrt(phi * variances))
 
         def at_nodes(block: Block) -> tuple[Array, Array, list[tuple[Array, Array]]]:
             """The rows' levels and values, and their weighted losses and slopes at each node."""
-            (eta, auxiliary), ((codes,), (values,)) = (
-                layout.predictors(block, mode),
-                block.X.random_slots(),
-            )
+            (eta, auxiliary) = layout.predictors(block, mode)
+            ((codes,), (values,)) = block.X.random_slots()
             levels, at = codes.astype(np.intp) - first, family.at(auxiliary)
             rows = (at.derivatives(block.y, eta + values * shift[levels]) for shift in shifts)
             return levels, values, [(block.weigh(row.loss), block.weigh(row.slope)) for row in rows]

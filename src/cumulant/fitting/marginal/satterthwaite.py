@@ -32,10 +32,8 @@ class Satterthwaite(NamedTuple):
         for spread, place, theta in zip(
             components.spreads, components.places, laplace.thetas, strict=True
         ):
-            moves, u = (
-                np.zeros((len(changes), *theta.shape)),
-                laplace.mode.parameters[spread.columns],
-            )
+            moves = np.zeros((len(changes), *theta.shape))
+            u = laplace.mode.parameters[spread.columns]
             moves[:, spread.free] = changes[:, place]
             falls.append((E := np.linalg.solve(theta, moves)) + E.mT)
             rises -= (falls[-1] * (u @ u.T)).sum(axis=(1, 2)) / (2 * laplace.size)

@@ -114,10 +114,8 @@ def quantile_residuals(fit: Fitted, seed: int, rows: Array | None = None) -> Any
 
 
 def _shares(family: Family, block: Block, eta: Array, scatter: Scatter) -> Array:
-    y, sizes = (
-        family.observed(block.y)[0],
-        block.sizes if scatter.is_weighted else np.ones(len(block)),
-    )
+    y = family.observed(block.y)[0]
+    sizes = block.sizes if scatter.is_weighted else np.ones(len(block))
     sizes = sizes if block.trials is None else block.trials
     if family.is_count:
         counts = np.stack([y * sizes, sizes]) if family.response == "binary" else (y * sizes)[None]

@@ -41,10 +41,8 @@ def drop_terms(fit: FittedMarginal, names: Iterable[str]) -> dict[str, tuple[int
         smaller = whole.refit(
             model.with_terms(terms).problem(fit.family, fit.rows().training, fit.dropped)
         )
-        df, rise = (
-            _count(whole) - _count(smaller),
-            max(2 * (_evidence(whole) - _evidence(smaller)), 0),
-        )
+        df = _count(whole) - _count(smaller)
+        rise = max(2 * (_evidence(whole) - _evidence(smaller)), 0)
         tests[name] = (
             (df, rise, special.chdtrc(df, rise))
             if df and smaller.estimate.converged

@@ -109,10 +109,8 @@ def require_nested(
 def require_parts_nested(small: Fitted, large: Fitted) -> None:
     """A constant chance of an extra zero may be added. With terms, it has no such test: where there
     are no extra zeros, their coefficients have no meaning (Davies, 1977)."""
-    names, (before, after) = (
-        list(map(in_full, (small, large))),
-        (wrappers_of(fit.family) for fit in (small, large)),
-    )
+    names = list(map(in_full, (small, large)))
+    (before, after) = (wrappers_of(fit.family) for fit in (small, large))
     is_added = (before.zero, after.zero) == (None, "zero_inflation")
     is_added = is_added and large.estimate.layout.widths[-1] == 1
     if (before.zero != after.zero and not is_added) or before.varies > after.varies:
