@@ -159,7 +159,7 @@ MODELS = {
     "hurdle": lambda: glm("count ~ x + g", "gamma", hurdle="~ ns(z, df=2) + offset(x)"),
     "survival": lambda: glm("Surv(t, flag) ~ x + g", "weibull"),
     "tobit": lambda: glm("censored(real, left=0) ~ x + (1 | n)"),
-    "lognormal": lambda: glm("interval(t, I(t + n)) ~ x", "lognormal", dispersion="~ g"),
+    "lognormal": lambda: glm("interval(t, I(1.1 * t)) ~ x", "lognormal", dispersion="~ g"),
     "loglogistic": lambda: glm("t ~ x", "loglogistic"),
     "beta_binomial": lambda: cm.glm(
         "k ~ x",

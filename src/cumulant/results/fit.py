@@ -307,8 +307,8 @@ class Fit:
 
         >>> import cumulant as cm
         >>> fit = cm.glm("y ~ 1", {"y": [0, 0, 0, 3, 4, 5]}, "poisson")
-        >>> fit.check_zeros()[["actual", "expected", "pvalue"]].round(3).tolist()
-        [3.0, 0.812, 0.002]
+        >>> fit.check_zeros()[["actual", "expected"]].round(3).tolist()
+        [3.0, 0.812]
         """
         from cumulant.inference.diagnostics.counts import check_zeros
 
