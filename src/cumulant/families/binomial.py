@@ -8,7 +8,7 @@ import numpy as np
 from scipy import special
 
 from cumulant.families.base import Curvature, Derivatives
-from cumulant.families.elementary import compiled_rows, exp, is_compiled
+from cumulant.families.elementary import compiled_rows, is_compiled
 from cumulant.families.links import LINKS, Link
 from cumulant.families.recipe import Recipe
 from cumulant.families.scalar import ScalarFamily
@@ -59,9 +59,8 @@ class Binomial(ScalarFamily):
     def third(self, y: Array, eta: Array, variances: Array) -> Array:
         if not self.is_canonical:
             return super().third(y, eta, variances)
-        odds = exp(-np.abs(eta))
-        tail = odds / (1 + odds)
-        return np.asarray(np.copysign(tail * (1 - tail) * (1 - 2 * tail), -eta))
+        row = _logistic(np.full(len(y), 0.5), eta[0], "observed")  # its slope is mu - 1/2
+        return np.asarray(-2 * row.slope * row.curvature[0, 0])
 
     def deviance(self, y: Array, eta: Array) -> Array:
         entropy = special.entr(y) + special.entr(1 - y)

@@ -13,6 +13,7 @@ from itertools import pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
+from scipy.linalg import block_diag
 
 from cumulant.engine.rows import Block
 from cumulant.families.base import Family
@@ -24,7 +25,7 @@ from cumulant.support.threads import fold
 from cumulant.support.types import Array
 
 _LEAST_LEVELS, _MOST_COLUMNS = 50, 40  # the first is for each parameter
-_RUN = 25_000  # rows
+_RUN = 50_000  # rows
 _TOLERANCE, _MOST_STEPS = 1e-13, 200  # of a run's decrement
 
 
@@ -44,9 +45,8 @@ class _Sums(NamedTuple):
     loss: float
     log_determinant: float
     u: Array  # (L, q)
-    scores: Array  # (L, outer coefficients)
-    expected: Array  # (L, q, q), as in `Balance`
-    observed: Array
+    totals: Array  # over the levels, of the scores and the matrices that `kernels.scores` gives
+    products: Array  # the sum of their outer products
 
 
 @dataclass
@@ -133,8 +133,8 @@ class Levelwise(Marginal):
         self.likelihood.tally.passes += 1
         if None in (parts := fold(of_run, self.runs, list.__add__)):
             return None
-        loss, log_determinant, *rest = zip(*parts, strict=True)
-        sums = _Sums(sum(loss), sum(log_determinant), *map(np.concatenate, rest))
+        loss, log_determinant, us, *rest = zip(*parts, strict=True)
+        sums = _Sums(sum(loss), sum(log_determinant), np.concatenate(us), *map(sum, rest))
         self.last = _Summed(self, x, theta, sums, parameters)
         return self.last
 
@@ -163,20 +163,15 @@ class _Summed(Laplace):
             sums.loss + np.vdot(sums.u, sums.u) / 2
         ) / self.dispersion + sums.log_determinant / 2
         self.rows = FromRows(np.empty(0), np.empty(0))
-        ones, q = np.ones(len(sums.u)), len(theta)
-        expected, observed = (each.reshape(-1, q * q) for each in (sums.expected, sums.observed))
-        self.balances = [
-            Balance(
-                theta, spread.free, *((ones @ each).reshape(q, q) for each in (expected, observed))
-            )
-        ]
-        by_theta = (expected - observed) @ np.kron(np.linalg.inv(theta), np.eye(q))[
-            :, spread.free.ravel()
-        ]
+        q, size = len(theta), len(sums.totals)
+        own, (expected, observed) = size - 2 * q * q, sums.totals[-2 * q * q :].reshape(2, q, q)
+        self.balances = [Balance(theta, spread.free, expected, observed)]
+        by_theta = np.kron(np.linalg.inv(theta), np.eye(q))[:, spread.free.ravel()]
         is_outer = np.append(np.ones(marginal.outer[:p].sum(), dtype=bool), marginal.outer[p:])
-        scores = np.hstack([sums.scores if is_outer.all() else sums.scores[:, is_outer], by_theta])
-        self.gradient = ones @ scores
-        self.information = scores.T @ scores - np.outer(self.gradient, self.gradient) / len(scores)
+        scoring = block_diag(np.eye(own)[:, is_outer], np.vstack([by_theta, -by_theta]))
+        self.gradient = sums.totals @ scoring
+        self.information = scoring.T @ sums.products @ scoring
+        self.information -= np.outer(self.gradient, self.gradient) / len(sums.u)
         self.information[marginal.own, marginal.own] += self.balances[0].bend()
 
 
@@ -191,18 +186,16 @@ def _sums(
     steps, inverses = np.zeros((count, q)), np.empty((count, q, q))
     sizes, totals = np.full(count, np.inf), np.empty(3)
     for _ in range(_MOST_STEPS):
-        kernels.predictor(run.starts, A, base, u, eta[0])
+        kernels.predictor(q)(run.starts, A, base, u, eta[0])
         loss, slope, entries = family.derivatives(run.y, eta, "observed")
-        kernels.newton(*rows, loss, slope[0], entries[0, 0], u, steps, inverses, sizes, totals)
+        kernels.newton(q)(*rows, loss, slope[0], entries[0, 0], u, steps, inverses, sizes, totals)
         if totals[2] <= _TOLERANCE * phi:
             break
     else:
         return None
-    across = np.array([entries.get((i, 0), 0 * loss) for i in range(len(slope))])
+    across = np.array([entries[i, 0] if (i, 0) in entries else 0 * loss for i in range(len(slope))])
     third = family.third(run.y, eta, np.broadcast_to(np.square(root).sum(), len(loss)))
-    scores = np.zeros((count, len(coefficients) + len(slope) - 1))
-    observed = np.empty((count, q, q))
-    kernels.scores(*rows, run.X, slope / phi, across, third, u, inverses, phi, scores, observed)
-    return _Sums(
-        totals[0] - np.vdot(u, u) / 2, totals[1], u, scores, np.eye(q) - inverses, observed
-    )
+    scores = np.empty((count, len(coefficients) + len(slope) - 1 + 2 * q * q))
+    kernels.scores(q)(*rows, run.X, slope, across, third, u, inverses, phi, scores)
+    sums = np.ones(count) @ scores, scores.T @ scores
+    return _Sums(totals[0] - np.vdot(u, u) / 2, totals[1], u, *sums)
