@@ -238,7 +238,11 @@ class Coded(Design):
             linked if blocked else linked[1:],
         )
         is_dense = not used.any() and len(narrow.dense_columns) == size
-        return narrow.dense if is_dense else narrow
+        return (
+            Dense(narrow.dense.values, bool(narrow.dense.first), self.compiled)
+            if is_dense
+            else narrow
+        )
 
     def uncoupled(self) -> Coded:
         return replace(self, blocked=self.blocked[:1])

@@ -19,8 +19,8 @@ _LEAST_UNLOCKED = 501  # `@` holds the interpreter's lock if its result has fewe
 class Dense(Design):
     """`values` is (n, p). The intercept's column of ones comes first and is not stored."""
 
-    def __init__(self, values: Array, intercept: bool) -> None:
-        self.values, self.first = values, int(intercept)
+    def __init__(self, values: Array, intercept: bool, compiled: bool = False) -> None:
+        self.values, self.first, self._compiled = values, int(intercept), compiled
         self.n_rows, self.n_columns = len(values), values.shape[1] + self.first
         self._is_by_row = values.strides[0] > values.strides[1]
         self._skips_zeros = self.n_columns > 64 and not self._is_by_row
@@ -90,7 +90,7 @@ class Dense(Design):
         return np.asarray(np.einsum("ij,ij->i", product, rows))
 
     def take(self, rows: slice | Array) -> Dense:
-        return Dense(self.values[rows], bool(self.first))
+        return Dense(self.values[rows], bool(self.first), self._compiled)
 
     def select(self, keep: Array) -> Dense:
         columns = np.flatnonzero(keep[self.first :])
@@ -108,6 +108,10 @@ class Dense(Design):
 
         dense = self.scaled(np.ones(self.n_rows), order="C")
         return dense, sparse.csr_array((self.n_rows, 0)), np.arange(self.n_columns)
+
+    @property
+    def is_compiled(self) -> bool:
+        return self._compiled
 
     @property
     def row_size(self) -> float:

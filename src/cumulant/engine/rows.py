@@ -273,7 +273,7 @@ def _block_rows(X: Design, load: Load) -> int:
         enough, half = int(8 * X.gram_size / max(X.row_size, 1)), math.ceil(X.n_rows / 2)
         return max(rows, half if enough / 4 < half < enough else enough)
     if load == "light" and X.is_compiled:  # or threads would queue for the interpreter
-        return min(max(rows, math.ceil(X.n_rows / 16)), 4 * rows)
+        return min(max(rows, math.ceil(X.n_rows / 8)), 4 * rows)
     return rows
 
 

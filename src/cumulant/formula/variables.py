@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import ast
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
 from itertools import compress, pairwise
@@ -77,16 +77,20 @@ class Variable:
 class AtomSummary(NamedTuple):
     """What an atom gave on some rows: a factor's levels, or the labels of its numeric columns."""
 
-    levels: dict[Level, Use | None] | None = None
+    levels: Collection[Level] | None = None  # a dict of their uses, unless they were declared
     declared: Sequence[Level] = ()
     labels: Sequence[str] | None = None
     is_comparison: bool = False
 
+    @property
+    def uses(self) -> dict[Level, Use | None]:
+        return self.levels if isinstance(self.levels, dict) else dict.fromkeys(self.levels or ())
+
     def merged(self, later: AtomSummary) -> AtomSummary:
         if self.levels is None or later.levels is None:
             return later if self == AtomSummary() else self
-        levels = dict(self.levels)
-        for level, use in later.levels.items():
+        levels = dict(self.uses)
+        for level, use in later.uses.items():
             before = levels.get(level)
             levels[level] = Use(before.rows + use.rows, before.first) if before and use else use
         declared = list(dict.fromkeys([*self.declared, *later.declared]))
@@ -99,9 +103,9 @@ class AtomSummary(NamedTuple):
         return AtomSummary(levels, declared)
 
     def sorted_levels(self) -> list[Level]:
-        levels = self.levels or {}
-        if len(levels) == len(self.declared) and list(levels) == list(self.declared):
-            return list(levels)
+        if self.levels is self.declared:
+            return list(self.declared)
+        levels = self.uses
         ordered = [level for level in self.declared if level in levels]
         return ordered + _sorted(levels.keys() - ordered)
 
@@ -148,11 +152,13 @@ def collect_levels(
             return AtomSummary(is_comparison=is_comparison)
         if not value.declared:
             return AtomSummary(dict(uses(value, table)))
-        for codes in value.codes[: max(_FIRST_ROWS, 32 * len(value.levels))], value.codes:
-            if (counts := np.bincount(codes[codes >= 0], minlength=len(value.levels))).all():
-                break
-        used = value.levels if counts.all() else compress(value.levels, counts.tolist())
-        return AtomSummary(dict.fromkeys(used), value.levels)
+        is_used, start = np.zeros(len(value.levels) + 1, dtype=bool), 0
+        while start < len(value) and not is_used[:-1].all():
+            is_used[value.codes[start : (start := 2 * start + _FIRST_ROWS)].astype(np.intp)] = True
+        used = (
+            value.levels if is_used[:-1].all() else list(compress(value.levels, is_used.tolist()))
+        )
+        return AtomSummary(used, value.levels)
 
     return tables.fold(
         lambda table: [summarise(atom, table) for atom in atoms],
@@ -168,7 +174,7 @@ def checked_variable(
         return Variable(atom, [False, True], is_comparison=True)
     if seen.levels is None:
         return Variable(atom, labels=seen.labels)
-    if any(seen.levels.values()):
+    if isinstance(seen.levels, dict) and any(seen.levels.values()):
         counted = {level: use for level, use in seen.levels.items() if use}
         if atom.function != "C" and any(isinstance(level, str) for level in counted):
             refuse_values(atom.name, counted)

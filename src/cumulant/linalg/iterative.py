@@ -15,6 +15,7 @@ import numpy as np
 from scipy import linalg, sparse
 from scipy.sparse.csgraph import reverse_cuthill_mckee
 
+from cumulant.linalg.levels import COMPILED_FROM
 from cumulant.support.errors import DataError
 from cumulant.support.threads import fold
 from cumulant.support.types import Array
@@ -38,7 +39,7 @@ class Iterative:
         self._live = live = 1.0 * ~self.dependent
         self._C, self._G = C + sparse.diags_array(_RIDGE * sizes), G
         self._pairs = float((np.diff(G.indptr).astype(float) ** 2).sum())
-        self._halves = self._form() if self._pairs <= 6 * G.nnz else []
+        self._halves = _halves(G) if G.nnz >= COMPILED_FROM else []
         self._scales = np.divide(1, diagonal, out=np.zeros(len(live)), where=~self.dependent)
         self._groups = []
         for labels in groups:
@@ -47,18 +48,16 @@ class Iterative:
             is_firm = (stiffness > 0) & (np.arange(len(stiffness)) > 0)
             self._groups.append((labels, is_firm / np.where(is_firm, stiffness, 1)))
 
-    def _form(self) -> list[Any]:
-        """The matrix, as its upper and its lower rows, which threads can share."""
-        transposed, middle = self._G.T.tocsr(), len(self._live) // 2
-        halves = [slice(middle), slice(middle, None)]
-        return fold(lambda own: [self._C[own] - transposed[own] @ self._G], halves, operator.add)
-
     def _times(self, v: Array) -> Array:
         if not self._halves:
             return np.asarray(self._live * (self._C @ v - self._G.T @ (self._G @ v)))
-        return np.asarray(
-            self._live * np.concatenate(fold(lambda h: [h @ v], self._halves, operator.add))
-        )
+        from cumulant.linalg.kernels import there_and_back
+
+        def of_half(half: tuple[Array, ...]) -> Array:
+            there_and_back(*half, v, product := np.zeros(len(v)))
+            return product
+
+        return np.asarray(self._live * (self._C @ v - fold(of_half, self._halves, operator.add)))
 
     def _roughly(self, r: Array) -> Array:
         """By the diagonal, and by each group as a whole."""
@@ -74,7 +73,7 @@ class Iterative:
         if self._pairs > 3 * _MOST_BANDED:
             return None
         live = np.flatnonzero(self._live)
-        matrix = sparse.vstack(self._halves or self._form(), format="csr")[live][:, live]
+        matrix = (self._C - self._G.T @ self._G).tocsr()[live][:, live]
         order = reverse_cuthill_mckee(matrix, symmetric_mode=True)
         lower, columns = sparse.tril(matrix[order][:, order]), live[order]
         depth = lower.row - lower.col
@@ -136,3 +135,11 @@ class Iterative:
                 return x
             way = z + size / before * way
         return None
+
+
+def _halves(G: Any) -> list[tuple[Array, ...]]:
+    """G's rows, for two threads. In order of length, the processor foresees where each one ends."""
+    from cumulant.linalg.kernels import arrays
+
+    order = np.argsort(np.minimum(np.diff(G.indptr), 255).astype(np.uint8), kind="stable")
+    return fold(lambda rows: [arrays(G[rows])], [order[::2], order[1::2]], operator.add)

@@ -70,8 +70,17 @@ def _sampled(starts: Array, columns: Array, values: Array, V: Array, out: Array)
             result[i] += total
 
 
+def _there_and_back(starts: Array, columns: Array, values: Array, v: Array, out: Array) -> None:
+    """Adds G'Gv."""
+    for row in range(len(starts) - 1):
+        entries, total = range(np.uint64(starts[row]), np.uint64(starts[row + 1])), 0.0
+        for entry in entries:
+            total += values[entry] * v[columns[entry]]
+        for entry in entries:
+            out[columns[entry]] += values[entry] * total
+
+
+there_and_back = compile_loop(_there_and_back, [*_CSR, f8[::1]], f8[::1])
 connect = compile_loop(_connect, [*_CSR, b1[::1], b1[::1]], i8[::1], i8[::1])
-
-
 square = compile_loop(_square, _CSR, f8[:, ::1])
 sampled = compile_loop(_sampled, [*_CSR, f8[:, ::1]], f8[::1])

@@ -119,7 +119,7 @@ def scores(q: int) -> Any:
         phi: float,
         out: Array,
     ) -> None:
-        (n, p), k = X.shape, len(slope)
+        (p, n), k = X.shape, len(slope)
         halves, pull, v = np.empty(n), np.empty(q), np.empty(q)
         for level in range(len(u)):
             rows = range(np.uint64(starts[level]), np.uint64(starts[level + 1]))
@@ -153,7 +153,7 @@ def scores(q: int) -> Any:
             for j in range(p):
                 total = 0.0
                 for i in rows:
-                    total += halves[i] * X[i, j]
+                    total += halves[i] * X[j, i]
                 out[level, j] = total
             for a in range(q):
                 for b in range(q):

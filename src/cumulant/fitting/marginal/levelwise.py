@@ -9,11 +9,11 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass, field, fields, replace
+from functools import partial
 from itertools import pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
-from scipy.linalg import block_diag
 
 from cumulant.engine.rows import Block
 from cumulant.families.base import Family
@@ -34,7 +34,7 @@ class _Run(NamedTuple):
 
     levels: slice
     starts: Array
-    X: Array  # (n, p), of the outer coefficients
+    X: Array  # (p, n), of the outer coefficients
     Z: Array  # (q, n)
     y: Array
     weights: Array
@@ -51,6 +51,7 @@ class _Sums(NamedTuple):
 
 @dataclass
 class Levelwise(Marginal):
+    keeps_rows = True
     runs: list[_Run] = field(default_factory=list)
 
     @classmethod
@@ -73,19 +74,19 @@ class Levelwise(Marginal):
         )
         if is_small or not (is_sound and is_plain and outer.any() and parts.parts[0].X.is_compiled):
             return None
-        units = np.equal.outer(np.flatnonzero(outer[:p]), np.arange(p)).astype(float)
+        keep = outer[:p] | (np.arange(p) < likelihood.layout.intercept)
         held = np.where(likelihood.free, 0.0, likelihood.held_values)[None, :p]
 
         def columns(block: Block) -> tuple[Array, ...]:
             (codes, *_), Z = block.X.random_slots()
-            X = block.X.times(units)
+            X = block.X.select(keep).times(np.eye(keep.sum())[outer[:p][keep]])
             return (
                 codes.astype(np.intp) - own[0, 0],
                 X,
                 Z,
                 block.y,
                 block.weigh(np.ones(len(block))),
-                block.predictor(held)[0],
+                block.predictor(held)[0] if held.any() or block.offset is not None else 0 * Z[0],
             )
 
         levels, X, *rest = (
@@ -102,10 +103,7 @@ class Levelwise(Marginal):
         runs = []
         for first, last in pairwise(np.unique([*ends, own.shape[1]])):
             rows = slice(starts[first], starts[last])
-            arrays = (
-                np.ascontiguousarray(each)
-                for each in (X[:, rows].T, *(each[..., rows] for each in rest))
-            )
+            arrays = (np.ascontiguousarray(each[..., rows]) for each in (X, *rest))
             runs.append(_Run(slice(first, last), starts[first : last + 1] - starts[first], *arrays))
         return cls(
             **{each.name: getattr(marginal, each.name) for each in fields(Marginal)}, runs=runs
@@ -134,14 +132,18 @@ class Levelwise(Marginal):
         if None in (parts := fold(of_run, self.runs, list.__add__)):
             return None
         loss, log_determinant, us, *rest = zip(*parts, strict=True)
-        sums = _Sums(sum(loss), sum(log_determinant), np.concatenate(us), *map(sum, rest))
+        sums = _Sums(
+            sum(loss), sum(log_determinant), np.concatenate(us), *map(partial(np.sum, axis=0), rest)
+        )
         self.last = _Summed(self, x, theta, sums, parameters)
         return self.last
 
     def whole(self, laplace: Laplace) -> Laplace:
         assert isinstance(laplace, _Summed)
         own: dict[str, Any] = {each.name: getattr(self, each.name) for each in fields(Marginal)}
-        marginal = replace(Marginal(**own), start=laplace.parameters, last=None)
+        start = laplace.parameters.copy()
+        start[self.components.spreads[0].columns] = laplace.u.T
+        marginal = replace(Marginal(**own), start=start, last=None)
         found = marginal.at(laplace.x)
         assert found is not None
         return found
@@ -156,8 +158,7 @@ class _Summed(Laplace):
         (spread,), p = marginal.components.spreads, marginal.likelihood.layout.p
         self.marginal, self.x = marginal, x
         self.thetas, self.u = [theta], sums.u
-        self.parameters = parameters
-        parameters[spread.columns] = sums.u.T
+        self.parameters = parameters  # of which the random effects are in u
         self.dispersion = marginal.dispersion_at(x, 0.0, 0)
         self.value = (
             sums.loss + np.vdot(sums.u, sums.u) / 2
@@ -168,7 +169,9 @@ class _Summed(Laplace):
         self.balances = [Balance(theta, spread.free, expected, observed)]
         by_theta = np.kron(np.linalg.inv(theta), np.eye(q))[:, spread.free.ravel()]
         is_outer = np.append(np.ones(marginal.outer[:p].sum(), dtype=bool), marginal.outer[p:])
-        scoring = block_diag(np.eye(own)[:, is_outer], np.vstack([by_theta, -by_theta]))
+        each = np.eye(size)
+        ways = each[:, own : own + q * q] - each[:, own + q * q :]
+        scoring = np.hstack([each[:, :own][:, is_outer], ways @ by_theta])
         self.gradient = sums.totals @ scoring
         self.information = scoring.T @ sums.products @ scoring
         self.information -= np.outer(self.gradient, self.gradient) / len(sums.u)
@@ -181,7 +184,11 @@ def _sums(
     """Newton's method for each level's effects, which halves any step that raises its loss."""
     from cumulant.fitting.marginal import kernels
 
-    A, base, eta = root.T @ run.Z, run.X @ coefficients + run.offset, np.empty((1, len(run.y)))
+    A, base, eta = (
+        np.dot(root.T, run.Z),
+        np.dot(coefficients, run.X) + run.offset,
+        np.empty((1, len(run.y))),
+    )
     (count, q), rows = u.shape, (run.starts, A, run.weights)
     steps, inverses = np.zeros((count, q)), np.empty((count, q, q))
     sizes, totals = np.full(count, np.inf), np.empty(3)
@@ -193,7 +200,8 @@ def _sums(
             break
     else:
         return None
-    across = np.array([entries[i, 0] if (i, 0) in entries else 0 * loss for i in range(len(slope))])
+    others = [entries.get((i, 0), 0 * loss) for i in range(1, len(slope))]
+    across = np.array([entries[0, 0], *others]) if others else entries[0, 0][None]
     third = family.third(run.y, eta, np.broadcast_to(np.square(root).sum(), len(loss)))
     scores = np.empty((count, len(coefficients) + len(slope) - 1 + 2 * q * q))
     kernels.scores(q)(*rows, run.X, slope, across, third, u, inverses, phi, scores)

@@ -90,7 +90,8 @@ class MarginalMeasures(Measures):
     def hyper_covariance(self) -> Array:
         """Of the evidence's own arguments."""
         laplace = self.searched
-        self.checked()
+        if not laplace.marginal.keeps_rows:
+            self.checked()
         with computing():
             return differenced(laplace, (laplace.x != 0) | ~self._is_own).inverse()
 

@@ -10,7 +10,7 @@ from __future__ import annotations
 import math
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any, Literal, NamedTuple
+from typing import Any, ClassVar, Literal, NamedTuple
 
 import numpy as np
 
@@ -194,6 +194,8 @@ class Marginal(Objective):
     taken at their mode, and those that are `integrated` count in H. If no penalty holds them, their
     prior is flat, as in REML.
     """
+
+    keeps_rows: ClassVar[bool] = False  # in a copy that the user cannot change
 
     likelihood: Likelihood
     components: Components
