@@ -9,9 +9,12 @@ from cumulant.families.power import Tweedie
 from cumulant.families.wishart import Wishart
 from cumulant.fitting.bayes.priors import Normal
 from cumulant.fitting.penalised.penalties import ElasticNet, Lasso, Ridge
+from cumulant.model.survey import Survey
 from cumulant.results.bayesian import BayesianFit
 from cumulant.results.comparisons import anova, compare
 from cumulant.results.fit import Fit
+from cumulant.results.pooled import pool
+from cumulant.results.publishing import forest, table
 from cumulant.solvers.auto import Auto
 from cumulant.solvers.evolution import Evolution
 from cumulant.solvers.gd import GD
@@ -60,16 +63,20 @@ __all__ = [
     "RankWarning",
     "Ridge",
     "SeparationWarning",
+    "Survey",
     "Tweedie",
     "Wishart",
     "anova",
     "compare",
     "compare_solvers",
+    "forest",
     "glm",
     "glm_arrays",
     "load",
     "maximize",
     "newton_root",
+    "pool",
     "read",
     "scan",
+    "table",
 ]

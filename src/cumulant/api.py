@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import inspect
 from collections.abc import Callable, Mapping
+from dataclasses import replace
 from typing import Any
 
 from cumulant.families.base import Family
@@ -13,6 +14,7 @@ from cumulant.fitting.options import Options, check
 from cumulant.formula.evaluate import Functions
 from cumulant.model import by_arrays, by_formula
 from cumulant.model.base import ROLES, Problem
+from cumulant.model.survey import Survey
 from cumulant.results.fit import Fit
 from cumulant.results.kinds import result_of
 from cumulant.solvers.driver import Solver
@@ -41,6 +43,8 @@ def glm(
     quadrature: int = 1,
     solver: str | Solver = "auto",
     missing: str = "drop",
+    where: str | None = None,
+    survey: Survey | None = None,
     functions: Functions | None = None,
     **unknown_keywords: Any,
 ) -> Fit:
@@ -49,7 +53,8 @@ def glm(
     Args:
         formula: Such as "y ~ log(x) + group". It may have random effects, (1 | g); smooths, s(x);
             and absorbed factors after a bar, y ~ x | firm. A censored response is
-            Surv(time, event), censored(y, left=0) or interval(low, high).
+            Surv(time, event), censored(y, left=0) or interval(low, high). Matched cases and
+            controls take + strata(set).
         family: A name, such as "binomial" for logistic regression, "poisson" or "gamma", or an
             object such as `Tweedie(1.5)`.
         link: Such as "log" or "probit", if not the family's own.
@@ -70,6 +75,8 @@ def glm(
         quadrature: For one random effect, the number of Gauss-Hermite nodes. One is Laplace's.
         solver: A name, such as "newton", or an object such as `Newton(tol=1e-8)`.
         missing: "drop" leaves out rows with a missing value, and "raise" refuses them.
+        where: A condition that chooses the rows, such as "age >= 65 and sex == 'F'".
+        survey: A `Survey`, for a sample with weights, strata or clusters.
         functions: Your own row-wise functions for the formula, by name.
 
     >>> import cumulant as cm
@@ -94,8 +101,14 @@ def glm(
         (zero_inflation, hurdle),
     )
     with computing():
-        problem = formula_problem(formula, data, options, roles, functions)
-        return _announced(options.method_for(problem).fit(problem))
+        problem = formula_problem(formula, data, options, roles, functions, where, survey)
+        method = options.method_for(problem)
+        if survey is None:
+            return _announced(method.fit(problem))
+        from cumulant.inference.errors.survey import draws, linearised
+
+        design, fit = draws(problem, survey), method.fit(problem)
+        return _announced(replace(fit, robust=linearised(fit, survey, design)))
 
 
 def glm_arrays(
@@ -161,8 +174,18 @@ def glm_arrays(
 
 
 def formula_problem(
-    formula: str, data: Any, options: Options, roles: Mapping[str, Any], functions: Functions | None
+    formula: str,
+    data: Any,
+    options: Options,
+    roles: Mapping[str, Any],
+    functions: Functions | None,
+    where: str | None = None,
+    survey: Survey | None = None,
 ) -> Problem:
+    if not isinstance(survey, Survey | None):
+        raise TypeError("`survey` is a design, such as cm.Survey(weights='w', clusters='psu').")
+    if survey and "frequencies" in roles:
+        raise ValueError("A survey's rows are its people. Put any `frequencies` in its weights.")
     for role, name in roles.items():
         if not isinstance(name, str):
             raise TypeError(
@@ -181,6 +204,8 @@ def formula_problem(
         functions or {},
         options.method.is_invariant,
         options.parts,
+        where,
+        survey,
     )
 
 

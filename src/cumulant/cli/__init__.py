@@ -9,7 +9,18 @@ from typing import Annotated
 import typer
 
 from cumulant import __version__
-from cumulant.cli import compare, example, families, fit, predict, show, terminal, update
+from cumulant.cli import (
+    compare,
+    contrasts,
+    example,
+    families,
+    fit,
+    predict,
+    show,
+    table,
+    terminal,
+    update,
+)
 from cumulant.cli.options import Command, examples
 
 app = typer.Typer(
@@ -26,6 +37,8 @@ app = typer.Typer(
 app.command(cls=Command, epilog=fit.EXAMPLES)(fit.fit)
 app.command(cls=Command, epilog=predict.EXAMPLES)(predict.predict)
 app.command(cls=Command, epilog=show.EXAMPLES)(show.show)
+app.command(cls=Command, epilog=table.EXAMPLES)(table.table)
+app.command(cls=Command, epilog=contrasts.EXAMPLES)(contrasts.contrasts)
 app.command(cls=Command, epilog=compare.EXAMPLES)(compare.compare)
 app.command(cls=Command, epilog=update.EXAMPLES)(update.update)
 app.command()(families.families)

@@ -16,7 +16,6 @@ EXAMPLES = options.examples(
     'cumulant compare voters.csv "vote ~ age" --family binomial --plot solvers.png',
     'cumulant compare voters.csv "vote ~ age + party" --family binomial --solvers newton,gd',
 )
-_PICTURES = (".png", ".svg", ".pdf")
 
 
 @options.reading_data
@@ -43,13 +42,9 @@ def compare(
     reading: Any,
 ) -> None:
     """Fit one model by several solvers, and show what each cost."""
-    from cumulant.present.canvas import require_matplotlib
     from cumulant.teaching.comparison import compare_solvers
 
-    if plot is not None:
-        if Path(plot).suffix.lower() not in _PICTURES:
-            raise ValueError(f"--plot needs a name that ends in .png, .svg or .pdf, not {plot!r}.")
-        require_matplotlib()
+    options.check_picture("--plot", plot)
     names = None if solvers is None else options.as_name(solvers).replace(",", " ").split()
     distribution = family_from_option(family)
     options.check_outputs({"picture": plot}, [data])

@@ -18,7 +18,7 @@ EXAMPLES = options.examples(
     'cumulant fit pay.csv "wage ~ union | worker + year" --cluster worker',
     'cumulant fit genes.csv "ill ~ ." --family binomial --lasso cv --save m.json',
 )
-_ERRORS, _SHRINKING = "Standard errors", "Shrinking the estimates"
+_ERRORS, _SURVEY, _SHRINKING = "Standard errors", "A survey's design", "Shrinking the estimates"
 _SANDWICHES = ("HC0", "HC1", "HC2", "HC3")
 
 
@@ -44,6 +44,9 @@ def fit(
         str | None, option("Model", "FORMULA", "For the chance of any zero, as in '~ z'.")
     ] = None,
     missing: options.Missing = "drop",
+    where: Annotated[
+        str | None, option("Model", "CONDITION", "Fit the rows that meet it, as in 'age >= 65'.")
+    ] = None,
     solver: Annotated[str, option("Model", "NAME", "Such as newton, irls or lbfgs.")] = "auto",
     criterion: Annotated[
         str | None, option("Model", "reml|ml", "What chooses variances and smoothness.")
@@ -65,6 +68,18 @@ def fit(
         list[str] | None,
         option(_ERRORS, "COLUMN", "Sandwich errors, clustered by this column. May be repeated."),
     ] = None,
+    survey_weights: Annotated[
+        str | None, option(_SURVEY, "COLUMN", "How many people each row stands for.")
+    ] = None,
+    survey_strata: Annotated[
+        str | None, option(_SURVEY, "COLUMN", "The groups within which the sample was drawn.")
+    ] = None,
+    survey_clusters: Annotated[
+        str | None, option(_SURVEY, "COLUMN", "The units that were drawn first.")
+    ] = None,
+    lonely: Annotated[
+        str, option(_SURVEY, "raise|adjust|certainty", "What to do with a stratum of one cluster.")
+    ] = "raise",
     firth: Annotated[bool, option(_SHRINKING, None, "Firth's correction.", "--firth")] = False,
     prior: Annotated[
         str | None,
@@ -96,6 +111,7 @@ def fit(
 ) -> None:
     """Fit a model, and print its summary."""
     from cumulant.api import glm
+    from cumulant.model.survey import Survey
     from cumulant.present.canvas import require_matplotlib
     from cumulant.support.output import replacing
 
@@ -112,6 +128,9 @@ def fit(
         raise ValueError("A penalised fit has no intervals. Leave out --level, or give --prior.")
     if report is not None:
         require_matplotlib()
+    design = survey_weights, survey_strata, survey_clusters
+    survey = Survey(*design, lonely) if any(design) or lonely != "raise" else None
+    _at_most_one(survey=survey, robust=robust or cluster)
     cv = {"folds": folds, "groups": groups, "seed": seed, "rule": "one_se" if one_se else None}
     penalty = _penalty(ridge, lasso, l1_ratio, not unscaled, cv)
     distribution, belief = family_from_option(family), _prior(prior)
@@ -143,6 +162,8 @@ def fit(
             quadrature=quadrature,
             solver=options.as_name(solver),
             missing=missing,
+            where=where,
+            survey=survey,
         )
         if robust is not None or cluster is not None:
             result = result.robust(robust and robust.upper(), cluster=cluster)

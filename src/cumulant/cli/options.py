@@ -6,6 +6,7 @@ import copy
 import errno
 import inspect
 import os
+import re
 import tempfile
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
@@ -237,3 +238,20 @@ def link_from_option(text: str | None) -> Any:
     except ValueError:
         raise ValueError("Give the link's power as a number after a colon: power:0.5.") from None
     return Power(power)
+
+
+def by_name(flag: str, texts: list[str] | None, example: str) -> dict[str, str]:
+    """From NAME=VALUE. A name may be a term that holds = inside its brackets."""
+    pairs = [re.split(r"=(?![^(]*\))", text, maxsplit=1) for text in texts or ()]
+    for pair in (pair for pair in pairs if len(pair) < 2):
+        raise ValueError(f"{flag} takes a name and a value, as in {example}, not {pair[0]!r}.")
+    return {name.strip(): value.strip() for name, value in pairs}
+
+
+def check_picture(flag: str, path: str | None) -> None:
+    from cumulant.present.canvas import require_matplotlib
+
+    if path is not None:
+        if Path(path).suffix.lower() not in (".png", ".svg", ".pdf"):
+            raise ValueError(f"{flag} needs a name that ends in .png, .svg or .pdf, not {path!r}.")
+        require_matplotlib()

@@ -51,6 +51,7 @@ def described(fit: Fit, as_json: bool, exponentiate: bool, level: float) -> str:
         "robust": state.robust and state.robust.description,
         "firth": state.firth,
         "exponentiated": exponentiate,
+        **({"where": state.model.where} if state.model.where else {}),
         "dropped": state.dropped.rows,
         **_those_present(fit, _MEASURES),
         **({"cv": _those_present(cv, ["best", "one_se"])} if cv else {}),

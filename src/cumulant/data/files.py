@@ -122,6 +122,10 @@ class Files(Source):
         """A row of totals belongs to one file, so what was said of it is not kept."""
         return replace(self._options, totals=None).given()
 
+    def labels_of(self, names: Sequence[str]) -> dict[str, str]:
+        labels = self.files[0].labels if isinstance(self.files[0], Statistical) else {}
+        return {name: label for name in names if (label := labels.get(self.resolve(name)))}
+
     def remembering(self, options: Json) -> Source:
         if self._given.over(options) == self._options:
             return self

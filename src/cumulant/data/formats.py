@@ -88,7 +88,8 @@ class Statistical:
 
     def __init__(self, file: Stored, options: ReadOptions, encoding: str | None) -> None:
         self._file, self.path, self._options, self._encoding = file, file.path, options, encoding
-        self.names = list(self._read(metadataonly=True)[1].column_names)
+        meta = self._read(metadataonly=True)[1]
+        self.names, self.labels = list(meta.column_names), dict(meta.column_names_to_labels)
 
     def _read(self, **options: Any) -> tuple[Any, Any]:
         try:

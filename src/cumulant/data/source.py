@@ -39,6 +39,10 @@ class Source(ABC):
         """What it was read with, for a model to keep."""
         return {}
 
+    def labels_of(self, names: Sequence[str]) -> dict[str, str]:
+        """The longer names that a Stata, SPSS or SAS file gives some of these columns."""
+        return {}
+
     def remembering(self, options: Json) -> Source:
         """The same source, with a model's options where it was given none of its own."""
         return self

@@ -8,6 +8,7 @@ from collections.abc import Callable
 from cumulant.families import power
 from cumulant.families.base import Family
 from cumulant.families.binomial import Binomial, QuasiBinomial
+from cumulant.families.conditional import ConditionalBinomial
 from cumulant.families.custom import ExponentialFamily
 from cumulant.families.gaussian import Gaussian, MultivariateGaussian
 from cumulant.families.links import Link, Power
@@ -84,7 +85,8 @@ def to_json(family: Family) -> Json:
 
 def from_json(saved: Json) -> Family:
     link = saved["link"]
-    family = FAMILIES[saved["name"]](**saved["settings"])
+    makers = FAMILIES | {ConditionalBinomial.name: ConditionalBinomial}
+    family = makers[saved["name"]](**saved["settings"])
     family = family.with_link(Power(link) if isinstance(link, float) else link)
     if "wrappers" in saved:
         wrappers = Wrappers(**saved["wrappers"])

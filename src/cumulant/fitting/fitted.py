@@ -13,7 +13,9 @@ from typing import Any, ClassVar, Self
 import numpy as np
 
 from cumulant.engine.likelihood import Likelihood
+from cumulant.engine.rows import Block
 from cumulant.families.base import Family
+from cumulant.families.conditional import ConditionalBinomial
 from cumulant.families.parts.composite import Composite
 from cumulant.fitting import wald
 from cumulant.fitting.covariance import Covariance, Robust
@@ -22,12 +24,22 @@ from cumulant.fitting.findings import findings
 from cumulant.fitting.measures import Measures, Stored, residual_df
 from cumulant.fitting.parameters import Parameters
 from cumulant.fitting.plug_in import PlugIn, RowFunction
+from cumulant.fitting.scatter import is_whole
 from cumulant.model.base import Dropped, Model, Problem, Training
 from cumulant.solvers.auto import Auto
 from cumulant.solvers.driver import Solver
 from cumulant.support.json_numbers import decode, encode
 from cumulant.support.threads import computing
 from cumulant.support.types import Array, Json
+
+_NOT_FOR_SURVEYS = (
+    "robust errors",
+    "bootstrap",
+    "likelihood-ratio test",
+    "profile-likelihood interval",
+    "test of overdispersion",
+    "check of zeros",
+)
 
 
 @dataclass(frozen=True)
@@ -124,6 +136,13 @@ class Fitted:
 
     def require_likelihood(self, what: str) -> None:
         """Called by all that rests on maximum-likelihood theory. Other kinds of fit raise here."""
+        if what in ("robust errors", "bootstrap") and self.model.strata:
+            ConditionalBinomial.refuse()
+        if self.model.survey and what in _NOT_FOR_SURVEYS:
+            raise ValueError(
+                f"A survey's fit has no {what}: that would ignore its design. Its own errors are "
+                "the design's, as are the tests of test('term')."
+            )
 
     # Estimates and their errors
 
@@ -248,8 +267,30 @@ class Fitted:
     def nobs(self) -> int:
         return round(self.measures.nobs)
 
+    @cached_property
+    def events(self) -> int | None:
+        """How many successes, counted events or uncensored times the rows hold, if that is
+        known."""
+        if isinstance(self.measures, Stored):
+            return self.measures.events
+        family, is_sampled = self.family, "sampling" in self.model.roles
+        is_censored = isinstance(family, Composite) and family.wrappers.censored
+        if not (is_censored or family.is_count or family.response == "binary"):
+            return None
+
+        def total(block: Block) -> float:
+            own = 1.0 * (block.y[0] == block.y[1]) if is_censored else family.observed(block.y)[0]
+            own = own if block.trials is None else own * block.trials
+            own = own if is_sampled else block.count(own)
+            return float(own.sum()) if is_whole(own).all() else math.nan
+
+        count = self.measures.training.rows.sum(total)
+        return None if math.isnan(count) else round(count)
+
     @property
     def df_resid(self) -> float:
+        if self.model.survey and self.robust and self.robust.df:
+            return round(self.robust.df)
         return round(residual_df(self.nobs, self.family, self.estimate))
 
     @property
@@ -261,9 +302,14 @@ class Fitted:
             return math.nan if family.wrappers.varies else family.wrappers.known or 1.0
         return math.nan if np.ndim(self.measures.dispersion) else float(self.measures.dispersion)
 
+    @property
+    def loglik(self) -> float:
+        """A survey's weighted sum is no likelihood."""
+        return math.nan if self.model.survey else self.measures.loglik
+
     def criterion(self, cost: float) -> float:
         """AIC, where each parameter costs 2, or BIC."""
-        return cost * self.n_parameters - 2 * self.measures.loglik
+        return cost * self.n_parameters - 2 * self.loglik
 
     @property
     def estimates_dispersion(self) -> bool:

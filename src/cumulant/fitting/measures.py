@@ -43,6 +43,7 @@ class Stored:
     variances: Array
     scatter: Scatter
     unsupported: Sequence[int] = ()
+    events: int | None = None
 
 
 def residual_df(nobs: float, family: Family, estimate: Estimate) -> float:

@@ -48,34 +48,41 @@ def cluster_codes(model: Model, training: Training, cluster: Any, option: str = 
     """Each kept row's cluster, numbered in the order of appearance. Errors name the `option`."""
     import pandas as pd
 
-    source, named = training.source, isinstance(cluster, str)
-    if named and isinstance(model, ArrayModel):
+    if isinstance(cluster, str) and isinstance(model, ArrayModel):
         raise DataError(
             f"A fit to arrays has no column names. Give `{option}` a value for each row."
         )
+    codes, places, _ = coded_column(training, cluster, option)
+    return np.asarray(pd.factorize(codes[places])[0], dtype=np.int32)
+
+
+def coded_column(training: Training, given: Any, option: str) -> tuple[Array, Array, Array]:
+    """For a column's name or values: a code for every row of the source, the places of the rows
+    kept, none of which may be missing, and the value that each code stands for."""
+    source, named = training.source, isinstance(given, str)
     if named:
-        tables, places = source.read_beside(training.tables, cluster)
-        columns = [table.columns[cluster] for table in tables]
+        tables, places = source.read_beside(training.tables, given)
+        columns = [table.columns[given] for table in tables]
     else:
-        source.require_paired(f"`{option}`", cluster)
-        if np.shape(cluster) != (training.n_read,):
+        source.require_paired(f"`{option}`", given)
+        if np.shape(given) != (training.n_read,):
             raise DataError(
                 f"`{option}` must name one column, or have a value for each of the "
                 f"{training.n_read:,} rows. Only robust() takes a list of columns."
             )
-        columns, places = [to_column(option, cluster)], positions(training.tables)
+        columns, places = [to_column(option, given)], positions(training.tables)
     for column in columns:
-        require_exact(repr(cluster) if named else f"`{option}`", column)
-    codes = _codes(columns)[places]
-    if (missing := codes < 0).any():
+        require_exact(repr(given) if named else f"`{option}`", column)
+    codes, values = _codes(columns)
+    if (missing := codes[places] < 0).any():
         raise DataError(
-            f"The {option.rstrip('s')}{f' {cluster!r}' * named} is missing in "
+            f"The {option.rstrip('s')}{f' {given!r}' * named} is missing in "
             f"{row_name(int(places[missing.argmax()]))}. Fill it in, or fit without such rows."
         )
-    return np.asarray(pd.factorize(codes)[0], dtype=np.int32)
+    return codes, places, values
 
 
-def _codes(columns: Sequence[Column]) -> Array:
+def _codes(columns: Sequence[Column]) -> tuple[Array, Array]:
     """One coding for a column's parts, each of which may have its own; -1 is missing."""
     import pandas as pd
 
@@ -88,14 +95,13 @@ def _codes(columns: Sequence[Column]) -> Array:
         for c in columns
     ]
     levels = [own for _, own in parts]
-    common = pd.factorize(np.concatenate([own for own in levels if len(own)] or levels))[0]
+    common, values = pd.factorize(np.concatenate([own for own in levels if len(own)] or levels))
     recodings = np.split(common, np.cumsum(list(map(len, levels)))[:-1])
-    return np.concatenate(
-        [
-            np.append(recoding, -1).astype(np.int32)[codes]
-            for (codes, _), recoding in zip(parts, recodings, strict=True)
-        ]
-    )
+    recoded = [
+        np.append(recoding, -1).astype(np.int32)[codes]
+        for (codes, _), recoding in zip(parts, recodings, strict=True)
+    ]
+    return np.concatenate(recoded), values
 
 
 def require_clusters(count: int) -> None:

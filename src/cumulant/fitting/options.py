@@ -41,11 +41,17 @@ class Options:
         if problem.family.is_composite:
             method = _for_parts(method, problem.family.name)
         terms = [*model.grouped("random"), *model.smooths]
+        if model.survey or model.strata:
+            _require_plain(problem, method, bool(terms))
         if not terms:
             if self.reml is not None or self.quadrature > 1:
                 raise ValueError(
                     "`reml` and `quadrature` are for random effects, such as (1 | g), and smooths."
                 )
+            if model.strata:
+                from cumulant.fitting.matched.method import Conditional
+
+                return Conditional(method.solver, None)
             method.require_terms(model)
             return method
         if not isinstance(method, MaximumLikelihood):
@@ -62,6 +68,21 @@ class Options:
         from cumulant.fitting.marginal.method import Evidence
 
         return Evidence(method.solver, method.dispersion, self.reml, self.quadrature)
+
+
+def _require_plain(problem: Problem, method: Method, is_marginal: bool) -> None:
+    model = problem.model
+    what = "strata()" if model.strata else "A `survey`"
+    if not isinstance(method, MaximumLikelihood):
+        raise ValueError(f"{what} does not go with `penalty`, `prior` or `firth`. Leave that out.")
+    if is_marginal or (model.strata and model.grouped("absorbed")):
+        kinds = "absorbed factors, " * bool(model.strata) + "random effects or smooths"
+        raise ValueError(
+            f"{what} does not go with {kinds}. Write them as ordinary terms, such as C(g) and "
+            "ns(x, df=4)."
+        )
+    if model.strata and method.solver.name not in ("auto", "newton"):
+        raise ValueError("A model with strata() needs the solver 'auto' or 'newton'.")
 
 
 def _for_parts(method: Method, name: str) -> Method:

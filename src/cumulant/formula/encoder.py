@@ -45,7 +45,8 @@ class Encoder:
         self.n_columns = int(self.intercept)
         self._add_grouped("absorbed")
         first = self.n_columns if self.pieces else 0
-        fixed = [INTERCEPT] * bool(first) + [term for term in terms if term.role == "fixed"]
+        has_constant = bool(first) or any(term.role == "strata" for term in terms)
+        fixed = [INTERCEPT] * has_constant + [term for term in terms if term.role == "fixed"]
         for term, atoms in spanning(fixed, self.variables):
             product = Product.of(term, self.n_columns, atoms, self.variables)
             if recodes and self.intercept and not first and (recoding := product.recoding):

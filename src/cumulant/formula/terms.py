@@ -28,11 +28,12 @@ class Term:
     """A fixed term is a product of atoms, and has coefficients; an offset is added as it is.
 
     An absorbed or a random term gives each level of its first atom, which users know as `label`,
-    coefficients of its own for the terms `effects`. Its other atoms are theirs.
+    coefficients of its own for the terms `effects`. Its other atoms are theirs. The
+    matched sets of "strata" take the intercept's place, and have no coefficients.
     """
 
     atoms: tuple[Atom, ...]
-    role: Literal["fixed", "offset", "absorbed", "random", "smooth"] = "fixed"
+    role: Literal["fixed", "offset", "absorbed", "random", "smooth", "strata"] = "fixed"
     label: str = ""
     effects: tuple[Term, ...] = ()
     is_correlated: bool = True
@@ -90,6 +91,13 @@ def _terms(atoms: tuple[Atom, ...], expander: _Expander, own: Collection[str]) -
                     "write s(x, by=g), and for a surface te(x, z)."
                 )
             return [_smooth(atom)]
+        if atom.function == "strata" and "strata" not in own:
+            if len(atoms) > 1 or not (columns := _smooth(atom).atoms) or atom.node.keywords:  # type: ignore[attr-defined]
+                raise FormulaError(
+                    "strata() takes the columns that number the matched sets, and stands by "
+                    "itself, as in case ~ x + strata(set)."
+                )
+            return [replace(_grouped(columns, "absorbed", ()), role="strata", label=atom.name)]
         if isinstance(atom, Sloped):
             raise FormulaError(f"{atom.name} goes after a bar, as in y ~ x | {atom.name}.")
         if len(atoms) > 1 and (isinstance(atom, Bar) or atom.function == "offset"):
@@ -105,7 +113,9 @@ def _terms(atoms: tuple[Atom, ...], expander: _Expander, own: Collection[str]) -
 
 
 def _groupings(node: Node) -> list[Atom]:
-    """Of the random effects."""
+    """Of the random effects, and of any matched sets."""
+    if isinstance(node, Atom) and node.function == "strata":
+        return list(_smooth(node).atoms)
     if isinstance(node, Bar):
         return [atom for atoms in _Expander(tuple).expand(node.groups).values() for atom in atoms]
     parts = [node.first, *(part for _, part in node.steps)] if isinstance(node, Chain) else []

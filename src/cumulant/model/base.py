@@ -5,6 +5,7 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from types import MappingProxyType
 from typing import Any, NamedTuple
 
 from cumulant.data.source import Source
@@ -16,6 +17,7 @@ from cumulant.formula.encoder import Encoder
 from cumulant.formula.grouped import Grouped
 from cumulant.formula.smooths import Smooth
 from cumulant.formula.syntax import Atom
+from cumulant.model.survey import Survey
 from cumulant.support.partitions import Partitions
 from cumulant.support.types import Array, Json
 
@@ -23,7 +25,9 @@ ROLES = ("weights", "frequencies", "trials", "offset", "exposure")
 
 
 def saved_roles(saved: Json) -> dict[str, str]:
-    return {role: str(name) for role, name in saved["roles"].items() if role in ROLES}
+    return {
+        role: str(name) for role, name in saved["roles"].items() if role in (*ROLES, "sampling")
+    }
 
 
 class NewRows(NamedTuple):
@@ -50,7 +54,10 @@ class Model(ABC):
     description: str
     response_name: str
     intercept: bool
-    roles: Mapping[str, str]  # the column for each of ROLES that the fit had
+    roles: Mapping[str, str]  # the column for each of ROLES that the fit had, and for "sampling"
+    where: str | None = None
+    survey: Survey | None = None
+    column_labels: Mapping[str, str] = MappingProxyType({})  # that a Stata or SPSS file gave
     parts: Sequence[Part | None] = ()  # one for each auxiliary predictor, if any has a formula
 
     @property
@@ -66,6 +73,11 @@ class Model(ABC):
     @property
     def shown_names(self) -> list[str]:
         return self.names
+
+    @property
+    def strata(self) -> str | None:
+        """The term that gives any matched sets."""
+        return None
 
     @property
     def has_constant(self) -> bool:
@@ -85,7 +97,7 @@ class Model(ABC):
 
     @abstractmethod
     def observe(self, data: Any, family: Family) -> Problem:
-        """New rows with a response, encoded as the fit's own were."""
+        """New rows with a response, chosen and encoded as the fit's own were."""
 
     @abstractmethod
     def to_json(self) -> Json: ...

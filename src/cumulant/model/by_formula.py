@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import asdict, dataclass, field, replace
 from functools import cached_property, partial
 from itertools import chain
 from typing import Any
@@ -16,6 +16,8 @@ from cumulant.data.source import Source
 from cumulant.data.table import Table
 from cumulant.engine.rows import Block, Rows
 from cumulant.families.base import Family
+from cumulant.families.binomial import Binomial
+from cumulant.families.conditional import ConditionalBinomial
 from cumulant.formula.contrasts import Recoding
 from cumulant.formula.encoder import Encoder
 from cumulant.formula.evaluate import Evaluator, Functions
@@ -38,6 +40,8 @@ from cumulant.model import exposure, kinds, screening
 from cumulant.model.base import Dropped, Model, NewRows, Part, Problem, Training, saved_roles
 from cumulant.model.parts import PartOptions, terms_of
 from cumulant.model.response import Response
+from cumulant.model.subset import Subset
+from cumulant.model.survey import Survey
 from cumulant.support.errors import DataError, DataWarning, FormulaError, listing
 from cumulant.support.partitions import Partitions
 from cumulant.support.progress import advance
@@ -54,6 +58,14 @@ class FormulaModel(Model):
     kinds: Mapping[str, str]  # "text" or "date", for the columns read that are not numbers
     reading: Json  # the options that its file was read with
     parts: Sequence[Part | None] = ()
+    where: str | None = None
+    survey: Survey | None = None
+    mean_weight: float = 1.0  # of a survey's rows
+    column_labels: Mapping[str, str] = field(default_factory=dict)
+
+    @property
+    def strata(self) -> str | None:
+        return next((term.label for term in self.encoder.terms if term.role == "strata"), None)
 
     @property
     def intercept(self) -> bool:  # type: ignore[override]
@@ -129,6 +141,8 @@ class FormulaModel(Model):
         X, y = self.encoder.encode(rows), self.response.values(family, table)
         offsets, name = self._offsets(self.offsets, table), self.response.name
         block = screening.training_block(X, y, name, family, table, self.roles, offsets)
+        if "sampling" in self.roles:
+            block = screening.sampled(block, table, self.roles["sampling"], self.mean_weight)
         return self._with_parts(block, rows)
 
     def _with_parts(self, block: Block, rows: TableEncoder) -> Block:
@@ -150,10 +164,8 @@ class FormulaModel(Model):
         source = open_source(data, self.reading)
         atoms = [*self.response.inputs, *self.encoder.variables, *self.offsets]
         atoms += chain(*self.part_terms)
-        tables = self._read(source, [*self.columns(atoms), *self.roles.values()])
-        needed = needs(self.encoder.evaluator, atoms, self.roles.values())
-        tables, dropped, n_read = screening.keep_rows(
-            tables, self.roles, self.response.name, "drop", needed
+        tables, dropped, n_read = _kept_rows(
+            partial(self._read, source), self.response, atoms, self.roles, self.where, "drop"
         )
         if "date" in self.kinds.values():
             tables = tables.map(self._conformed)
@@ -240,6 +252,13 @@ class FormulaModel(Model):
             "columns": dict(self.kinds),
             "zones": self.encoder.evaluator.zones,
             "reading": self.reading,
+            **({"where": self.where} if self.where else {}),
+            **(
+                {"survey": asdict(self.survey), "mean_weight": self.mean_weight}
+                if self.survey
+                else {}
+            ),
+            **({"labels": dict(self.column_labels)} if self.column_labels else {}),
         }
 
     @classmethod
@@ -257,7 +276,14 @@ class FormulaModel(Model):
         encoder = Encoder(terms, variables, evaluator, "recodes" in saved)
         text = str(saved["formula"])
         roles, reading = saved_roles(saved), ReadOptions(**saved["reading"]).given()
-        return cls(text, encoder, response, offsets, roles, dict(saved["columns"]), reading, parts)
+        model = cls(text, encoder, response, offsets, roles, dict(saved["columns"]), reading, parts)
+        return replace(
+            model,
+            where=str(saved["where"]) if "where" in saved else None,
+            survey=Survey(**saved["survey"]) if "survey" in saved else None,
+            mean_weight=float(saved.get("mean_weight", 1)),
+            column_labels={name: str(label) for name, label in saved.get("labels", {}).items()},
+        )
 
 
 @dataclass(frozen=True)
@@ -335,6 +361,46 @@ def _columns(evaluator: Evaluator, atoms: Iterable[Atom]) -> list[str]:
     return list(dict.fromkeys(name for atom in atoms for name in evaluator.columns(atom.node)))
 
 
+def _kept_rows(
+    read: Callable[[list[str]], Partitions[Table]],
+    response: Response,
+    atoms: Sequence[Atom],
+    roles: Mapping[str, str],
+    where: str | None,
+    missing: str,
+) -> tuple[Partitions[Table], Dropped, int]:
+    """The atoms' and the roles' columns, as `keep_rows` gives them, in the rows that are chosen."""
+    evaluator = response.evaluator
+    names = list(dict.fromkeys([*_columns(evaluator, atoms), *roles.values()]))
+    needed = needs(evaluator, atoms, roles.values())
+    if where is None:
+        return screening.keep_rows(read(names), roles, response.name, missing, needed)
+    subset = Subset(where, Evaluator(evaluator.functions))
+    tables = read(list(dict.fromkeys([*names, *_columns(evaluator, [subset.atom])])))
+    chosen = subset.choose(kinds.learn(subset.evaluator, [*atoms, subset.atom], tables)[0], names)
+    chosen, dropped, _ = screening.keep_rows(chosen, roles, response.name, missing, needed)
+    return chosen.map(subset.without_mark), dropped, tables.fold(len)
+
+
+def _mean_weight(tables: Partitions[Table], roles: Mapping[str, str]) -> float:
+    if (name := roles.get("sampling")) is None:
+        return 1.0
+    return float(tables.fold(lambda table: screening.numbers(table, name).sum()) / tables.fold(len))
+
+
+def _matched(sets: Sequence[Term], family: Family, roles: Mapping[str, str]) -> None:
+    """Refuse what the conditional likelihood of these matched sets has no meaning for."""
+    if len(sets) > 1:
+        raise FormulaError("Give the columns of the matched sets in one term, as in strata(a, b).")
+    if not (type(family) is Binomial and family.is_canonical):
+        raise FormulaError(
+            "strata() is for the binomial family with the logit link, and no other parts. In any "
+            "other model absorb the sets, as in y ~ x | set. For a survey's strata, use cm.Survey."
+        )
+    if "weights" in roles:
+        raise FormulaError("strata() takes no `weights`. For counts of rows, use `frequencies`.")
+
+
 def _require_one_predictor(terms: Sequence[Term], family: Family) -> None:
     if family.response in ("classes", "columns") or family.n_predictors > 1:
         for term in (term for term in terms if term.role != "fixed"):
@@ -353,6 +419,8 @@ def prepare(
     functions: Functions,
     is_invariant: bool,
     options: PartOptions = PartOptions(),  # noqa: B008
+    where: str | None = None,
+    survey: Survey | None = None,
 ) -> Problem:
     """Read the formula and the data, screen the rows, and learn and freeze what the terms need.
 
@@ -364,13 +432,17 @@ def prepare(
             "data. For X and y, use cm.glm_arrays."
         )
     source, evaluator = open_source(data), Evaluator(dict(functions))
+    for name in survey.columns if survey else ():
+        _require_column(source, name, "The survey names it.")
+    roles = {**roles, "sampling": survey.weights} if survey and survey.weights else roles
     for role, name in roles.items():
         term = f" For an expression, add + offset({name}) to the formula." * (role == "offset")
         _require_column(source, name, f"`{role}` names a column.{term * ('(' in name)}")
 
     def others(responses: Sequence[Atom]) -> list[str]:
         inputs = (own for atom in responses for own in Response([atom], evaluator).inputs)
-        taken = set(map(source.resolve, [*_columns(evaluator, inputs), *roles.values()]))
+        design = survey.columns if survey else ()
+        taken = set(map(source.resolve, [*_columns(evaluator, inputs), *roles.values(), *design]))
         return [name for name in source.names if name not in taken]
 
     formula = expand(parse(text), others, functions)
@@ -388,7 +460,11 @@ def prepare(
         name: terms_of(*own, response.atoms, others, functions) for name, own in formulas.items()
     }
     _require_one_predictor(terms, family)
-    if any(term.role == "absorbed" for term in terms):  # their levels take the intercept's place
+    if sets := [term for term in terms if term.role == "strata"]:
+        _matched(sets, family, roles)
+        if survey:
+            raise FormulaError("strata() is for matched sets, and does not go with a `survey`.")
+    if sets or any(term.role == "absorbed" for term in terms):  # they take the intercept's place
         terms = [term for term in terms if term != INTERCEPT]
     if family.has_thresholds and INTERCEPT not in terms:
         terms.insert(0, INTERCEPT)
@@ -403,13 +479,12 @@ def prepare(
     atoms = list(dict.fromkeys(atom for term in every if term.role != "offset" for atom in term))
     all_atoms = [*response.inputs, *atoms, *offsets, *chain(*every[len(terms) :])]
     advance("Reading the data")
-    names = list(dict.fromkeys([*_columns(evaluator, all_atoms), *roles.values()]))
     codes = kinds.codes(evaluator, all_atoms)
     if family.response in ("classes", "ordered") and len(formula.responses) == 1:
         codes.add(formula.responses[0].name)
-    tables = source.read(names, codes=codes)
-    needed = needs(evaluator, all_atoms, roles.values())
-    tables, dropped, n_read = screening.keep_rows(tables, roles, response.name, missing, needed)
+    tables, dropped, n_read = _kept_rows(
+        partial(source.read, codes=codes), response, all_atoms, roles, where, missing
+    )
     advance("Building the model matrix")
     tables, column_kinds = kinds.learn(evaluator, all_atoms, tables)
     learn_states(evaluator, all_atoms, tables, roles.get("frequencies"))
@@ -420,7 +495,7 @@ def prepare(
     family = response.bind(family, tables, "trials" in roles, warnings)
     summaries = zip(atoms, collect_levels(evaluator, atoms, tables), strict=True)
     is_grouped = "frequencies" in roles or "trials" in roles
-    groups = {term.atoms[0] for term in terms if term.effects}
+    groups = {term.atoms[0] for term in terms if term.effects or term in sets}
     variables = [
         checked_variable(atom, seen, warnings, is_grouped or atom in groups)
         for atom, seen in summaries
@@ -436,6 +511,9 @@ def prepare(
         evaluator.states[smooth.label] = learn_smooth(
             smooth, by_atom, evaluator, tables, roles.get("frequencies")
         )
+    if sets:  # their names, which may be people's, are no part of the model
+        variables = [v for v in variables if any(v.atom in t.atoms for t in terms if t not in sets)]
+        terms = [replace(term, atoms=()) if term in sets else term for term in terms]
     encoder = Encoder(terms, variables, evaluator, is_invariant and not family.has_thresholds)
     if not encoder.n_columns:
         raise FormulaError(
@@ -449,7 +527,31 @@ def prepare(
         parts[name] = Part(name, *formulas[name], fixed, own_offsets)
     in_order = [parts.get(name) for name in getattr(family, "parts", ())] if parts else []
     model = FormulaModel(
-        text, encoder, response, offsets, roles, column_kinds, source.options(), in_order
+        text,
+        encoder,
+        response,
+        offsets,
+        roles,
+        column_kinds,
+        source.options(),
+        in_order,
+        where,
+        survey,
+        _mean_weight(tables, roles),
+        source.labels_of(_columns(evaluator, all_atoms)),
     )
-    rows = Rows(tables.map(lambda table: model.block(family, table)))
+    if sets:
+        family, matching = (
+            ConditionalBinomial().for_response(family.labels),
+            by_atom[sets[0].atoms[0]],
+        )
+
+    def block(table: Table) -> Block:
+        own = model.block(family, table)
+        if not sets:
+            return own
+        factor, places = matching.codes(evaluator, table)
+        return replace(own, y=np.stack([own.y, places[factor.codes]]))
+
+    rows = Rows(tables.map(block))
     return Problem(model, family, Training(rows, tables, source, n_read), dropped, warnings)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -71,7 +72,8 @@ def keep_rows(
     """
 
     def with_weight(table: Table) -> Table:
-        zeros = {role: numbers(table, roles[role]) == 0 for role in _WEIGHTS if role in roles}
+        given = (role for role in (*_WEIGHTS, "sampling") if role in roles)
+        zeros = {role: numbers(table, roles[role]) == 0 for role in given}
         # A row with successes but no trials is kept, so that the check of the response refuses it.
         if "trials" in zeros and response in table.columns:
             zeros["trials"] &= ~(numbers(table, response) > 0)
@@ -170,6 +172,15 @@ def training_block(
     remedy = _remedy(response, family, roles)
     refuse(~family.supports(y), what, family.support, shown, table, remedy)
     return Block(X, y, offset=_total_offset(table, roles, offsets, fitting=True), **facts)
+
+
+def sampled(block: Block, table: Table, name: str, mean: float) -> Block:
+    """With a survey's weights, as shares of their mean: a row counts as that many observations."""
+    weights = numbers(table, name)
+    refuse(
+        weights < 0, f"The survey's weights {name!r}", "zero or more", weights, table, "Correct it."
+    )
+    return replace(block, frequencies=weights / mean, weights=block.weigh(weights / mean))
 
 
 def new_block(X: Design, table: Table, roles: Mapping[str, str], offsets: list[Array]) -> Block:

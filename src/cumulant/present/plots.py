@@ -17,7 +17,8 @@ from cumulant.inference.diagnostics.influence import influence
 from cumulant.inference.diagnostics.residuals import quantile_residuals
 from cumulant.inference.diagnostics.residuals import residuals as residuals_of
 from cumulant.inference.effects import observed, scores
-from cumulant.inference.effects.margins import effect, find, variables
+from cumulant.inference.effects.margins import find, variables
+from cumulant.inference.effects.means import Question, effect
 from cumulant.inference.effects.relativities import relativities
 from cumulant.inference.exponentials import ratio_name
 from cumulant.inference.prediction import fitted_values, likeliest
@@ -134,7 +135,7 @@ class Plots:
             raise ValueError(f"`by` would draw too many lines. Choose with given={{{by!r}: ...}}.")
         lines = {}
         for name, setting in settings.items():
-            table = effect(fit, variable, at, setting, level)
+            table = effect(fit, Question([variable], at, setting), level)
             for outcome in outcomes or [None]:
                 key = name if outcome is None else f"{outcome}{', ' * bool(name)}{name}"
                 lines[key] = table if outcome is None else table.loc[outcome]

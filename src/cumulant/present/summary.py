@@ -54,6 +54,21 @@ def likelihood_page(fit: Fitted, level: float, exponentiate: bool) -> Page:
     return page(fit, grids, [*method, *facts, ("Likelihood", _likelihood(fit))], notes)
 
 
+def pooled_page(
+    fits: Sequence[Fitted], columns: Mapping[str, Array], level: float, exponentiate: bool
+) -> Page:
+    fit = fits[0]
+    headers = {"se": "std. error", "statistic": "t", "pvalue": "p-value", **limit_headers(level)}
+    headers |= {"estimate": ratio_name(fit)} if exponentiate else {}
+    table = grid(fit.parameters.names, {headers.get(key, key): v for key, v in columns.items()})
+    above = [fact for fact in _model(fit) if fact[0] != "Where"]
+    below = [("Pooled", f"{len(fits):,} imputations, by Rubin's rules")]
+    below += [("Errors", fit.robust.description)] if fit.robust else []
+    alerts = (f"{type(w).__name__}: {w}" for each in fits for w in each.warnings)
+    notes = ["fmi is the fraction of the information that is missing.", *dict.fromkeys(alerts)]
+    return Page(fit.model.description, above, [table], below, notes)
+
+
 def _notes(fit: Fitted, columns: Mapping[str, Array]) -> list[str]:
     family, notes = fit.family, []
     lacking = np.flatnonzero(np.isfinite(columns["estimate"]) & np.isnan(columns["se"]))
@@ -72,7 +87,7 @@ def limit_headers(level: float) -> dict[str, str]:
 def grid(names: Sequence[str], columns: Mapping[str, Array]) -> Grid:
     """The first column holds the estimates, where NaN means aliased."""
     formats = {"p-value": probability, "z": "{:.2f}".format, "t": "{:.2f}".format}
-    formats["df"] = "{:,.1f}".format
+    formats |= {"df": "{:,.1f}".format, "fmi": "{:.2f}".format}
     rows = []
     for i, name in enumerate(names[:_MOST_ROWS]):
         row = {key: values[i] for key, values in columns.items()}
@@ -101,6 +116,8 @@ def auxiliary_grids(fit: Fitted, spread: str | None) -> list[Grid]:
 
 def goodness(fit: Fitted) -> Facts:
     facts, deviance, null_deviance = [], fit.measures.deviance, fit.measures.null_deviance
+    if fit.model.survey:
+        return []
     if not math.isnan(deviance):
         null = f"; null {number(null_deviance, 6)}" * math.isfinite(null_deviance)
         df = f" on {round(fit.df_resid, 1):,.15g} degrees of freedom"
@@ -111,14 +128,12 @@ def goodness(fit: Fitted) -> Facts:
 
 
 def _likelihood(fit: Fitted) -> str:
-    if math.isnan(fit.measures.loglik):
+    if math.isnan(fit.loglik):
         return ""
     aic, bic = (number(fit.criterion(cost), 6) for cost in (2, math.log(fit.nobs)))
     # With a smooth, the log-likelihood is that of the fitted curves.
     is_restricted = isinstance(fit, FittedMarginal) and fit.reml and not fit.model.smooths
-    return (
-        f"{'restricted ' * is_restricted}log {number(fit.measures.loglik, 6)}; AIC {aic}; BIC {bic}"
-    )
+    return f"{'restricted ' * is_restricted}log {number(fit.loglik, 6)}; AIC {aic}; BIC {bic}"
 
 
 def _model(fit: Fitted) -> Facts:
@@ -145,6 +160,7 @@ def _model(fit: Fitted) -> Facts:
         facts.append((part.option.replace("_", " ").capitalize(), f"{part.text} ({scale})"))
     for role, column in model.roles.items():
         facts.append((role.capitalize(), "given" if column == role else column))
+    facts += [("Where", model.where)] if model.where else []
     rows = f"{fit.nobs:,} used"
     if dropped.rows:
         where = listing(f"{name}: {count:,}" for name, count in dropped.by_column.items())

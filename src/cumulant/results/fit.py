@@ -75,8 +75,12 @@ class Fit:
         defined = ~np.isnan(self._state.errors[own])
         return pd.DataFrame(np.where(np.outer(defined, defined), matrix, np.nan), names, names)
 
-    def table(self, level: float = 0.95, *, exponentiate: bool = False) -> pd.DataFrame:
+    def table(
+        self, level: float = 0.95, *, exponentiate: bool = False, method: str | None = None
+    ) -> pd.DataFrame:
         """A row for each coefficient, or its odds or rate ratio, with its test and interval.
+
+        `method` chooses the limits, as in `confint`.
 
         >>> import cumulant as cm
         >>> fit = cm.glm("y ~ x", {"x": [0, 0, 1, 1], "y": [1, 3, 5, 7]}, "poisson")
@@ -86,7 +90,9 @@ class Fit:
         import pandas as pd
 
         return pd.DataFrame(
-            table_columns(self._state, level, exponentiate), self._state.parameters.names, copy=True
+            table_columns(self._state, level, exponentiate, method=method),
+            self._state.parameters.names,
+            copy=True,
         )
 
     def summary(self, level: float = 0.95, *, exponentiate: bool = False) -> Page:
@@ -105,6 +111,7 @@ class Fit:
         method: str | None = None,
         *,
         names: str | Sequence[str] | None = None,
+        exponentiate: bool = False,
     ) -> pd.DataFrame:
         """The columns `lower` and `upper`, for each coefficient or for those in `names`.
 
@@ -116,7 +123,7 @@ class Fit:
         >>> fit.confint(method="profile").loc["x"].round(2).tolist()
         [0.04, 2.37]
         """
-        return confint(self._state, level, method, names)
+        return confint(self._state, level, method, names, exponentiate)
 
     @property
     def separated(self) -> list[str]:
@@ -343,8 +350,8 @@ class Fit:
 
     @property
     def loglik(self) -> float:
-        """The full log density of the response; NaN for a quasi family."""
-        return self._state.measures.loglik
+        """The full log density of the response; NaN for a quasi family or a survey."""
+        return self._state.loglik
 
     @property
     def aic(self) -> float:
@@ -577,26 +584,67 @@ class Fit:
 
     def effect(
         self,
-        variable: str,
+        variable: str | Sequence[str],
         *,
         at: Any = None,
         given: Mapping[str, Any] | None = None,
+        by: str | None = None,
+        balanced: bool = False,
+        data: Any = None,
         level: float = 0.95,
         random: str = "fitted",
     ) -> pd.DataFrame:
-        """The mean, averaged over the fit's rows, if they all had each value of one variable.
+        """The mean, averaged over the fit's rows, if they all had each value of a variable or two.
 
         `at` lists the values: by default every level, or 50 across the range. `given` holds
-        other variables at one value each. `random` is as in `predict`.
+        other variables at one value each. The average is within the rows of each level of `by`,
+        over an even grid of the other factors if it is `balanced`, or over other `data`. `random`
+        is as in `predict`.
 
         >>> import cumulant as cm
         >>> fit = cm.glm("y ~ x", {"x": [0, 0, 1, 1], "y": [1, 3, 5, 7]}, "poisson")
         >>> fit.effect("x", at=[0, 2])["mean"].round(4).tolist()
         [2.0, 18.0]
         """
-        from cumulant.inference.effects.margins import effect
+        from cumulant.inference.effects.means import Question, effect
 
-        return effect(self._state, variable, at, given, level, random)
+        names = [variable] if isinstance(variable, str) else list(variable)
+        return effect(self._state, Question(names, at, given, by, balanced, data), level, random)
+
+    def contrasts(
+        self,
+        variable: str,
+        *,
+        by: str | None = None,
+        scale: str = "difference",
+        pairs: bool = False,
+        adjust: str | None = None,
+        balanced: bool = False,
+        exponentiate: bool = False,
+        at: Any = None,
+        given: Mapping[str, Any] | None = None,
+        data: Any = None,
+        level: float = 0.95,
+    ) -> pd.DataFrame:
+        """The means of `effect` compared: each level with the reference, or else all `pairs`.
+
+        `scale` is the "difference" or the "ratio" of the means, or "link" for the difference of
+        the predictors, which `exponentiate` makes an odds or rate ratio. `adjust` is "tukey",
+        "holm" or "bonferroni". With `by`, the column `interaction` is the p-value for a comparison
+        being the same in every subgroup.
+
+        >>> import cumulant as cm
+        >>> fit = cm.glm("y ~ g", {"g": list("aabb"), "y": [1, 3, 5, 7]}, "poisson")
+        >>> fit.contrasts("g", scale="ratio")["estimate"].round(4).to_dict()
+        {'b / a': 3.0}
+        """
+        from cumulant.inference.effects.contrasts import Comparison, contrasts
+        from cumulant.inference.effects.means import Question
+
+        question = Question([variable], at, given, by, balanced, data)
+        return contrasts(
+            [self._state], question, Comparison(scale, pairs, adjust, exponentiate, level)
+        )
 
     def score(self, data: Any = None) -> pd.Series:
         """How well the model predicts these rows, or its own, by measures that suit its family.

@@ -113,6 +113,7 @@ def to_json(fit: Fitted) -> Json:
             **{name: encode(getattr(measures, name)) for name in (*_MEASURES, "dispersion")},
             "known_dispersion": fit.known_dispersion,
             "variances": variances,
+            "events": fit.events,
             "covariance": covariance,
             "unsupported": np.flatnonzero(fit.lacks_error).tolist(),
             "scatter": [encode(measures.scatter.dispersion), measures.scatter.is_weighted],
@@ -257,6 +258,7 @@ def _measures(saved: Json, layout: Layout) -> Stored:
             _mask(saved["unsupported"], layout.p + layout.n_auxiliary)
         ).tolist(),
         covariance=covariance,
+        events=None if saved.get("events") is None else int(saved["events"]),
         variances=np.full(size, np.nan)
         if saved["variances"] is None
         else decode(saved["variances"], size),

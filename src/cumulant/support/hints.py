@@ -11,7 +11,8 @@ _NAMES = {
         "probit cloglog": "That is a link: give it as `link`, with the binomial family.",
         "normal linear ols lm": "For linear regression, choose gaussian.",
         "nb nb2 negbin": "Choose negative_binomial.",
-        "zip zinb hurdle": "There are no zero-inflated models. Try negative_binomial.",
+        "zip zinb hurdle": "Choose a family of counts, with `zero_inflation` or `hurdle`.",
+        "clogit conditional": "Choose binomial, and add + strata(set) to the formula.",
         "softmax categorical": "Choose multinomial.",
     },
     "option": {
@@ -22,7 +23,8 @@ _NAMES = {
         "method": "Random effects and smooths take reml=True or reml=False.",
         "knots": "They go in the term, as in s(hour, bs='cc', knots=[0, 24]).",
         "intercept": "To leave out the intercept, write 'y ~ 0 + x'.",
-        "subset": "Choose the rows first, and give those as the data.",
+        "subset": "Give a condition as text, as in where='age >= 65'.",
+        "strata ids design svydesign": "Give survey=cm.Survey(weights=, strata=, clusters=).",
     },
     "function in a formula": {
         "factor ordered": "Write C(x), or C(x, levels=[...]) to give the order.",
@@ -37,7 +39,8 @@ _NAMES = {
         "min pmin": "For the smaller of two values, write minimum(a, b).",
         "mean sd std standardize zscore": "To standardise a column, write center(x) or scale(x).",
         "cbind": "Make the successes the response, and name the column of totals in `trials`.",
-        "surv": "There are no survival models. For a rate of events, use poisson with `exposure`.",
+        "surv": "A censored time is the response, as in Surv(time, event) ~ x.",
+        "strata": "Matched sets are a term of their own, as in case ~ x + strata(set).",
     },
     "basis": {
         "re": "For random effects, write (1 | g).",

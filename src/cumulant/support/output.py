@@ -6,6 +6,7 @@ import os
 import re
 import shutil
 import uuid
+import zipfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -18,13 +19,23 @@ _SUFFIXES = {
     "TSV file": ".tsv",
     "Parquet file": ".parquet .parq .pq",
     "picture": ".png .svg .pdf",
-    "": ".xlsx .xls .xlsm .ods .dta .sav .sas7bdat .feather .arrow .gz .zip .docx .py .ipynb",
+    "Word document": ".docx",
+    "workbook": ".xlsx",
+    "LaTeX file": ".tex",
+    "Markdown file": ".md",
+    "": ".xls .xlsm .ods .dta .sav .sas7bdat .feather .arrow .gz .zip .py .ipynb",
 }
+_SIGNED = ("Word document", "workbook", "LaTeX file", "Markdown file")
 # How a file of each kind starts. Any other is text, which only a CSV or TSV file may replace.
 _CONTENTS = {
     "model": rb'(?s)\s*\{.*"cumulant model"',
     "report": rb"(?i)\s*<(!doctype html|html)",
     "Parquet file": rb"PAR1\x15",
+    # Of these, only what this package wrote: a manuscript, or a workbook of data, is not replaced.
+    "Word document": rb"(?s)PK\x03\x04.*cumulant: document$",
+    "workbook": rb"(?s)PK\x03\x04.*cumulant: workbook$",
+    "LaTeX file": rb"% A table by cumulant",
+    "Markdown file": rb"<!-- A table by cumulant",
     "": rb"(?s)<\?xml|%PDF-|.{,1000}\0",
 }
 
@@ -50,9 +61,15 @@ def require_kind(path: str | os.PathLike[str], kind: str) -> None:
         held = next((name for name, shape in _CONTENTS.items() if re.match(shape, start)), None)
         if held != (kind if kind in _CONTENTS else None):
             raise ValueError(
-                f"{path} is not a {kind}, and what it holds would be lost. Write to another file, "
-                "or remove it first."
+                f"{path} is not a {kind}{' that cumulant wrote' * (kind in _SIGNED)}, and what it "
+                "holds would be lost. Write to another file, or remove it first."
             )
+
+
+def sign(path: Path, what: str) -> None:
+    """Mark a document or a workbook, which is a zip archive, as one that may be written over."""
+    with zipfile.ZipFile(path, "a") as archive:
+        archive.comment = f"cumulant: {what}".encode()
 
 
 @contextmanager

@@ -18,10 +18,11 @@ from cumulant.fitting.fitted import Fitted
 from cumulant.fitting.marginal.fitted import FittedMarginal
 from cumulant.formula.column import Values, WholeColumn
 from cumulant.inference.effects.differences import Differences
-from cumulant.inference.effects.inputs import Input, Reach, Setting, changed
-from cumulant.inference.effects.mean import Mean, counted
+from cumulant.inference.effects.inputs import Input, Reach, Setting, changed, pinnable
+from cumulant.inference.effects.mean import Mean, Predictors, counted
 from cumulant.inference.effects.shifts import ShiftGradients
 from cumulant.inference.pieces import pieces
+from cumulant.model.base import Training
 from cumulant.model.by_formula import FormulaModel
 from cumulant.model.screening import numbers
 from cumulant.support.errors import DataWarning, warn
@@ -48,16 +49,29 @@ class Estimates(NamedTuple):
     doubtful: Array
 
     def against(self, reference: int) -> Estimates:
-        """The other rows, less this one. A difference that is only rounding is zero."""
+        """The other rows, less this one."""
         others = np.delete(np.arange(len(self.values)), reference)
-        gradients, base = self.gradients, self.gradients(np.array([reference]))
-        gaps = self.values[others] - self.values[reference]
+        gaps = self.between(others, np.full(len(others), reference))
+        if isinstance(self.gradients, ShiftGradients) and self.gradients.is_large:
+            return gaps._replace(gradients=self.gradients.against(reference))
+        return gaps
+
+    def between(self, later: Array, earlier: Array) -> Estimates:
+        """Some rows, less others. A difference that is only rounding is zero."""
+
+        def gradients(rows: Array) -> Array:
+            distinct, places = np.unique(earlier[rows], return_inverse=True)
+            return np.asarray(self.gradients(later[rows]) - self.gradients(distinct)[places])
+
+        gaps = self.values[later] - self.values[earlier]
+        gaps[np.abs(gaps) < 1e-14 * np.abs(self.values[earlier])] = 0
+        return Estimates(gaps, gradients, self.doubtful[later] - self.doubtful[earlier])
+
+    def logged(self) -> Estimates:
         return Estimates(
-            np.where(np.abs(gaps) < 1e-14 * np.abs(self.values[reference]), 0.0, gaps),
-            gradients.against(reference)
-            if isinstance(gradients, ShiftGradients) and gradients.is_large
-            else lambda rows: gradients(others[rows]) - base,
-            self.doubtful[others] - self.doubtful[reference],
+            np.log(self.values),
+            lambda rows: self.gradients(rows) / self.values[rows, :, None],
+            self.doubtful,
         )
 
 
@@ -104,18 +118,21 @@ def degrees_of_freedom(fit: Fitted, estimates: Estimates) -> Array:
 
 
 def _by_gradients(fit: Fitted, estimates: Estimates, function: Callable[[Array], Array]) -> Array:
-    layout, basis = fit.estimate.layout, fit.estimate.basis
-    results, (k, p) = np.empty(estimates.values.shape), layout[:2]
-    for rows in _chunks(estimates, layout.size):
-        gradients = basis.by_roots(
-            estimates.gradients(rows).reshape(-1, layout.size), transposed=True
-        )
-        for start in range(0, k * p, p):  # into the working basis, where the covariance is accurate
-            gradients[:, start + basis.replaced] = gradients[:, start : start + p] @ basis.vectors.T
-        for part, at in zip(basis.parts, layout.places, strict=False):
-            gradients[:, at.start + part.replaced] = gradients[:, at] @ part.vectors.T
-        results[rows] = function(gradients.T).reshape(len(rows), -1)
+    results = np.empty(estimates.values.shape)
+    for rows in _chunks(estimates, fit.estimate.layout.size):
+        results[rows] = function(as_working(fit, estimates.gradients(rows))).reshape(len(rows), -1)
     return results
+
+
+def as_working(fit: Fitted, gradients: Array) -> Array:
+    """A column for each, in the working basis, where the covariance is accurate."""
+    layout, basis = fit.estimate.layout, fit.estimate.basis
+    gradients, (k, p) = basis.by_roots(gradients.reshape(-1, layout.size), True), layout[:2]
+    for start in range(0, k * p, p):
+        gradients[:, start + basis.replaced] = gradients[:, start : start + p] @ basis.vectors.T
+    for part, at in zip(basis.parts, layout.places, strict=False):
+        gradients[:, at.start + part.replaced] = gradients[:, at] @ part.vectors.T
+    return gradients.T
 
 
 def _chunks(estimates: Estimates, size: int) -> list[Array]:
@@ -139,13 +156,34 @@ def _interpolation(shifts: Array, link: str) -> tuple[Array, Array] | None:
     return low + half * (points + 1), wanted @ np.linalg.inv(chebyshev.chebvander(points, degree))
 
 
-class Averages:
-    """Each observation counts once, however the rows are grouped."""
+def extrapolated(variable: Input, slopes: Array, size: float, is_infinite: bool = False) -> Array:
+    """The slope at a step of zero, from those over one step and over two. That mends the one-sided
+    differences at the data's ends. It is NaN if the two differ much beside the rows' own `size`."""
+    is_rough = np.abs(slopes[0] - slopes[1]).max() > 1e-3 * size
+    if is_rough and not is_infinite:
+        warn(DataWarning(
+            f"In some rows the mean jumps, or rises vertically, with {variable.name!r}, "
+            "so it has no average slope. Use `effect` to compare its values."
+        ))  # fmt: skip
+    return np.asarray((2 * slopes[:1] - slopes[1:]) * (np.nan if is_rough or is_infinite else 1.0))
 
-    def __init__(self, fit: Fitted, spread: float = 0.0) -> None:
-        self.fit, self.training = fit, fit.rows().training
-        self.rows = self.training.rows
-        self.mean = mean = replace(Mean.of(fit.family, fit.estimate, self.rows), spread=spread)
+
+def span(training: Training, variable: Input) -> tuple[float, float]:
+    """A numeric variable's least and greatest value."""
+    key = variable.key
+    return WholeColumn(training.tables, lambda t: Values(numbers(t, key), np.empty(0))).range()[:2]
+
+
+class Averages:
+    """Over the rows of `training`, each of whose observations counts once, however they are
+    grouped. If it `is_link`, the predictors take the place of the means."""
+
+    def __init__(
+        self, fit: Fitted, training: Training, spread: float = 0.0, is_link: bool = False
+    ) -> None:
+        self.fit, self.training, self.rows = fit, training, training.rows
+        family = Predictors(fit.family) if is_link else fit.family
+        self.mean = mean = replace(Mean.of(family, fit.estimate, self.rows), spread=spread)
         self.count = self.rows.sum(
             lambda block: counted(mean.family, block, np.ones(len(block))).sum()
         )
@@ -226,7 +264,7 @@ class Averages:
 
     def _without(self, columns: Array, n_settings: int) -> Array:
         """The coefficients but for these columns, once it is sure that the gradients will fit."""
-        size = 3 * n_settings * len(self.fit.family.outcomes or [0]) * self.mean.layout.size
+        size = 3 * n_settings * len(self.mean.family.outcomes or [0]) * self.mean.layout.size
         require(size, f"The effects at {n_settings:,} values", "Ask `effect` for a few, by `at`.")
         rest = self.mean.coefficients.copy()
         rest[:, columns] = 0
@@ -282,7 +320,7 @@ class Averages:
         """The average slope by a variable, where it has a value. The `steps` stay as they are."""
         mean, k = self.mean, self.mean.layout.k
         own = mean.coefficients[:, reach.columns]
-        differences = Differences(reach, variable, own, *self.span(variable))
+        differences = Differences(reach, variable, own, *span(self.training, variable))
 
         def totals(table: Table, block: Block) -> tuple[Any, ...] | None:
             if not (present := ~np.isnan(numbers(table, variable.key))).any():
@@ -302,25 +340,11 @@ class Averages:
 
         count, *sums = self._over_tables(totals)
         values, gradients, size = (total / count for total in sums)
-        is_infinite = self._infinite[reach.columns].any()
-        is_rough = np.abs(values[0] - values[1]).max() > 1e-3 * size[0] or (
-            own.any() and not size[0]
-        )
-        if is_rough and not is_infinite:
-            warn(DataWarning(
-                f"In some rows the mean jumps, or rises vertically, with {variable.name!r}, "
-                "so it has no average slope. Use `effect` to compare its values."
-            ))  # fmt: skip
-        # Extrapolating to a step of zero mends the one-sided differences at the data's ends.
-        values = (2 * values[:1] - values[1:]) * (np.nan if is_rough or is_infinite else 1.0)
+        is_infinite = bool(self._infinite[reach.columns].any())
+        is_flat = own.any() and not size[0]
+        values = extrapolated(variable, values, -1.0 if is_flat else size[0], is_infinite)
         doubtful = self._doubtful[reach.columns].sum(keepdims=True)
         return Estimates(values, (2 * gradients[:1] - gradients[1:]).__getitem__, doubtful)
-
-    def span(self, variable: Input) -> tuple[float, float]:
-        """A numeric variable's least and greatest value."""
-        key = variable.key
-        column = WholeColumn(self.training.tables, lambda t: Values(numbers(t, key), np.empty(0)))
-        return column.range()[:2]
 
     def undetermined(self, estimates: Estimates) -> Array:
         """A mask of the values that would change with an aliased coefficient."""
@@ -356,6 +380,7 @@ class Averages:
         """The sum of a task that needs the rows as they were read, as well as encoded."""
         model, family, width = self.fit.model, self.fit.family, self.mean.width
         assert isinstance(model, FormulaModel)
+        model = pinnable(model)
 
         def over(table: Table) -> Any:
             if not len(table):

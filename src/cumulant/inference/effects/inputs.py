@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import ast
+import copy
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -157,6 +158,13 @@ class Pinnable(Evaluator):
         return super().value(node, table) if pinned is None else pinned
 
 
+def pinnable(model: FormulaModel) -> FormulaModel:
+    """The model, for tables in which a band or a step may be set without its variable."""
+    encoder, own = copy.copy(model.encoder), model.encoder.evaluator
+    encoder.evaluator = Pinnable(own.functions, own.states, own.zones)
+    return replace(model, encoder=encoder)
+
+
 class Reach:
     """The terms that some inputs move: their `columns`, and those columns alone for any rows."""
 
@@ -169,10 +177,7 @@ class Reach:
         def is_moved(term: Term) -> bool:
             return any(reads(atom) & keys for atom in term)
 
-        evaluator = Pinnable(
-            whole.evaluator.functions, whole.evaluator.states, whole.evaluator.zones
-        )
-        self._encoder, columns = whole.part(is_moved, evaluator)
+        self._encoder, columns = whole.part(is_moved, pinnable(model).encoder.evaluator)
         self.model, self.columns = model, np.array(columns, dtype=int)
         self.atoms = list(dict.fromkeys(a for piece in self._encoder.pieces for a in piece.term))
         offsets = [model.roles[role] for role in ("offset", "exposure") if role in model.roles]

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -11,6 +11,7 @@ from cumulant.design.base import Design
 from cumulant.engine.layout import Layout
 from cumulant.engine.rows import Block, Rows
 from cumulant.families.base import Family
+from cumulant.families.gaussian import MultivariateGaussian
 from cumulant.fitting.estimate import Estimate
 from cumulant.inference.prediction import over_normal
 from cumulant.support.types import Array
@@ -36,6 +37,17 @@ def finite_parameters(estimate: Estimate) -> tuple[Array, Array]:
     return estimate.basis.to_data(coefficients), auxiliary
 
 
+class Predictors(MultivariateGaussian):
+    """Stands in for a family where it is the predictors that are averaged, and not the means."""
+
+    response: Any
+
+    def __init__(self, family: Family) -> None:
+        self.labels = family.predictors or ()
+        self.response = "columns" if self.labels else "number"
+        self.estimates_dispersion = _weighs_precision(family)
+
+
 @dataclass(frozen=True)
 class Mean:
     """It holds no rows, so it can travel to where they are."""
@@ -52,7 +64,8 @@ class Mean:
         mean = cls(
             family.at(auxiliary), estimate.layout, coefficients, np.full(estimate.layout.k, _STEP)
         )
-        if family.mean_link or family.is_softmax or family.has_thresholds or family.is_composite:
+        is_known = family.is_softmax or family.has_thresholds or family.is_quadratic
+        if family.mean_link or is_known or family.is_composite:
             return mean
 
         def curvatures(block: Block) -> tuple[Array, int]:
@@ -157,6 +170,9 @@ def counted(family: Family, block: Block, values: Array) -> Array:
 
     Weights count as trials or time at risk, unless they divide an estimated dispersion.
     """
-    is_precision = family.estimates_dispersion and not family.is_quasi
-    is_precision |= family.is_composite and family.weights_are_precisions
-    return block.count(values) if is_precision else block.weigh(values)
+    return block.count(values) if _weighs_precision(family) else block.weigh(values)
+
+
+def _weighs_precision(family: Family) -> bool:
+    is_dispersed = family.estimates_dispersion and not family.is_quasi
+    return is_dispersed or (family.is_composite and family.weights_are_precisions)

@@ -13,22 +13,28 @@ from cumulant.fitting.marginal.measures import MarginalMeasures
 from cumulant.inference.effects.averages import Averages
 from cumulant.inference.effects.whole import averages_of
 from cumulant.inference.prediction import require_random
+from cumulant.model.base import Training
 from cumulant.support.types import Array
 
 
-def over_population(fit: Fitted, random: str, find: Callable[[Averages], Array]) -> Array:
+def at_zero(fit: Fitted) -> Fitted:
+    """The fit with any random effects set to zero."""
+    if not (basis := fit.estimate.basis).roots:
+        return fit
+    basis = replace(basis, roots=tuple((own, 0 * root) for own, root in basis.roots))
+    return replace(fit, estimate=replace(fit.estimate, basis=basis))
+
+
+def over_population(
+    fit: Fitted, training: Training, random: str, find: Callable[[Averages], Array]
+) -> Array:
     """`find` gives estimates, errors and degrees of freedom, stacked. An average's errors allow
     for the uncertainty of the variance too, and for how the coefficients move with it."""
     require_random(fit, random)
-    if random == "fitted":
-        return find(averages_of(fit))
-    measures, estimate = fit.rows(), fit.estimate
+    if random != "average" or fit.family.link_name == "identity":
+        return find(averages_of(fit if random == "fitted" else at_zero(fit), training))
+    measures, estimate = fit.rows(), at_zero(fit).estimate
     assert isinstance(measures, MarginalMeasures)
-    basis = replace(
-        estimate.basis, roots=tuple((own, 0 * root) for own, root in estimate.basis.roots)
-    )
-    if random == "zero" or fit.family.link_name == "identity":
-        return find(averages_of(replace(fit, estimate=replace(estimate, basis=basis))))
     if any(term.effects.names() != ["Intercept"] for term in fit.model.grouped("random")):
         raise ValueError(
             "Effects are averaged over random intercepts alone, and this model has slopes. Use "
@@ -45,10 +51,8 @@ def over_population(fit: Fitted, random: str, find: Callable[[Averages], Array])
         )
 
     def moved(change: Array, sd: float) -> Array:
-        own = replace(
-            estimate, basis=basis, parameters=estimate.parameters + laplace.moves @ change
-        )
-        return find(averages_of(replace(fit, estimate=own), sd))
+        own = replace(estimate, parameters=estimate.parameters + laplace.moves @ change)
+        return find(averages_of(replace(fit, estimate=own), training, sd))
 
     values, errors, dfs = moved(0 * laplace.x, sd := spread(laplace.x))
     slopes = np.array([spread(laplace.x + h) - sd for h in 1e-6 * np.eye(len(laplace.x))]) / 1e-6

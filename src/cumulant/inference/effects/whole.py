@@ -18,30 +18,35 @@ from cumulant.fitting.fitted import Fitted
 from cumulant.fitting.plug_in import PlugIn
 from cumulant.fitting.predictor_covariance import slopes
 from cumulant.inference import delta
-from cumulant.inference.effects.averages import Averages, Estimates
-from cumulant.inference.effects.inputs import Input, Pinnable, Reach, Setting, changed, pin
+from cumulant.inference.effects.averages import Averages, Estimates, extrapolated, span
+from cumulant.inference.effects.inputs import (
+    Input,
+    Reach,
+    Setting,
+    changed,
+    pin,
+    pinnable,
+)
 from cumulant.inference.effects.mean import counted
 from cumulant.inference.prediction import over_normal
+from cumulant.model.base import Training
 from cumulant.model.by_formula import FormulaModel
 from cumulant.model.screening import numbers
-from cumulant.support.errors import DataWarning, warn
 from cumulant.support.types import Array
 
 _NUDGE = 1e-4
 
 
-def averages_of(fit: Fitted, spread: float = 0.0) -> Averages:
-    return (WholeAverages if fit.family.is_composite else Averages)(fit, spread)
+def averages_of(fit: Fitted, training: Training, spread: float = 0.0) -> Averages:
+    return (WholeAverages if fit.family.is_composite else Averages)(fit, training, spread)
 
 
 class WholeAverages(Averages):
-    def __init__(self, fit: Fitted, spread: float = 0.0) -> None:
+    def __init__(self, fit: Fitted, training: Training, spread: float = 0.0) -> None:
         if not isinstance(model := fit.model, FormulaModel):
             raise ValueError(f"Effects in a {fit.family.name} model need a formula. Use cm.glm.")
-        super().__init__(fit, spread)
-        own, estimate = model.encoder.evaluator, fit.estimate
-        self._model = model.with_terms(model.encoder.terms)
-        self._model.encoder.evaluator = Pinnable(own.functions, own.states, own.zones)
+        super().__init__(fit, training, spread)
+        self._model, estimate = pinnable(model), fit.estimate
         report = replace(fit.parameters, recodings=()).report
         direction, null = (
             None if way is None else report(way)
@@ -98,7 +103,7 @@ class WholeAverages(Averages):
 
     def slope(self, variable: Input, reach: Reach, steps: Sequence[Input]) -> Estimates:
         """By central differences over a step and over twice that, within the variable's range."""
-        function, key, (low, high) = self._function(), variable.key, self.span(variable)
+        function, key, (low, high) = self._function(), variable.key, span(self.training, variable)
         encoder, keys, family = self._model.encoder, {one.key for one in steps}, self.fit.family
         nodes = [a.node for a, v in encoder.variables.items() if v.levels or pin(a.node) in keys]
 
@@ -123,12 +128,7 @@ class WholeAverages(Averages):
 
         count, *sums = self._over_tables(totals)
         values, gradients, doubts, size = (total / count for total in sums)
-        if is_rough := abs(values[0] - values[1]) > 1e-3 * size[0]:
-            warn(DataWarning(
-                f"In some rows the mean jumps, or rises vertically, with {variable.name!r}, "
-                "so it has no average slope. Use `effect` to compare its values."
-            ))  # fmt: skip
-        values = (2 * values[:1] - values[1:]) * (np.nan if is_rough else 1.0)
+        values = extrapolated(variable, values, size[0])
         return self._estimates(values, 2 * gradients[:1] - gradients[1:], doubts[:1])
 
     def undetermined(self, estimates: Estimates) -> Array:

@@ -87,22 +87,26 @@ class Scores:
     """S'S, for the matrix S of the clusters' summed scores by the free parameters.
 
     If it `is_lazy`, S is formed only when wanted: a few variances take just one pass without it.
+    Each row's score is multiplied by any `scales`.
     """
 
-    def __init__(self, measures: Measures, codes: Array, is_lazy: bool) -> None:
-        self._measures, self._codes, self.is_checked = measures, codes, True
+    def __init__(
+        self, measures: Measures, codes: Array, is_lazy: bool, scales: Array | None = None
+    ) -> None:
+        self._measures, self._codes, self._scales, self.is_checked = measures, codes, scales, True
         if not is_lazy:
             _ = self.formed
 
     def _over_rows(self, task: Callable[[Block, Array, Array], Any], combine: Any = add) -> Any:
         """The sum of a task of each block, its rows' weighted slopes and their clusters."""
         measures, codes, where = self._measures, self._codes, Numbering(self._measures.training)
-        derivatives = measures.rows_at()
+        derivatives, scales = measures.rows_at(), self._scales
         if not self.is_checked:
             measures.checked()
 
         def of_block(block: Block) -> Any:
             slope = block.weigh(derivatives(block).slope)
+            slope = slope if scales is None else slope * scales[where(block)]
             if block.designs:  # a row for each of the other parts' coefficients
                 own = zip(block.designs, slope[1:], strict=True)
                 slope = np.vstack([slope[0], *(columns_of(Z, s) if Z else s for Z, s in own)])

@@ -6,7 +6,7 @@ import math
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from itertools import pairwise
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 from scipy import sparse
@@ -32,35 +32,50 @@ _NOT_TOGETHER = (
 _FORM = "Write equations such as 'a = b' or 'a + 2 * b = 1', or the name of a term."
 
 
+class Hypotheses(NamedTuple):
+    """Equations A'b + c = 0 in the reported parameters b, which the estimate is `away` from."""
+
+    A: Any
+    away: Array
+    errors: Array  # of the parameters that they use
+
+    @classmethod
+    def of(cls, fit: Fitted, hypotheses: Sequence[str]) -> Hypotheses:
+        fit.require_likelihood("Wald test")
+        if not hypotheses or not all(isinstance(text, str) for text in hypotheses):
+            raise TypeError(f"Give each hypothesis as text. {_FORM}")
+        parameters, values = fit.parameters, fit.values
+        equations = sparse.hstack(
+            [_equations(fit, text.strip()) for text in hypotheses], format="csr"
+        )
+        A, constants = equations[:-1], equations[[-1]].toarray()[0]
+        errors, is_used = np.zeros(len(values)), np.diff(A.indptr) > 0
+        if (undefined := is_used & ~np.isfinite(values)).any():
+            names = np.array(parameters.names)[undefined[parameters.coefficients]]
+            raise ValueError(
+                f"A Wald test needs finite estimates, and these are aliased or separated: "
+                f"{listing(names)}. Use drop1() or cm.anova."
+            )
+        errors[is_used] = fit.errors_at(np.flatnonzero(is_used))
+        if (unknown_errors := np.isnan(errors)).any():
+            names = np.array(parameters.names)[unknown_errors[parameters.coefficients]]
+            raise ValueError(
+                f"A Wald test needs standard errors, and these have none: {listing(names)}. "
+                f"{fit.why_no_errors}"
+            )
+        return cls(A, A.T @ np.where(is_used, values, 0) + constants, errors)
+
+
 def wald_test(fit: Fitted, hypotheses: Sequence[str]) -> pd.Series:
     import pandas as pd
 
-    fit.require_likelihood("Wald test")
-    if not hypotheses or not all(isinstance(text, str) for text in hypotheses):
-        raise TypeError(f"Give each hypothesis as text. {_FORM}")
-    parameters, values = fit.parameters, fit.values
-    equations = sparse.hstack([_equations(fit, text.strip()) for text in hypotheses], format="csr")
-    A, constants = equations[:-1], equations[[-1]].toarray()[0]
-    errors, is_used = np.zeros(len(values)), np.diff(A.indptr) > 0
-    if (undefined := is_used & ~np.isfinite(values)).any():
-        names = np.array(parameters.names)[undefined[parameters.coefficients]]
-        raise ValueError(
-            f"A Wald test needs finite estimates, and these are aliased or separated: "
-            f"{listing(names)}. Use drop1() or cm.anova."
-        )
-    errors[is_used] = fit.errors_at(np.flatnonzero(is_used))
-    if (unknown_errors := np.isnan(errors)).any():
-        names = np.array(parameters.names)[unknown_errors[parameters.coefficients]]
-        raise ValueError(
-            f"A Wald test needs standard errors, and these have none: {listing(names)}. "
-            f"{fit.why_no_errors}"
-        )
+    A, away, errors = Hypotheses.of(fit, hypotheses)
     with computing():
-        df, away = fit.df, A.T @ np.where(is_used, values, 0) + constants
-        if len(away) > _MOST_DIRECT and len(away) * len(values) > _MOST_DIRECT**2 * 4:
+        df = fit.df
+        if len(away) > _MOST_DIRECT and len(away) * len(errors) > _MOST_DIRECT**2 * 4:
             chi_square = _chi_square_of_many(fit, away, A, errors)
         else:
-            A = parameters.contrasts(A.toarray())
+            A = fit.parameters.contrasts(A.toarray())
             scales = np.where(errors > 0, errors, 1.0)
             if not fit.covariance.is_costly:
                 scales = np.nan_to_num(np.sqrt(fit.covariance.diagonal()))

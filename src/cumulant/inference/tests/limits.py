@@ -40,23 +40,35 @@ def profile_table(fit: Fitted) -> ProfileTable | None:
 
 
 def table_columns(
-    fit: Fitted, level: float, exponentiate: bool, most: int | None = None
+    fit: Fitted,
+    level: float,
+    exponentiate: bool,
+    most: int | None = None,
+    method: str | None = None,
 ) -> dict[str, Array]:
     """For all the coefficients, or only so many of the first."""
     if exponentiate:
         ratio_name(fit)
     rows = np.arange(len(fit.coefficients))[:most]
     columns = fit.columns_at(level, rows)
-    if table := profile_table(fit):
+    if method != "wald" and (table := profile_table(fit)):
         columns |= {key: values[rows] for key, values in table.columns(level).items()}
+    if method not in (None, "wald"):
+        columns["lower"], columns["upper"] = confint(fit, level, method).to_numpy()[rows].T
     return wald.exponentiated(columns) if exponentiate else columns
 
 
 def confint(
-    fit: Fitted, level: float = 0.95, method: str | None = None, names: Any = None
+    fit: Fitted,
+    level: float = 0.95,
+    method: str | None = None,
+    names: Any = None,
+    exponentiate: bool = False,
 ) -> pd.DataFrame:
     import pandas as pd
 
+    if exponentiate:
+        ratio_name(fit)
     if method is not None and method not in _METHODS:
         raise ValueError(unknown("method", method, _METHODS))
     wald.critical_value(level, fit.df)
@@ -74,7 +86,10 @@ def confint(
     else:
         columns = fit.columns_at(level, rows)
         limits = np.column_stack([columns["lower"], columns["upper"]])
-    return pd.DataFrame(limits, every[rows], ["lower", "upper"])
+    with np.errstate(over="ignore"):
+        return pd.DataFrame(
+            np.exp(limits) if exponentiate else limits, every[rows], ["lower", "upper"]
+        )
 
 
 class ProfileTable:

@@ -1,0 +1,130 @@
+"""Fits to several imputations as one, by Rubin's rules. Imputations are the first axis."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from cumulant.families import registry
+from cumulant.fitting import wald
+from cumulant.fitting.fitted import Fitted
+from cumulant.inference.tests.hypotheses import Hypotheses
+from cumulant.model.by_formula import FormulaModel
+from cumulant.support.errors import listing
+from cumulant.support.threads import computing
+from cumulant.support.types import Array
+
+
+class Pooled(NamedTuple):
+    values: Array
+    errors: Array
+    dfs: Array
+    missing: Array  # the fraction of the information that is missing
+
+
+def require_alike(fits: Sequence[Fitted]) -> None:
+    """Each coefficient must mean the same in every fit."""
+    first = fits[0]
+    for place, fit in enumerate(fits, 1):
+        fit.require_likelihood("pooled estimates")
+        if fit.separated or not fit.estimate.converged:
+            problem = f"has infinite estimates ({listing(fit.separated)})" * bool(fit.separated)
+            raise ValueError(
+                f"Fit {place} {problem or 'did not converge'}, so it cannot be pooled. Merge rare "
+                "levels, or fit with firth=True."
+            )
+        for what, one, other in zip(_TRAITS, _traits(first), _traits(fit), strict=True):
+            if one != other:
+                raise ValueError(
+                    f"Fits 1 and {place} differ in their {what}, so they are not one model. Fit "
+                    "the same model to each imputation, with the same levels."
+                )
+        if isinstance(first.model, FormulaModel) and isinstance(fit.model, FormulaModel):
+            states, others = (own.encoder.evaluator.states for own in (first.model, fit.model))
+            smooths = {smooth.term.label for smooth in first.model.smooths}
+            for call in (call for call in states.keys() - smooths if states[call] != others[call]):
+                raise ValueError(
+                    f"{call} learnt other values in fit {place} than in fit 1, so its coefficients "
+                    "do not mean the same. Write them out: give a spline its knots and bounds, and "
+                    "centre or scale by plain numbers, as in I((x - 50) / 10)."
+                )
+
+
+_TRAITS = ("response", "family", "coefficients", "kind of errors")
+
+
+def _traits(fit: Fitted) -> tuple[Any, ...]:
+    errors = fit.robust and fit.robust.description.partition(" ")[0]
+    return fit.model.response_name, registry.to_json(fit.family), fit.parameters.names, errors
+
+
+def rubin(values: Array, errors: Array, dfs: Array, fits: Sequence[Fitted]) -> Pooled:
+    """With Barnard and Rubin's (1999) degrees of freedom, given each fit's own."""
+    m = len(values)
+    between = (1 + 1 / m) * values.var(axis=0, ddof=1)
+    total = (errors**2).mean(axis=0) + between
+    share = between / total
+    df = _df(share, share**2 / (m - 1), np.min(dfs, axis=0), fits)
+    return Pooled(values.mean(axis=0), np.sqrt(total), df, share + (1 - share) * 2 / (df + 3))
+
+
+def _df(share: Any, reciprocal: Any, complete: Any, fits: Sequence[Fitted]) -> Any:
+    """From the share of the variance that lies between imputations, and one over the degrees of
+    freedom in a large sample."""
+    complete = np.where(np.isinf(complete), max(min(fit.df_resid for fit in fits), 1), complete)
+    return 1 / (reciprocal + (complete + 3) / ((complete + 1) * complete * (1 - share)))
+
+
+def joint(
+    values: Array, covariances: Array, df: float, fits: Sequence[Fitted]
+) -> tuple[float, float]:
+    """The statistic and the p-value for several estimates all being zero: Wald's for one fit, and
+    for more the D1 of Li, Raghunathan and Rubin (1991)."""
+    (m, k), centre, within = values.shape, values.mean(axis=0), covariances.mean(axis=0)
+    scales = np.sqrt(within.diagonal())
+    within, centre, spread = (
+        within / np.outer(scales, scales),
+        centre / scales,
+        (values - centre) / scales,
+    )
+    if not np.isfinite(within).all() or np.linalg.eigvalsh(within)[0] < 1e-13:
+        return math.nan, math.nan
+    chi_square = float(centre @ np.linalg.solve(within, centre))
+    if m == 1:
+        return wald.joint(chi_square, k, df)
+    rise = (1 + 1 / m) * np.trace(np.linalg.solve(within, spread.T @ spread)) / (m - 1) / k
+    t, share = k * (m - 1), rise / (1 + rise)
+    if t > 4 and k > 1:
+        reciprocal = rise**2 / (4 * rise**2 + (t - 4) * (rise + 1 - 2 / t) ** 2)
+    else:
+        reciprocal = 2 * share**2 / (t * (1 + 1 / k))
+    return wald.joint(chi_square / (1 + rise), k, float(_df(share, reciprocal, df, fits)))
+
+
+def coefficients(fits: Sequence[Fitted], level: float) -> dict[str, Array]:
+    """The columns of the table of coefficients."""
+    each = [fit.columns(level) for fit in fits]
+    values, errors = (np.array([own[key] for own in each]) for key in ("estimate", "se"))
+    dfs = [own.get("df", fit.df + 0 * own["se"]) for own, fit in zip(each, fits, strict=True)]
+    with np.errstate(all="ignore"):
+        pooled = rubin(values, errors, np.array(dfs), fits)
+    estimate, se, *rest = wald.columns(*pooled[:3], level).items()
+    return dict([estimate, se, ("df", pooled.dfs), *rest, ("fmi", pooled.missing)])
+
+
+def pooled_test(fits: Sequence[Fitted], hypotheses: Sequence[str]) -> dict[str, float]:
+    each = [Hypotheses.of(fit, hypotheses) for fit in fits]
+    if len({len(own.away) for own in each}) > 1:
+        raise ValueError("A coefficient of these is aliased in some imputations, and not in all.")
+    with computing():
+        pairs = [
+            (fit, fit.parameters.contrasts(h.A.toarray()))
+            for fit, h in zip(fits, each, strict=True)
+        ]
+        covariances = np.array([A.T @ (fit.covariance @ A) for fit, A in pairs])
+        values, df = np.array([own.away for own in each]), min(fit.df_of(A) for fit, A in pairs)
+        statistic, pvalue = joint(values, covariances, df, fits)
+    return {"df": values.shape[1], "statistic": statistic, "pvalue": pvalue}

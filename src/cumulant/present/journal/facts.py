@@ -1,0 +1,70 @@
+"""What stands below a table's estimates: the counts of rows, and how the errors were found."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterator, Sequence
+
+import numpy as np
+
+from cumulant.fitting.fitted import Fitted
+from cumulant.fitting.marginal.fitted import FittedMarginal
+from cumulant.inference.tests.limits import profile_table
+from cumulant.inference.variances import groupings
+from cumulant.model.by_formula import FormulaModel
+from cumulant.present import marginal_summary
+from cumulant.support.errors import counted
+
+
+def facts(fits: Sequence[Fitted], label: Callable[[str], str]) -> dict[str, str]:
+    """Of several imputations, each is the mean."""
+    fit = fits[0]
+
+    def mean(count: Callable[[Fitted], float | None]) -> str:
+        value = np.mean(np.array(list(map(count, fits)), dtype=float))
+        return "" if math.isnan(value) else f"{value:,.0f}"
+
+    found = {"Outcome": label(fit.model.response_name), "Observations": mean(lambda own: own.nobs)}
+    found["Events"] = mean(lambda own: own.events)
+    found["Left out for missing values"] = mean(lambda own: own.dropped.rows or None)
+    for factor in fit.model.grouped("absorbed"):
+        found[f"Fixed effects: {label(factor.term.label)}"] = counted(factor.shape[1], "level")
+    for group, own in groupings(fit).items():
+        found[f"Groups: {label(group)}"] = f"{own.terms[0].shape[1]:,}"
+        sds = np.mean([groupings(each)[group].covariance().diagonal() ** 0.5 for each in fits], 0)
+        for name, sd in zip(own.names, sds, strict=True):
+            found[f"SD between {label(group)}: {label(name)}"] = f"{sd:#.3g}".rstrip(".")
+    return {name: text for name, text in found.items() if text}
+
+
+def notes(fits: Sequence[Fitted], method: str | None) -> Iterator[str]:
+    fit, model = fits[0], fits[0].model
+    if fit.kind == "bayesian":
+        yield "Estimates are posterior modes, with credible intervals."
+    elif not fit.has_errors:
+        yield "Estimates are penalised, and have no intervals."
+    elif method == "percentile" and fit.robust:
+        yield f"Intervals are percentiles of the {fit.robust.description}."
+    elif method == "profile" or (method is None and len(fits) == 1 and profile_table(fit)):
+        yield f"Intervals are from the profile {'penalised ' * fit.firth}likelihood."
+    else:
+        yield f"Standard errors: {fit.robust.description if fit.robust else 'model-based'}."
+    if fit.firth:
+        yield "Estimates have Firth's correction."
+    if model.strata:
+        yield f"Conditional on the matched sets of {model.strata}."
+    if isinstance(fit, FittedMarginal):
+        yield f"Fitted by {marginal_summary.method(fit)}."
+    if len(fits) > 1:
+        yield f"Pooled over {len(fits):,} imputations by Rubin's rules."
+    elif model.where:
+        yield f"Rows where {model.where}."
+    if fit.family.response == "classes" and len(fit.family.labels) > fit.family.n_predictors:
+        yield f"Each class is set against {fit.family.labels[0]}."
+    terms = model.encoder.terms if isinstance(model, FormulaModel) else ()
+    if any(term.role == "fixed" and len(term.atoms) > 1 for term in terms):
+        yield "A variable that interacts is shown with the other at its reference level, or at 0."
+    if not fit.estimate.converged:
+        yield "The fit did NOT converge, so its estimates cannot be relied on."
+    if fit.separated:
+        yield "Some estimates have no finite value (separation)."
