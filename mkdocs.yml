@@ -37,6 +37,8 @@ nav:
   - A study:
       - inference.md
       - effects.md
+      - designs.md
+      - tables.md
       - scores.md
       - plots.md
       - odds-study.md
