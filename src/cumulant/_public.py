@@ -11,10 +11,11 @@ from cumulant.fitting.bayes.priors import Normal
 from cumulant.fitting.penalised.penalties import ElasticNet, Lasso, Ridge
 from cumulant.model.survey import Survey
 from cumulant.results.bayesian import BayesianFit
-from cumulant.results.comparisons import anova, compare
+from cumulant.results.comparisons import anova, compare, double_lift, score
 from cumulant.results.fit import Fit
 from cumulant.results.pooled import pool
 from cumulant.results.publishing import forest, table
+from cumulant.results.tariff import tariff
 from cumulant.solvers.auto import Auto
 from cumulant.solvers.evolution import Evolution
 from cumulant.solvers.gd import GD
@@ -69,6 +70,7 @@ __all__ = [
     "anova",
     "compare",
     "compare_solvers",
+    "double_lift",
     "forest",
     "glm",
     "glm_arrays",
@@ -78,5 +80,7 @@ __all__ = [
     "pool",
     "read",
     "scan",
+    "score",
     "table",
+    "tariff",
 ]

@@ -4,21 +4,21 @@ from __future__ import annotations
 
 import inspect
 from collections.abc import Callable, Mapping
-from dataclasses import replace
 from typing import Any
 
 from cumulant.families.base import Family
 from cumulant.families.links import Link
 from cumulant.fitting.fitted import Fitted
-from cumulant.fitting.options import Options, check
+from cumulant.fitting.options import check
 from cumulant.formula.evaluate import Functions
-from cumulant.model import by_arrays, by_formula
-from cumulant.model.base import ROLES, Problem
+from cumulant.inference.search.call import Call
+from cumulant.model import by_arrays
+from cumulant.model.base import ROLES
 from cumulant.model.survey import Survey
 from cumulant.results.fit import Fit
-from cumulant.results.kinds import result_of
+from cumulant.results.kinds import announced
 from cumulant.solvers.driver import Solver
-from cumulant.support.errors import DataError, unknown, warn
+from cumulant.support.errors import DataError, unknown
 from cumulant.support.threads import computing
 
 
@@ -39,6 +39,8 @@ def glm(
     penalty: Any = None,
     prior: Any = None,
     firth: bool = False,
+    monotone: Mapping[str, str] | None = None,
+    bounds: Mapping[str, tuple[float | None, float | None]] | None = None,
     reml: bool | None = None,
     quadrature: int = 1,
     solver: str | Solver = "auto",
@@ -70,6 +72,8 @@ def glm(
         penalty: A `Ridge`, `Lasso` or `ElasticNet`.
         prior: "weak" or a `Normal`, for a Bayesian fit.
         firth: Whether to make Firth's correction.
+        monotone: Factors, bands or curves that must be "increasing" or "decreasing", by name.
+        bounds: The least and the greatest value of coefficients or terms, as in {"x": (0, None)}.
         reml: For random effects and smooths, whether to use REML and not maximum likelihood. By
             default it is used for a linear model, and for any model with a smooth.
         quadrature: For one random effect, the number of Gauss-Hermite nodes. One is Laplace's.
@@ -86,29 +90,12 @@ def glm(
     """
     _refuse(unknown_keywords, glm)
     roles = _given(weights, frequencies, trials, offset, exposure)
-    options = check(
-        family,
-        link,
-        roles,
-        dispersion,
-        penalty,
-        prior,
-        firth,
-        solver,
-        missing,
-        reml,
-        quadrature,
-        (zero_inflation, hurdle),
-    )
-    with computing():
-        problem = formula_problem(formula, data, options, roles, functions, where, survey)
-        method = options.method_for(problem)
-        if survey is None:
-            return _announced(method.fit(problem))
-        from cumulant.inference.errors.survey import draws, linearised
-
-        design, fit = draws(problem, survey), method.fit(problem)
-        return _announced(replace(fit, robust=linearised(fit, survey, design)))
+    call = Call(
+        formula, data, family, roles, link, dispersion, zero_inflation, hurdle, penalty, prior,
+        firth, monotone, bounds, reml, quadrature, solver, missing, where, survey, functions,
+        announce=announced,
+    )  # fmt: skip
+    return announced(call.fitted())
 
 
 def glm_arrays(
@@ -127,6 +114,7 @@ def glm_arrays(
     penalty: Any = None,
     prior: Any = None,
     firth: bool = False,
+    bounds: Mapping[str, tuple[float | None, float | None]] | None = None,
     solver: str | Solver = "auto",
     missing: str = "drop",
     **unknown_keywords: Any,
@@ -143,7 +131,18 @@ def glm_arrays(
     given = _given(weights, frequencies, trials, offset, exposure)
     if isinstance(dispersion, str) and "~" in dispersion:
         raise ValueError("A formula for `dispersion` needs named columns. Use cm.glm.")
-    options = check(family, link, given, dispersion, penalty, prior, firth, solver, missing)
+    options = check(
+        family,
+        link,
+        given,
+        dispersion,
+        penalty,
+        prior,
+        firth,
+        solver,
+        missing,
+        constraints=(None, bounds),
+    )
     if intercept not in (True, False):
         raise ValueError(f"`intercept` must be True or False, not {intercept!r}.")
     intercept = bool(intercept) or options.family.has_thresholds
@@ -166,47 +165,11 @@ def glm_arrays(
 
     with computing():
         try:  # X is searched for missing values only if they show, which spares a pass
-            return _announced(attempt(screen=False))
+            return announced(attempt(screen=False))
         except DataError:
             if not by_arrays.missing_cells(design):
                 raise
-        return _announced(attempt(screen=True))
-
-
-def formula_problem(
-    formula: str,
-    data: Any,
-    options: Options,
-    roles: Mapping[str, Any],
-    functions: Functions | None,
-    where: str | None = None,
-    survey: Survey | None = None,
-) -> Problem:
-    if not isinstance(survey, Survey | None):
-        raise TypeError("`survey` is a design, such as cm.Survey(weights='w', clusters='psu').")
-    if survey and "frequencies" in roles:
-        raise ValueError("A survey's rows are its people. Put any `frequencies` in its weights.")
-    for role, name in roles.items():
-        if not isinstance(name, str):
-            raise TypeError(
-                f"`{role}` must name a column. Add these values to the data, and give that name."
-            )
-    if functions is not None and not (
-        isinstance(functions, Mapping) and all(map(callable, functions.values()))
-    ):
-        raise TypeError("`functions` must be a dict of functions by name, such as {'phi': f}.")
-    return by_formula.prepare(
-        formula,
-        data,
-        options.family,
-        roles,
-        options.missing,
-        functions or {},
-        options.method.is_invariant,
-        options.parts,
-        where,
-        survey,
-    )
+        return announced(attempt(screen=True))
 
 
 def _given(*values: Any) -> dict[str, Any]:
@@ -216,9 +179,3 @@ def _given(*values: Any) -> dict[str, Any]:
 def _refuse(keywords: Mapping[str, Any], function: Callable[..., Any]) -> None:
     for name in keywords:
         raise TypeError(unknown("option", name, list(inspect.signature(function).parameters)[:-1]))
-
-
-def _announced(fit: Fitted) -> Fit:
-    for warning in fit.warnings:
-        warn(warning)
-    return result_of(fit)

@@ -10,6 +10,7 @@ from cumulant.results.fit import state_of
 
 try:
     from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
+    from sklearn.utils.class_weight import compute_class_weight
     from sklearn.utils.multiclass import check_classification_targets
     from sklearn.utils.validation import (
         _check_sample_weight,
@@ -45,14 +46,15 @@ class _GLM(BaseEstimator):  # type: ignore[misc]
         link: Any,
         formula: str | None,
         alpha: Any,
-        l1_ratio: float,
+        l1_ratio: Any,
         standardize: bool,
         fit_intercept: bool,
         solver: Any,
+        unseen: str,
     ) -> None:
         self.family, self.link, self.formula, self.solver = family, link, formula, solver
         self.alpha, self.l1_ratio, self.standardize = alpha, l1_ratio, standardize
-        self.fit_intercept = fit_intercept
+        self.fit_intercept, self.unseen = fit_intercept, unseen
 
     def _fit(self, X: Any, y: Array, sample_weight: Any, family: Any) -> Self:
         penalty = None
@@ -96,9 +98,40 @@ class _GLM(BaseEstimator):  # type: ignore[misc]
         check_is_fitted(self)
         X = self._checked(X, reset=False)
         rows = X if self.formula is None else self._columns(X)
-        # A fold of whole groups is all new levels.
-        unseen = "average" if state_of(self.fit_).model.grouped("random") else "raise"
+        unseen = "raise" if self.formula is None else self.unseen
         return np.array(self.fit_.predict(rows, unseen=unseen))
+
+    @property
+    def alpha_(self) -> float:
+        """The strength of the penalty: as given, or as "cv" chose it."""
+        check_is_fitted(self)
+        return float(getattr(self.fit_, "alpha", 0.0))
+
+    @property
+    def l1_ratio_(self) -> float:
+        """The same for its share of lasso."""
+        check_is_fitted(self)
+        return float(getattr(self.fit_, "l1_ratio", 0.0))
+
+    @property
+    def coef_names_(self) -> Array:
+        """The name of each column of `coef_`."""
+        check_is_fitted(self)
+        fit = state_of(self.fit_)
+        if self.formula is None and hasattr(self, "feature_names_in_"):
+            return np.array(self.feature_names_in_)
+        names = [
+            name for name in self.fit_.coef.index if name != "Intercept" or not fit.model.intercept
+        ]
+        return np.array(names, dtype=object)
+
+    def get_feature_names_out(self, input_features: Any = None) -> Array:
+        """`coef_names_`, under scikit-learn's name.
+
+        >>> GLMRegressor().fit([[0], [1], [2]], [1, 3, 2]).get_feature_names_out().tolist()
+        ['x0']
+        """
+        return self.coef_names_
 
     def _coefficients(self) -> tuple[Array, Array]:
         """The intercepts and the rest, with a row for each predictor."""
@@ -118,7 +151,8 @@ class GLMRegressor(RegressorMixin, _GLM):  # type: ignore[misc]
     """A GLM that predicts the mean. After `fit`, `fit_` is the whole `cumulant.Fit`.
 
     `formula` has the terms alone, such as "bs(age, df=4) + region", and names the columns of a
-    frame. An `alpha` above zero, or "cv", adds `cm.ElasticNet(alpha, l1_ratio)`.
+    frame. An `alpha` above zero, or "cv", adds `cm.ElasticNet(alpha, l1_ratio)`. `unseen` is the
+    rule for a level that the fit never saw, as in a fit's `predict`.
 
     >>> model = GLMRegressor("poisson").fit([[0], [0], [1], [1]], [1, 3, 5, 7])
     >>> model.predict([[1]]).round(6).tolist()
@@ -132,12 +166,15 @@ class GLMRegressor(RegressorMixin, _GLM):  # type: ignore[misc]
         link: Any = None,
         formula: str | None = None,
         alpha: Any = 0.0,
-        l1_ratio: float = 0.0,
+        l1_ratio: Any = 0.0,
         standardize: bool = True,
         fit_intercept: bool = True,
         solver: Any = "auto",
+        unseen: str = "average",
     ) -> None:
-        super().__init__(family, link, formula, alpha, l1_ratio, standardize, fit_intercept, solver)
+        super().__init__(
+            family, link, formula, alpha, l1_ratio, standardize, fit_intercept, solver, unseen
+        )
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """`sample_weight` gives variance weights.
@@ -178,6 +215,7 @@ class GLMClassifier(ClassifierMixin, _GLM):  # type: ignore[misc]
     """Logistic regression or, for more than two classes, softmax. The rest is as `GLMRegressor`.
 
     `family` may also be "binomial", "multinomial", or "ordinal" for numbers or a categorical.
+    `class_weight` is a dict of weights by class, or "balanced".
 
     >>> model = GLMClassifier().fit([[0], [0], [0], [1], [1], [1]], list("aababb"))
     >>> model.predict([[1]]).tolist(), model.predict_proba([[1]]).round(3).tolist()
@@ -193,12 +231,17 @@ class GLMClassifier(ClassifierMixin, _GLM):  # type: ignore[misc]
         link: Any = None,
         formula: str | None = None,
         alpha: Any = 0.0,
-        l1_ratio: float = 0.0,
+        l1_ratio: Any = 0.0,
         standardize: bool = True,
         fit_intercept: bool = True,
         solver: Any = "auto",
+        unseen: str = "average",
+        class_weight: Any = None,
     ) -> None:
-        super().__init__(family, link, formula, alpha, l1_ratio, standardize, fit_intercept, solver)
+        super().__init__(
+            family, link, formula, alpha, l1_ratio, standardize, fit_intercept, solver, unseen
+        )
+        self.class_weight = class_weight
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """`sample_weight` gives each row's weight.
@@ -210,6 +253,10 @@ class GLMClassifier(ClassifierMixin, _GLM):  # type: ignore[misc]
         given = to_column("y", y) if self.family == "ordinal" and np.ndim(y) == 1 else None
         X, y = self._checked(X, y, reset=True)
         check_classification_targets(y)
+        if self.class_weight is not None:
+            sample_weight = _class_weighted(
+                self.class_weight, y, _check_sample_weight(sample_weight, y[:, None])
+            )
         self.classes_ = np.unique(y[_check_sample_weight(sample_weight, y[:, None]) != 0])
         count = len(self.classes_)
         self._ranks = _ranks(self.classes_, given)
@@ -264,6 +311,16 @@ class GLMClassifier(ClassifierMixin, _GLM):  # type: ignore[misc]
     def _by_class(self, values: Array) -> Array:
         has_reference = 1 < len(values) < len(self.classes_)
         return np.insert(values, 0, 0.0, axis=0) if has_reference else values
+
+
+def _class_weighted(class_weight: Any, y: Array, weights: Array) -> Array:
+    classes, codes = np.unique(y, return_inverse=True)
+    if isinstance(class_weight, str) and class_weight == "balanced":
+        totals = np.bincount(codes, weights)
+        each = totals.sum() / np.count_nonzero(totals) / np.where(totals > 0, totals, 1)
+    else:
+        each = compute_class_weight(class_weight, classes=classes, y=y)
+    return np.asarray(weights * each[codes])
 
 
 def _ranks(classes: Array, ordinal: Column | None) -> Array:

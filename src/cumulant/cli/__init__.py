@@ -13,9 +13,11 @@ from cumulant.cli import (
     compare,
     contrasts,
     example,
+    export,
     families,
     fit,
     predict,
+    score,
     show,
     table,
     terminal,
@@ -37,6 +39,8 @@ app = typer.Typer(
 app.command(cls=Command, epilog=fit.EXAMPLES)(fit.fit)
 app.command(cls=Command, epilog=predict.EXAMPLES)(predict.predict)
 app.command(cls=Command, epilog=show.EXAMPLES)(show.show)
+app.command(cls=Command, epilog=score.EXAMPLES)(score.score)
+app.command(cls=Command, epilog=export.EXAMPLES)(export.export)
 app.command(cls=Command, epilog=table.EXAMPLES)(table.table)
 app.command(cls=Command, epilog=contrasts.EXAMPLES)(contrasts.contrasts)
 app.command(cls=Command, epilog=compare.EXAMPLES)(compare.compare)

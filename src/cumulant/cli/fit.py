@@ -47,6 +47,14 @@ def fit(
     where: Annotated[
         str | None, option("Model", "CONDITION", "Fit the rows that meet it, as in 'age >= 65'.")
     ] = None,
+    monotone: Annotated[
+        list[str] | None,
+        option("Model", "NAME=WAY", "Keep it increasing or decreasing. May be repeated."),
+    ] = None,
+    bounds: Annotated[
+        list[str] | None,
+        option("Model", "NAME=LOW:HIGH", "Limit a coefficient, as in x=0:. May be repeated."),
+    ] = None,
     solver: Annotated[str, option("Model", "NAME", "Such as newton, irls or lbfgs.")] = "auto",
     criterion: Annotated[
         str | None, option("Model", "reml|ml", "What chooses variances and smoothness.")
@@ -92,12 +100,16 @@ def fit(
         str | None, option(_SHRINKING, "ALPHA", "A lasso penalty: its strength, or cv.")
     ] = None,
     l1_ratio: Annotated[
-        float | None, option(_SHRINKING, "NUMBER", "Make --lasso an elastic net, with this share.")
+        list[float] | None,
+        option(_SHRINKING, "NUMBER", "Make --lasso an elastic net. Repeat it for cv to choose."),
     ] = None,
     unscaled: Annotated[
         bool, option(_SHRINKING, None, "Penalise the columns as they are.", "--no-standardize")
     ] = False,
-    folds: Annotated[int | None, option(_SHRINKING, "COUNT", "The number of folds of cv.")] = None,
+    folds: Annotated[str | None, option(_SHRINKING, "COUNT|COLUMN", "The folds of cv.")] = None,
+    measure: Annotated[
+        str | None, option(_SHRINKING, "NAME", "What cv judges by, such as auc.")
+    ] = None,
     groups: Annotated[
         str | None, option(_SHRINKING, "COLUMN", "Keep each group's rows in one fold of cv.")
     ] = None,
@@ -116,9 +128,9 @@ def fit(
     from cumulant.support.output import replacing
 
     cluster = cluster or None
-    _at_most_one(firth=firth or None, prior=prior, ridge=ridge, lasso=lasso)
-    _at_most_one(robust=robust, prior=prior, ridge=ridge, lasso=lasso)
-    _at_most_one(cluster=cluster, prior=prior, ridge=ridge, lasso=lasso)
+    options.at_most_one(firth=firth or None, prior=prior, ridge=ridge, lasso=lasso)
+    options.at_most_one(robust=robust, prior=prior, ridge=ridge, lasso=lasso)
+    options.at_most_one(cluster=cluster, prior=prior, ridge=ridge, lasso=lasso)
     if robust is not None and robust.upper() not in _SANDWICHES:
         raise ValueError(unknown("kind of --robust", robust, _SANDWICHES))
     if criterion is not None and criterion.lower() not in ("reml", "ml"):
@@ -130,9 +142,17 @@ def fit(
         require_matplotlib()
     design = survey_weights, survey_strata, survey_clusters
     survey = Survey(*design, lonely) if any(design) or lonely != "raise" else None
-    _at_most_one(survey=survey, robust=robust or cluster)
-    cv = {"folds": folds, "groups": groups, "seed": seed, "rule": "one_se" if one_se else None}
-    penalty = _penalty(ridge, lasso, l1_ratio, not unscaled, cv)
+    options.at_most_one(survey=survey, robust=robust or cluster)
+    limits = options.by_name("--bounds", bounds, "x=0:")
+    given = int(folds) if folds and folds.isdecimal() else folds
+    cv = {
+        "folds": given,
+        "measure": measure,
+        "groups": groups,
+        "seed": seed,
+        "rule": "one_se" if one_se else None,
+    }
+    penalty = _penalty(ridge, lasso, l1_ratio or None, not unscaled, cv)
     distribution, belief = family_from_option(family), _prior(prior)
     options.check_outputs(
         {"model": save, "report": report}, [data, *[family] * family.lower().endswith(".toml")]
@@ -158,6 +178,8 @@ def fit(
             penalty=penalty,
             prior=belief,
             firth=firth,
+            monotone=options.by_name("--monotone", monotone, "bonus=decreasing") or None,
+            bounds={name: _bounds(name, ends) for name, ends in limits.items()} or None,
             reml=None if criterion is None else criterion.lower() == "reml",
             quadrature=quadrature,
             solver=options.as_name(solver),
@@ -176,12 +198,11 @@ def fit(
     terminal.say(text)
 
 
-def _at_most_one(**flags: object) -> None:
-    given = [name for name, value in flags.items() if value is not None]
-    if given == ["ridge", "lasso"]:
-        raise ValueError("Choose --ridge or --lasso. For a mix, give --lasso with --l1-ratio.")
-    if len(given) > 1:
-        raise ValueError(f"--{given[0]} and --{given[1]} cannot be used together. Choose one.")
+def _bounds(name: str, text: str) -> tuple[float | None, float | None]:
+    with suppress(ValueError):
+        low, high = (float(end) if end.strip() else None for end in text.split(":"))
+        return low, high
+    raise ValueError(f"--bounds takes two ends, either of which may be empty, as in {name}=0:.")
 
 
 def _number_or(flag: str, text: str, *words: str) -> Any:
@@ -203,7 +224,11 @@ def _prior(text: str | None) -> Any:
 
 
 def _penalty(
-    ridge: str | None, lasso: str | None, l1_ratio: float | None, scaled: bool, cv: dict[str, Any]
+    ridge: str | None,
+    lasso: str | None,
+    l1_ratio: list[float] | None,
+    scaled: bool,
+    cv: dict[str, Any],
 ) -> Any:
     flag, text = ("--lasso", lasso) if ridge is None else ("--ridge", ridge)
     alpha = None if text is None else _number_or(flag, text, "cv")
@@ -219,5 +244,5 @@ def _penalty(
         return None
     from cumulant.fitting.penalised.penalties import ElasticNet
 
-    share = float(ridge is None) if l1_ratio is None else l1_ratio
-    return ElasticNet(alpha, share, standardize=scaled, **cv)
+    shares = l1_ratio or [float(ridge is None)]
+    return ElasticNet(alpha, shares if len(shares) > 1 else shares[0], standardize=scaled, **cv)

@@ -255,3 +255,11 @@ def check_picture(flag: str, path: str | None) -> None:
         if Path(path).suffix.lower() not in (".png", ".svg", ".pdf"):
             raise ValueError(f"{flag} needs a name that ends in .png, .svg or .pdf, not {path!r}.")
         require_matplotlib()
+
+
+def at_most_one(**flags: object) -> None:
+    given = [name for name, value in flags.items() if value is not None]
+    if given == ["ridge", "lasso"]:
+        raise ValueError("Choose --ridge or --lasso. For a mix, give --lasso with --l1-ratio.")
+    if len(given) > 1:
+        raise ValueError(f"--{given[0]} and --{given[1]} cannot be used together. Choose one.")

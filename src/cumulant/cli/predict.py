@@ -30,7 +30,7 @@ def predict(
     data: options.Data,
     kind: Annotated[
         str,
-        option(_WHAT, "KIND", "mean, link or class; with a prior also plugin, the mode's mean."),
+        option(_WHAT, "KIND", "mean, link, class or terms; with a prior also plugin."),
     ] = "mean",
     interval: Annotated[
         str | None, option(_WHAT, "mean|observation", "Add the columns lower and upper.")
@@ -51,7 +51,7 @@ def predict(
         str | None, option(_WHAT, "COLUMN|NUMBER", "The same, for an observation's interval.")
     ] = None,
     unseen: Annotated[
-        str, option(_WHAT, "raise|nan|average", "What to do with a level that the fit never saw.")
+        str, option(_WHAT, "raise|nan|reference|average", "What to do with a level that is new.")
     ] = "raise",
     random: Annotated[
         str, option(_WHAT, "fitted|zero|average", "What to do with random effects.")

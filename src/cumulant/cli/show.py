@@ -77,6 +77,10 @@ def _structure(fit: Fit) -> dict[str, Any]:
     from cumulant.results.fit import state_of
 
     model, content = (state := state_of(fit)).model, dict[str, Any]()
+    if state.constraints:
+        content["constraints"] = [
+            dict(zip(("name", "rule", "active"), c[:3], strict=True)) for c in state.constraints
+        ]
     if model.parts:
         content["parts"] = {part.option: part.text for part in model.parts if part}
     if isinstance(state, FittedMarginal):

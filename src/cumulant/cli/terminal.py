@@ -21,6 +21,7 @@ _KEYWORDS = (
     "weights|frequencies|trials|offset|exposure|dispersion|missing|solver|prior|firth|cluster"
     "|exponentiate|level|kind|unseen|folds|groups|seed|decimal|thousands|na|encoding|date_format"
     "|l1_ratio|link|sheet|totals|where|lonely|by|at|given|pairs|scale|balanced|adjust|digits"
+    "|monotone|bounds|measure|bins"
 )
 _AS_FLAGS: dict[str, str | Callable[[re.Match[str]], str]] = {
     rf"`?\b({_KEYWORDS})(`|=\S*) \((--[^)]+)\)": r"\3",

@@ -93,3 +93,10 @@ class Source(ABC):
                 "Give them different names."
             )
         return matches[0]
+
+
+def require_column(source: Source, name: str, advice: str) -> None:
+    try:
+        source.resolve(name)
+    except DataError as error:
+        raise DataError(f"{error} {advice}") from None

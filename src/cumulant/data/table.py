@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 import unicodedata
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from itertools import chain
-from typing import Any, TypeAlias, TypeGuard
+from typing import Any, TypeAlias, TypeGuard, TypeVar
 
 import numpy as np
 from numpy.lib.stride_tricks import as_strided
@@ -17,6 +17,7 @@ from cumulant.support.types import Array, Level
 # A lazy Dask partition cannot know how many rows precede it, so its positions start at its number,
 # counted from 1, times this.
 PARTITION_SPAN = 2**42
+T = TypeVar("T")
 EXACT = 2**53  # from here on, floats cannot tell whole numbers apart
 
 
@@ -99,6 +100,23 @@ class Table:
     def row(self, index: int) -> str:
         """A row as messages name it."""
         return row_name(int(self.positions[index]))
+
+    def fault(self, rows: Array, message: str) -> DataError:
+        """An error of the rows where the mask is true, and of no others."""
+        error = DataError(message)
+        error._positions = np.asarray(self.positions)[rows]
+        return error
+
+    def without_faults(self, task: Callable[[Table], T]) -> tuple[Table, T]:
+        """The rows for which a task finds no `fault`, and its result for them."""
+        table = self
+        while True:
+            try:
+                return table, task(table)
+            except DataError as error:
+                if error._positions is None or not len(error._positions):
+                    raise
+                table = table.take(~np.isin(table.positions, error._positions))
 
 
 def _lies_after(first: Any, column: Any, places: int) -> bool:

@@ -145,6 +145,20 @@ class Coded(Design):
         border = half[:, :-1].take(places, axis=0)
         return Symmetric(core, self._levels(weights, squares, places), border, places)
 
+    def cross(self, other: Coded, weights: Array) -> Array:
+        """X'WZ, for the columns Z of another block of the same rows."""
+        table = np.zeros((self.n_columns + 1, other.n_columns + 1))
+        for slot in range(len(self.codes)):
+            products = np.ascontiguousarray(self._product(slot, start=weights))
+            rows = self.codes[slot].astype(np.uint32)
+            self._kernels.crossed(other.codes, other.values, products, rows, table)
+        table = table[:-1, :-1]
+        if other.dense.n_columns:
+            table[:, other.dense_columns] = self.transposed_times(other.dense.scaled(weights).T).T
+        if self.dense.n_columns:
+            table[self.dense_columns] = other.transposed_times(self.dense.scaled(weights).T)
+        return table
+
     def add_pairs(self, weights: Array, place: Array, order: Array, half: Array) -> None:
         self._kernels.pairs(self.codes, self.values, weights, place, order, self.n_large, half)
 

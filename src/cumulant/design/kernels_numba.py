@@ -68,6 +68,17 @@ def scatter_four(codes: Array, values: Array, residuals: Array, out: Array) -> N
             out[column, 3] += d * value
 
 
+@kernel(f8[::1], u4[::1], out=f8[:, ::1])
+def crossed(codes: Array, values: Array, residuals: Array, rows: Array, out: Array) -> None:
+    plain = len(codes) - len(values)
+    for i in range(len(residuals)):
+        residual, row = residuals[i], rows[i]
+        for slot in range(plain):
+            out[row, codes[slot, i]] += residual
+        for slot in range(len(values)):
+            out[row, codes[plain + slot, i]] += residual * values[slot, i]
+
+
 @kernel(f8[::1], u4[::1], u4[::1], i8, out=f8[:, ::1])
 def pairs(
     codes: Array,

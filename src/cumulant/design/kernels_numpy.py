@@ -28,6 +28,11 @@ def scatter_four(codes: Array, values: Array, residuals: Array, out: Array) -> N
         scatter(codes, values, row, column)
 
 
+def crossed(codes: Array, values: Array, residuals: Array, rows: Array, out: Array) -> None:
+    """As `scatter`, with each row of data going to its own row of `out`."""
+    np.add.at(out, (rows, codes), _filled(codes, values) * residuals)
+
+
 def pairs(
     codes: Array,
     values: Array,

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple, Protocol, TypeAlias
 import numpy as np
 
 from cumulant.design.base import Design
+from cumulant.design.coded import Coded
 from cumulant.design.dense import Dense
 from cumulant.engine.rows import Block, Shape
 from cumulant.families.base import Curvature, Derivatives, Family
@@ -117,9 +118,9 @@ class Layout(NamedTuple):
         own = [slice(at.start - k * p, at.stop - k * p) for at in places]
         for (i, j), weights in entries.items():
             if i >= k:
-                rows[own[i], places[j]] = cross = _cross(designs[i], designs[j], weights)
+                rows[own[i], places[j]] = products = cross(designs[i], designs[j], weights)
                 if j >= k:
-                    rows[own[j], places[i]] = cross.T
+                    rows[own[j], places[i]] = products.T
         return matrix.with_rows(np.arange(k * p, self.size), rows)
 
     def pooled(self, gram: Symmetric, means: Array, curvature: Array) -> Symmetric:
@@ -154,8 +155,15 @@ def columns_of(Z: Design, weights: Array) -> Array:
     return Z.scaled(weights).T if isinstance(Z, Dense) else Z.times(np.eye(Z.n_columns)) * weights
 
 
-def _cross(Z: Design, X: Design, weights: Array) -> Array:
+def cross(Z: Design, X: Design, weights: Array) -> Array:
     """Z'WX."""
     if Z is X and not isinstance(Z, Dense):
         return Z.gram(weights).columns(np.arange(Z.n_columns))
-    return X.transposed_times(columns_of(Z, weights))
+    if type(Z) is Coded and type(X) is Coded:
+        return Z.cross(X, weights)
+    if isinstance(X, Dense) and not isinstance(Z, Dense):
+        return Z.transposed_times(columns_of(X, weights)).T
+    if isinstance(Z, Dense) or Z.n_columns < 8:
+        return X.transposed_times(columns_of(Z, weights))
+    units = np.array_split(np.eye(Z.n_columns), Z.n_columns // 4)
+    return np.vstack([X.transposed_times(Z.times(some) * weights) for some in units])

@@ -48,7 +48,7 @@ class Block:
 
     def take(self, rows: slice | Array) -> Block:
         weights, offset, frequencies, trials = (
-            None if values is None else values[rows]
+            None if values is None else values[..., rows]
             for values in (self.weights, self.offset, self.frequencies, self.trials)
         )
         first_row = self.first_row + (rows.start if isinstance(rows, slice) else 0)

@@ -95,7 +95,7 @@ def with_perfect(objective: Likelihood, perfect: Perfect, rest: Estimate) -> Est
         direction = (1 + 2 * perfect.lag(objective, rest.direction)) * direction + rest.direction
         undetermined = np.abs(undetermined) + np.abs(rest.undetermined)
     whole = replace(objective, free=np.ones(len(parameters), dtype=bool))
-    far = _far_along(whole, parameters, perfect.direction, 1.0)
+    far = far_along(whole, parameters, perfect.direction, 1.0)
     return replace(
         rest,
         parameters=far.x,
@@ -274,7 +274,7 @@ def _limit(
     held = np.zeros(objective.layout.size, dtype=bool)
     held[objective.free] = separation.held
     parameters = objective.parameters(
-        _far_along(objective, solution.x, separation.direction, separation.least_margin).x
+        far_along(objective, solution.x, separation.direction, separation.least_margin).x
     )
     rest = objective.holding(held, parameters)
     if boundary:
@@ -289,7 +289,7 @@ def _limit(
     )
 
 
-def _far_along(objective: Likelihood, x: Array, direction: Array, margin: float) -> Point:
+def far_along(objective: Likelihood, x: Array, direction: Array, margin: float) -> Point:
     """Exponential tails vanish within a margin of 40. Heavier ones, such as Cauchy's, need more."""
     distance = min(40 / margin, 1e4)
     best = objective.evaluate(x + distance * direction)

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field, replace
 from functools import cached_property
 from itertools import compress
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 
@@ -18,6 +18,7 @@ from cumulant.families.base import Family
 from cumulant.families.conditional import ConditionalBinomial
 from cumulant.families.parts.composite import Composite
 from cumulant.fitting import wald
+from cumulant.fitting.census import Census, take_census
 from cumulant.fitting.covariance import Covariance, Robust
 from cumulant.fitting.estimate import Estimate
 from cumulant.fitting.findings import findings
@@ -26,12 +27,15 @@ from cumulant.fitting.parameters import Parameters
 from cumulant.fitting.plug_in import PlugIn, RowFunction
 from cumulant.fitting.scatter import is_whole
 from cumulant.model.base import Dropped, Model, Problem, Training
+from cumulant.model.unseen import RULES, Unseen
 from cumulant.solvers.auto import Auto
 from cumulant.solvers.driver import Solver
+from cumulant.support.errors import listing, unknown
 from cumulant.support.json_numbers import decode, encode
 from cumulant.support.threads import computing
 from cumulant.support.types import Array, Json
 
+_NOT_UNDER_CONSTRAINTS = ("bootstrap", "likelihood-ratio test", "profile-likelihood interval")
 _NOT_FOR_SURVEYS = (
     "robust errors",
     "bootstrap",
@@ -66,13 +70,31 @@ class Method(ABC):
         return likelihood
 
 
+class Constraint(NamedTuple):
+    name: str
+    rule: str
+    active: Sequence[str]  # where it binds
+    columns: Sequence[int]  # whose estimates it holds back, so that they are not normal
+    values: Sequence[float]  # their coefficients, which meet a bound or a tie to the last digit
+
+    @classmethod
+    def from_json(cls, saved: Json, size: int) -> Constraint:
+        columns = np.arange(size)[np.array(saved["columns"], dtype=int)].tolist()
+        name, rule, active = str(saved["name"]), str(saved["rule"]), list(map(str, saved["active"]))
+        return cls(name, rule, active, columns, decode(saved["values"], len(columns)).tolist())
+
+    def text(self) -> str:
+        state = f"active: {listing(self.active)}" if self.active else "not active"
+        return f"{self.name} {self.rule}; {state}"
+
+
 @dataclass(frozen=True, eq=False)
 class Fitted:
     """It never changes. What costs a pass over the rows is computed on first use."""
 
     kind: ClassVar[str] = "likelihood"
     has_errors: ClassVar[bool] = True
-    kinds_of_prediction: ClassVar[tuple[str, ...]] = ("mean", "link", "class")
+    kinds_of_prediction: ClassVar[tuple[str, ...]] = ("mean", "link", "class", "terms")
 
     model: Model
     family: Family  # knows the response's classes, but not the estimate
@@ -86,6 +108,8 @@ class Fitted:
     firth: bool = False
     robust: Robust | None = None
     saved_profile: Mapping[str, Array] | None = None
+    constraints: Sequence[Constraint] = ()
+    call: Any = None  # what made it, for a model that has its rows and can be fitted again
     memo: dict[str, Any] = field(default_factory=dict, init=False)  # for slow results of inference
 
     @classmethod
@@ -138,6 +162,11 @@ class Fitted:
         """Called by all that rests on maximum-likelihood theory. Other kinds of fit raise here."""
         if what in ("robust errors", "bootstrap") and self.model.strata:
             ConditionalBinomial.refuse()
+        if self.constraints and what in _NOT_UNDER_CONSTRAINTS:
+            raise ValueError(
+                f"A fit with `monotone` or `bounds` has no {what}, which does not hold at a "
+                "constraint. Compare fits by cross_validate(), or test without the constraints."
+            )
         if self.model.survey and what in _NOT_FOR_SURVEYS:
             raise ValueError(
                 f"A survey's fit has no {what}: that would ignore its design. Its own errors are "
@@ -153,7 +182,11 @@ class Fitted:
     @cached_property
     def values(self) -> Array:
         with np.errstate(all="ignore"):
-            return self.parameters.values(self.estimate)
+            values = self.parameters.values(self.estimate)
+        for own in self.constraints:
+            columns = list(own.columns)
+            values[columns] = np.where(np.isfinite(values[columns]), own.values, values[columns])
+        return values
 
     @cached_property
     def errors(self) -> Array:
@@ -204,6 +237,7 @@ class Fitted:
             mask[list(self.measures.unsupported)] = True
         elif robust:
             mask[list(robust.unsupported)] = True
+        mask[[column for own in self.constraints for column in own.columns]] = True
         is_own = isinstance(self.measures, Measures) and self.kind == Fitted.kind
         is_resampled = robust is not None and robust.draws is not None
         if is_own and not is_resampled and self.estimate.boundary in ("mean", "precision"):
@@ -249,6 +283,8 @@ class Fitted:
     def why_no_errors(self) -> str:
         """The reason that a finite estimate has no standard error."""
         kind = self.robust.description if self.robust else ""
+        if any(own.active for own in self.constraints):
+            return "An estimate that a constraint holds back has no normal distribution."
         if kind.startswith("bootstrap"):
             return "Too many resamples leave such an estimate infinite, undefined or unchanged."
         if self.estimate.boundary in ("mean", "precision"):
@@ -266,6 +302,13 @@ class Fitted:
     @property
     def nobs(self) -> int:
         return round(self.measures.nobs)
+
+    @cached_property
+    def census(self) -> Census:
+        if isinstance(self.measures, Stored):
+            return self.measures.census or Census({}, {})
+        with computing():
+            return take_census(self.model, self.family, self.measures.training)
 
     @cached_property
     def events(self) -> int | None:
@@ -343,6 +386,32 @@ class Fitted:
         return PlugIn(self.family.at(auxiliary), self.estimate)
 
     @property
+    def pruned(self) -> Fitted:
+        """The same predictions, from no more of the data's columns than they need."""
+        return self
+
+    def in_data(self) -> list[Array]:
+        """The coefficients of the data's own columns and any direction of separation, as (2, k, p):
+        for the mean, and then for each other part."""
+        estimate, layout = self.estimate, self.estimate.layout
+        direction = (
+            0 * np.nan_to_num(estimate.parameters)
+            if estimate.direction is None
+            else estimate.direction
+        )
+        both = np.stack([estimate.parameters, direction])
+        mean = estimate.basis.to_data(both[:, : layout.k * layout.p].reshape(2, layout.k, -1))
+        parts = zip(estimate.basis.parts, layout.places, strict=False)
+        return [mean, *(basis.to_data(both[:, None, at]) for basis, at in parts)]
+
+    def unseen(self, rule: str) -> Unseen:
+        if rule not in RULES:
+            raise ValueError(unknown("setting of `unseen`", rule, RULES))
+        return (
+            Unseen(rule, self.census.weights, self.in_data()) if rule == "average" else Unseen(rule)
+        )
+
+    @property
     def mean(self) -> RowFunction:
         """Row functions travel to where the rows are, so they hold no reference to the fit."""
         return self.predictor.mean
@@ -361,6 +430,11 @@ class Fitted:
             "errors": robust and robust.description,
             "errors_df": robust and robust.df,
             "profile": profile and {key: encode(values) for key, values in profile.items()},
+            **(
+                {"constraints": [own._asdict() for own in self.constraints]}
+                if self.constraints
+                else {}
+            ),
         }
 
     @classmethod
@@ -369,6 +443,9 @@ class Fitted:
         df, profile = saved["errors_df"], saved["profile"]
         return {
             "firth": bool(saved["firth"]),
+            "constraints": tuple(
+                Constraint.from_json(own, size) for own in saved.get("constraints", ())
+            ),
             "robust": Robust(str(saved["errors"]), df and float(df)) if saved["errors"] else None,
             "saved_profile": profile and {key: decode(v, -1) for key, v in profile.items()},
         }

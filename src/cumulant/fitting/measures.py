@@ -15,6 +15,7 @@ from cumulant.engine.likelihood import Likelihood
 from cumulant.engine.objective import Point
 from cumulant.engine.rows import Block
 from cumulant.families.base import Curvature, Derivatives, Family
+from cumulant.fitting.census import Census
 from cumulant.fitting.covariance import Covariance, Explicit, Inverse
 from cumulant.fitting.estimate import Estimate, maximise
 from cumulant.fitting.scatter import Scatter, is_weighted
@@ -44,6 +45,7 @@ class Stored:
     scatter: Scatter
     unsupported: Sequence[int] = ()
     events: int | None = None
+    census: Census | None = None
 
 
 def residual_df(nobs: float, family: Family, estimate: Estimate) -> float:

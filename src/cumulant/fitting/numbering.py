@@ -3,14 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from cumulant.data.columns import to_column
 from cumulant.data.identity import positions
-from cumulant.data.table import Column, Factor, as_factor, require_exact, row_name
-from cumulant.engine.rows import Block
+from cumulant.data.table import Column, Factor, Table, as_factor, require_exact, row_name
+from cumulant.engine.rows import Block, Rows
 from cumulant.model.base import Model, Training
 from cumulant.model.by_arrays import ArrayModel
 from cumulant.support.errors import DataError
@@ -110,3 +111,19 @@ def require_clusters(count: int) -> None:
             "All rows are in one cluster, so nothing shows how clusters differ. Choose a column "
             "with many values."
         )
+
+
+def among(training: Training, is_chosen: Array) -> Training:
+    """The rows where a mask of all those that were kept is true."""
+    parts = training.tables.gather(lambda t: (int(t.positions[0]) if len(t) else -1, len(t)))
+    ends = np.cumsum([length for _, length in parts])
+    masks = {first: is_chosen[end - n : end] for (first, n), end in zip(parts, ends, strict=True)}
+
+    def table(own: Table) -> Table:
+        return own.take(masks[int(own.positions[0])]) if len(own) else own
+
+    def block(own: Block) -> Block:
+        return own.take(np.flatnonzero(masks[own.first_row])) if len(own) else own
+
+    rows = Rows(training.rows.parts.map(block))
+    return replace(training, rows=rows, tables=training.tables.map(table))

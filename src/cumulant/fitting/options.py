@@ -12,11 +12,13 @@ from cumulant.families import registry as families
 from cumulant.families.base import Family
 from cumulant.families.links import Link
 from cumulant.fitting.bayes.method import Bayesian
+from cumulant.fitting.constrained import Constrained
 from cumulant.fitting.firth import Firth
 from cumulant.fitting.fitted import Method
 from cumulant.fitting.likelihood import MaximumLikelihood
 from cumulant.fitting.penalised.method import Penalised
 from cumulant.model.base import Problem
+from cumulant.model.constraints import check_constraints
 from cumulant.model.parts import PartOptions
 from cumulant.solvers import registry as solvers
 from cumulant.solvers.auto import Auto
@@ -33,15 +35,17 @@ class Options:
     missing: str
     reml: bool | None = None
     quadrature: int = 1
-    parts: PartOptions = PartOptions()  # noqa: RUF009
+    parts: PartOptions = PartOptions()
 
     def method_for(self, problem: Problem) -> Method:
         """Random effects and smooths are fitted by their evidence."""
         model, method = problem.model, self.method
-        if problem.family.is_composite:
+        if problem.family.is_composite and not isinstance(method, Constrained):
             method = _for_parts(method, problem.family.name)
         terms = [*model.grouped("random"), *model.smooths]
-        if model.survey or model.strata:
+        if isinstance(method, Constrained):
+            _require_constrainable(problem, bool(terms))
+        elif model.survey or model.strata:
             _require_plain(problem, method, bool(terms))
         if not terms:
             if self.reml is not None or self.quadrature > 1:
@@ -85,6 +89,20 @@ def _require_plain(problem: Problem, method: Method, is_marginal: bool) -> None:
         raise ValueError("A model with strata() needs the solver 'auto' or 'newton'.")
 
 
+def _require_constrainable(problem: Problem, is_marginal: bool) -> None:
+    family = problem.family
+    if is_marginal or problem.model.strata:
+        raise ValueError(
+            "`monotone` and `bounds` do not go with random effects, smooths or strata(). For a "
+            "curve that only rises or falls, write ns(x, df=5) or bs(x, df=8)."
+        )
+    if family.is_composite or family.n_predictors > 1:
+        raise ValueError(
+            f"`monotone` and `bounds` are for a model of one predictor, and this {family.name} "
+            "model has several. For a Tweedie model, fix the power, as in cm.Tweedie(1.5)."
+        )
+
+
 def _for_parts(method: Method, name: str) -> Method:
     """Their family holds any known dispersion."""
     if not isinstance(method, MaximumLikelihood):
@@ -112,6 +130,7 @@ def check(
     reml: bool | None = None,
     quadrature: int = 1,
     zeros: tuple[str | None, str | None] = (None, None),
+    constraints: tuple[Any, Any] = (None, None),
 ) -> Options:
     family = PartOptions().family(families.resolve(family, link))
     if missing not in ("drop", "raise"):
@@ -154,7 +173,16 @@ def check(
         raise ValueError(f"The limit of `quadrature` is {_MOST_NODES} nodes. Mostly 15 are enough.")
     common, method = (solvers.resolve(solver), dispersion), Firth if firth else MaximumLikelihood
     own = Penalised(*common, penalty) if penalty is not None else method(*common)
-    chosen_method = own if prior is None else Bayesian(*common, prior)
+    chosen_method: Method = own if prior is None else Bayesian(*common, prior)
+    if constraints != (None, None):
+        check_constraints(*constraints)
+    if any(constraints):
+        if chosen or common[0].name not in ("auto", "newton") or common[0].start is not None:
+            raise ValueError(
+                f"`monotone` and `bounds` do not go with `{[*chosen, 'solver'][0]}`. Leave that "
+                "out."
+            )
+        chosen_method = Constrained(*common, *(dict(own or {}) for own in constraints))
     return Options(
         family, chosen_method, missing, None if reml is None else bool(reml), int(quadrature), parts
     )

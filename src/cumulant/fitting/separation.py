@@ -9,6 +9,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -57,7 +58,10 @@ def is_moving(objective: Likelihood, solution: Solution) -> bool:
     return bool(objective.rows.sum(lambda b: margins.moving(b, solution.x, correction).sum()))
 
 
-def find_separation(objective: Likelihood, solution: Solution) -> Separation | None:
+def find_separation(
+    objective: Likelihood, solution: Solution, is_held_back: bool = False
+) -> Separation | None:
+    """If the solver `is_held_back` by constraints, only the way that it is going is tried."""
     x, correction = solution.x, solution.last.correction
     margins = _Margins(_forsaking(objective, x))
 
@@ -73,6 +77,9 @@ def find_separation(objective: Likelihood, solution: Solution) -> Separation | N
         proofs = (margins.prove(factor, factor.complete(guess), choice) for guess in guesses)
         return next(filter(None, proofs), None)
 
+    if is_held_back:
+        moving = partial(margins.moving, x=x, correction=correction)
+        return guessed(margins.fixed_by_others(moving), moving)
     for choice in suspected, margins.escaping:
         factor = margins.fixed_by_others(choice)
         if factor.is_definite:

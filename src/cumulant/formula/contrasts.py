@@ -147,22 +147,28 @@ _CONTRASTS: dict[str, Callable[..., Coding]] = {
 
 
 def settings(call: ast.Call) -> dict[str, ast.expr]:
-    """The arguments of C(x, contrasts, levels=..., reference=...), after x."""
+    """The arguments of C(x, contrasts, levels=..., reference=..., missing=...), after x."""
     given = dict(zip(["contrasts"], call.args[1:], strict=False))
     given |= {str(item.arg): item.value for item in call.keywords}
-    for name in set(given) - {"contrasts", "levels", "reference"}:
-        raise ValueError(unknown("setting", name, ["contrasts", "levels", "reference"]).rstrip("."))
+    for name in set(given) - set(known := ["contrasts", "levels", "reference", "missing"]):
+        raise ValueError(unknown("setting", name, known).rstrip("."))
     if len(call.args) > 2 or {"contrasts", "reference"} <= set(given):
         raise ValueError("give one contrast or one `reference` level")
     return given
 
 
-def coding(call: ast.Call | None, levels: Sequence[str]) -> Coding:
+def wants_largest(call: ast.Call, levels: Sequence[str]) -> bool:
+    node = settings(call).get("reference")
+    return node is not None and literal(node) == "largest" and "largest" not in levels
+
+
+def coding(call: ast.Call | None, levels: Sequence[str], largest: str | None = None) -> Coding:
     """The coding that a call of C() asks for, or the default one."""
     given = settings(call) if call else {}
     node = given.get("contrasts")
     if node is None:
-        return _treatment(levels, literal(given["reference"]) if "reference" in given else None)
+        asked = literal(given["reference"]) if "reference" in given else None
+        return _treatment(levels, asked if largest is None else largest)
     if isinstance(node, (ast.Dict, ast.List)):
         return _custom(levels, literal(node))
     named = node.func if isinstance(node, ast.Call) else node

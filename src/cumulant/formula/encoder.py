@@ -17,7 +17,6 @@ from cumulant.formula.smooths import Smooth
 from cumulant.formula.terms import INTERCEPT, Term
 from cumulant.formula.variables import Variable
 from cumulant.support.errors import DataError
-from cumulant.support.types import Array
 
 MOST_COLUMNS = 2_000_000  # of the ordinary terms
 
@@ -92,11 +91,12 @@ class Encoder:
         return columns
 
     def part(
-        self, is_wanted: Callable[[Term], bool], evaluator: Evaluator
+        self, is_wanted: Callable[[Term], bool], evaluator: Evaluator, intercept: bool = False
     ) -> tuple[Encoder, list[int]]:
         """An encoder of some terms' columns alone, and which those are."""
-        part, columns = copy.copy(self), list[int]()
-        part.evaluator, part.intercept, part.n_columns, part.pieces = evaluator, False, 0, []
+        part, columns = copy.copy(self), [0] * intercept
+        part.evaluator, part.intercept, part.pieces = evaluator, intercept, []
+        part.n_columns = len(columns)
         for piece in (piece for piece in self.pieces if is_wanted(piece.term)):
             part._add(
                 replace(piece, columns=range(len(columns), len(columns) + len(piece.columns)))
@@ -104,12 +104,18 @@ class Encoder:
             columns += piece.columns
         return part, columns
 
-    def design(
-        self, table: Table, unseen: str = "raise", random: str = "fitted"
-    ) -> tuple[Design, Array | None]:
-        """The rows' block of the model matrix, and a mask of those with an unseen level, if any."""
-        rows = TableEncoder(self.evaluator, table, unseen, random)
-        return self.encode(rows), rows.unseen
+    def keeping(self, terms: Sequence[Term]) -> tuple[Encoder, list[int]]:
+        """As `part`, with any intercept, and with no variables but those of these terms."""
+        names = set(terms)
+        kept, columns = self.part(names.__contains__, self.evaluator, self.intercept)
+        kept.terms, atoms = list(terms), {atom for term in terms for atom in term}
+        kept.variables = {atom: own for atom, own in self.variables.items() if atom in atoms}
+        kept.shown = slice(0, kept.n_columns)
+        return kept, columns
+
+    def design(self, table: Table) -> Design:
+        """The rows' block of the model matrix."""
+        return self.encode(TableEncoder(self.evaluator, table))
 
     def encode(self, rows: TableEncoder) -> Design:
         return assemble(self.pieces, rows, self.n_columns, self.intercept)

@@ -1,10 +1,10 @@
-"""The value of an expression on a table of rows that have nothing missing."""
+"""The value of an expression on a table of rows that have all the values which it needs."""
 
 from __future__ import annotations
 
 import ast
 import re
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import reduce
@@ -23,11 +23,11 @@ from cumulant.data.table import (
     as_factor,
     as_level,
     days,
-    in_single,
+    is_missing,
     require_exact,
 )
 from cumulant.data.text import not_numbers
-from cumulant.formula import contrasts, syntax
+from cumulant.formula import contrasts, factors, syntax
 from cumulant.formula.syntax import ARITHMETIC, OWN_FUNCTION, Atom, arguments, dotted, literal
 from cumulant.formula.transforms import TRANSFORMS, Columns, numbered
 from cumulant.support.errors import (
@@ -81,7 +81,10 @@ ELEMENTWISE: dict[str, Callable[..., Any]] = {
     "where": lambda condition, x, y: np.where(condition, x, y),
     "sinc": lambda x: np.sinc(x),
 }
-_OF_ONE_COLUMN = ("C", "cut", *TRANSFORMS)  # their other arguments are settings
+LEARNT = ("lump", *TRANSFORMS)
+OF_LEVELS = ("C", "group", "lump")  # their column's values are names, whatever they look like
+TESTS = ("isnan", "isfinite")
+_OF_ONE_COLUMN = ("cut", *OF_LEVELS, *TRANSFORMS)  # their other arguments are settings
 _SPECIAL = ("I", "Q", "offset", "interaction", *_OF_ONE_COLUMN)
 
 
@@ -110,9 +113,44 @@ class Evaluator:
             return [dotted(node)]
         return [name for inner in self.nodes(node) if (name := self.column(inner)) is not None]
 
+    def read_by(self, atoms: Iterable[Atom]) -> list[str]:
+        return list(dict.fromkeys(name for atom in atoms for name in self.columns(atom.node)))
+
+    def fills(self, node: ast.expr) -> bool:
+        """Whether it has a value of its own where its columns are missing."""
+        name = self.builtin(node)
+        if name == "C":
+            return any(item.arg == "missing" for item in node.keywords)  # type: ignore[attr-defined]
+        return name == "fill" or self.tests_for_missing(node)
+
+    def tests_for_missing(self, node: ast.expr) -> bool:
+        """Whether it only asks if columns have values, perhaps joined by `and`, `or` and `not`."""
+        parts = self.children(node)
+        if self.builtin(node) in TESTS:
+            return len(parts) == 1 and self.column(parts[0]) is not None
+        is_logic = type(getattr(node, "op", None)) in _LOGIC
+        return is_logic and all(map(self.tests_for_missing, parts))
+
+    def needed(self, node: ast.expr) -> list[str]:
+        """The columns without which an expression never has a value."""
+        if (name := self.column(node)) is not None:
+            return [name]
+        parts = self.children(node)
+        chooses = self.builtin(node) == "where" and parts and self.tests_for_missing(parts[0])
+        return [] if self.fills(node) or chooses else [x for own in parts for x in self.needed(own)]
+
+    def lacks(self, node: ast.expr, table: Table) -> Array:
+        """A mask of the rows in which one of those is missing."""
+        masks = (is_missing(table.columns[name]) for name in self.needed(node))
+        return reduce(np.logical_or, masks, np.zeros(len(table), dtype=bool))
+
     def validate(self, atoms: Iterable[Atom]) -> None:
         """Raise unless each function is known and each saved state can be applied."""
         for name, call in self.calls(atoms):
+            if name == "lump":
+                state = self.states[ast.unparse(call)]
+                if not (isinstance(state["kept"], list) and isinstance(state["other"], str)):
+                    raise ValueError("the levels of lump() are not a list")
             if name in TRANSFORMS:
                 state = self.states[ast.unparse(call)]
                 low, high = map(float, state.get("bounds", (0, 0)))
@@ -195,6 +233,12 @@ class Evaluator:
             keywords = {str(item.arg): evaluate(item.value, table) for item in call.keywords}
             result = function(*args, **keywords)
             return _from_user(result, len(table)) if name is None else result
+        if name == "fill":
+            x = np.full(len(table), float(self.states[ast.unparse(call)]["value"]))
+            has = ~self.lacks(call.args[0], table)
+            x[has] = self.finite(call.args[0], rows := table.take(has))
+            require_finite(x[has], call.args[0], rows)
+            return x
         if name in TRANSFORMS:
             x, state = self.finite(call.args[0], table), self.states[ast.unparse(call)]
             low, high = state.get("bounds", (-np.inf, np.inf))
@@ -207,9 +251,17 @@ class Evaluator:
         if name == "cut":
             args, keywords = arguments(call, skip=1)
             x = self.finite(call.args[0], table)
-            return _require_placed(_cut(x, *args, **keywords), x.__getitem__, call, table)
+            return _require_placed(factors.cut(x, *args, **keywords), x.__getitem__, call, table)
         if name == "C":
             return self._factor(call, table)
+        if name == "group":
+            args, keywords = arguments(call, skip=1)
+            return factors.group(self._column(call.args[0], table), *args, **keywords)
+        if name == "lump":
+            state = self.states[ast.unparse(call)]
+            codes = recode(self._column(call.args[0], table), list(map(str, state["kept"])))
+            levels = [*state["kept"], state["other"]]
+            return Factor(np.where(codes < 0, len(levels) - 1, codes), levels, declared=True)
         if name == "interaction":
             return reduce(_crossed, (_escaped(self._column(item, table)) for item in call.args))
         if len(call.args) != 1 or call.keywords or name == "Q":
@@ -227,10 +279,17 @@ class Evaluator:
         return as_factor(value)
 
     def _factor(self, call: ast.Call, table: Table) -> Factor:
-        factor, order = self._column(call.args[0], table), contrasts.settings(call).get("levels")
-        if order is None:
+        inside, settings = call.args[0], contrasts.settings(call)
+        extra = [as_level(literal(settings["missing"]))] if "missing" in settings else []
+        if extra:
+            lacks = self.lacks(inside, table)
+            factor = factors.with_level(self._column(inside, table.take(~lacks)), lacks, *extra)
+        else:
+            factor = self._column(inside, table)
+        if "levels" not in settings:
             return factor
-        levels = [as_level(level) for level in literal(order)]
+        levels = [as_level(level) for level in literal(settings["levels"])]
+        levels += [level for level in extra if level not in levels]
         if len(set(map(str, levels))) < len(levels):
             raise ValueError("a level is listed twice")
         ordered = Factor(recode(factor, list(map(str, levels))), levels, declared=True)
@@ -284,13 +343,15 @@ def as_number(value: Any, node: ast.expr, table: Table) -> Any:
 
 def require_finite(values: Array, node: ast.expr, table: Table) -> None:
     if not np.isfinite(values.sum()) and not (finite := np.isfinite(values)).all():
-        row = int(np.argmin(np.atleast_2d(finite).all(axis=0)))
+        is_wrong = np.asarray(~np.atleast_2d(finite).all(axis=0))
+        row = int(np.argmax(is_wrong))
         names = [dotted(name) for name in ast.walk(node) if isinstance(name, ast.Name)]
         columns = {name: table.columns.get(name) for name in names}
         where = listing(f"{n} is {c[row]}" for n, c in columns.items() if isinstance(c, np.ndarray))
-        raise DataError(
+        raise table.fault(
+            is_wrong,
             f"{shown(node)} is not a finite number in {table.row(row)}"
-            f"{where and ', where '}{where}. Change the term, or leave such rows out."
+            f"{where and ', where '}{where}. Change the term, or leave such rows out.",
         )
 
 
@@ -329,42 +390,12 @@ def _require_placed(
     if (coded.codes < 0).any():
         row = int(np.argmin(coded.codes))
         value = as_level(value_in(row))
-        raise DataError(
+        raise table.fault(
+            coded.codes < 0,
             f"{shown(call)} has no place for the value {value!r} in {table.row(row)}. Extend its "
-            "list, or leave such rows out."
+            "list, or leave such rows out.",
         )
     return coded
-
-
-def _cut(
-    x: Array, edges: list[float], right: bool = True, labels: list[str] | None = None
-) -> Factor:
-    """Bands that hold their right edge, or else their left. Both outer edges are included."""
-    if not isinstance(edges, list) or len(edges) < 2 or not (np.diff(edges) > 0).all():
-        raise ValueError("the edges must be a rising list, such as [0, 18, 65, inf]")
-    if labels is None:
-        labels = []
-        for low, high in pairwise(edges):
-            opening = "(" if (right and low != edges[0]) or low == -np.inf else "["
-            closing = ")" if not (right or high == edges[-1]) or high == np.inf else "]"
-            labels.append(f"{opening}{as_level(low)}, {as_level(high)}{closing}")
-    if len(set(map(str, labels))) != len(labels) or len(labels) != len(edges) - 1:
-        raise ValueError("give one label for each band, all different")
-    x = _snap_to_edges(x, edges)
-    codes = np.searchsorted(edges[1:-1], x, side="left" if right else "right")
-    codes[(x < edges[0]) | (x > edges[-1])] = -1
-    return Factor(codes, [as_level(label) for label in labels], declared=True)
-
-
-def _snap_to_edges(x: Any, edges: Sequence[Any]) -> Any:
-    """The values, where one that is an edge in single precision counts as that edge.
-
-    The match is to within 1e-14, since a spreadsheet keeps only fifteen digits of such a value.
-    """
-    for edge in edges if isinstance(x, np.ndarray) and x.dtype.kind == "f" else ():
-        if isinstance(edge, float) and (single := in_single(edge)) != edge:
-            x = np.where(abs(x - single) < 1e-14 * abs(edge), edge, x)
-    return x
 
 
 def _compare(op: ast.cmpop, left: Any, right: Any, zone: str | None) -> Any:
@@ -373,7 +404,7 @@ def _compare(op: ast.cmpop, left: Any, right: Any, zone: str | None) -> Any:
             raise ValueError("`in` needs a list of values, such as ['a', 'b']")
         is_listed = reduce(np.logical_or, [_compare(ast.Eq(), left, item, zone) for item in right])
         return is_listed if isinstance(op, ast.In) else ~is_listed
-    sides = [_snap_to_edges(left, [right]), _snap_to_edges(right, [left])]
+    sides = [factors.snap_to_edges(left, [right]), factors.snap_to_edges(right, [left])]
     if any(isinstance(side, (list, dict, Columns)) or side is None for side in sides):
         raise ValueError("each side must be one column or one value; for a list, use `in`")
     if any(isinstance(side, np.ndarray) and side.dtype.kind == "M" for side in sides):

@@ -9,21 +9,21 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from cumulant.data.table import Table
-from cumulant.formula.evaluate import ELEMENTWISE, Evaluator
+from cumulant.formula.evaluate import ELEMENTWISE, TESTS, Evaluator
 from cumulant.formula.syntax import Atom
 
 # For some columns, a mask of the rows that need a value there. All rows need one in the others.
 Needs: TypeAlias = Callable[[Table], Mapping[str, Any]]
 
-_TESTS = ("isnan", "isfinite")
+_SIGNS = (*TESTS, "fill(", "missing=")
 
 
 def needs(evaluator: Evaluator, atoms: Sequence[Atom], others: Iterable[str]) -> Needs | None:
-    """None, unless the formula tests for missing values. Every row needs the columns `others`.
+    """None, unless the formula deals with missing values. Every row needs the columns `others`.
 
     For example, in `where(isnan(x), z, x)` no row needs x, and only the rows without x need z.
     """
-    if not any(test in atom.name for atom in atoms for test in _TESTS):
+    if not any(sign in atom.name for atom in atoms for sign in _SIGNS):
         return None
     always = dict.fromkeys(others, True)
 
@@ -31,13 +31,13 @@ def needs(evaluator: Evaluator, atoms: Sequence[Atom], others: Iterable[str]) ->
         function = evaluator.builtin(node)
         if (name := evaluator.column(node)) is not None:
             yield name, rows
-        elif _tests_for_missing(evaluator, node):
+        elif evaluator.fills(node):
             yield from ((name, False) for name in evaluator.columns(node))
         else:
             parts = evaluator.children(node)
             is_by_row = not isinstance(node, ast.Call) or function in ("I", *ELEMENTWISE)
             wanted = [rows if is_by_row else True] * len(parts)
-            if function == "where" and len(parts) == 3 and _tests_for_missing(evaluator, parts[0]):
+            if function == "where" and len(parts) == 3 and evaluator.tests_for_missing(parts[0]):
                 chosen = evaluator.value(parts[0], table)
                 wanted[1:] = rows & chosen, rows & ~chosen
             for part, where in zip(parts, wanted, strict=True):
@@ -50,13 +50,3 @@ def needs(evaluator: Evaluator, atoms: Sequence[Atom], others: Iterable[str]) ->
         return masks
 
     return for_table
-
-
-def _tests_for_missing(evaluator: Evaluator, node: ast.expr) -> bool:
-    """Whether it only asks if columns have values, perhaps joined by `and`, `or` and `not`."""
-    parts = evaluator.children(node)
-    if evaluator.builtin(node) in _TESTS:
-        return len(parts) == 1 and evaluator.column(parts[0]) is not None
-    logic = (ast.And, ast.Or, ast.Not, ast.BitAnd, ast.BitOr, ast.Invert)
-    is_logic = isinstance(getattr(node, "op", None), logic)
-    return is_logic and all(_tests_for_missing(evaluator, part) for part in parts)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import TypeAlias
 
@@ -18,7 +18,7 @@ from cumulant.formula.evaluate import Evaluator
 from cumulant.formula.syntax import Atom
 from cumulant.formula.terms import Term
 from cumulant.formula.variables import Variable
-from cumulant.support.errors import DataError, counted, unknown
+from cumulant.support.errors import counted, unknown
 from cumulant.support.memory import require
 from cumulant.support.threads import each
 from cumulant.support.types import Array
@@ -86,14 +86,25 @@ class Piece:
 class TableEncoder:
     """The variables' values on one table.
 
-    A level that the fit never saw is to "raise", to be marked as "nan", or in a random term to have
-    the "average" effect. Unless the `random` effects are to be the "fitted" ones, no row has any.
+    A level that the fit never saw is a fault of its rows, unless there is a `stand_in` for it. In a
+    random term it may have the "average" effect. Unless the `random` effects are to be the "fitted"
+    ones, no row has any.
     """
 
-    def __init__(self, evaluator: Evaluator, table: Table, unseen: str, random: str) -> None:
-        self.evaluator, self.table, self._rule, self.random = evaluator, table, unseen, random
-        self.unseen: Array | None = None
+    def __init__(
+        self,
+        evaluator: Evaluator,
+        table: Table,
+        random: str = "fitted",
+        stand_in: Callable[[Variable], int] | None = None,
+    ) -> None:
+        self.evaluator, self.table, self.random, self._stand_in = evaluator, table, random, stand_in
+        self.unseen: dict[Atom, Array] = {}  # masks of the rows that have a stand-in
         self._codes: dict[Atom, tuple[Array, Array]] = {}
+
+    def set(self, variable: Variable, places: Array) -> None:
+        """Give the rows these levels of a factor, whatever its columns hold."""
+        self._codes[variable.atom] = places, np.arange(len(variable.levels or ()))
 
     def levels(
         self, variable: Variable, is_random: bool = False, name: str = ""
@@ -101,23 +112,25 @@ class TableEncoder:
         """The rows' own codes, and the fit's code for each of those: -1 for no random effect."""
         if is_random and self.random != "fitted":
             return np.zeros(len(self.table), dtype=np.int8), np.array([-1])
-        if is_random and self._rule == "average":
+        if is_random and self._stand_in:
             factor, places = variable.codes(self.evaluator, self.table)
             return factor.codes, places
         if variable.atom not in self._codes:
             factor, places = variable.codes(self.evaluator, self.table)
             if (places < 0).any() and (unseen := places[factor.codes] < 0).any():
-                if self._rule != "nan":
+                if not self._stand_in:
                     row = int(np.argmax(unseen))
                     level = str(factor.levels[factor.codes[row]])
-                    average = " For no effect of its own, give unseen='average'." * is_random
-                    raise DataError(
+                    raise self.table.fault(
+                        unseen,
                         f"{name or variable.atom.name!r} has a level in {self.table.row(row)} "
                         "that the fit never saw. "
                         f"{unknown('level', level, variable.level_names)} To get NaN for such "
-                        f"rows, give unseen='nan' (--unseen nan).{average}"
+                        "rows, give unseen='nan' (--unseen nan), or for the levels' average "
+                        "effect, unseen='average'.",
                     )
-                self.unseen = unseen if self.unseen is None else self.unseen | unseen
+                self.unseen[variable.atom] = unseen
+                places = np.where(places < 0, self._stand_in(variable), places)
             self._codes[variable.atom] = factor.codes, np.maximum(places, 0)
         return self._codes[variable.atom]
 

@@ -149,7 +149,7 @@ class Product(Piece):
 
     def numeric(self, rows: TableEncoder) -> Numeric:
         if len(self.parts) == 1 and (variable := self.parts[0].variable).levels is None:
-            yield from enumerate(variable.numbers(rows.evaluator, rows.table), self.columns.start)
+            yield from zip(self.columns, variable.numbers(rows.evaluator, rows.table), strict=False)
             return
         columns = []
         for part in (part for part in self._stored if not part.is_indicator):
@@ -201,7 +201,7 @@ def spanning(
     """
     spanned: set[frozenset[tuple[Atom, bool]]] = set()
     for term in terms:
-        factors = {atom for atom in term if variables[atom].levels is not None}
+        factors = {a for a in term if variables[a].levels is not None or variables[a].add_to_one}
         if not factors:  # quickly, since there may be thousands
             if (only := frozenset(atoms := tuple((a, False) for a in term))) not in spanned:
                 spanned.add(only)

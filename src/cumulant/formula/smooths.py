@@ -18,6 +18,7 @@ from scipy.linalg import block_diag
 
 from cumulant.data.table import Table
 from cumulant.formula import bases
+from cumulant.formula.bases import Basis
 from cumulant.formula.column import Values, WholeColumn
 from cumulant.formula.evaluate import Evaluator, as_number, blaming
 from cumulant.formula.pieces import COMPILED_FROM, Piece, TableEncoder
@@ -74,30 +75,30 @@ class Smooth(Piece):
         return [f"{curve.name}.{j + 1}" for curve in self.curves for j in range(len(curve.columns))]
 
     @cached_property
-    def _bases(self) -> list[bases.Basis]:
+    def bases(self) -> list[Basis]:
         return [bases.from_json(saved) for saved in self.state["bases"]]
 
     @property
     def sizes(self) -> list[int]:
         """Its `k`, or that of each margin."""
-        return [basis.k for basis in self._bases]
+        return [basis.k for basis in self.bases]
 
     @property
     def n_valued(self) -> int:
-        return int(np.prod([basis.width for basis in self._bases]))
+        return int(np.prod([basis.width for basis in self.bases]))
 
     @cached_property
     def mapping(self) -> Array:
         own = decode(
             self.state["matrix"],
-            int(np.prod([b.size for b in self._bases])),
+            int(np.prod([b.size for b in self.bases])),
             len(self.state["penalties"][0]),
         )
         return np.asarray(block_diag(*[own] * len(self.curves)))
 
     @property
     def is_banded(self) -> bool:
-        return isinstance(self._bases[-1], bases.BSplines)
+        return isinstance(self.bases[-1], bases.BSplines)
 
     def fill(
         self, rows: TableEncoder, first: int, none: int, codes: Sequence[Array], values: Array
@@ -130,19 +131,19 @@ class Smooth(Piece):
             factors = evaluator.finite(by.atom.node, table)
 
         def some(own: slice) -> None:
-            starts, bands = _local(self._bases, [x[own] for x in xs], n >= COMPILED_FROM)
+            starts, bands = _local(self.bases, [x[own] for x in xs], n >= COMPILED_FROM)
             bands = bands if factors is None else bands * factors[own, None, None]
             put(own, starts + shifts[own, None], bands)
 
         each(some, [slice(start, start + _ROWS) for start in range(0, n, _ROWS)])
 
     def _warn_beyond(self, xs: list[Array]) -> None:
-        is_cyclic = [b.is_cyclic for b in self._bases for _ in range(b.n_variables)]
+        is_cyclic = [b.is_cyclic for b in self.bases for _ in range(b.n_variables)]
         for atom, x, (low, high), wraps in zip(
             self.atoms, xs, self.state["bounds"], is_cyclic, strict=True
         ):
             if len(x) and not wraps and (x.min() < low or x.max() > high):
-                way = "as a straight line" if self._bases[0].n_variables == 1 else "much as a plane"
+                way = "as a straight line" if self.bases[0].n_variables == 1 else "much as a plane"
                 warn(DataWarning(
                     f"Some values of {atom.name} lie beyond the fit's, which span {low:g} to "
                     f"{high:g}. The smooth {self.term.label} goes on there {way}."

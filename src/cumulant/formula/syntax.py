@@ -61,7 +61,9 @@ class Atom:
     @property
     def written(self) -> str:
         """As it would stand in a formula."""
-        return f"`{self.name}`" if self.is_column and not self.name.isidentifier() else self.name
+        if self.is_column:
+            return self.name if self.name.isidentifier() else f"`{self.name}`"
+        return self.name if isinstance(self.node, ast.Call | ast.Name) else f"{{{self.name}}}"
 
     @property
     def function(self) -> str | None:

@@ -60,7 +60,9 @@ def expand(
 ) -> Formula:
     """`others` gives the columns that `.` stands for, from the responses and groupings. The user
     has `own` functions of these names."""
-    expander = _Expander(lambda: others([*responses, *_groupings(tree.right)]))
+    expander = Expander(
+        lambda: ((Atom.column(name),) for name in others([*responses, *_groupings(tree.right)]))
+    )
     left = expander.expand(tree.left).values()
     if not left or any(len(atoms) != 1 for atoms in left) or not _only_adds(tree.left):
         raise FormulaError(
@@ -71,18 +73,24 @@ def expand(
     right = expander.expand(tree.right)
     terms = [t for atoms in sorted(right.values(), key=len) for t in _terms(atoms, expander, own)]
     if tree.absorbed != ZERO:
-        terms += _absorbed(_Expander(tuple).expand(tree.absorbed).values())
+        terms += _absorbed(Expander(tuple).expand(tree.absorbed).values())
     for atom in responses:
         is_inside = any(t.label == atom.name or (t.label and atom in t.atoms) for t in terms)
         if frozenset([atom]) in right or is_inside:
             raise FormulaError(f"The response {atom.name!r} is also on the right of ~. Remove it.")
     _require_distinct([term for term in terms if term.role == "smooth"])
-    if any(atom.function == "offset" for atom in expander.absent):
+    absent = [atoms[0] for atoms in expander.not_found if len(atoms) == 1]
+    if any(atom.function == "offset" for atom in absent):
         raise FormulaError("To subtract an offset, put the sign inside it, as in + offset(-x).")
-    return Formula(responses, terms, [atom.name for atom in expander.absent if atom.is_column])
+    return Formula(responses, terms, [atom.name for atom in absent if atom.is_column])
 
 
-def _terms(atoms: tuple[Atom, ...], expander: _Expander, own: Collection[str]) -> list[Term]:
+def products_of(node: Node, dot: Sequence[tuple[Atom, ...]] = ()) -> list[tuple[Atom, ...]]:
+    """One side of a formula as products of atoms, of which the intercept is the empty one."""
+    return list(Expander(lambda: dot).expand(node).values())
+
+
+def _terms(atoms: tuple[Atom, ...], expander: Expander, own: Collection[str]) -> list[Term]:
     for atom in atoms:
         if atom.function in ("s", "te") and atom.function not in own:
             if len(atoms) > 1:
@@ -106,7 +114,7 @@ def _terms(atoms: tuple[Atom, ...], expander: _Expander, own: Collection[str]) -
                 f"{what} cannot be part of an interaction. Add it as a term of its own."
             )
         if isinstance(atom, Bar):
-            return _random(atom, _Expander(expander.dot_columns))
+            return _random(atom, Expander(expander.dot))
         if atom.function == "offset":
             return [Term(atoms, "offset")]
     return [Term(atoms)]
@@ -117,7 +125,7 @@ def _groupings(node: Node) -> list[Atom]:
     if isinstance(node, Atom) and node.function == "strata":
         return list(_smooth(node).atoms)
     if isinstance(node, Bar):
-        return [atom for atoms in _Expander(tuple).expand(node.groups).values() for atom in atoms]
+        return [atom for atoms in Expander(tuple).expand(node.groups).values() for atom in atoms]
     parts = [node.first, *(part for _, part in node.steps)] if isinstance(node, Chain) else []
     return [atom for part in parts for atom in _groupings(part)]
 
@@ -147,7 +155,7 @@ def _require_distinct(smooths: Iterable[Term]) -> None:
             raise FormulaError(f"{first.label} and {term.label} are the same smooth. Keep one.")
 
 
-def _random(bar: Bar, expander: _Expander) -> list[Term]:
+def _random(bar: Bar, expander: Expander) -> list[Term]:
     effects, groups = (expander.expand(side).values() for side in (bar.effects, bar.groups))
     inside = (atom for atoms in (*effects, *groups) for atom in atoms)
     if not (effects and groups and all(groups)) or not all(map(_is_plain, inside)):
@@ -209,10 +217,10 @@ def _distinct(products: Iterable[tuple[Atom, ...]]) -> _Products:
     return distinct
 
 
-class _Expander:
-    def __init__(self, dot_columns: Callable[[], Iterable[str]]) -> None:
-        self.dot_columns, self.n_products = dot_columns, 0
-        self.absent: list[Atom] = []
+class Expander:
+    def __init__(self, dot: Callable[[], Iterable[tuple[Atom, ...]]]) -> None:
+        self.dot, self.n_products = dot, 0
+        self.not_found: list[tuple[Atom, ...]] = []  # what a minus sign had no term to remove for
 
     def expand(self, node: Node) -> _Products:
         match node:
@@ -221,7 +229,7 @@ class _Expander:
             case Number():
                 return _distinct([()] if node == ONE else [])
             case Dot():
-                return _distinct((Atom.column(name),) for name in self.dot_columns())
+                return _distinct(self.dot())
             case Chain():
                 products = self.expand(node.first)
                 for operator, operand in node.steps:
@@ -242,8 +250,8 @@ class _Expander:
             for key, atoms in right.items():
                 if operator == "+":
                     left.setdefault(key, atoms)
-                elif left.pop(key, None) is None and len(atoms) == 1:
-                    self.absent += atoms
+                elif left.pop(key, None) is None and atoms:
+                    self.not_found.append(atoms)
             return left
         if operator == ":":
             return self.cross(left, right)

@@ -1,4 +1,4 @@
-"""Functions that learn something from the data: centres, orthogonal polynomials and splines.
+"""Functions that learn something from the data: centres, quantiles, polynomials and splines.
 
 Each is a pair. `learn` takes the whole column and the user's settings and gives a state that is
 JSON; `apply` takes any rows and that state. A bad setting is a ValueError.
@@ -11,7 +11,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from cumulant.data.table import Factor
 from cumulant.formula.column import WholeColumn
+from cumulant.formula.factors import apply_qcut, learn_qcut
 from cumulant.support.types import Array, Json
 
 MOST_COLUMNS = 1000
@@ -27,7 +29,7 @@ class Columns(NamedTuple):
 
 class Transform(NamedTuple):
     learn: Callable[..., Json]
-    apply: Callable[[Array, Json], Array | Columns]
+    apply: Callable[[Array, Json], Array | Columns | Factor]
 
 
 def numbered(values: Array, first: int = 1) -> Columns:
@@ -221,7 +223,21 @@ def _apply_cubic(x: Array, state: Json) -> Columns:
     return numbered(values)
 
 
+def _learn_fill(x: WholeColumn, value: Any = None) -> Json:
+    if value in ("mean", "median"):
+        if not x.count:
+            raise ValueError(f"every value is missing, so there is no {value}")
+        value = x.mean() if value == "mean" else x.quantiles(np.array([0.5]), -np.inf, np.inf)[0]
+    if not isinstance(value, int | float) or not np.isfinite(value):
+        raise ValueError(
+            "give 'median', 'mean' or a number. For a factor, write C(g, missing='unknown')"
+        )
+    return {"value": float(value)}
+
+
 TRANSFORMS = {
+    "fill": Transform(_learn_fill, lambda x, state: np.where(np.isnan(x), state["value"], x)),
+    "qcut": Transform(learn_qcut, apply_qcut),
     "center": Transform(lambda x: _learn_scale(x, scale=False), _apply_scale),
     "scale": Transform(_learn_scale, _apply_scale),
     "poly": Transform(_learn_poly, _apply_poly),

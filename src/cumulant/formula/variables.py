@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import ast
-from collections.abc import Collection, Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from collections import Counter
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from itertools import compress, pairwise
 from typing import NamedTuple
@@ -14,8 +15,18 @@ import numpy as np
 from cumulant.data.table import Factor, Table, as_factor, as_level
 from cumulant.data.text import Use, doubts, refuse_values, uses
 from cumulant.formula.column import Values, WholeColumn
-from cumulant.formula.contrasts import Coding, coding
-from cumulant.formula.evaluate import Evaluator, as_number, blaming, places, require_finite, shown
+from cumulant.formula.contrasts import Coding, coding, wants_largest
+from cumulant.formula.evaluate import (
+    LEARNT,
+    OF_LEVELS,
+    Evaluator,
+    as_number,
+    blaming,
+    places,
+    require_finite,
+    shown,
+)
+from cumulant.formula.factors import learn_lump, members
 from cumulant.formula.syntax import Atom, arguments, literal
 from cumulant.formula.transforms import TRANSFORMS, Columns
 from cumulant.support.errors import DataError, DataWarning, unknown
@@ -30,13 +41,16 @@ _FIRST_ROWS = 2**16
 class Variable:
     """A factor if it has `levels`. Otherwise one numeric column, or one for each of `labels`.
 
-    A comparison is a factor of False and True, whose one column needs no label.
+    A comparison is a factor of False and True, whose one column needs no label. Numeric columns
+    that `add_to_one` are like a factor's: where the model has their sum, the last is left out.
     """
 
     atom: Atom
     levels: Sequence[Level] | None = None
     labels: Sequence[str] | None = None
     is_comparison: bool = False
+    add_to_one: bool = False
+    largest: str | None = None  # the level, where that is to be the reference
 
     @cached_property
     def level_names(self) -> list[str]:
@@ -44,10 +58,12 @@ class Variable:
 
     @cached_property
     def reduced(self) -> Coding:
+        if self.add_to_one:
+            return Coding((self.labels or ())[:-1])
         node = self.atom.node
         call = node if isinstance(node, ast.Call) and self.atom.function == "C" else None
         with blaming(node):
-            return coding(call, self.level_names)
+            return coding(call, self.level_names, self.largest)
 
     def numbers(self, evaluator: Evaluator, table: Table) -> Array:
         """The (m, n) values of a numeric variable."""
@@ -81,6 +97,7 @@ class AtomSummary(NamedTuple):
     declared: Sequence[Level] = ()
     labels: Sequence[str] | None = None
     is_comparison: bool = False
+    add_to_one: bool = False
 
     @property
     def uses(self) -> dict[Level, Use | None]:
@@ -119,16 +136,41 @@ def learn_states(
 ) -> None:
     """Fill in the evaluator's states, inner transforms first."""
 
-    def values(argument: ast.expr, table: Table) -> Values:
-        counts = table.columns[frequencies] if frequencies else np.ones(len(table))
-        return Values(evaluator.finite(argument, table), as_number(counts, argument, table))
+    def counts(table: Table) -> Array:
+        own = table.columns[frequencies] if frequencies else np.ones(len(table))
+        return np.asarray(as_number(own, ast.Name(str(frequencies)), table))
 
-    for name, call in evaluator.calls(atoms):
-        if name in TRANSFORMS and (key := ast.unparse(call)) not in evaluator.states:
-            column = WholeColumn(tables, partial(values, call.args[0]))
+    def present(node: ast.expr, table: Table) -> Table:
+        """Inside a function that fills gaps, some rows may still lack a value."""
+        return table.take(~lacks) if (lacks := evaluator.lacks(node, table)).any() else table
+
+    def values(node: ast.expr, table: Table) -> Values:
+        table = present(node, table) if has_gaps else table
+        return Values(evaluator.finite(node, table), counts(table))
+
+    def tally(node: ast.expr, table: Table) -> tuple[AtomSummary, Counter[Level]]:
+        if not len(table := present(node, table)):
+            return AtomSummary(), Counter()
+        factor = as_factor(evaluator.value(node, table))
+        rows = np.bincount(factor.codes, counts(table), len(factor.levels))
+        own = Counter({level: n for level, n in zip(factor.levels, rows, strict=True) if n})
+        return AtomSummary(list(own), factor.levels if factor.declared else ()), own
+
+    calls = evaluator.calls(atoms)
+    has_gaps = any(evaluator.fills(call) for _, call in calls)
+    for name, call in calls:
+        if name in LEARNT and (key := ast.unparse(call)) not in evaluator.states:
             with blaming(call):
                 args, keywords = arguments(call, skip=1)
-                evaluator.states[key] = TRANSFORMS[name].learn(column, *args, **keywords)
+                if name in TRANSFORMS:
+                    column = WholeColumn(tables, partial(values, call.args[0]))
+                    evaluator.states[key] = TRANSFORMS[name].learn(column, *args, **keywords)
+                    continue
+                seen, rows = tables.fold(
+                    partial(tally, call.args[0]), lambda a, b: (a[0].merged(b[0]), a[1] + b[1])
+                )
+                in_order = {level: rows[level] for level in seen.sorted_levels()}
+                evaluator.states[key] = learn_lump(in_order, *args, **keywords)
 
 
 def collect_levels(
@@ -140,13 +182,15 @@ def collect_levels(
         node = atom.node
         if not len(table):
             return AtomSummary()
-        if not classes and evaluator.builtin(node) in TRANSFORMS:
+        if not classes and evaluator.builtin(node) in TRANSFORMS.keys() - {"qcut"}:
             table = table.take(slice(1))  # only the labels are wanted
         value = evaluator.value(node, table)
         if classes and isinstance(value, np.ndarray):
             value = as_factor(value)
         if isinstance(value, Columns):
-            return AtomSummary(labels=value.labels)
+            is_whole = evaluator.builtin(node) in ("cr", "cc")
+            is_whole = is_whole and "means" not in evaluator.states[ast.unparse(node)]
+            return AtomSummary(labels=value.labels, add_to_one=is_whole)
         if not isinstance(value, Factor):
             is_comparison = np.ndim(value) == 1 and getattr(value, "dtype", None) == np.bool_
             return AtomSummary(is_comparison=is_comparison)
@@ -173,10 +217,10 @@ def checked_variable(
     if seen.is_comparison:
         return Variable(atom, [False, True], is_comparison=True)
     if seen.levels is None:
-        return Variable(atom, labels=seen.labels)
+        return Variable(atom, labels=seen.labels, add_to_one=seen.add_to_one)
     if isinstance(seen.levels, dict) and any(seen.levels.values()):
         counted = {level: use for level, use in seen.levels.items() if use}
-        if atom.function != "C" and any(isinstance(level, str) for level in counted):
+        if atom.function not in OF_LEVELS and any(isinstance(level, str) for level in counted):
             refuse_values(atom.name, counted)
         warnings += doubts(atom.name, counted, is_grouped)
     return Variable(atom, seen.sorted_levels())
@@ -185,8 +229,19 @@ def checked_variable(
 def unmatched(
     evaluator: Evaluator, atoms: Iterable[Atom], tables: Partitions[Table]
 ) -> Iterator[DataWarning]:
-    """A warning for each text that a factor is compared with and never holds, as if misspelt."""
-    nodes = (node for atom in atoms for node in evaluator.nodes(atom.node))
+    """A warning for each text that a factor is compared with or grouped by, and never holds, as
+    if misspelt."""
+    nodes = [node for atom in atoms if not atom.is_column for node in evaluator.nodes(atom.node)]
+    for call in (node for node in nodes if evaluator.builtin(node) == "group"):
+        inside, (args, keywords) = call.args[0], arguments(call, skip=1)  # type: ignore[attr-defined, arg-type]
+        own = tables.map(lambda table, node=inside: table.take(~evaluator.lacks(node, table)))  # type: ignore[misc]
+        (seen,) = collect_levels(evaluator, [Atom(shown(inside), False, inside)], own, True)
+        levels = list(map(str, seen.sorted_levels()))
+        for text in (text for text in members(*args, **keywords) if text not in levels):
+            yield DataWarning(
+                f"In group(), {shown(inside)} is never {text!r} in the rows kept. "
+                f"{unknown('level', text, levels)}"
+            )
     for node in (node for node in nodes if isinstance(node, ast.Compare)):
         for pair in pairwise([node.left, *node.comparators]):
             for column, other in pair, pair[::-1]:
@@ -201,3 +256,30 @@ def unmatched(
                             f"In {shown(node)}, {shown(column)} is never {text!r} in the rows "
                             f"kept. {unknown('level', text, levels)}"
                         )
+
+
+def volumes(
+    variable: Variable, evaluator: Evaluator, volume: Callable[[Table], Array], table: Table
+) -> Array:
+    """The total, for each of a factor's levels, of something that each row has."""
+    factor, places = variable.codes(evaluator, table)
+    totals = np.bincount(factor.codes, volume(table), len(places))
+    return np.bincount(places[places >= 0], totals[places >= 0], len(variable.levels or ()))
+
+
+def with_reference(
+    variable: Variable,
+    evaluator: Evaluator,
+    volume: Callable[[Table], Array],
+    tables: Partitions[Table],
+) -> Variable:
+    """Knowing its largest level, if that is asked for as the reference."""
+    node = variable.atom.node
+    if not (isinstance(node, ast.Call) and evaluator.builtin(node) == "C" and node.keywords):
+        return variable
+    with blaming(node):
+        if not wants_largest(node, variable.level_names):
+            return variable
+    totals = tables.fold(partial(volumes, variable, evaluator, volume))
+    first = np.argmax(totals >= totals.max() * (1 - 1e-12))  # so that row order breaks no tie
+    return replace(variable, largest=variable.level_names[first])

@@ -133,7 +133,7 @@ def _rows(model: FormulaModel, smooth: Smooth, curve: Curve, points: Array) -> A
     )
     evaluator: Evaluator = Pinnable(old.functions, old.states, old.zones)
     encoder, columns = model.encoder.part(lambda term: term == smooth.term, evaluator)
-    return encoder.design(table)[0].times(np.equal.outer(curve.columns, columns).astype(float)).T
+    return encoder.design(table).times(np.equal.outer(curve.columns, columns).astype(float)).T
 
 
 def check_smooths(fit: Fitted) -> pd.DataFrame:

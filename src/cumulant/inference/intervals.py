@@ -23,6 +23,7 @@ from cumulant.fitting.predictor_covariance import PredictorCovariance, slopes
 from cumulant.inference import delta, prediction
 from cumulant.inference.pieces import pieces
 from cumulant.inference.prediction import new_rows
+from cumulant.model.unseen import Unseen
 from cumulant.support.errors import unknown
 from cumulant.support.threads import computing
 from cumulant.support.types import Array, Level
@@ -64,13 +65,17 @@ def predict_interval(
             )
     with computing():
         covariance = PredictorCovariance(fit.covariance, fit.estimate.layout)
-    is_new = unseen == "average" and random == "fitted"
+    rule = Unseen(unseen) if unseen == "average" else fit.unseen(unseen)  # for random effects alone
+    is_new = rule.stands_in and random == "fitted"
     scale = fit.facts.scale if is_new and isinstance(fit, FittedMarginal) else 0.0
     critical = wald.critical_value(level, fit.df)
     limits = _Limits(fit.predictor, fit.mean, covariance, critical, noise, fit.lacks_error, scale)
     if isinstance(fit, FittedMarginal) and fit.is_linear and fit.estimate.layout.size <= _MOST:
         limits = replace(limits, by_row=_RowCritical.of(fit, level))
-    new, width = new_rows(fit, data, unseen, random, **given), 3 * len(family.outcomes or [None])
+    new, width = (
+        new_rows(fit, data, rule, random, **given),
+        3 * len(family.outcomes or [None]),
+    )
     results = prediction.for_rows(new, fit.predictor, fit.limits(limits, level, noise), width)
     return new.source.collect(results, _as_table(family.outcomes))
 

@@ -6,6 +6,7 @@ import math
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial, reduce
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -17,6 +18,8 @@ from cumulant.fitting.fitted import Fitted
 from cumulant.fitting.marginal.fitted import FittedMarginal
 from cumulant.fitting.plug_in import PlugIn, RowFunction
 from cumulant.model.base import NewRows
+from cumulant.model.by_formula import FormulaModel
+from cumulant.model.unseen import Unseen
 from cumulant.support.errors import DataWarning, RankWarning, unknown, warn
 from cumulant.support.partitions import InMemory, Partitions, add
 from cumulant.support.threads import computing
@@ -34,6 +37,7 @@ def predict(
     part: str | None = None,
     **given: Any,
 ) -> Any:
+    fit = fit.pruned
     new = new_rows(fit, data, unseen, random, **({"offset": None, "exposure": None} | given))
     family, mean = fit.family, fit.mean
     if random == "average" and isinstance(fit, FittedMarginal):
@@ -42,6 +46,10 @@ def predict(
         raise ValueError(unknown("kind of prediction", kind, fit.kinds_of_prediction))
     if part is not None:
         return _part(fit, new, part, kind, random)
+    if kind == "terms":
+        from cumulant.inference.shares import term_shares
+
+        return term_shares(fit, new, unseen, given.get("offset") is not None)
     if kind == "class":
         if family.response not in ("binary", "classes", "ordered") or family.is_composite:
             raise ValueError(f"The {family.name} family has no classes. Use kind='mean'.")
@@ -64,19 +72,28 @@ def _part(fit: Fitted, new: NewRows, part: str, kind: str, random: str) -> Any:
     return new.source.collect(values, as_numbers(part, None))
 
 
+def needed_columns(fit: Fitted) -> list[str]:
+    if not isinstance(model := fit.model, FormulaModel):
+        return list(getattr(model, "labels", ()) or model.terms)
+    atoms = [*model.encoder.variables, *model.offset_atoms, *chain(*model.part_terms)]
+    exposure = [name for role, name in model.roles.items() if role == "exposure"]
+    return list(dict.fromkeys([*model.columns(atoms), *exposure]))
+
+
 def fitted_values(fit: Fitted) -> Any:
     return for_training(fit, fit.mean, as_numbers("fitted", fit.family.outcomes))
 
 
-def new_rows(fit: Fitted, data: Any, unseen: str, random: str = "fitted", **given: Any) -> NewRows:
+def new_rows(
+    fit: Fitted, data: Any, unseen: str | Unseen, random: str = "fitted", **given: Any
+) -> NewRows:
     require_random(fit, random)
-    if unseen not in (rules := ["raise", "nan"] + ["average"] * bool(fit.model.grouped("random"))):
-        raise ValueError(unknown("setting of `unseen`", unseen, rules))
     if given.get("exposure") is not None and "exposure" not in fit.model.roles:
         raise ValueError("The fit had no exposure to replace. To replace an offset, give `offset`.")
     if given.get("offset") is not None and not fit.family.takes_offset:
         raise ValueError(f"The {fit.family.name} family takes no offset.")
-    return fit.model.new_rows(data, given, unseen, random)
+    rule = unseen if isinstance(unseen, Unseen) else fit.unseen(unseen)
+    return fit.model.new_rows(data, given, rule, random)._replace(guesses=rule.stands_in)
 
 
 def require_random(fit: Fitted, random: str) -> None:
@@ -144,12 +161,12 @@ def for_rows(
     new: NewRows, predictor: PlugIn, function: RowFunction, width: int
 ) -> Partitions[Array]:
     """The function's (width, n) values for each part of the new rows, NaN where there are none."""
-    encode, basis = new.encode, predictor.estimate.basis
+    encode, basis, guesses = new.encode, predictor.estimate.basis, new.guesses
 
     def for_block(block: Block) -> tuple[Array, bool, bool]:
         needs = basis.lacks(block)
         values = np.array(function(block := basis.block(block)), dtype=float)
-        values[:, needs] = np.nan
+        values[:, needs & (not guesses)] = np.nan
         return values, bool(np.any(needs)), predictor.is_outside(block)
 
     def for_table(table: Table) -> Array:
@@ -163,7 +180,7 @@ def for_rows(
         if any(needs):
             warn(RankWarning(
                 "Some rows need a coefficient that is aliased, since the fit's data had no rows "
-                "like them. Their predictions are NaN."
+                f"like them. {'It is taken as 0' if guesses else 'Their predictions are NaN'}."
             ))  # fmt: skip
         if any(outside):
             warn(DataWarning(

@@ -18,11 +18,19 @@ from cumulant.support.types import Array
 
 
 def simulate(
-    fit: Fitted, data: Any, seed: int, given: dict[str, Any], random: str | None = None
+    fit: Fitted,
+    data: Any,
+    seed: int,
+    given: dict[str, Any],
+    random: str | None = None,
+    unseen: str = "raise",
 ) -> Any:
     require_count("seed", seed)
+    fit = fit.pruned
     if random not in (choices := (None, "new", "fitted", "zero")):
         raise ValueError(unknown("setting of `random`", random, choices[1:]))
+    if unseen == "average" and random in (None, "new") and fit.model.grouped("random"):
+        raise ValueError("A new level has no effect to draw here. Give random='zero' or 'fitted'.")
     predictor, family, name = fit.predictor, fit.predictor.family, fit.model.response_name
     if not family.has_density:
         raise ValueError(
@@ -36,7 +44,7 @@ def simulate(
     is_rate = is_weighted and family.is_count and given["trials"] is None
     if not (is_rate if family.is_count else is_weighted) and given.pop("weights") is not None:
         raise ValueError(f"Weights do not change a draw from this {family.name} model.")
-    new = new_rows(fit, data, "raise", "zero" if random == "zero" else "fitted", **given)
+    new = new_rows(fit, data, unseen, "zero" if random == "zero" else "fitted", **given)
     if random in (None, "new") and isinstance(fit, FittedMarginal):
         rng, parameters = np.random.default_rng([seed, 0, 1]), fit.estimate.parameters.copy()
         for own, _ in fit.estimate.basis.roots:

@@ -18,6 +18,7 @@ from cumulant.formula.grouped import Grouped
 from cumulant.formula.smooths import Smooth
 from cumulant.formula.syntax import Atom
 from cumulant.model.survey import Survey
+from cumulant.model.unseen import Unseen
 from cumulant.support.partitions import Partitions
 from cumulant.support.types import Array, Json
 
@@ -36,6 +37,7 @@ class NewRows(NamedTuple):
     source: Source
     tables: Partitions[Table]
     encode: Callable[[Table], tuple[Block, Array | None]]
+    guesses: bool = False  # whether rows of a kind that the fit never saw get a prediction
 
 
 class Part(NamedTuple):
@@ -79,6 +81,14 @@ class Model(ABC):
         """The term that gives any matched sets."""
         return None
 
+    def term_named(self, name: str) -> str | None:
+        """The name of the ordinary term that a user means by this one, if there is no doubt."""
+        return name if name in self.terms else None
+
+    def shortened(self, text: str) -> str:
+        """With bands and merged levels under the names of their columns."""
+        return text
+
     @property
     def has_constant(self) -> bool:
         """Whether there is an intercept, or absorbed factors that take its place."""
@@ -91,13 +101,16 @@ class Model(ABC):
 
     @abstractmethod
     def new_rows(
-        self, data: Any, given: Mapping[str, Any], unseen: str, random: str = "fitted"
+        self, data: Any, given: Mapping[str, Any], unseen: Unseen, random: str = "fitted"
     ) -> NewRows:
         """`given` has the roles that are wanted, each with the user's values or else None."""
 
     @abstractmethod
-    def observe(self, data: Any, family: Family) -> Problem:
-        """New rows with a response, chosen and encoded as the fit's own were."""
+    def observe(
+        self, data: Any, family: Family, where: str | None, unseen: Unseen = Unseen()
+    ) -> Problem:
+        """New rows with a response, encoded as the fit's own were. Unless the rule is to raise,
+        those that cannot be encoded are dropped."""
 
     @abstractmethod
     def to_json(self) -> Json: ...

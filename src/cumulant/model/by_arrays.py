@@ -23,6 +23,7 @@ from cumulant.formula.syntax import Atom
 from cumulant.model import exposure, screening
 from cumulant.model.base import Model, NewRows, Problem, Training, saved_roles
 from cumulant.model.response import Response
+from cumulant.model.unseen import Unseen
 from cumulant.support.errors import DataError, listing
 from cumulant.support.partitions import InMemory
 from cumulant.support.types import Array, Json
@@ -73,8 +74,12 @@ class ArrayModel(Model):
             )
         return design
 
-    def observe(self, data: Any, family: Family) -> Problem:
+    def observe(
+        self, data: Any, family: Family, where: str | None, unseen: Unseen = Unseen()
+    ) -> Problem:
         """`data` is (X, y), or (X, y, a dict with the weights, offset and so on)."""
+        if where is not None:
+            raise ValueError("A fit to arrays has no columns for `where` to name.")
         if not isinstance(data, tuple) or len(data) not in (2, 3):
             raise DataError("This model was fitted to arrays, so give its new data as (X, y).")
         given = dict(data[2]) if len(data) == 3 else {}
@@ -88,7 +93,7 @@ class ArrayModel(Model):
                 raise DataError(f"The fit had `{role}`, so new rows need it too: give `{role}=`.")
 
     def new_rows(
-        self, data: Any, given: Mapping[str, Any], unseen: str, random: str = "fitted"
+        self, data: Any, given: Mapping[str, Any], unseen: Unseen, random: str = "fitted"
     ) -> NewRows:
         X = self._design(data)
         self._require(given, given)

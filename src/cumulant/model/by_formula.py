@@ -12,39 +12,39 @@ import numpy as np
 
 from cumulant.data.opening import open_source
 from cumulant.data.options import ReadOptions
-from cumulant.data.source import Source
+from cumulant.data.source import Source, require_column
 from cumulant.data.table import Table
 from cumulant.engine.rows import Block, Rows
 from cumulant.families.base import Family
-from cumulant.families.binomial import Binomial
-from cumulant.families.conditional import ConditionalBinomial
 from cumulant.formula.contrasts import Recoding
 from cumulant.formula.encoder import Encoder
 from cumulant.formula.evaluate import Evaluator, Functions
 from cumulant.formula.grouped import Grouped
 from cumulant.formula.missing import needs
-from cumulant.formula.parser import parse
+from cumulant.formula.naming import atoms_in, find_term, made_factors
 from cumulant.formula.pieces import TableEncoder
-from cumulant.formula.rowwise import require_by_row
-from cumulant.formula.smooths import Smooth, learn_smooth
-from cumulant.formula.syntax import ODD_NAME, Atom
-from cumulant.formula.terms import INTERCEPT, Term, expand
+from cumulant.formula.saving import (
+    atom_from,
+    atom_json,
+    term_from,
+    term_json,
+    variable_from,
+    variable_json,
+)
+from cumulant.formula.smooths import Smooth
+from cumulant.formula.syntax import Atom
+from cumulant.formula.terms import Term
 from cumulant.formula.variables import (
     Variable,
-    checked_variable,
-    collect_levels,
-    learn_states,
-    unmatched,
 )
 from cumulant.model import exposure, kinds, screening
 from cumulant.model.base import Dropped, Model, NewRows, Part, Problem, Training, saved_roles
-from cumulant.model.parts import PartOptions, terms_of
 from cumulant.model.response import Response
-from cumulant.model.subset import Subset
+from cumulant.model.subset import kept_rows
 from cumulant.model.survey import Survey
-from cumulant.support.errors import DataError, DataWarning, FormulaError, listing
-from cumulant.support.partitions import Partitions
-from cumulant.support.progress import advance
+from cumulant.model.unseen import Unseen
+from cumulant.support.errors import FormulaError, listing
+from cumulant.support.partitions import Partitions, add
 from cumulant.support.types import Array, Json
 
 
@@ -121,7 +121,7 @@ class FormulaModel(Model):
         return self.encoder.grouped(role)
 
     def columns(self, atoms: Iterable[Atom]) -> list[str]:
-        return _columns(self.encoder.evaluator, atoms)
+        return self.encoder.evaluator.read_by(atoms)
 
     def _read(self, source: Source, names: Iterable[str]) -> Partitions[Table]:
         text = [name for name, kind in self.kinds.items() if kind == "text"]
@@ -135,23 +135,52 @@ class FormulaModel(Model):
     def _offsets(self, atoms: Iterable[Atom], table: Table) -> list[Array]:
         return [self.encoder.evaluator.finite(atom.node, table) for atom in atoms]
 
-    def block(self, family: Family, table: Table) -> Block:
+    def block(self, family: Family, table: Table, unseen: Unseen = Unseen()) -> Block:
         """Rows with a response, none of whose values is missing."""
-        rows = TableEncoder(self.encoder.evaluator, table, "raise", "fitted")
+        rows = self._rows(table, unseen)
         X, y = self.encoder.encode(rows), self.response.values(family, table)
         offsets, name = self._offsets(self.offsets, table), self.response.name
         block = screening.training_block(X, y, name, family, table, self.roles, offsets)
         if "sampling" in self.roles:
             block = screening.sampled(block, table, self.roles["sampling"], self.mean_weight)
-        return self._with_parts(block, rows)
+        return self._completed(block, rows, unseen)
 
-    def _with_parts(self, block: Block, rows: TableEncoder) -> Block:
+    def _rows(self, table: Table, unseen: Unseen, random: str = "fitted") -> TableEncoder:
+        stand_in = unseen.stand_in if unseen.stands_in else None
+        return TableEncoder(self.encoder.evaluator, table, random, stand_in)
+
+    def _completed(self, block: Block, rows: TableEncoder, unseen: Unseen) -> Block:
+        """With the other parts, and with the average effect for any level that is new."""
+        if rows.unseen and (shift := unseen.shift(self.encoder, rows)) is not None:
+            block = replace(block, offset=add(block.offset, shift[0] if len(shift) == 1 else shift))
         if not self.parts:
             return block
-        designs = tuple(part and part.encoder.encode(rows) for part in self.parts)
-        offsets = (self._offsets(part.offsets if part else (), rows.table) for part in self.parts)
-        shifts = tuple(np.sum(own, axis=0) if own else None for own in offsets)
-        return replace(block, designs=designs, shifts=shifts)
+        designs, shifts = tuple(part and part.encoder.encode(rows) for part in self.parts), []
+        for j, part in enumerate(self.parts, 1):
+            own = self._offsets(part.offsets if part else (), rows.table)
+            own += (
+                list(moved)
+                if part and (moved := unseen.shift(part.encoder, rows, j)) is not None
+                else []
+            )
+            shifts.append(np.sum(own, axis=0) if own else None)
+        return replace(block, designs=designs, shifts=tuple(shifts))
+
+    @property
+    def offset_atoms(self) -> list[Atom]:
+        """Those of the formula, and any column that is the `offset`."""
+        return [
+            *self.offsets,
+            *(Atom.column(name) for role, name in self.roles.items() if role == "offset"),
+        ]
+
+    def offset(self, table: Table) -> Array | None:
+        """With the log of any exposure."""
+        return screening.total_offset(table, self.roles, self._offsets(self.offsets, table), False)
+
+    def volume(self, family: Family) -> Callable[[Table], Array]:
+        shifts = [partial(self.encoder.evaluator.finite, atom.node) for atom in self.offsets]
+        return partial(exposure.volume, family, self.roles, shifts)
 
     @property
     def part_terms(self) -> list[Term]:
@@ -160,22 +189,36 @@ class FormulaModel(Model):
         offsets = [Term((atom,), "offset") for part in own for atom in part.offsets]
         return [term for part in own for term in part.encoder.terms] + offsets
 
-    def observe(self, data: Any, family: Family) -> Problem:
-        source = open_source(data, self.reading)
-        atoms = [*self.response.inputs, *self.encoder.variables, *self.offsets]
-        atoms += chain(*self.part_terms)
-        tables, dropped, n_read = _kept_rows(
-            partial(self._read, source), self.response, atoms, self.roles, self.where, "drop"
+    @property
+    def atoms(self) -> list[Atom]:
+        """All that a row of the fit needs."""
+        own = *self.response.inputs, *self.encoder.variables, *self.offsets
+        return list(dict.fromkeys(chain(own, *self.part_terms)))
+
+    def observe(
+        self, data: Any, family: Family, where: str | None, unseen: Unseen = Unseen()
+    ) -> Problem:
+        source, atoms = open_source(data, self.reading), self.atoms
+        tables, dropped, n_read = kept_rows(
+            partial(self._read, source), self.response, atoms, self.roles, where, "drop"
         )
         if "date" in self.kinds.values():
             tables = tables.map(self._conformed)
         else:
             tables.gather(lambda table: len(self._conformed(table)))
-        rows = Rows(tables.map(lambda table: self.block(family, table)))
+        encode = partial(self.block, family, unseen=unseen)
+        if unseen.rule != "raise":
+            usable = tables.map(lambda table: table.without_faults(encode)[0])
+            if count := usable.fold(len):  # or else the first fault is raised
+                tables, dropped = (
+                    usable,
+                    dropped._replace(rows=dropped.rows + tables.fold(len) - count),
+                )
+        rows = Rows(tables.map(encode))
         return Problem(self, family, Training(rows, tables, source, n_read), dropped)
 
     def new_rows(
-        self, data: Any, given: Mapping[str, Any], unseen: str, random: str = "fitted"
+        self, data: Any, given: Mapping[str, Any], unseen: Unseen, random: str = "fitted"
     ) -> NewRows:
         source, roles, values = open_source(data, self.reading), {}, {}
         for role, value in given.items():
@@ -188,7 +231,7 @@ class FormulaModel(Model):
         for role in set(roles) & set(self.roles):
             if given[role] is None:
                 advice = f"It is the fit's {role}: add it, or give `{role}=`."
-                _require_column(source, roles[role], advice)
+                require_column(source, roles[role], advice)
         # Without their own effects, rows need no group; at zero, no variable of a random term.
         skipped = {"fitted": 0, "average": 1, "zero": None}[random]
         used = (
@@ -208,25 +251,44 @@ class FormulaModel(Model):
                 source.require_paired(f"`{name}`", value)
                 screening.require_lengths({name: value}, tables.fold(len))
 
-        def encode(table: Table) -> tuple[Block, Array | None]:
-            table = screening.with_given(table, values)
+        def block(table: Table) -> Block:
+            rows = self._rows(table, unseen, random)
+            X = self.encoder.encode(rows)
+            own = screening.new_block(X, table, roles, self._offsets(offsets, table))
+            return self._completed(own, rows, unseen)
+
+        def encode(whole: Table) -> tuple[Block, Array | None]:
+            table = screening.with_given(whole, values)
             if (usable := screening.complete_rows(table, needed)) is not None:
                 table = table.take(usable)
             table = self._conformed(table)
             if given.get("offset") is not None:
                 screening.require_new_offset(table, roles)
-            rows = TableEncoder(self.encoder.evaluator, table, unseen, random)
-            X = self.encoder.encode(rows)
-            block = screening.new_block(X, table, roles, self._offsets(offsets, table))
-            block, is_new = self._with_parts(block, rows), rows.unseen
-            if is_new is None:
-                return block, usable
-            if usable is None:
-                return block.take(~is_new), ~is_new
-            usable[usable] = ~is_new
-            return block.take(~is_new), usable
+            if unseen.rule == "raise":
+                return block(table), usable
+            rest, own = table.without_faults(block)
+            return own, usable if rest is table else np.isin(whole.positions, rest.positions)
 
         return NewRows(source, tables, encode)
+
+    def term_named(self, name: str) -> str | None:
+        if name in self.terms:
+            return name
+        fixed = (term for term in self.encoder.terms if term.role == "fixed")
+        try:
+            term = find_term(fixed, self.encoder.evaluator, atoms_in(name))
+        except FormulaError:
+            return None
+        return term.name if term and term.name in self.terms else None
+
+    @cached_property
+    def made_factors(self) -> dict[Atom, str]:
+        return made_factors(self.encoder)
+
+    def shortened(self, text: str) -> str:
+        for atom, name in self.made_factors.items():
+            text = text.replace(atom.name, name)
+        return text
 
     def remarks(self) -> list[str]:
         numeric = (atom for atom, v in self.encoder.variables.items() if v.levels is None)
@@ -240,10 +302,10 @@ class FormulaModel(Model):
         return {
             "kind": "formula",
             "formula": self.description,
-            "responses": [_atom_json(atom) for atom in self.response.atoms],
-            "offsets": [_atom_json(atom) for atom in self.offsets],
-            "variables": list(map(_variable_json, variables)),
-            "terms": [_term_json(term, place) for term in self.encoder.terms],
+            "responses": [atom_json(atom) for atom in self.response.atoms],
+            "offsets": [atom_json(atom) for atom in self.offsets],
+            "variables": list(map(variable_json, variables)),
+            "terms": [term_json(term, place) for term in self.encoder.terms],
             **({"recodes": True} if self.recodings else {}),
             **({"parts": [p and _part_json(p, place) for p in self.parts]} if self.parts else {}),
             "transforms": self.encoder.evaluator.states,
@@ -266,10 +328,10 @@ class FormulaModel(Model):
         """A function that is not given again is needed only when the model meets data."""
         own = {name: functions.get(name) or _MissingFunction(name) for name in saved["functions"]}
         evaluator = Evaluator(own, dict(saved["transforms"]), dict(saved["zones"]))
-        variables = [_variable(variable) for variable in saved["variables"]]
-        terms = [_term(term, variables) for term in saved["terms"]]
-        response = Response([_atom(atom) for atom in saved["responses"]], evaluator)
-        offsets = [_atom(atom) for atom in saved["offsets"]]
+        variables = [variable_from(variable) for variable in saved["variables"]]
+        terms = [term_from(term, variables) for term in saved["terms"]]
+        response = Response([atom_from(atom) for atom in saved["responses"]], evaluator)
+        offsets = [atom_from(atom) for atom in saved["offsets"]]
         parts = [own and _part(own, variables, evaluator) for own in saved.get("parts", ())]
         shifts = [atom for part in parts if part for atom in part.offsets]
         evaluator.validate([*response.inputs, *(v.atom for v in variables), *offsets, *shifts])
@@ -297,261 +359,15 @@ class _MissingFunction:
         )
 
 
-def _atom_json(atom: Atom) -> Json:
-    return {"column" if atom.is_column else "expression": atom.name}
-
-
-def _atom(saved: Json) -> Atom:
-    if "column" in saved:
-        return Atom.column(str(saved["column"]))
-    return Atom.expression(saved["expression"])
-
-
-def _term_json(term: Term, place: Mapping[Atom, int]) -> Any:
-    """An ordinary term is just the places of its variables."""
-    atoms = [place[atom] for atom in term]
-    if term.role == "fixed":
-        return atoms
-    effects = [_term_json(each, place) for each in term.effects]
-    own = {"role": term.role, "label": term.label, "correlated": term.is_correlated}
-    return {"variables": atoms, "effects": effects, **own}
-
-
-def _term(saved: Any, variables: Sequence[Variable]) -> Term:
-    if isinstance(saved, list):
-        return Term(tuple(variables[index].atom for index in saved))
-    atoms, effects = _term(saved["variables"], variables).atoms, saved["effects"]
-    effects = tuple(_term(list(each), variables) for each in effects)
-    return Term(atoms, saved["role"], str(saved["label"]), effects, bool(saved["correlated"]))
-
-
 def _part_json(part: Part, place: Mapping[Atom, int]) -> Json:
-    terms = [_term_json(term, place) for term in part.encoder.terms]
+    terms = [term_json(term, place) for term in part.encoder.terms]
     own = {"name": part.name, "option": part.option, "formula": part.text}
-    return {**own, "terms": terms, "offsets": list(map(_atom_json, part.offsets))}
+    return {**own, "terms": terms, "offsets": list(map(atom_json, part.offsets))}
 
 
 def _part(saved: Json, variables: Sequence[Variable], evaluator: Evaluator) -> Part:
-    encoder = Encoder([_term(list(own), variables) for own in saved["terms"]], variables, evaluator)
+    encoder = Encoder(
+        [term_from(list(own), variables) for own in saved["terms"]], variables, evaluator
+    )
     name, option, text = (str(saved[key]) for key in ("name", "option", "formula"))
-    return Part(name, option, text, encoder, list(map(_atom, saved["offsets"])))
-
-
-def _variable_json(variable: Variable) -> Json:
-    own = {"levels": variable.levels, "labels": variable.labels}
-    return {**_atom_json(variable.atom), **own, "comparison": variable.is_comparison}
-
-
-def _variable(saved: Json) -> Variable:
-    for names in saved["levels"], saved["labels"]:
-        is_valid = names is None or (isinstance(names, list) and len(set(names)) == len(names) > 0)
-        if not is_valid:
-            raise ValueError("a variable's levels are not a list of different values")
-    return Variable(_atom(saved), saved["levels"], saved["labels"], bool(saved["comparison"]))
-
-
-def _require_column(source: Source, name: str, advice: str) -> None:
-    try:
-        source.resolve(name)
-    except DataError as error:
-        raise DataError(f"{error} {advice}") from None
-
-
-def _columns(evaluator: Evaluator, atoms: Iterable[Atom]) -> list[str]:
-    return list(dict.fromkeys(name for atom in atoms for name in evaluator.columns(atom.node)))
-
-
-def _kept_rows(
-    read: Callable[[list[str]], Partitions[Table]],
-    response: Response,
-    atoms: Sequence[Atom],
-    roles: Mapping[str, str],
-    where: str | None,
-    missing: str,
-) -> tuple[Partitions[Table], Dropped, int]:
-    """The atoms' and the roles' columns, as `keep_rows` gives them, in the rows that are chosen."""
-    evaluator = response.evaluator
-    names = list(dict.fromkeys([*_columns(evaluator, atoms), *roles.values()]))
-    needed = needs(evaluator, atoms, roles.values())
-    if where is None:
-        return screening.keep_rows(read(names), roles, response.name, missing, needed)
-    subset = Subset(where, Evaluator(evaluator.functions))
-    tables = read(list(dict.fromkeys([*names, *_columns(evaluator, [subset.atom])])))
-    chosen = subset.choose(kinds.learn(subset.evaluator, [*atoms, subset.atom], tables)[0], names)
-    chosen, dropped, _ = screening.keep_rows(chosen, roles, response.name, missing, needed)
-    return chosen.map(subset.without_mark), dropped, tables.fold(len)
-
-
-def _mean_weight(tables: Partitions[Table], roles: Mapping[str, str]) -> float:
-    if (name := roles.get("sampling")) is None:
-        return 1.0
-    return float(tables.fold(lambda table: screening.numbers(table, name).sum()) / tables.fold(len))
-
-
-def _matched(sets: Sequence[Term], family: Family, roles: Mapping[str, str]) -> None:
-    """Refuse what the conditional likelihood of these matched sets has no meaning for."""
-    if len(sets) > 1:
-        raise FormulaError("Give the columns of the matched sets in one term, as in strata(a, b).")
-    if not (type(family) is Binomial and family.is_canonical):
-        raise FormulaError(
-            "strata() is for the binomial family with the logit link, and no other parts. In any "
-            "other model absorb the sets, as in y ~ x | set. For a survey's strata, use cm.Survey."
-        )
-    if "weights" in roles:
-        raise FormulaError("strata() takes no `weights`. For counts of rows, use `frequencies`.")
-
-
-def _require_one_predictor(terms: Sequence[Term], family: Family) -> None:
-    if family.response in ("classes", "columns") or family.n_predictors > 1:
-        for term in (term for term in terms if term.role != "fixed"):
-            raise FormulaError(
-                f"The {family.name} family has several predictors, and the {term.role} term "
-                f"{term.name} needs a family of one. Write it as an ordinary term, such as C(g)."
-            )
-
-
-def prepare(
-    text: str,
-    data: Any,
-    family: Family,
-    roles: Mapping[str, str],
-    missing: str,
-    functions: Functions,
-    is_invariant: bool,
-    options: PartOptions = PartOptions(),  # noqa: B008
-    where: str | None = None,
-    survey: Survey | None = None,
-) -> Problem:
-    """Read the formula and the data, screen the rows, and learn and freeze what the terms need.
-
-    A fit `is_invariant` if it depends on the span of the columns alone, and not on their coding.
-    """
-    if not isinstance(text, str):
-        raise FormulaError(
-            f"A formula is text such as 'y ~ x', not {type(text).__name__}. It comes before the "
-            "data. For X and y, use cm.glm_arrays."
-        )
-    source, evaluator = open_source(data), Evaluator(dict(functions))
-    for name in survey.columns if survey else ():
-        _require_column(source, name, "The survey names it.")
-    roles = {**roles, "sampling": survey.weights} if survey and survey.weights else roles
-    for role, name in roles.items():
-        term = f" For an expression, add + offset({name}) to the formula." * (role == "offset")
-        _require_column(source, name, f"`{role}` names a column.{term * ('(' in name)}")
-
-    def others(responses: Sequence[Atom]) -> list[str]:
-        inputs = (own for atom in responses for own in Response([atom], evaluator).inputs)
-        design = survey.columns if survey else ()
-        taken = set(map(source.resolve, [*_columns(evaluator, inputs), *roles.values(), *design]))
-        return [name for name in source.names if name not in taken]
-
-    formula = expand(parse(text), others, functions)
-    for name in formula.absent:  # as where a name with a hyphen is read as a difference
-        _require_column(source, name, ODD_NAME)
-    # A column to leave out may be spelt in another letter case, as any other may.
-    respelt = (own for name in formula.absent if (own := source.resolve(name)) != name)
-    removed = {Term((Atom.column(name),)) for name in respelt}
-    terms = [term for term in formula.terms if term.role != "offset" and term not in removed]
-    offsets = [term.atoms[0] for term in formula.terms if term.role == "offset"]
-    response = Response(formula.responses, evaluator)
-    family = options.family(family, bool(response.censoring))
-    formulas = options.formulas(family)
-    part_terms = {
-        name: terms_of(*own, response.atoms, others, functions) for name, own in formulas.items()
-    }
-    _require_one_predictor(terms, family)
-    if sets := [term for term in terms if term.role == "strata"]:
-        _matched(sets, family, roles)
-        if survey:
-            raise FormulaError("strata() is for matched sets, and does not go with a `survey`.")
-    if sets or any(term.role == "absorbed" for term in terms):  # they take the intercept's place
-        terms = [term for term in terms if term != INTERCEPT]
-    if family.has_thresholds and INTERCEPT not in terms:
-        terms.insert(0, INTERCEPT)
-    if INTERCEPT in terms and Term((Atom.column("Intercept"),)) in terms:
-        raise FormulaError(
-            "The column 'Intercept' has the name of the model's own intercept. Rename it, or leave "
-            "one of them out, with - Intercept or - 1."
-        )
-    if offsets and not family.takes_offset:
-        raise FormulaError(f"The {family.name} family takes no offset. Remove it from the formula.")
-    every = [*terms, *chain(*part_terms.values())]
-    atoms = list(dict.fromkeys(atom for term in every if term.role != "offset" for atom in term))
-    all_atoms = [*response.inputs, *atoms, *offsets, *chain(*every[len(terms) :])]
-    advance("Reading the data")
-    codes = kinds.codes(evaluator, all_atoms)
-    if family.response in ("classes", "ordered") and len(formula.responses) == 1:
-        codes.add(formula.responses[0].name)
-    tables, dropped, n_read = _kept_rows(
-        partial(source.read, codes=codes), response, all_atoms, roles, where, missing
-    )
-    advance("Building the model matrix")
-    tables, column_kinds = kinds.learn(evaluator, all_atoms, tables)
-    learn_states(evaluator, all_atoms, tables, roles.get("frequencies"))
-    warnings: list[Warning] = []
-    require_by_row(evaluator, all_atoms, tables)
-    shifts = {atom.name: partial(evaluator.finite, atom.node) for atom in offsets}
-    exposure.require_once(tables, family, roles, shifts, response.divisor())
-    family = response.bind(family, tables, "trials" in roles, warnings)
-    summaries = zip(atoms, collect_levels(evaluator, atoms, tables), strict=True)
-    is_grouped = "frequencies" in roles or "trials" in roles
-    groups = {term.atoms[0] for term in terms if term.effects or term in sets}
-    variables = [
-        checked_variable(atom, seen, warnings, is_grouped or atom in groups)
-        for atom, seen in summaries
-    ]
-    warnings += unmatched(evaluator, all_atoms, tables)
-    for variable in variables:
-        if len(variable.levels or ()) == 1 and variable.atom not in groups:
-            fact = f"{variable.atom.name!r} is {variable.level_names[0]!r} in every row kept"
-            advice = "so it has no effect to estimate. Leave it out of the formula."
-            warnings.append(DataWarning(f"{fact}, {advice}"))
-    by_atom = {variable.atom: variable for variable in variables}
-    for smooth in (term for term in terms if term.role == "smooth"):
-        evaluator.states[smooth.label] = learn_smooth(
-            smooth, by_atom, evaluator, tables, roles.get("frequencies")
-        )
-    if sets:  # their names, which may be people's, are no part of the model
-        variables = [v for v in variables if any(v.atom in t.atoms for t in terms if t not in sets)]
-        terms = [replace(term, atoms=()) if term in sets else term for term in terms]
-    encoder = Encoder(terms, variables, evaluator, is_invariant and not family.has_thresholds)
-    if not encoder.n_columns:
-        raise FormulaError(
-            "The formula leaves nothing to estimate. Add a term, or the intercept, 1."
-        )
-    text = " ".join(text.split())
-    parts = {}
-    for name, its in part_terms.items():
-        fixed = Encoder([term for term in its if term.role == "fixed"], variables, evaluator)
-        own_offsets = [term.atoms[0] for term in its if term.role == "offset"]
-        parts[name] = Part(name, *formulas[name], fixed, own_offsets)
-    in_order = [parts.get(name) for name in getattr(family, "parts", ())] if parts else []
-    model = FormulaModel(
-        text,
-        encoder,
-        response,
-        offsets,
-        roles,
-        column_kinds,
-        source.options(),
-        in_order,
-        where,
-        survey,
-        _mean_weight(tables, roles),
-        source.labels_of(_columns(evaluator, all_atoms)),
-    )
-    if sets:
-        family, matching = (
-            ConditionalBinomial().for_response(family.labels),
-            by_atom[sets[0].atoms[0]],
-        )
-
-    def block(table: Table) -> Block:
-        own = model.block(family, table)
-        if not sets:
-            return own
-        factor, places = matching.codes(evaluator, table)
-        return replace(own, y=np.stack([own.y, places[factor.codes]]))
-
-    rows = Rows(tables.map(block))
-    return Problem(model, family, Training(rows, tables, source, n_read), dropped, warnings)
+    return Part(name, option, text, encoder, list(map(atom_from, saved["offsets"])))

@@ -50,7 +50,7 @@ class Censoring:
         """What is evaluated. An interval needs one end in each row, and so tests for them."""
         if self.kind != "interval":
             return [atom for atom in self.arguments.values() if self.evaluator.columns(atom.node)]
-        ends = low, high = [atom.written for atom in self.arguments.values()]
+        ends = low, high = [ast.unparse(atom.node) for atom in self.arguments.values()]
         lacks = [self._lacks(atom) for atom in self.arguments.values()]
         texts = [f"where({lacks[0]}, {high}, {low})", f"where({lacks[1]}, {', '.join(ends)})"]
         return [Atom.expression(text) for text in (*texts, *lacks)]
@@ -78,7 +78,7 @@ class Censoring:
         if self.kind == "Surv":
             remedy = "Leave such rows out, or give them a small time."
             refuse(y <= 0, f"The time {first.name!r}", "above zero", y, table, remedy)
-            event, name = values(others[0]), others[0].written
+            event, name = values(others[0]), others[0].written.strip("{}")
             remedy = f"Say which value is the event, as in Surv({first.written}, {name} == 2)."
             refuse(
                 (event != 0) & (event != 1), f"The event {name!r}", "0 or 1", event, table, remedy

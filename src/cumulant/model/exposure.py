@@ -1,8 +1,9 @@
-"""Refusing an exposure that would count twice, under whatever names it comes."""
+"""A row's exposure, which must count once, under whatever names it comes."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
+from functools import reduce
 from itertools import combinations
 from typing import TypeAlias
 
@@ -66,3 +67,18 @@ def _move_together(tables: Partitions[Table], first: Shift, second: Shift) -> bo
     if not spread:  # constant shifts count twice only if they are equal and not zero
         return bool(highest[0, 0] and not highest[:, 1].any())
     return bool(gap <= _ROUNDING * spread < np.inf)
+
+
+def volume(
+    family: Family, roles: Mapping[str, str], offsets: Sequence[Shift], table: Table
+) -> Array:
+    """Each row's exposure, times any weights, trials and frequencies. Under a log link, and where
+    there is no other, the offset is the log of the exposure."""
+    given = {role: numbers(table, name) for role, name in roles.items()}
+    offset, total = (
+        given.pop("offset", 0.0),
+        reduce(np.multiply, given.values(), np.ones(len(table))),
+    )
+    if family.link_name == "log" and "exposure" not in roles:
+        total = total * np.exp(sum((shift(table) for shift in offsets), offset))
+    return total

@@ -8,15 +8,15 @@ from dataclasses import replace
 from cumulant.data.dates import MIXED_ZONES, zone_of
 from cumulant.data.table import Column, Factor, Table
 from cumulant.data.text import as_dates
-from cumulant.formula.evaluate import Evaluator
+from cumulant.formula.evaluate import OF_LEVELS, Evaluator
 from cumulant.formula.syntax import Atom
 from cumulant.support.errors import DataError
 from cumulant.support.partitions import Partitions
 
 
 def codes(evaluator: Evaluator, atoms: Iterable[Atom]) -> set[str]:
-    """The columns that stand by themselves inside C()."""
-    inside = (call.args[0] for name, call in evaluator.calls(atoms) if name == "C")
+    """The columns that stand by themselves inside C(), group() or lump()."""
+    inside = (call.args[0] for name, call in evaluator.calls(atoms) if name in OF_LEVELS)
     return {name for name in map(evaluator.column, inside) if name is not None}
 
 
@@ -28,7 +28,7 @@ def learn(
     Text written like 2024-01-31 becomes dates, unless C() or the user's function is to have it.
     The evaluator is told the zone of any dates that have one.
     """
-    calls = (call for name, call in evaluator.calls(atoms) if name in ("C", None))
+    calls = (call for name, call in evaluator.calls(atoms) if name in (*OF_LEVELS, None))
     as_written = {evaluator.column(part) for call in calls for part in evaluator.children(call)}
 
     def column_traits(table: Table) -> set[tuple[str, str, str | None, bool]]:

@@ -126,14 +126,16 @@ def refuse(wrong: Array, what: str, should: str, values: Array, table: Table, re
         raise DataError(f"{what} must be {should}, but {table.row(row)} has {held}. {remedy}")
 
 
-def _total_offset(
+def total_offset(
     table: Table, roles: Mapping[str, str], terms: list[Array], fitting: bool
 ) -> Array | None:
     parts = [*terms, numbers(table, roles["offset"])] if "offset" in roles else list(terms)
     if "exposure" in roles:
         exposure = numbers(table, roles["exposure"])
-        wrong, remedy = exposure <= 0 if fitting else exposure < 0, "Leave such rows out."
-        refuse(wrong, f"The exposure {roles['exposure']!r}", "above zero", exposure, table, remedy)
+        if (wrong := exposure <= 0 if fitting else exposure < 0).any():
+            row, name = int(wrong.argmax()), roles["exposure"]
+            problem = f"must be above zero, but {table.row(row)} has {as_level(exposure[row])}"
+            raise table.fault(wrong, f"The exposure {name!r} {problem}. Leave such rows out.")
         parts.append(np.log(exposure))
     return sum(parts[1:], parts[0]) if parts else None
 
@@ -171,7 +173,7 @@ def training_block(
     what = f"For the {family.name} family the response {response!r}"
     remedy = _remedy(response, family, roles)
     refuse(~family.supports(y), what, family.support, shown, table, remedy)
-    return Block(X, y, offset=_total_offset(table, roles, offsets, fitting=True), **facts)
+    return Block(X, y, offset=total_offset(table, roles, offsets, fitting=True), **facts)
 
 
 def sampled(block: Block, table: Table, name: str, mean: float) -> Block:
@@ -185,7 +187,7 @@ def sampled(block: Block, table: Table, name: str, mean: float) -> Block:
 
 def new_block(X: Design, table: Table, roles: Mapping[str, str], offsets: list[Array]) -> Block:
     """Rows to predict, which have no response."""
-    offset = _total_offset(table, roles, offsets, fitting=False)
+    offset = total_offset(table, roles, offsets, fitting=False)
     return Block(X, np.empty((0, len(table))), offset=offset, **_row_facts(table, roles))
 
 

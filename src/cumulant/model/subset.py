@@ -4,17 +4,20 @@ from __future__ import annotations
 
 import ast
 import re
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, reduce
 
 import numpy as np
 
 from cumulant.data.table import Factor, Table
-from cumulant.formula.evaluate import Evaluator, as_number, shown
+from cumulant.formula.evaluate import LEARNT, Evaluator, as_number, shown
 from cumulant.formula.missing import needs
 from cumulant.formula.syntax import QUOTED, Atom
-from cumulant.formula.transforms import TRANSFORMS
 from cumulant.formula.variables import unmatched
+from cumulant.model import kinds, screening
+from cumulant.model.base import Dropped
+from cumulant.model.response import Response
 from cumulant.model.screening import complete_rows
 from cumulant.support.errors import DataError, FormulaError
 from cumulant.support.partitions import Partitions
@@ -37,7 +40,7 @@ class Subset:
             raise FormulaError(f"In `where`, compare with == and not =, as in a condition {_FORM}")
         atom = Atom.expression(self.text)
         for name, call in self.evaluator.calls([atom]):
-            if name in TRANSFORMS:
+            if name in LEARNT:
                 raise FormulaError(
                     f"{shown(call)} is learnt from the rows that are chosen, so it cannot choose "
                     "them. Write `where` with plain numbers."
@@ -86,3 +89,24 @@ class Subset:
             )
         truth[slice(None) if known is None else known] = value
         return truth
+
+
+def kept_rows(
+    read: Callable[[list[str]], Partitions[Table]],
+    response: Response,
+    atoms: Sequence[Atom],
+    roles: Mapping[str, str],
+    where: str | None,
+    missing: str,
+) -> tuple[Partitions[Table], Dropped, int]:
+    """The atoms' and the roles' columns, as `keep_rows` gives them, in the rows that are chosen."""
+    evaluator = response.evaluator
+    names = list(dict.fromkeys([*evaluator.read_by(atoms), *roles.values()]))
+    needed = needs(evaluator, atoms, roles.values())
+    if where is None:
+        return screening.keep_rows(read(names), roles, response.name, missing, needed)
+    subset = Subset(where, Evaluator(evaluator.functions))
+    tables = read(list(dict.fromkeys([*names, *evaluator.read_by([subset.atom])])))
+    chosen = subset.choose(kinds.learn(subset.evaluator, [*atoms, subset.atom], tables)[0], names)
+    chosen, dropped, _ = screening.keep_rows(chosen, roles, response.name, missing, needed)
+    return chosen.map(subset.without_mark), dropped, tables.fold(len)

@@ -54,7 +54,7 @@ class PenalisedPlots(Plots):
         return titled(ax, "alpha", "Coefficient", named)
 
     def cv(self, *, ax: Axes | None = None) -> Axes:
-        """The held-out deviance against alpha, with one standard error on either side.
+        """The held-out measure against alpha, with one standard error on either side.
 
         >>> import cumulant as cm
         >>> data = {"x": [0, 1, 2, 3, 4, 5], "y": [1, 3, 2, 5, 4, 7]}
@@ -63,13 +63,13 @@ class PenalisedPlots(Plots):
         if (cv := self._fit.cv) is None:
             raise ValueError("This fit was not cross-validated. Give its penalty alpha='cv'.")
         ax, table = axes(ax), cv.table.dropna()
-        ax.errorbar(table.index, table["deviance"], table["se"], fmt=".", ecolor="0.7")
+        ax.errorbar(table.index, table.iloc[:, 0], table["se"], fmt=".", ecolor="0.7")
         lines = [
             (ax.axvline(alpha, color="0.3", linestyle=style), f"{name}: {alpha:.3g}")
             for name, alpha, style in [("best", cv.best, "--"), ("one SE", cv.one_se, ":")]
         ]
         ax.set_xscale("log")
-        return titled(ax, "alpha", "Mean held-out deviance", lines)
+        return titled(ax, "alpha", f"Mean held-out {table.columns[0]}", lines)
 
     def _for_report(self) -> dict[str, Callable[..., Axes]]:
         plots = {"The path": self.path} if len(self._fit.alphas) > 1 else {}

@@ -16,7 +16,7 @@ def page(fit: FittedPath, level: float, exponentiate: bool) -> Page:
     kept = np.flatnonzero(values)
     header = ratio_name(fit) if exponentiate else "estimate"
     shown = {header: table_columns(fit, level, exponentiate)["estimate"][kept]}
-    grids = [summary.grid([names[j] for j in kept], shown)]
+    grids = [summary.grid([fit.model.shortened(names[j]) for j in kept], shown)]
     mixed = f"elastic net, l1_ratio {fit.l1_ratio:g}"
     kind = {0.0: "ridge", 1.0: "lasso"}.get(fit.l1_ratio, mixed)
     scale = "standardised columns" if fit.standardized else "the columns as they are"
@@ -35,7 +35,8 @@ def page(fit: FittedPath, level: float, exponentiate: bool) -> Page:
 def _choice(fit: FittedPath) -> str:
     if (cv := fit.cv) is None:
         return ""
-    choice = f"by cross-validation: one-SE alpha {number(cv.one_se)}, best {number(cv.best)}"
+    by = "" if cv._measure == "deviance" else f" of {cv._measure}"
+    choice = f"by cross-validation{by}: one-SE alpha {number(cv.one_se)}, best {number(cv.best)}"
     if cv.best == fit.alphas.min():
         return f"{choice}, which is the least tried, so a smaller one may be better"
     return choice

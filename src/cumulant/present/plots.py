@@ -12,21 +12,25 @@ from scipy import special
 
 from cumulant.data.identity import positions
 from cumulant.fitting.fitted import Fitted
+from cumulant.fitting.scoring import binned
 from cumulant.inference.curves import curves_of
 from cumulant.inference.diagnostics.influence import influence
 from cumulant.inference.diagnostics.residuals import quantile_residuals
 from cumulant.inference.diagnostics.residuals import residuals as residuals_of
-from cumulant.inference.effects import observed, scores
+from cumulant.inference.effects import observed
 from cumulant.inference.effects.margins import find, variables
 from cumulant.inference.effects.means import Question, effect
 from cumulant.inference.effects.relativities import relativities
 from cumulant.inference.exponentials import ratio_name
 from cumulant.inference.prediction import fitted_values, likeliest
 from cumulant.inference.tests.limits import confint
+from cumulant.inference.validation import tables as validation
+from cumulant.inference.validation.scores import scored
 from cumulant.inference.variances import groupings
-from cumulant.present import marginal_plots, marks, part_plots
+from cumulant.present import marginal_plots, marks, part_plots, validation_plots
 from cumulant.present.canvas import axes
 from cumulant.present.marks import GUIDE, MOST_LABELS, MOST_POINTS, footnote, short, titled
+from cumulant.solvers.driver import require_count
 from cumulant.support.errors import counted, unknown
 from cumulant.support.types import Array
 
@@ -94,7 +98,7 @@ class Plots:
             ax.hlines(places, table["lower"], table["upper"], color="C0", linewidth=1.4)
         ax.plot(table["estimate"], places, "o", color="C0", markersize=5)
         ax.axvline(float(exponentiate), **GUIDE)
-        ax.set_yticks(places, [short(name) for name in table.index])
+        ax.set_yticks(places, [short(fit.model.shortened(name)) for name in table.index])
         ax.set_ylim(len(table) - 0.4, -0.6)
         rule = "furthest from none, in standard errors" if fit.has_errors else "largest"
         footnote(
@@ -142,7 +146,7 @@ class Plots:
         ax, handles = self._lines(ax, list(lines.values()), "mean", bool(focal.levels))
         legend = list(zip(handles, lines, strict=True)) if len(lines) > 1 else []
         is_rate = (given or {}).get(fit.model.roles.get("exposure", "")) == 1
-        return titled(ax, focal.name, self._mean_name(is_rate), legend)
+        return titled(ax, fit.model.shortened(focal.name), self._mean_name(is_rate), legend)
 
     def relativities(self, factor: str, *, level: float = 0.95, ax: Axes | None = None) -> Axes:
         """`fit.relativities`, above bars for each level's exposure.
@@ -163,7 +167,9 @@ class Plots:
             bars = marks.volume(ax, places, tables[0]["exposure"].to_numpy())
             legend.append((bars, self._volume_name()))
         label = ratio_name(self._fit).capitalize()
-        return titled(ax, tables[0].index.name, label, legend, above=True)
+        return titled(
+            ax, self._fit.model.shortened(tables[0].index.name), label, legend, above=True
+        )
 
     def random(
         self,
@@ -299,57 +305,118 @@ class Plots:
         footnote(ax, _not_finite(shown))
         return titled(ax, "Leverage", "Cook's distance")
 
-    def calibration(self, data: Any = None, *, bins: int = 10, ax: Axes | None = None) -> Axes:
+    def calibration(
+        self, data: Any = None, *, bins: int = 10, where: str | None = None, ax: Axes | None = None
+    ) -> Axes:
         """Actual against predicted, in groups from the lowest prediction to the highest.
 
         >>> import cumulant as cm
         >>> fit = cm.glm("y ~ x", {"x": [0, 0, 1, 1], "y": [1, 3, 5, 7]}, "poisson")
         >>> ax = fit.plot.calibration(bins=2)
         """
-        _check_bins(bins)
-        scored, names = scores.outcomes(self._fit, data), self._fit.family.outcomes
+        require_count("bins", bins, 1)
+        found, names = (
+            scored(self._fit, data, where).uncensored().outcomes,
+            self._fit.family.outcomes,
+        )
         ax, lines = axes(ax), []
-        for j in range(len(scored.actual)):
-            size, actual, expected = scores.binned(scored.ranked(j), bins)
+        for j in range(len(found.actual)):
+            size, actual, expected, _ = binned(found.ranked(j), bins)
             lines += ax.plot(expected / size, actual / size, "o-", markersize=5, linewidth=1)
         ax.axline((float(expected[0] / size[0]),) * 2, slope=1, **GUIDE)
-        what = self._mean_name(scored.has_exposure)
+        what = self._mean_name(found.has_exposure)
         what = what[0].lower() + what[1:]
         legend = list(zip(lines, names, strict=True)) if names else []
         return titled(ax, f"Predicted {what}", f"Actual {what}", legend)
 
     def actual_expected(
-        self, variable: str, data: Any = None, *, bins: int = 10, ax: Axes | None = None
+        self,
+        variable: str,
+        data: Any = None,
+        *,
+        bins: int = 10,
+        where: str | None = None,
+        ax: Axes | None = None,
     ) -> Axes:
-        """Actual and expected means by level, or by band, of any column, in the model or not.
+        """`fit.actual_expected`: the actual means with their 95% limits, and the expected ones.
 
         >>> import cumulant as cm
         >>> fit = cm.glm("y ~ g", {"g": list("aabb"), "y": [1, 3, 5, 7]}, "poisson")
         >>> ax = fit.plot.actual_expected("g")
         """
-        _check_bins(bins)
-        scored, names = scores.outcomes(self._fit, data), self._fit.family.outcomes
-        values = observed.column(self._fit.model, scored.training, variable)
-        codes, labels = observed.groups(values, observed.frequencies(scored.training), bins)
-        sizes = np.bincount(codes, scored.weights * scored.exposure)
-        seen = np.flatnonzero(sizes)
-        actual, expected = (
-            np.array([np.bincount(codes, scored.weights * row)[seen] for row in rows]) / sizes[seen]
-            for rows in (scored.actual, scored.expected)
+        found = scored(self._fit, data, where)
+        table, x = (
+            validation.actual_expected(found, variable, bins, 0.95),
+            self._fit.model.shortened(variable),
         )
-        places = marks.level_axis(ax := axes(ax), [labels[i] for i in seen], expected[0])
-        order = np.argsort(places)
-        legend: list[tuple[Any, object]] = []
-        is_joined = values.dtype != "category" or len(seen) > MOST_LABELS
-        dashes: dict[str, Any] = {"linestyle": "", "marker": "_", "ms": 16, "mew": 2}
-        style = {} if is_joined else dashes
-        for j in range(len(actual)):
-            dots = marks.whiskers(ax, places, actual[j], None, f"C{j}")
-            (line,) = ax.plot(expected[j, order], color=f"C{j}" if names else "C1", **style)
-            legend += [(dots, names[j])] if names else [(dots, "Actual"), (line, "Expected")]
-        legend += [(line, "Lines: expected")] if names else []
-        legend.append((marks.volume(ax, places, sizes[seen]), self._volume_name()))
-        return titled(ax, variable, self._mean_name(scored.has_exposure), legend, above=True)
+        y = self._mean_name(found.outcomes.has_exposure)
+        return validation_plots.compared(table, x, y, self._volume_name(), ax)
+
+    def lift(
+        self, data: Any = None, *, bins: int = 10, where: str | None = None, ax: Axes | None = None
+    ) -> Axes:
+        """`fit.lift`: the same, from the lowest prediction to the highest.
+
+        >>> import cumulant as cm
+        >>> ax = cm.glm("y ~ x", {"x": [0, 0, 1, 1], "y": [1, 3, 5, 7]}, "poisson").plot.lift()
+        """
+        found = scored(self._fit, data, where)
+        x, y = "Group, in order of prediction", self._mean_name(found.outcomes.has_exposure)
+        return validation_plots.compared(validation.lift(found, bins, 0.95), x, y, None, ax)
+
+    def double_lift(
+        self,
+        other: Any,
+        data: Any = None,
+        *,
+        bins: int = 10,
+        where: str | None = None,
+        ax: Axes | None = None,
+    ) -> Axes:
+        """`cm.double_lift` of this fit and another. The better one follows the dots.
+
+        >>> import cumulant as cm
+        >>> data = {"x": [0, 0, 1, 1], "y": [1, 3, 5, 7]}
+        >>> ax = cm.glm("y ~ x", data, "poisson").plot.double_lift(cm.glm("y ~ 1", data, "poisson"))
+        """
+        if not isinstance(theirs := getattr(other, "plot", None), Plots):
+            raise TypeError("Give the other fit first, and then the data.")
+        a, b = (scored(own._fit, data, where) for own in (self, theirs))
+        y = self._mean_name(a.outcomes.has_exposure)
+        return validation_plots.double_lift(validation.double_lift(a, b, bins), y, ax)
+
+    def lorenz(self, data: Any = None, *, where: str | None = None, ax: Axes | None = None) -> Axes:
+        """`fit.lorenz`. The further it sags below the diagonal, the better the rows are ranked.
+
+        >>> import cumulant as cm
+        >>> ax = cm.glm("y ~ x", {"x": [0, 0, 1, 1], "y": [1, 3, 5, 7]}, "poisson").plot.lorenz()
+        """
+        x = "exposure", f"Share of {self._volume_name().lower()}, lowest prediction first"
+        y = "actual", f"Share of {self._fit.model.response_name}"
+        return validation_plots.curves(validation.lorenz(scored(self._fit, data, where)), x, y, ax)
+
+    def roc(self, data: Any = None, *, where: str | None = None, ax: Axes | None = None) -> Axes:
+        """The recall of `fit.roc` against its false positive rate.
+
+        >>> import cumulant as cm
+        >>> ax = cm.glm("y ~ x", {"x": [0, 1, 2, 3], "y": [0, 1, 0, 1]}, "binomial").plot.roc()
+        """
+        x, y = ("false_positive_rate", "False positive rate"), ("recall", "True positive rate")
+        return validation_plots.curves(
+            validation.roc(scored(self._fit, data, where), None), x, y, ax
+        )
+
+    def precision_recall(
+        self, data: Any = None, *, where: str | None = None, ax: Axes | None = None
+    ) -> Axes:
+        """The precision of `fit.roc` against its recall.
+
+        >>> import cumulant as cm
+        >>> fit = cm.glm("y ~ x", {"x": [0, 1, 2, 3], "y": [0, 1, 0, 1]}, "binomial")
+        >>> ax = fit.plot.precision_recall()
+        """
+        table = validation.roc(scored(self._fit, data, where), None)
+        return validation_plots.curves(table, ("recall", "Recall"), ("precision", "Precision"), ax)
 
     def boundary(
         self, x: str, y: str, *, given: Mapping[str, Any] | None = None, ax: Axes | None = None
@@ -372,9 +439,9 @@ class Plots:
         across, up = np.meshgrid(*(np.linspace(v.min(), v.max(), _GRID) for v in points))
         means = observed.over_plane(fit, {x: across.ravel(), y: up.ravel()}, given or {})
         means = np.vstack([1 - means, means]) if len(means) == 1 else means
-        scored = scores.outcomes(fit)
-        rows = np.random.default_rng(0).permutation(np.flatnonzero(scored.weights))[:MOST_POINTS]
-        classes, ax, legend = likeliest(scored.actual[:, rows])[0], axes(ax), []
+        found = scored(fit).outcomes
+        rows = np.random.default_rng(0).permutation(np.flatnonzero(found.weights))[:MOST_POINTS]
+        classes, ax, legend = likeliest(found.actual[:, rows])[0], axes(ax), []
         for j, name in enumerate(family.labels or (0, 1)):
             lead = (means[j] - np.delete(means, j, axis=0).max(axis=0)).reshape(across.shape)
             if (lead > 0).any():
@@ -457,11 +524,6 @@ def named_rows(table: pd.DataFrame, names: Sequence[str]) -> pd.DataFrame:
         if name not in table.index:
             raise ValueError(unknown("coefficient", name, table.index))
     return table.loc[names]
-
-
-def _check_bins(bins: int) -> None:
-    if not isinstance(bins, int | np.integer) or bins < 1:
-        raise ValueError(f"`bins` must be a whole number, 1 or more, not {bins!r}.")
 
 
 def _not_finite(shown: Array) -> str:

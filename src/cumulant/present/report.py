@@ -17,14 +17,15 @@ import pandas as pd
 
 from cumulant.fitting.fitted import Fitted
 from cumulant.fitting.measures import Measures
+from cumulant.fitting.scoring import MEANINGS
 from cumulant.inference.diagnostics.counts import check_zeros
 from cumulant.inference.diagnostics.overdispersion import overdispersion
 from cumulant.inference.effects.inputs import Input, Reach, inputs
 from cumulant.inference.effects.margins import margins, ordinary, variables
 from cumulant.inference.effects.relativities import relativities
-from cumulant.inference.effects.scores import MEANINGS, score
 from cumulant.inference.exponentials import has_ratios, ratio_name
 from cumulant.inference.tests.limits import confint
+from cumulant.inference.validation.scores import scored
 from cumulant.model.by_formula import FormulaModel
 from cumulant.present.canvas import require_matplotlib
 from cumulant.present.marks import MOST_LABELS
@@ -169,7 +170,10 @@ class _Report:
         def table() -> str:
             rows = [
                 (name, f"{number(value) or 'undefined'}: {MEANINGS[name.rpartition(':')[2]]}")
-                for name, value in score(self.fit, None).drop("rows").items()
+                for name, value in scored(self.fit)
+                .measures()
+                .drop(["rows", "unscored"], errors="ignore")
+                .items()
             ]
             caveat = "On the rows that the model was fitted to. New rows usually score worse."
             return _tag("p", caveat) + _facts(rows)

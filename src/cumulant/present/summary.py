@@ -35,12 +35,13 @@ def likelihood_page(fit: Fitted, level: float, exponentiate: bool) -> Page:
     headers |= {"estimate": ratio_name(fit)} if exponentiate else {}
     columns = table_columns(fit, level, exponentiate, _MOST_ROWS)
     named = {headers.get(key, key): values for key, values in columns.items()}
-    grids = [grid(fit.parameters.names, named), *auxiliary_grids(fit, "std. error")]
+    grids = [grid(shown_names(fit), named), *auxiliary_grids(fit, "std. error")]
     method = [
         ("Correction", "Firth's; the deviance and likelihood leave out its penalty" * fit.firth),
         ("Tests, limits", "from the penalised likelihood's profile" * bool(profile_table(fit))),
         ("Errors", fit.robust.description if fit.robust else ""),
     ]
+    method += [("Constraint", own.text()) for own in fit.constraints]
     facts, notes = goodness(fit), _notes(fit, columns)
     if isinstance(fit, FittedMarginal):
         grids += marginal_summary.grids(fit)
@@ -60,7 +61,7 @@ def pooled_page(
     fit = fits[0]
     headers = {"se": "std. error", "statistic": "t", "pvalue": "p-value", **limit_headers(level)}
     headers |= {"estimate": ratio_name(fit)} if exponentiate else {}
-    table = grid(fit.parameters.names, {headers.get(key, key): v for key, v in columns.items()})
+    table = grid(shown_names(fit), {headers.get(key, key): v for key, v in columns.items()})
     above = [fact for fact in _model(fit) if fact[0] != "Where"]
     below = [("Pooled", f"{len(fits):,} imputations, by Rubin's rules")]
     below += [("Errors", fit.robust.description)] if fit.robust else []
@@ -72,12 +73,17 @@ def pooled_page(
 def _notes(fit: Fitted, columns: Mapping[str, Array]) -> list[str]:
     family, notes = fit.family, []
     lacking = np.flatnonzero(np.isfinite(columns["estimate"]) & np.isnan(columns["se"]))
-    if len(lacking) and fit.robust:
-        names = listing((fit.parameters.names[j] for j in lacking), 4)
+    if len(lacking) and (fit.robust or fit.constraints):
+        names = listing((shown_names(fit)[j] for j in lacking), 4)
         notes.append(f"There is no standard error for {names}. {fit.why_no_errors}")
     if family.gives_risk_ratios and family.labels and not family.is_quasi and not fit.robust:
         notes.append("For a binary response these errors are too large. Use robust errors.")
     return notes
+
+
+def shown_names(fit: Fitted) -> list[str]:
+    names = fit.parameters.names
+    return [*map(fit.model.shortened, names[:_MOST_ROWS]), *names[_MOST_ROWS:]]
 
 
 def limit_headers(level: float) -> dict[str, str]:

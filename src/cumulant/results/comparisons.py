@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
+from cumulant.families.base import Family
 from cumulant.fitting.bayes.fitted import FittedPosterior
 from cumulant.inference.posterior.comparison import bayes_factors
 from cumulant.inference.tests.ratios import nested_tests
@@ -54,3 +55,43 @@ def compare(*fits: BayesianFit) -> pd.DataFrame:
             )
         states.append(state)
     return bayes_factors(states)
+
+
+def score(
+    actual: Any, predicted: Any, family: str | Family, exposure: Any = None, weights: Any = None
+) -> pd.Series:
+    """The measures of a fit's `score`, for any predictions, such as a boosted model's.
+
+    `predicted` has each row's mean, with its exposure in it, or a column of chances for each class.
+    There is no `log_loss` where it would need a dispersion.
+
+    >>> import cumulant as cm
+    >>> float(cm.score([0, 1, 0, 1], [0.1, 0.4, 0.5, 0.9], "binomial")["auc"])
+    0.75
+    """
+    from cumulant.inference.validation.scores import of_arrays
+
+    given = {"exposure": exposure, "weights": weights}
+    return of_arrays(
+        actual, predicted, family, {k: v for k, v in given.items() if v is not None}
+    ).measures()
+
+
+def double_lift(
+    a: Fit, b: Fit, data: Any = None, *, bins: int = 10, where: str | None = None
+) -> pd.DataFrame:
+    """The actual rate and both fits', in groups of equal exposure from where `a` predicts least
+    beside `b` to where it predicts most. `a.plot.double_lift(b, data)` draws it.
+
+    >>> import cumulant as cm
+    >>> data = {"x": [0, 0, 1, 1], "y": [1, 3, 5, 7]}
+    >>> a, b = (cm.glm(formula, data, "poisson") for formula in ("y ~ x", "y ~ 1"))
+    >>> cm.double_lift(a, b, data)["ratio"].round(4).tolist()
+    [0.5, 1.5]
+    """
+    from cumulant.inference.validation import scores, tables
+
+    if not (isinstance(a, Fit) and isinstance(b, Fit)):
+        raise TypeError("Give two fits, and then the data, as in cm.double_lift(a, b, data).")
+    first, second = (scores.scored(state_of(fit), data, where) for fit in (a, b))
+    return tables.double_lift(first, second, bins)

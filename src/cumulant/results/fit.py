@@ -4,16 +4,18 @@ from __future__ import annotations
 
 import math
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from importlib import import_module
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any, Self, cast
 
 import numpy as np
 
 from cumulant.families.base import Family
+from cumulant.fitting.covariance import Robust
 from cumulant.fitting.fitted import Fitted
-from cumulant.inference.prediction import fitted_values, predict
+from cumulant.inference.prediction import fitted_values, needed_columns, predict
 from cumulant.inference.tests.limits import confint, profile_table, table_columns
 from cumulant.present import summary
 from cumulant.present.page import Page
@@ -126,6 +128,25 @@ class Fit:
         return confint(self._state, level, method, names, exponentiate)
 
     @property
+    def formula(self) -> str:
+        """The model's formula, as text."""
+        return self._state.model.description
+
+    @property
+    def columns(self) -> list[str]:
+        """The columns that `predict` needs. A lasso needs none of the terms that it dropped."""
+        return needed_columns(self._state.pruned)
+
+    @property
+    def constraints(self) -> pd.DataFrame:
+        """For each of `monotone` and `bounds`: its `rule`, whether it is `active`, and `where`."""
+        import pandas as pd
+
+        own = self._state.constraints
+        rows = [(each.rule, bool(each.active), ", ".join(each.active)) for each in own]
+        return pd.DataFrame(rows, [each.name for each in own], ["rule", "active", "where"])
+
+    @property
     def separated(self) -> list[str]:
         """The names of the coefficients that are infinite."""
         return self._state.separated
@@ -221,7 +242,7 @@ class Fit:
         """
         from cumulant.inference.errors.sandwich import sandwich
 
-        return type(self)(replace(self._state, robust=sandwich(self._state, kind, cluster)))
+        return self._with_errors(partial(sandwich, kind=kind, cluster=cluster))
 
     def bootstrap(self, n: int = 1000, seed: int = 0, *, cluster: Any = None) -> Self:
         """The same fit with the errors that `n` refits show, to resampled rows or clusters.
@@ -232,7 +253,11 @@ class Fit:
         """
         from cumulant.inference.errors.bootstrap import bootstrap
 
-        return type(self)(replace(self._state, robust=bootstrap(self._state, n, seed, cluster)))
+        return self._with_errors(partial(bootstrap, n=n, seed=seed, cluster=cluster))
+
+    def _with_errors(self, errors: Callable[[Fitted], Robust]) -> Self:
+        call = self._state.call and replace(self._state.call, errors=errors)
+        return type(self)(replace(self._state, robust=errors(self._state), call=call))
 
     def test(self, *hypotheses: str) -> pd.Series:
         """A joint Wald test of linear equations in the coefficients, or that terms have no effect.
@@ -257,6 +282,59 @@ class Fit:
         from cumulant.inference.tests.ratios import drop1
 
         return drop1(self._state)
+
+    # Other models
+
+    def refit(self, formula: str | None = None, **options: Any) -> Fit:
+        """The model with a change of formula, in which `.` is what was there, or of `glm`'s
+        options.
+
+        It keeps any robust errors, and has the same rows unless a new column lacks some of them.
+
+        >>> import cumulant as cm
+        >>> data = {"x": [0, 0, 1, 1], "z": [0, 1, 0, 1], "y": [1, 3, 5, 7]}
+        >>> cm.glm("y ~ x", data, "poisson").refit(". ~ . + z").formula
+        'y ~ x + z'
+        """
+        from cumulant.inference.search.call import changed
+
+        call = changed(self._state, formula, options)
+        assert call.announce is not None
+        return cast(Fit, call.announce(call.fitted(None if "data" in options else self._state)))
+
+    def add1(
+        self, terms: str | Sequence[str] | None = None, *, test: str | None = None
+    ) -> pd.DataFrame:
+        """A test of adding each of these terms: by default, every interaction of two of its own.
+
+        `test` is "lr", the likelihood ratio, or "score", which needs no refit and is the default
+        beyond 100,000 rows. A fit with robust errors has Wald's tests.
+
+        >>> import cumulant as cm
+        >>> fit = cm.glm("y ~ 1", {"x": [0, 0, 1, 1], "y": [1, 3, 5, 7]}, "poisson")
+        >>> fit.add1(["x"])["pvalue"].round(4).to_dict()
+        {'x': 0.0408}
+        """
+        from cumulant.inference.search.additions import add1
+
+        return add1(self._state, terms, test)
+
+    def cross_validate(
+        self, folds: Any = 5, groups: Any = None, seed: int = 0, *, unseen: str | None = None
+    ) -> pd.DataFrame:
+        """The measures of `score` for each fold, by a fit to the others.
+
+        `folds` is their number, or names a column. The rows of each of `groups` stay together. A
+        level that one fold alone has is `unscored`, unless there is a rule for `unseen` ones.
+
+        >>> import cumulant as cm
+        >>> fit = cm.glm("y ~ 1", {"half": [1, 1, 2, 2], "y": [1, 3, 5, 7]}, "poisson")
+        >>> fit.cross_validate("half")["mae"].round(4).to_dict()
+        {1: 4.0, 2: 4.0}
+        """
+        from cumulant.inference.search.folds import cross_validate
+
+        return cross_validate(self._state, folds, groups, seed, unseen)
 
     # Diagnostics
 
@@ -407,12 +485,13 @@ class Fit:
         random: str = "fitted",
         part: str | None = None,
     ) -> Any:
-        """Each row's "mean", "link" (its linear predictor) or "class"; NaN if an input is missing.
+        """Each row's "mean", "link" (its linear predictor), "class" or "terms" (each term's share
+        of the predictor); NaN if an input is missing.
 
         `offset` and `exposure` replace the fit's own: each is a column's name, a number or an
-        array. A level that the fit never saw is a DataError, or NaN with `unseen="nan"`. With
-        `unseen="average"`, a new level of a grouping has no random effect. `random` takes each
-        level's "fitted" effects, sets them to "zero", or gives the mean's "average" over them.
+        array. A level that the fit never saw is a DataError, unless `unseen` makes it "nan", the
+        "reference" level, or the "average" of the levels by their weight in the fit. `random` takes
+        each level's "fitted" effects, sets them to "zero", or gives the mean's "average" over them.
         In a model of several parts, `part` gives one: "zero", the family's own "mean", or its
         "dispersion", "theta", "precision" or "scale".
 
@@ -424,6 +503,35 @@ class Fit:
         return predict(
             self._state, data, kind, unseen, random, part, offset=offset, exposure=exposure
         )
+
+    def design(self, data: Any = None) -> pd.DataFrame:
+        """The model matrix, of these rows or of the fit's own: a column for each coefficient.
+
+        >>> import cumulant as cm
+        >>> fit = cm.glm("y ~ g", {"g": list("aabb"), "y": [1, 3, 5, 7]}, "poisson")
+        >>> fit.design({"g": ["b"]}).to_dict("list")
+        {'Intercept': [1.0], 'g[T.b]': [1.0]}
+        """
+        from cumulant.inference.shares import design
+
+        with computing():
+            return design(self._state, data)
+
+    def to_sql(self, dialect: str = "duckdb", *, unseen: str = "nan") -> str:
+        """One SQL expression for `predict`'s mean, and NULL where there is none.
+
+        `dialect` is "duckdb", "postgres", "sqlite" or another of SQLGlot's. `unseen` is as in
+        `predict`.
+
+        >>> import cumulant as cm
+        >>> fit = cm.glm("y ~ g", {"g": list("aabb"), "y": [1, 3, 5, 7]}, "poisson")
+        >>> "WHEN 'b' THEN 1.0986" in fit.to_sql()
+        True
+        """
+        from cumulant.export.sql.models import to_sql
+
+        with computing():
+            return to_sql([self._state], dialect, unseen)
 
     def predict_interval(
         self,
@@ -463,6 +571,7 @@ class Fit:
         trials: Any = None,
         weights: Any = None,
         random: str | None = None,
+        unseen: str = "raise",
     ) -> Any:
         """A response drawn for each row, at the estimate. Keywords replace the fit's columns.
 
@@ -479,7 +588,7 @@ class Fit:
         from cumulant.inference.simulation import simulate
 
         given = {"offset": offset, "exposure": exposure, "trials": trials, "weights": weights}
-        return simulate(self._state, data, seed, given, random)
+        return simulate(self._state, data, seed, given, random, unseen)
 
     def survival(
         self,
@@ -646,19 +755,99 @@ class Fit:
             [self._state], question, Comparison(scale, pairs, adjust, exponentiate, level)
         )
 
-    def score(self, data: Any = None) -> pd.Series:
+    # How well it predicts
+
+    def score(
+        self, data: Any = None, *, where: str | None = None, unseen: str = "nan"
+    ) -> pd.Series:
         """How well the model predicts these rows, or its own, by measures that suit its family.
 
-        For a fit to arrays, `data` is (X, y), or (X, y, {"exposure": ...}).
+        `where` chooses some of the rows. Those without a prediction are counted as `unscored`;
+        `unseen` is as in `predict`. For a fit to arrays, `data` is (X, y), or (X, y, {"exposure":
+        ...}).
 
         >>> import cumulant as cm
         >>> fit = cm.glm("y ~ x", {"x": [0, 0, 1, 1], "y": [1, 3, 5, 7]}, "poisson")
         >>> float(fit.score({"x": [0, 1], "y": [3, 9]})["actual_over_expected"].round(4))
         1.5
         """
-        from cumulant.inference.effects.scores import score
+        from cumulant.inference.validation.scores import scored
 
-        return score(self._state, data)
+        return scored(self._state, data, where, unseen).measures()
+
+    def lift(
+        self,
+        data: Any = None,
+        bins: int = 10,
+        *,
+        where: str | None = None,
+        unseen: str = "nan",
+        level: float = 0.95,
+    ) -> pd.DataFrame:
+        """As `actual_expected`, in groups of equal exposure from the lowest prediction to the
+        highest.
+
+        >>> import cumulant as cm
+        >>> fit = cm.glm("y ~ x", {"x": [0, 0, 1, 1], "y": [1, 3, 5, 7]}, "poisson")
+        >>> fit.lift()["lift"].tolist()
+        [0.5, 1.5]
+        """
+        from cumulant.inference.validation import scores, tables
+
+        return tables.lift(scores.scored(self._state, data, where, unseen), bins, level)
+
+    def actual_expected(
+        self,
+        by: str,
+        data: Any = None,
+        *,
+        bins: int = 10,
+        where: str | None = None,
+        unseen: str = "nan",
+        level: float = 0.95,
+    ) -> pd.DataFrame:
+        """By level, or by band, of any column: the `exposure`, the `actual` and `expected` totals
+        and their rates, and their `ratio` with its limits.
+
+        >>> import cumulant as cm
+        >>> fit = cm.glm("y ~ 1", {"g": list("aabb"), "y": [1, 3, 5, 7]}, "poisson")
+        >>> fit.actual_expected("g")["ratio"].round(4).to_dict()
+        {'a': 0.5, 'b': 1.5}
+        """
+        from cumulant.inference.validation import scores, tables
+
+        return tables.actual_expected(
+            scores.scored(self._state, data, where, unseen), by, bins, level
+        )
+
+    def lorenz(
+        self, data: Any = None, *, where: str | None = None, unseen: str = "nan"
+    ) -> pd.DataFrame:
+        """The running shares of `exposure`, `actual` and `expected`, from the lowest prediction up.
+
+        >>> import cumulant as cm
+        >>> fit = cm.glm("y ~ x", {"x": [0, 0, 1, 1], "y": [1, 3, 5, 7]}, "poisson")
+        >>> fit.lorenz()["actual"].tolist()
+        [0.0, 0.25, 1.0]
+        """
+        from cumulant.inference.validation import scores, tables
+
+        return tables.lorenz(scores.scored(self._state, data, where, unseen))
+
+    def roc(
+        self, data: Any = None, *, at: Any = None, where: str | None = None, unseen: str = "nan"
+    ) -> pd.DataFrame:
+        """If rows at or above a threshold are flagged: the `false_positive_rate`, `recall`,
+        `precision` and share `flagged`. The thresholds are those `at`, or else every prediction.
+
+        >>> import cumulant as cm
+        >>> fit = cm.glm("y ~ x", {"x": [0, 1, 2, 3], "y": [0, 1, 0, 1]}, "binomial")
+        >>> fit.roc(at=0.3).round(2).iloc[0].tolist()
+        [0.5, 1.0, 0.67, 0.75]
+        """
+        from cumulant.inference.validation import scores, tables
+
+        return tables.roc(scores.scored(self._state, data, where, unseen), at)
 
     @property
     def plot(self) -> Plots:

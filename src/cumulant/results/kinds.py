@@ -9,6 +9,7 @@ from cumulant.fitting.penalised.fitted import FittedPath
 from cumulant.results.bayesian import BayesianFit
 from cumulant.results.fit import Fit
 from cumulant.results.penalised import PenalisedFit
+from cumulant.support.errors import warn
 
 _RESULTS = {
     Fitted: Fit,
@@ -20,3 +21,9 @@ _RESULTS = {
 
 def result_of(fitted: Fitted) -> Fit:
     return _RESULTS[type(fitted)](fitted)
+
+
+def announced(fitted: Fitted) -> Fit:
+    for warning in fitted.warnings:
+        warn(warning)
+    return result_of(fitted)

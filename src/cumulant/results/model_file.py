@@ -15,6 +15,7 @@ from cumulant.engine.basis import Basis
 from cumulant.engine.layout import Layout
 from cumulant.families import registry
 from cumulant.fitting.bayes.fitted import FittedPosterior
+from cumulant.fitting.census import Census
 from cumulant.fitting.covariance import Explicit
 from cumulant.fitting.estimate import Estimate
 from cumulant.fitting.fitted import Fitted
@@ -114,6 +115,7 @@ def to_json(fit: Fitted) -> Json:
             "known_dispersion": fit.known_dispersion,
             "variances": variances,
             "events": fit.events,
+            "census": fit.census.to_json(),
             "covariance": covariance,
             "unsupported": np.flatnonzero(fit.lacks_error).tolist(),
             "scatter": [encode(measures.scatter.dispersion), measures.scatter.is_weighted],
@@ -196,7 +198,7 @@ def from_json(saved: Json, functions: Functions) -> Fitted:
         model,
         family,
         estimate,
-        _measures(measures, layout),
+        _measures(measures, layout, model),
         measures["known_dispersion"] and float(measures["known_dispersion"]),
         Dropped(
             int(saved["dropped"]["rows"]),
@@ -240,7 +242,7 @@ def _estimate(saved: Json, layout: Layout, model: Model) -> Estimate:
     )
 
 
-def _measures(saved: Json, layout: Layout) -> Stored:
+def _measures(saved: Json, layout: Layout, model: Model) -> Stored:
     size, covariance = layout.size, None
 
     def dispersion(value: Any) -> Any:
@@ -258,6 +260,7 @@ def _measures(saved: Json, layout: Layout) -> Stored:
             _mask(saved["unsupported"], layout.p + layout.n_auxiliary)
         ).tolist(),
         covariance=covariance,
+        census=Census.from_json(saved["census"], model) if "census" in saved else None,
         events=None if saved.get("events") is None else int(saved["events"]),
         variances=np.full(size, np.nan)
         if saved["variances"] is None

@@ -8,6 +8,7 @@ import sys
 import warnings
 from collections.abc import Iterable
 from types import FrameType
+from typing import Any
 
 from cumulant.support.hints import advice_on_name
 
@@ -20,6 +21,8 @@ class DataError(ValueError):
     Traceback (most recent call last):
     cumulant.support.errors.DataError: ...
     """
+
+    _positions: Any = None  # of all the rows at fault, where the others could be used without them
 
 
 class FormulaError(ValueError):

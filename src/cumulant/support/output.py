@@ -23,9 +23,10 @@ _SUFFIXES = {
     "workbook": ".xlsx",
     "LaTeX file": ".tex",
     "Markdown file": ".md",
+    "SQL file": ".sql",
     "": ".xls .xlsm .ods .dta .sav .sas7bdat .feather .arrow .gz .zip .py .ipynb",
 }
-_SIGNED = ("Word document", "workbook", "LaTeX file", "Markdown file")
+_SIGNED = ("Word document", "workbook", "LaTeX file", "Markdown file", "SQL file")
 # How a file of each kind starts. Any other is text, which only a CSV or TSV file may replace.
 _CONTENTS = {
     "model": rb'(?s)\s*\{.*"cumulant model"',
@@ -36,6 +37,7 @@ _CONTENTS = {
     "workbook": rb"(?s)PK\x03\x04.*cumulant: workbook$",
     "LaTeX file": rb"% A table by cumulant",
     "Markdown file": rb"<!-- A table by cumulant",
+    "SQL file": rb"-- An expression by cumulant",
     "": rb"(?s)<\?xml|%PDF-|.{,1000}\0",
 }
 

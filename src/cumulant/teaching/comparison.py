@@ -9,18 +9,17 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from cumulant.api import formula_problem
 from cumulant.engine.likelihood import Likelihood
 from cumulant.families.base import Family
 from cumulant.families.links import Link
 from cumulant.fitting.estimate import maximise
 from cumulant.fitting.findings import findings
 from cumulant.fitting.likelihood import given_start
-from cumulant.fitting.options import check
 from cumulant.fitting.parameters import Parameters
 from cumulant.fitting.setup import build
 from cumulant.fitting.start import find_start
 from cumulant.formula.evaluate import Functions
+from cumulant.inference.search.call import Call
 from cumulant.linalg.symmetric import Symmetric
 from cumulant.model.base import ROLES, Problem
 from cumulant.present.page import Grid, Page
@@ -219,10 +218,13 @@ def compare_solvers(
     """
     columns = zip(ROLES, (weights, frequencies, trials, offset, exposure), strict=True)
     roles = {role: name for role, name in columns if name is not None}
-    options = check(family, link, roles, None, None, None, False, "newton", missing)
+    call = Call(
+        formula, data, family, roles, link, solver="newton", missing=missing, functions=functions
+    )
+    options = call.options()
     wanted = _labelled([name for name in SOLVERS if name != "auto"] if solvers is None else solvers)
     with computing():
-        problem = formula_problem(formula, data, options, roles, functions)
+        problem = call.problem(options)
         if problem.family.is_composite:
             raise ValueError(
                 "A model of several parts has one solver, so there are none to compare."

@@ -38,7 +38,7 @@ class Composite(Family):
 
     is_composite, information = True, "observed"
 
-    def __init__(self, law: Law, wrappers: Wrappers = Wrappers()) -> None:  # noqa: B008
+    def __init__(self, law: Law, wrappers: Wrappers = Wrappers()) -> None:
         family, self.law, self.wrappers = law.family, law, wrappers
         self.name, self.link, self.means = law.name, family.link, family.means
         self.is_count, self.counts_events = family.is_count, family.counts_events

@@ -38,7 +38,7 @@ def update(fit: FittedPosterior, data: Any, missing: str, allow_repeats: bool) -
     if missing not in ("drop", "raise"):
         raise ValueError(unknown("setting of `missing`", missing, ["drop", "raise"]))
     try:
-        problem = model.observe(data, family)
+        problem = model.observe(data, family, model.where)
         likelihood, basis = _likelihood(fit, problem)
     except DataError as error:
         message, unseen, _ = str(error).partition(" To get NaN")

@@ -5,14 +5,18 @@ from __future__ import annotations
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any, NoReturn
 
 import numpy as np
 
+from cumulant.engine.basis import Basis
 from cumulant.fitting.fitted import Fitted
 from cumulant.fitting.penalised import validation
 from cumulant.fitting.penalised.measures import PenalisedMeasures
+from cumulant.fitting.penalised.penalties import SIGNS
 from cumulant.fitting.penalised.validation import CrossValidation
+from cumulant.model.by_formula import FormulaModel
 from cumulant.support.json_numbers import decode, encode
 from cumulant.support.memory import require
 from cumulant.support.types import Array, Json
@@ -74,6 +78,32 @@ class FittedPath(Fitted):
             self.require_likelihood("intervals")
         return {"estimate": self.values[self.parameters.coefficients]}
 
+    @cached_property
+    def pruned(self) -> Fitted:
+        """Without the terms whose coefficients are all zero."""
+        model, estimate, layout = self.model, self.estimate, self.estimate.layout
+        if not isinstance(model, FormulaModel):
+            return self
+        is_live = self.in_data()[0].any(axis=(0, 1)) | (estimate.basis.probe != 0)
+        dropped = {name for name, columns in model.terms.items() if not is_live[columns].any()}
+        encoder, columns = model.encoder.keeping(
+            [t for t in model.encoder.terms if t.name not in dropped]
+        )
+        if not (dropped and columns):
+            return self
+        keep = layout.spread(np.isin(np.arange(layout.p), columns), True)
+        aliased, probe = estimate.basis.aliased[columns], estimate.basis.probe[columns]
+        narrow = replace(
+            estimate,
+            layout=layout._replace(p=len(columns)),
+            basis=replace(Basis.plain(len(columns)), aliased=aliased, probe=probe),
+            **{
+                name: None if (own := getattr(estimate, name)) is None else own[keep]  # type: ignore[arg-type]
+                for name in ("parameters", "held", "direction", "undetermined")
+            },
+        )
+        return replace(self, model=replace(model, encoder=encoder), estimate=narrow)
+
     def path_table(self) -> Any:
         """A row of coefficients for each alpha."""
         import pandas as pd
@@ -92,6 +122,7 @@ class FittedPath(Fitted):
             "alphas": encode(self.alphas),
             "path_places": places.tolist(),
             "path_values": encode(self.estimates.ravel()[places]),
+            **({"measure": self.cv._measure} if self.cv else {}),
             "cv": self.cv and validation.to_json(self.cv),
         }
 
@@ -104,12 +135,15 @@ class FittedPath(Fitted):
         df, exact = saved["effective_df"]
         if not len(alphas) or not math.isfinite(df):
             raise ValueError("its path is empty")
+        means, errors = decode(saved["cv"], 2, len(alphas)) if saved["cv"] else (alphas, alphas)
+        if (measure := saved.get("measure", "deviance")) not in SIGNS:
+            raise ValueError("its measure is of no known kind")
         return {
             "alpha": float(saved["alpha"]),
             "l1_ratio": float(saved["l1_ratio"]),
             "standardized": bool(saved["standardized"]),
             "alphas": alphas,
             "estimates": estimates,
-            "cv": saved["cv"] and CrossValidation(alphas, *decode(saved["cv"], 2, len(alphas))),
+            "cv": saved["cv"] and CrossValidation(alphas, means, errors, measure),
             "saved_df": (float(df), bool(exact)),
         }

@@ -3,25 +3,71 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
-from dataclasses import replace
+from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
+from cumulant.data.table import as_level
 from cumulant.engine.rows import Block, Rows
-from cumulant.fitting.numbering import Numbering, cluster_codes
-from cumulant.fitting.penalised.penalties import ElasticNet
+from cumulant.fitting.numbering import Numbering, cluster_codes, coded_column
 from cumulant.fitting.scatter import is_weighted, is_whole
 from cumulant.model.base import Problem
+from cumulant.solvers.driver import require_count
 from cumulant.support.errors import DataError, counted
 from cumulant.support.types import Array
 
+_MOST_FOLDS = 1000
 _MOST_DEALT = 5_000_000  # observations of grouped rows that are dealt one by one
 
 
-def splits(problem: Problem, penalty: ElasticNet) -> Iterator[tuple[Rows, Rows]]:
+@dataclass(frozen=True)
+class Folds:
+    """`folds` is their number, or a column's name, or a value for each row."""
+
+    folds: Any
+    groups: Any
+    seed: int
+
+    def __post_init__(self) -> None:
+        require_count("seed", self.seed)
+        if not self.are_given:
+            require_count("folds", self.folds, least=2)
+        elif self.groups is not None or self.seed:
+            raise ValueError("Folds that are given need no `groups` or `seed`. Leave those out.")
+
+    @property
+    def are_given(self) -> bool:
+        return isinstance(self.folds, str) or np.ndim(self.folds) > 0
+
+
+def whole_rows(problem: Problem, how: Folds) -> tuple[Array, list[Any]]:
+    """Each row's fold, and the folds' names."""
+    if how.are_given:
+        codes, places, values = coded_column(problem.training, how.folds, "folds")
+        present, codes = np.unique(codes[places], return_inverse=True)
+        if not 1 < len(present) <= _MOST_FOLDS:
+            raise DataError(
+                f"`folds` must number from 2 to {_MOST_FOLDS} folds, and has "
+                f"{counted(len(present), 'value')}. To keep groups of rows together, give `groups`."
+            )
+        order = np.argsort(values[present])
+        return np.argsort(order)[codes], list(map(as_level, values[present][order]))
+    in_fold = _deal(problem, how, np.ones((problem.training.rows.shape.n_rows, 1), dtype=np.int64))
+    return sum(fold * in_fold(fold)[:, 0] for fold in range(how.folds)), list(
+        range(1, how.folds + 1)
+    )  # type: ignore[return-value]
+
+
+def splits(problem: Problem, how: Folds) -> Iterator[tuple[Rows, Rows]]:
     """The rows outside and inside each fold, whatever parts they lie in."""
     counts, place = _observations(problem), Numbering(problem.training)
-    in_fold, totals = _deal(problem, penalty, counts), counts.sum(axis=1)
+    totals = counts.sum(axis=1)
+    if how.are_given:
+        codes, names = whole_rows(problem, how)
+        held_out = (counts * (codes == fold)[:, None] for fold in range(len(names)))
+    else:
+        held_out = map(_deal(problem, how, counts), range(how.folds))  # type: ignore[assignment]
 
     def only(some: Array) -> Rows:
         def view(block: Block) -> Block:
@@ -32,8 +78,8 @@ def splits(problem: Problem, penalty: ElasticNet) -> Iterator[tuple[Rows, Rows]]
 
         return problem.training.rows.viewed(view)
 
-    for fold in range(penalty.folds):
-        yield only(counts - (held := in_fold(fold))), only(held)
+    for held in held_out:
+        yield only(counts - held), only(held)
 
 
 def _column(problem: Problem, values: Callable[[Block], Array]) -> Array:
@@ -69,11 +115,11 @@ def _is_a_table_of_counts(problem: Problem, y: Array) -> bool:
     return bool(is_distinct and cells.max() < 0.75 * len(y))
 
 
-def _deal(problem: Problem, penalty: ElasticNet, counts: Array) -> Callable[[int], Array]:
+def _deal(problem: Problem, how: Folds, counts: Array) -> Callable[[int], Array]:
     """For each fold, how many of the `counts` are in it."""
-    rng, k = np.random.default_rng(penalty.seed), penalty.folds
-    if penalty.groups is not None:
-        groups = cluster_codes(problem.model, problem.training, penalty.groups, "groups")
+    rng, k = np.random.default_rng(how.seed), how.folds
+    if how.groups is not None:
+        groups = cluster_codes(problem.model, problem.training, how.groups, "groups")
         folds = _in_turn(rng.permutation(groups.max() + 1), k, "group")[groups]
         return lambda fold: counts * (folds == fold)[:, None]
     if counts.sum() > max(_MOST_DEALT, len(counts)):
@@ -81,7 +127,10 @@ def _deal(problem: Problem, penalty: ElasticNet, counts: Array) -> Callable[[int
         return lambda fold: shares[..., fold]
     cells = np.repeat(np.arange(counts.size), counts.ravel())
     order = rng.permutation(len(cells))
-    if problem.family.response in ("binary", "classes", "ordered"):
+    if (
+        problem.family.response in ("binary", "classes", "ordered")
+        and not problem.family.is_composite
+    ):
         is_split = counts.shape[1] == 2
         classes = cells % 2 if is_split else _column(problem, lambda b: np.rint(b.y))[cells]
         order = order[np.argsort(classes[order], kind="stable")]

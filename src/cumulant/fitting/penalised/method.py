@@ -13,6 +13,7 @@ from cumulant.fitting.fitted import Method
 from cumulant.fitting.likelihood import given_start
 from cumulant.fitting.penalised.descent import with_tolerance
 from cumulant.fitting.penalised.fitted import FittedPath
+from cumulant.fitting.penalised.folds import Folds, whole_rows
 from cumulant.fitting.penalised.measures import PenalisedMeasures
 from cumulant.fitting.penalised.path import Walk
 from cumulant.fitting.penalised.penalties import ElasticNet
@@ -35,12 +36,22 @@ class Penalised(Method):
                 "`penalty` must be cm.Ridge(alpha), cm.Lasso(alpha) or cm.ElasticNet(alpha, "
                 f"l1_ratio), not {repr(penalty)[:60]}."
             )
+        if isinstance(penalty.l1_ratio, tuple):
+            each = []
+            for done, share in enumerate(penalty.l1_ratio):
+                with share_of_work(done, len(penalty.l1_ratio)):
+                    each.append(
+                        replace(self, penalty=replace(penalty, l1_ratio=share)).fit(problem)
+                    )
+            return replace(min(each, key=lambda fit: fit.cv._losses.min()), method=self)  # type: ignore[union-attr]
         walk = Walk.over(problem, penalty)
         given = penalty.alphas if isinstance(penalty.alpha, str) else penalty.alpha
         asked = walk.alphas() if given is None else np.atleast_1d(given).tolist()
         alphas, folds = sorted(set(asked), reverse=True), list[FittedPath]()
-        n_paths, cv, alpha = 1 + penalty.folds * (penalty.alpha == "cv"), None, asked[-1]
+        n_paths, cv, alpha = 1, None, asked[-1]
         if penalty.alpha == "cv":
+            how = Folds(penalty.folds, penalty.groups, penalty.seed)
+            n_paths += len(whole_rows(problem, how)[1]) if how.are_given else penalty.folds
             plain = ElasticNet(
                 alphas, penalty.l1_ratio, standardize=penalty.standardize, weights=penalty.weights
             )

@@ -10,10 +10,14 @@ from typing import Any
 
 import numpy as np
 
-from cumulant.solvers.driver import require_count
+from cumulant.fitting.penalised.folds import Folds
 from cumulant.support.errors import unknown
 
 MOST_ALPHAS = 10_000
+# The measures of cross-validation, with 1 for those that should be small.
+SIGNS = dict.fromkeys(["deviance", "brier", "rmse", "mae"], 1) | dict.fromkeys(
+    ["auc", "accuracy", "gini"], -1
+)
 
 
 @dataclass(frozen=True)
@@ -25,9 +29,10 @@ class ElasticNet:
     `weights` multiplies the penalty of terms or columns, by name or as a value for each column but
     the intercept; zero leaves one unpenalised.
 
-    For "cv" alone: `alphas` are the candidates, `folds` their number of folds, `groups` a column
-    (or, with arrays, an array) whose rows stay together, `seed` deals the folds, and `rule` picks
-    the "best" alpha or the largest within "one_se" of it.
+    For "cv" alone: `alphas` are the candidates, `folds` the number of folds or a column (with
+    arrays, an array) that gives them, `groups` a column whose rows stay together, `seed` deals the
+    folds, `measure` is one of `score`'s, such as "auc", and `rule` picks the "best" alpha or the
+    largest within "one_se" of it. `l1_ratio` may then be a list to choose from.
 
     >>> import cumulant as cm
     >>> data = {"x": [1, 2, 3, 4], "z": [1, 0, 0, 1], "y": [1, 2, 3, 5]}
@@ -36,14 +41,15 @@ class ElasticNet:
     """
 
     alpha: float | Sequence[float] | str
-    l1_ratio: float
+    l1_ratio: Any
     _: KW_ONLY
     standardize: bool = True
     weights: Mapping[str, float] | Sequence[float] | None = None
     alphas: Sequence[float] | None = None
-    folds: int = 5
+    folds: Any = 5
     groups: Any = None
     seed: int = 0
+    measure: str = "deviance"
     rule: str = "best"
 
     def __post_init__(self) -> None:
@@ -53,19 +59,26 @@ class ElasticNet:
             raise ValueError(
                 f"`alpha` must be a number, a sequence of them, 'path' or 'cv', not {self.alpha!r}."
             )
-        if not isinstance(self.l1_ratio, Real) or not 0 <= self.l1_ratio <= 1:
-            raise ValueError(f"`l1_ratio` must be a number from 0 to 1, not {self.l1_ratio!r}.")
+        is_list = np.ndim(self.l1_ratio) == 1 and len(self.l1_ratio) > 0 and self.alpha == "cv"
+        shares = tuple(self.l1_ratio) if is_list else (self.l1_ratio,)
+        if not all(isinstance(share, Real) and 0 <= float(share) <= 1 for share in shares):
+            raise ValueError(
+                "`l1_ratio` must be a number from 0 to 1 or, with alpha='cv', a list of them, not "
+                f"{self.l1_ratio!r}."
+            )
+        object.__setattr__(self, "l1_ratio", shares if is_list else shares[0])
+        if self.measure not in SIGNS:
+            raise ValueError(unknown("`measure`", self.measure, SIGNS))
         if self.standardize not in (True, False):
             raise ValueError(f"`standardize` must be True or False, not {self.standardize!r}.")
         if self.alphas is not None:
             object.__setattr__(self, "alphas", _strengths("alphas", np.atleast_1d(self.alphas)))
-        require_count("folds", self.folds, least=2)
-        require_count("seed", self.seed)
+        Folds(self.folds, self.groups, self.seed)
         if self.rule not in ("best", "one_se"):
             raise ValueError(unknown("`rule`", self.rule, ["best", "one_se"]))
-        for name in ("alphas", "folds", "groups", "seed", "rule"):
+        for name in ("alphas", "folds", "groups", "seed", "measure", "rule"):
             value, default = getattr(self, name), getattr(ElasticNet, name)
-            given = value is not None if default is None else value != default
+            given = value is not None if default is None else np.ndim(value) or value != default
             if given and self.alpha != "cv":
                 raise ValueError(f"`{name}` is for cross-validation. Give alpha='cv' with it.")
 

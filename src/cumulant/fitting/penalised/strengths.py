@@ -114,6 +114,11 @@ def column_weights(model: Model, penalty: ElasticNet) -> Array:
         if hasattr(given, "keys"):
             places = {name: range(j, j + 1) for j, name in enumerate(names) if j >= first}
             places = model.terms | places
+            places |= {
+                x: places[own]
+                for x in dict(given)
+                if x not in places and (own := model.term_named(str(x)))
+            }
             for name in sorted(dict(given), key=lambda name: -len(places[name])):
                 weights[places[name]] = given[name]  # a column's own comes after its term's
         elif given is not None:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -11,11 +12,13 @@ import numpy as np
 from cumulant.engine.layout import Layout
 from cumulant.engine.rows import Block, Rows
 from cumulant.families.base import Family
-from cumulant.fitting.penalised.folds import splits
-from cumulant.fitting.penalised.penalties import ElasticNet
+from cumulant.fitting.penalised.folds import Folds, splits
+from cumulant.fitting.penalised.penalties import SIGNS, ElasticNet
+from cumulant.fitting.scoring import Predicted, exposures, measures, outcomes
 from cumulant.model.base import Problem
-from cumulant.support.errors import DataError
+from cumulant.support.errors import DataError, unknown
 from cumulant.support.json_numbers import encode
+from cumulant.support.partitions import InMemory
 from cumulant.support.types import Array
 
 if TYPE_CHECKING:
@@ -24,7 +27,7 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class CrossValidation:
-    """The deviance of held-out rows, per unit of weight: its mean and standard error by alpha.
+    """The held-out rows' deviance, or other measure: its mean and standard error by alpha.
 
     >>> import cumulant as cm
     >>> data = {"x": [0, 1, 2, 3, 4, 5], "y": [1, 3, 2, 5, 4, 7]}
@@ -35,25 +38,30 @@ class CrossValidation:
     _alphas: Array
     _means: Array
     _errors: Array
+    _measure: str = "deviance"
+
+    @property
+    def _losses(self) -> Array:
+        return SIGNS[self._measure] * self._means
 
     @property
     def table(self) -> pd.DataFrame:
-        """The columns `deviance` and `se`, by alpha."""
+        """The columns `deviance`, or the other measure, and `se`, by alpha."""
         import pandas as pd
 
-        columns = {"deviance": self._means, "se": self._errors}
+        columns = {self._measure: self._means, "se": self._errors}
         return pd.DataFrame(columns, pd.Index(self._alphas, name="alpha"), copy=True)
 
     @property
     def best(self) -> float:
-        """The alpha with the least deviance."""
-        return float(self._alphas[self._means.argmin()])
+        """The alpha with the best measure."""
+        return float(self._alphas[self._losses.argmin()])
 
     @property
     def one_se(self) -> float:
-        """The largest alpha whose deviance is within a standard error of the least."""
-        best = self._means.argmin()
-        return float(self._alphas[self._means <= self._means[best] + self._errors[best]].max())
+        """The largest alpha whose measure is within a standard error of the best."""
+        best = (losses := self._losses).argmin()
+        return float(self._alphas[losses <= losses[best] + self._errors[best]].max())
 
     def __repr__(self) -> str:
         return f"<cross-validation: best alpha {self.best:.4g}, one-SE alpha {self.one_se:.4g}>"
@@ -66,9 +74,9 @@ def cross_validate(
     fits: Callable[[Rows], Array],
 ) -> CrossValidation:
     """`fits` gives the parameters at each alpha, from some rows."""
-    totals = np.array(
-        [_held_out(tested, problem.family, fits(kept)) for kept, tested in splits(problem, penalty)]
-    )
+    held_out = _held_out if penalty.measure == "deviance" else partial(_measured, penalty.measure)
+    folds = splits(problem, Folds(penalty.folds, penalty.groups, penalty.seed))
+    totals = np.array([held_out(tested, problem.family, fits(kept)) for kept, tested in folds])
     shares, scores = totals[:, 0] / totals[:, 0].sum(), totals[:, 1:] / totals[:, :1]
     means = np.nan_to_num(shares @ scores, nan=np.inf, posinf=np.inf)
     if not np.isfinite(means).any():
@@ -77,7 +85,9 @@ def cross_validate(
             "for a class, or a level of an unpenalised term, that one fold or group alone has."
         )
     errors = np.sqrt(shares @ (scores - means) ** 2 / (len(shares) - 1))
-    return CrossValidation(np.array(alphas), means, errors)
+    return CrossValidation(
+        np.array(alphas), SIGNS[penalty.measure] * means, errors, penalty.measure
+    )
 
 
 def _held_out(rows: Rows, family: Family, fits: Array) -> Array:
@@ -99,6 +109,36 @@ def _held_out(rows: Rows, family: Family, fits: Array) -> Array:
         return np.array([block.weigh(np.ones(len(block))).sum(), *sums])
 
     return rows.sum(totals)
+
+
+def _measured(measure: str, rows: Rows, family: Family, fits: Array) -> Array:
+    """The same with another measure, as a loss, in the place of the mean deviance."""
+    layout, losses = Layout.of(family, rows.shape, True), []
+    rows = Rows(
+        InMemory(
+            rows.gather(lambda block: block.take(np.flatnonzero(block.weigh(np.ones(len(block))))))
+        )
+    )
+    exposure = exposures(rows, family)
+    for coefficients, auxiliary in map(layout.split, fits):
+        found = outcomes(
+            rows, partial(_predicted, family.at(auxiliary), coefficients), None, exposure
+        )
+        if measure not in (scores := measures(found, family)):
+            choices = [name for name in SIGNS if name in scores]
+            raise ValueError(
+                f"For the {family.name} family: {unknown('measure', measure, choices)}"
+            )
+        if np.isnan(scores[measure]):
+            raise DataError(
+                f"A fold has no {measure}, as its responses are all alike. Use fewer folds."
+            )
+        losses.append(SIGNS[measure] * scores[measure])
+    return np.asarray(np.multiply([1, *losses], found.weights.sum()))
+
+
+def _predicted(family: Family, coefficients: Array, block: Block) -> Predicted:
+    return Predicted(family.mean(eta := block.predictor(coefficients)), eta, family)
 
 
 def to_json(cv: CrossValidation) -> Any:

@@ -281,7 +281,9 @@ class Averages:
             for setting in settings:
                 X = reach.design(rows := changed(table, setting))
                 shift = X.times(own)
-                eta = base + shift[:-1] + (reach.offset(rows, X) if reach.moves_offset else 0.0)
+                eta = add(
+                    base + shift[:-1], reach.model.offset(rows) if reach.moves_offset else None
+                )
                 value, slopes = (counted(mean.family, block, v) for v in mean.tangent(eta))
                 gradient = mean.gradient(block.X, slopes)
                 gradient[:, mean.places(reach.columns)] = mean.by_columns(X, slopes)

@@ -10,8 +10,9 @@ from typing import Any
 import numpy as np
 
 from cumulant.data.table import Table, as_level
-from cumulant.engine.rows import Block, Rows
+from cumulant.engine.rows import Rows
 from cumulant.fitting.fitted import Fitted
+from cumulant.fitting.numbering import among
 from cumulant.inference.effects import observed
 from cumulant.inference.effects.inputs import Input, changed, pin, pinnable
 from cumulant.inference.effects.margins import ordinary
@@ -37,22 +38,10 @@ def subgroups(
             f"{_MOST_VALUES} values, and {by!r} has {len(levels):,}. Put its bands in the model, "
             f"as in cut({by}, [...]), or hold it at one value by `given`."
         )
-    parts = training.tables.gather(lambda t: (int(t.positions[0]) if len(t) else -1, len(t)))
-    ends = np.cumsum([length for _, length in parts])
-    places = {first: slice(end - n, end) for (first, n), end in zip(parts, ends, strict=True)}
-
-    def within(is_chosen: Array) -> Training:
-        def table(own: Table) -> Table:
-            return own.take(is_chosen[places[int(own.positions[0])]]) if len(own) else own
-
-        def block(own: Block) -> Block:
-            return own.take(np.flatnonzero(is_chosen[places[own.first_row]])) if len(own) else own
-
-        rows = Rows(training.rows.parts.map(block))
-        return replace(training, rows=rows, tables=training.tables.map(table))
-
     own = {str(level): level for level in (known[by].levels if by in known else None) or ()}
-    return {own.get(x, as_level(x)): within(codes == code) for code, x in enumerate(levels)}
+    return {
+        own.get(x, as_level(x)): among(training, codes == code) for code, x in enumerate(levels)
+    }
 
 
 def even_grid(

@@ -11,6 +11,7 @@ from cumulant.data.table import Table
 from cumulant.design.base import Design
 from cumulant.inference.effects.inputs import Input, Reach, changed
 from cumulant.model.screening import numbers
+from cumulant.support.partitions import add
 from cumulant.support.types import Array
 
 _NUDGE, _AGREEMENT, _MOST_ROUNDS = 1e-5, 1e-6, 16
@@ -59,7 +60,8 @@ class Differences:
         width = numbers(ends[0], key) - numbers(ends[1], key)
         up, down = designs = list(map(reach.design, ends))
         above, below = (
-            X.times(self.coefficients) + (reach.offset(end, X) if reach.moves_offset else 0.0)
+            X.times(self.coefficients)
+            + (add(0.0, reach.model.offset(end)) if reach.moves_offset else 0.0)
             for end, X in zip(ends, designs, strict=True)
         )
         rounding = 1e-14 * np.abs(up.times(np.abs(self.coefficients))) + 1e-14 * np.abs(above)

@@ -13,10 +13,10 @@ import numpy as np
 from cumulant.data.table import Column, Factor, Table, as_level
 from cumulant.design.base import Design
 from cumulant.formula.evaluate import Evaluator
+from cumulant.formula.naming import atoms_in
 from cumulant.formula.syntax import Atom
 from cumulant.formula.terms import Term
 from cumulant.formula.variables import Variable, collect_levels
-from cumulant.model import screening
 from cumulant.model.by_formula import FormulaModel
 from cumulant.support.errors import unknown
 from cumulant.support.partitions import Partitions
@@ -104,7 +104,11 @@ def inputs(model: FormulaModel, tables: Partitions[Table] | None) -> dict[str, I
 
     known: dict[str, Input] = {}
     for atom, variable in variables.items():
-        names = model.columns([atom])
+        names, name = model.columns([atom]), model.made_factors.get(atom)
+        is_alone = name and sum(name in model.columns([a]) for a in variables) == 1
+        if name and is_alone and any(f in ("group", "lump") for f, _ in evaluator.calls([atom])):
+            known[name] = as_input(name, pin(atom.node), variable)  # its merged levels
+            continue
         known |= {name: as_input(name, name, direct[name]) for name in names if name in direct}
         is_bare = variable.is_comparison or atom in binary
         settled = discrete if is_bare else {name for name in discrete if direct[name].levels}
@@ -137,11 +141,19 @@ def _whole_column(evaluator: Evaluator, atom: Atom) -> str | None:
     return names[0] if names else None
 
 
-def choose(model: FormulaModel, known: Mapping[str, Input], name: str) -> Input:
-    """The input of this name, which may be spelt as the formula has it, inside C()."""
+def choose(
+    model: FormulaModel, known: Mapping[str, Input], name: str, as_factor: bool = False
+) -> Input:
+    """The input of this name, which may be spelt as the formula has it, with any spacing. Where a
+    factor is wanted, a number stands for its bands."""
+    atoms = () if name in known else atoms_in(name)
     for atom in model.encoder.variables:
-        if atom.name == name:
-            name = _whole_column(model.encoder.evaluator, atom) or name
+        if atom.name == name or atoms == (atom,):
+            own = (one.name for one in known.values() if one.key == pin(atom.node))
+            name = _whole_column(model.encoder.evaluator, atom) or next(own, atom.name)
+    if as_factor or name not in known:
+        bands = (atom.name for atom, column in model.made_factors.items() if column == name)
+        name = next((own for own in bands if own in known), name)
     if name not in known:
         raise ValueError(f"In this model: {unknown('variable', name, known)}")
     return known[name]
@@ -186,13 +198,7 @@ class Reach:
         self.is_additive = not self.moves_offset and all(reads(a) <= keys for a in self.atoms)
 
     def design(self, table: Table) -> Design:
-        return self._encoder.design(table)[0]
-
-    def offset(self, table: Table, X: Design) -> Array | float:
-        model = self.model
-        terms = [model.encoder.evaluator.finite(atom.node, table) for atom in model.offsets]
-        offset = screening.new_block(X, table, model.roles, terms).offset
-        return 0.0 if offset is None else offset
+        return self._encoder.design(table)
 
     def sloping(self, name: str, steps: Iterable[Input]) -> list[Atom]:
         """The atoms that hold this column, and are neither factors nor among the steps."""

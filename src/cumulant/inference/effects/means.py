@@ -64,7 +64,7 @@ class Question:
         if self.data is None:
             training = fit.rows().training
         else:
-            training = fit.model.observe(self.data, fit.family).training
+            training = fit.model.observe(self.data, fit.family, fit.model.where).training
         known = cohorts.offsets(fit) | variables(fit, training)
         varied = self._varied(fit, training, variables(fit, training))
         held = dict(varied)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from functools import partial
 from typing import Any
 
@@ -12,7 +13,7 @@ import pandas as pd
 from cumulant.data.table import Column, Factor, Table, as_factor
 from cumulant.fitting.fitted import Fitted
 from cumulant.inference import prediction
-from cumulant.inference.effects.inputs import inputs
+from cumulant.inference.effects.inputs import choose, inputs, pin
 from cumulant.model.base import Model, Training
 from cumulant.model.by_formula import FormulaModel
 from cumulant.support.errors import unknown
@@ -30,11 +31,19 @@ def column(model: Model, training: Training, name: str) -> pd.Series:
         unit = np.eye(1, len(model.names), terms[name].start)
         return pd.Series(np.concatenate(training.rows.gather(lambda b: b.X.times(unit)[0])))
     known, evaluator = inputs(model, training.tables), model.encoder.evaluator
-    nodes = {atom.name: atom.node for atom in model.encoder.variables}
+    with suppress(ValueError):
+        name = choose(model, known, name).name
+    made = [
+        a
+        for a, column in model.made_factors.items()
+        if column == name and name in known and known[name].levels
+    ]
+    made = made or [
+        a for a in model.encoder.variables if name in known and pin(a.node) == known[name].key
+    ]
 
     def read(table: Table) -> pd.Series:
-        is_made = name not in table.columns
-        values = evaluator.value(nodes[name], table) if is_made else table.columns[name]
+        values = evaluator.value(made[0].node, table) if made else table.columns[name]
         is_factor = name in known and known[name].levels
         return _series(as_factor(values) if is_factor else values, table)
 
@@ -45,8 +54,9 @@ def column(model: Model, training: Training, name: str) -> pd.Series:
         values = pd.concat(map(read, tables)).iloc[places]
     if values.dtype.kind == "O":
         values = values.astype("category")
-        if name in known:
-            values = values.cat.set_categories(list(map(str, known[name].levels or ())))
+    if values.dtype == "category" and name in known:
+        levels = [*map(str, known[name].levels or ()), *values.cat.categories]  # some may be new
+        values = values.cat.set_categories(list(dict.fromkeys(levels)))
     return values.reset_index(drop=True)
 
 

@@ -7,13 +7,14 @@ from itertools import chain
 import numpy as np
 import pandas as pd
 
-from cumulant.data.table import Table, as_factor
+from cumulant.data.table import Table
 from cumulant.design.base import Design
 from cumulant.families.parts.composite import Composite
 from cumulant.fitting import wald
 from cumulant.fitting.fitted import Fitted
 from cumulant.fitting.measures import Measures
-from cumulant.formula.evaluate import recode
+from cumulant.formula.syntax import Atom
+from cumulant.formula.variables import Variable, volumes
 from cumulant.inference.effects.averages import Estimates, doubtful_blend, standard_errors
 from cumulant.inference.effects.inputs import Input, Reach, changed, choose, inputs, pin
 from cumulant.inference.effects.margins import stacked, trimmed
@@ -35,7 +36,7 @@ def relativities(fit: Fitted, name: str, level: float) -> pd.DataFrame:
     has_rows = isinstance(fit.measures, Measures)
     with computing():
         tables = fit.rows().training.tables if has_rows else None
-        factor = choose(model, inputs(model, tables), name)
+        factor = choose(model, inputs(model, tables), name, as_factor=True)
         if not factor.levels:
             raise ValueError(f"{name!r} is a number, not a factor. Use effect({name!r}).")
         reach, n = Reach(model, [factor]), len(factor.levels)
@@ -60,7 +61,10 @@ def relativities(fit: Fitted, name: str, level: float) -> pd.DataFrame:
         if has_rows:
             totals = np.tile(_totals(fit, model, factor), family.n_predictors)
             columns |= {"exposure": totals[0], "rows": totals[1].round().astype(int)}
-    index = stacked(family.predictors, pd.Index(factor.levels, name=factor.name))
+    index = stacked(
+        family.predictors,
+        pd.Index(factor.levels, name=name if name in model.made_factors.values() else factor.name),
+    )
     return trimmed(fit, pd.DataFrame({key: v.ravel() for key, v in columns.items()}, index))
 
 
@@ -98,21 +102,19 @@ def _logs(fit: Fitted, levels: Design, columns: Array, reference: int, level: fl
 
 def _totals(fit: Fitted, model: FormulaModel, factor: Input) -> Array:
     """Each level's exposure, times any weights, and its rows."""
-    evaluator, names = model.encoder.evaluator, [str(level) for level in factor.levels or ()]
-    made = [atom.node for atom in model.encoder.variables if pin(atom.node) == factor.key]
-    offset_is_exposure = fit.family.link_name == "log" and "exposure" not in model.roles
+    evaluator, volume = model.encoder.evaluator, model.volume(fit.family)
+    own = [v for v in model.encoder.variables.values() if pin(v.atom.node) == factor.key]
+    own = own or [
+        v
+        for a, v in model.encoder.variables.items()
+        if model.made_factors.get(a) == factor.key and v.levels == factor.levels
+    ]
+    variable = own[0] if own else Variable(Atom.column(factor.key), factor.levels)
 
-    def totals(table: Table) -> Array:
-        column = evaluator.value(made[0], table) if made else table.columns[factor.key]
-        codes = recode(as_factor(column), names)
-        given = {role: screening.numbers(table, name) for role, name in model.roles.items()}
-        offset, rows = given.pop("offset", 0.0), given.get("frequencies", np.ones(len(table)))
-        exposure = np.prod([np.ones(len(table)), *given.values()], axis=0)
-        if offset_is_exposure:
-            terms = (evaluator.finite(atom.node, table) for atom in model.offsets)
-            exposure = exposure * np.exp(sum(terms, offset))
-        return np.array(
-            [np.bincount(codes, v, len(names)) for v in (exposure, rows * (exposure > 0))]
-        )
+    def rows(table: Table) -> Array:
+        name = model.roles.get("frequencies")
+        return screening.numbers(table, name) if name else np.ones(len(table))
 
-    return fit.rows().training.tables.fold(totals)
+    return fit.rows().training.tables.fold(
+        lambda table: np.array([volumes(variable, evaluator, f, table) for f in (volume, rows)])
+    )

@@ -128,7 +128,8 @@ def _chi_square_of_many(fit: Fitted, away: Array, A: Any, errors: Array) -> floa
 def _equations(fit: Fitted, text: str) -> Any:
     """A column for each equation a'b + c = 0: the multipliers a, and then c."""
     parameters, size = fit.parameters, fit.estimate.layout.size
-    if (columns := fit.model.terms.get(text)) or text in parameters.terms:
+    term = None if text in parameters.names else fit.model.term_named(text)
+    if (columns := fit.model.terms.get(term or text)) or text in parameters.terms:
         own = parameters.of_columns(columns) if columns else parameters.terms[text]
         live = own[~np.isnan(fit.values[own])]
         # Contrasts that an aliased level leaves open are not redundant, so none may be left out.

@@ -16,9 +16,9 @@ from cumulant.present.journal import lines as wording
 from cumulant.present.journal.entries import Results
 from cumulant.present.journal.lines import Line
 from cumulant.present.page import Grid, printable
-from cumulant.present.workbook import workbook
 from cumulant.support.extras import extra
 from cumulant.support.output import replacing, require_kind, sign
+from cumulant.support.workbook import workbook
 
 KINDS = {
     ".docx": "Word document", ".tex": "LaTeX file", ".html": "report", ".md": "Markdown file",

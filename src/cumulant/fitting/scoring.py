@@ -3,20 +3,17 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
-import pandas as pd
 
-from cumulant.engine.rows import Block
+from cumulant.engine.rows import Block, Rows
 from cumulant.families.base import Family
 from cumulant.families.parts.composite import Composite
-from cumulant.fitting.fitted import Fitted
-from cumulant.model.base import Training
-from cumulant.support.errors import DataError, counted
-from cumulant.support.threads import computing
+from cumulant.support.errors import DataError
 from cumulant.support.types import Array
 
 MEANINGS = {
@@ -38,7 +35,6 @@ MEANINGS = {
 class Outcomes:
     """What happened and what was predicted, (m, n), on the scale of the mean."""
 
-    training: Training
     actual: Array
     expected: Array
     weights: Array
@@ -47,6 +43,8 @@ class Outcomes:
     nobs: float
     deviance: float
     loglik: float
+    variances: Array  # of each row's weighted response, or else its squared error
+    unscored: int = 0  # rows that have no prediction, and so no weight
 
     @cached_property
     def order(self) -> Array:
@@ -60,13 +58,21 @@ class Outcomes:
             return self.expected
         return np.asarray(np.exp(np.round(np.log(self.expected / self.exposure), 10)))
 
+    def without_exposure(self) -> Outcomes:
+        return replace(self, exposure=np.ones_like(self.exposure), has_exposure=False)
+
     def ranked(self, outcome: int) -> Array:
-        """Exposure, actual and expected totals for each distinct predicted rate, lowest first."""
+        """For each distinct predicted rate, lowest first: the exposure, the actual and the expected
+        total, and the variance of the actual one."""
         order = self.order[outcome]
         rates = self.rates[outcome, order]
         starts = np.flatnonzero(np.append(True, rates[1:] != rates[:-1]))
-        parts = self.exposure, self.actual[outcome], self.expected[outcome]
-        return np.array([np.add.reduceat((self.weights * part)[order], starts) for part in parts])
+        return np.array([np.add.reduceat(part[order], starts) for part in self.totals(outcome)])
+
+    def totals(self, outcome: int) -> list[Array]:
+        """The same four for each row."""
+        own = self.exposure, self.actual[outcome], self.expected[outcome]
+        return [*(self.weights * part for part in own), self.variances[outcome]]
 
 
 def binned(ranked: Array, bins: int) -> Array:
@@ -77,104 +83,89 @@ def binned(ranked: Array, bins: int) -> Array:
     return totals[:, totals[0] > 0]
 
 
-def outcomes(fit: Fitted, data: Any = None) -> Outcomes:
-    """Of new rows, or else of the fit's own."""
-    if _is_censored(fit.family):
-        raise ValueError(
-            "A censored response has no actual value to set beside its mean. Use plot.survival(), "
-            "or plot.quantiles()."
-        )
-    return _outcomes(fit, data)
+class Predicted(NamedTuple):
+    """For a block: the (m, n) means, NaN where there are none; the predictors that give them, which
+    are infinite for a certainty; and the family for these rows."""
+
+    means: Array
+    eta: Array
+    family: Family
 
 
-def _is_censored(family: Family) -> bool:
+def is_censored(family: Family) -> bool:
     return isinstance(family, Composite) and family.wrappers.censored
 
 
-def _outcomes(fit: Fitted, data: Any) -> Outcomes:
-    predictor, mean, family = fit.predictor, fit.mean, fit.predictor.family
-    basis, is_new, multiplies = fit.estimate.basis, data is not None, family.link_name == "log"
-    at_mode, dispersion = mean == predictor.mean, _dispersion(fit)
-    is_separated = fit.estimate.direction is not None
+def outcomes(
+    rows: Rows, predict: Callable[[Block], Predicted], dispersion: Any, exposure: Array | None
+) -> Outcomes:
+    """A `dispersion` of None is one that is not known."""
 
     def values(block: Block) -> tuple[Any, ...]:
-        aliased = is_new and basis.lacks(block)
-        block = basis.block(block)
-        expected, ones = mean(block), np.ones(len(block))
-        if family.response in ("classes", "ordered"):
-            logs = np.log(expected[block.y, np.arange(len(block))])
-            deviance, logs = -2 * logs, logs * block.sizes
-        elif family.is_composite:
-            own, deviance = predictor.at(block), np.full(len(block), np.nan)
-            logs = own.log_density(block.y, predictor.eta(block), block.sizes, block.trials, 1.0)
-            logs[np.isnan(expected[0]) & (block.y[0] != 0)] = np.nan  # the data leave its mean open
-        else:
-            eta = predictor.link(block)
-            if family.mean_link and not at_mode:
-                eta = family.mean_link.predictor(expected)
-            deviance, logs = _losses(family, block, eta, dispersion, is_separated)
-        has_exposure = multiplies and block.offset is not None
-        rows = 1.0 * family.observed(block.y), expected, block.weigh(ones), ones
-        if has_exposure and block.offset is not None:
-            rows = *rows[:3], np.exp(block.offset)
-        sums = aliased, block.count(ones), block.weigh(deviance), block.count(logs)
-        return *rows, has_exposure, [np.sum(part) for part in sums]
+        (expected, eta, family), ones = predict(block), np.ones(len(block))
+        deviance, logs = _losses(family, block, expected, eta, dispersion)
+        is_open = np.isnan(expected).any(axis=0) & (block.weigh(ones) > 0)
+        if is_open.any():
+            block = replace(block, weights=block.weigh(1.0 * ~is_open))
+        actual, weights = 1.0 * family.observed(block.y), block.weigh(ones)
+        expected = np.where(weights > 0, expected, 1.0)  # the others may have no valid mean
+        variances = (weights * (actual - expected)) ** 2
+        if family.mean_link and dispersion is not None:
+            variances = block.weigh(dispersion * family.variance(expected))
+        elif family.response in ("classes", "ordered"):
+            variances = weights * expected * (1 - expected)
+        sums = block.count(ones), block.weigh(deviance), block.count(logs), is_open
+        return actual, expected, weights, variances, [np.sum(part) for part in sums]
 
-    with computing():
-        training = fit.model.observe(data, fit.family).training if is_new else fit.rows().training
-        *rows, has_exposure, sums = zip(*training.rows.gather(values), strict=True)
-    aliased, nobs, deviance, loglik = np.sum(sums, axis=0)
-    if aliased:
-        raise DataError(
-            f"The model cannot predict {counted(aliased, 'row')} here, for want of a coefficient "
-            "that is aliased. Leave out the rows where `predict` gives NaN."
-        )
+    *parts, sums = zip(*rows.gather(values), strict=True)
+    nobs, deviance, loglik, unscored = np.sum(sums, axis=0)
     if not nobs:
-        raise DataError("Every row has a weight of zero, so there is nothing to score.")
-    actual, expected, weights, exposure = (np.concatenate(part, axis=-1) for part in rows)
-    expected[:, weights == 0] = 1.0  # rows that do not count may have no valid mean
+        raise DataError("No row has both a prediction and a weight, so there is nothing to score.")
+    actual, expected, weights, variances = (np.concatenate(part, axis=-1) for part in parts)
+    sizes = np.ones(len(weights)) if exposure is None else exposure
+    totals = nobs, deviance, loglik
     return Outcomes(
-        training, actual, expected, weights, exposure, has_exposure[0], nobs, deviance, loglik
+        actual, expected, weights, sizes, exposure is not None, *totals, variances, int(unscored)
     )
 
 
-def _dispersion(fit: Fitted) -> Any:
-    return fit.measures.dispersion if fit.family.estimates_dispersion else 1.0
+def exposures(rows: Rows, family: Family) -> Array | None:
+    """What a log link's offset multiplies each mean by."""
+    offsets: list[Any] = rows.gather(lambda b: b.offset) if family.link_name == "log" else [None]
+    return None if offsets[0] is None else np.exp(np.concatenate(offsets))
 
 
 def _losses(
-    family: Family, block: Block, eta: Array, dispersion: Any, is_separated: bool
+    family: Family, block: Block, means: Array, eta: Array, dispersion: Any
 ) -> tuple[Array, Array]:
     """Each row's deviance and log density; NaN where the family has none."""
     deviance = logs = np.full(len(block), np.nan)
-    certain = np.isinf(eta).any(axis=0) if is_separated else np.zeros(len(block), dtype=bool)
-    right = (family.mean(eta) == family.observed(block.y)).all(axis=0) if is_separated else False
+    if family.response in ("classes", "ordered"):
+        logs = np.log(means[block.y, np.arange(len(block))])
+        return -2 * logs, logs * block.sizes
     if family.has_deviance:
-        deviance = np.where(certain, np.where(right, 0, np.inf), family.deviance(block.y, eta))
-    if family.has_density:
+        deviance = family.deviance(block.y, eta)
+    if family.has_density and dispersion is not None:
         logs = family.log_density(block.y, eta, block.sizes, block.trials, dispersion)
-        logs = np.where(certain, np.where(right, 0, -np.inf), logs)
+    if (certain := np.isinf(eta).any(axis=0)).any():
+        loss = np.where((means == family.observed(block.y)).all(axis=0), 0, np.inf)
+        deviance, logs = np.where(certain, loss, deviance), np.where(certain, -loss, logs)
     return deviance, logs
 
 
-def score(fit: Fitted, data: Any) -> pd.Series:
-    scored, family = _outcomes(fit, data), fit.family
+def measures(scored: Outcomes, family: Family) -> dict[str, float]:
     total, errors = scored.weights.sum(), scored.actual - scored.expected
-    scores = {"rows": scored.nobs}
-    with computing():
-        if family.has_deviance:
-            scores["deviance"] = scored.deviance / total
-        squares = errors**2 @ scored.weights / total
-        if family.response in ("binary", "classes", "ordered") and not family.is_composite:
-            scores |= _for_classes(scored, float(squares.sum()))
-        else:
-            if family.has_density:
-                scores["log_loss"] = -scored.loglik / scored.nobs
-            if not _is_censored(family):
-                scores |= _for_amounts(
-                    scored, family, squares, np.abs(errors) @ scored.weights / total
-                )
-    return pd.Series(scores, dtype=float, name="score")
+    scores = {"rows": scored.nobs} | ({"unscored": scored.unscored} if scored.unscored else {})
+    if family.has_deviance:
+        scores["deviance"] = scored.deviance / total
+    squares = errors**2 @ scored.weights / total
+    if family.response in ("binary", "classes", "ordered") and not family.is_composite:
+        return scores | _for_classes(scored, float(squares.sum()))
+    if family.has_density:
+        scores["log_loss"] = -scored.loglik / scored.nobs
+    if is_censored(family):
+        return scores
+    return scores | _for_amounts(scored, family, squares, np.abs(errors) @ scored.weights / total)
 
 
 def _for_classes(scored: Outcomes, brier: float) -> dict[str, float]:
@@ -188,7 +179,7 @@ def _for_classes(scored: Outcomes, brier: float) -> dict[str, float]:
         brier += float((y * (1 - y))[0] @ share)
     else:
         logs, right = xlogy(y, p).sum(axis=0), np.take_along_axis(y, p.argmax(axis=0)[None], 0)
-    by_probability = ranked if not scored.has_exposure else [_without_exposure(scored).ranked(0)]
+    by_probability = ranked if not scored.has_exposure else [scored.without_exposure().ranked(0)]
     areas = [area for part in by_probability if not math.isnan(area := _auc(part))]
     auc = float(np.mean(areas)) if areas else math.nan
     scores = {
@@ -199,10 +190,6 @@ def _for_classes(scored: Outcomes, brier: float) -> dict[str, float]:
         "gini": 2 * auc - 1,
     }
     return scores | _calibration(scored, ranked)
-
-
-def _without_exposure(scored: Outcomes) -> Outcomes:
-    return replace(scored, exposure=np.ones_like(scored.exposure), has_exposure=False)
 
 
 def _for_amounts(

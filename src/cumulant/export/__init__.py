@@ -1,0 +1,1 @@
+"""A model for other systems: as a tariff, or as SQL."""

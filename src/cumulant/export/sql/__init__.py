@@ -1,0 +1,1 @@
+"""A model's mean as one expression of SQL."""

@@ -1,0 +1,212 @@
+"""Log-link models as a base price and tables of relativities, which multiply."""
+
+from __future__ import annotations
+
+import ast
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from cumulant.data.table import Table, as_level
+from cumulant.families.parts.composite import Composite
+from cumulant.fitting.census import Extent
+from cumulant.fitting.fitted import Fitted
+from cumulant.formula.grids import grid, on_grid
+from cumulant.formula.syntax import Atom
+from cumulant.formula.terms import Term
+from cumulant.model.by_formula import FormulaModel
+from cumulant.support.errors import listing
+from cumulant.support.types import Array
+
+_MOST_CELLS, _MOST_POINTS = 1_000_000, 21  # the second along each side of a surface
+
+
+class Axis(NamedTuple):
+    """A side of a table: a factor's levels, or some of a number's values."""
+
+    name: str
+    values: tuple[Any, ...]
+    base: Any
+    is_number: bool
+
+    @property
+    def key(self) -> Any:
+        return self.name, self.is_number or frozenset(self.values)
+
+
+@dataclass
+class Rating:
+    """The `logs` of each model's relativities, with the terms that they come from."""
+
+    axes: list[Axis]
+    logs: dict[int, Array]
+    terms: list[str]
+    exposure: Array | None = None
+
+    def table(self, names: Sequence[str]) -> pd.DataFrame:
+        sides = [pd.Index(axis.values, name=axis.name) for axis in self.axes]
+        index = sides[0] if len(sides) == 1 else pd.MultiIndex.from_product(sides)
+        columns = {"relativity": np.exp(sum(self.logs.values())).ravel()}
+        if len(names) > 1:
+            columns |= {
+                name: np.exp(self.logs.get(j, np.zeros(len(index)))).ravel()
+                for j, name in enumerate(names)
+            }
+        columns |= {} if self.exposure is None else {"exposure": self.exposure}
+        return pd.DataFrame(columns, index)
+
+
+def require_multiplicative(fit: Fitted) -> FormulaModel:
+    family, model = fit.family, fit.model
+    is_plain = not isinstance(family, Composite) or (
+        family.name == "tweedie" and not any(family.wrappers[:3])
+    )
+    if not (
+        isinstance(model, FormulaModel)
+        and family.link_name == "log"
+        and is_plain
+        and not family.outcomes
+    ):
+        raise ValueError(
+            f"A tariff multiplies relativities, so each model needs a formula, the log link and no "
+            f"other parts, unlike {model.description} ({family.name}, {family.link_name} link)."
+        )
+    if fit.kind == "bayesian":
+        raise ValueError(
+            "A posterior mean is no product of relativities. Fit with a `penalty` instead."
+        )
+    if fit.estimate.direction is not None or not fit.estimate.converged:
+        problem = f"has infinite coefficients ({listing(fit.separated)}), and so prices of zero"
+        raise ValueError(
+            f"{model.description} {problem if fit.estimate.converged else 'did not converge'}. "
+            "Merge rare levels, as with lump(g, min=200), or fit with a `penalty`."
+        )
+    if "exposure" not in model.roles and len(model.offset_atoms) > 1:
+        raise ValueError(
+            f"{model.description} has several offsets, so it is unclear which is the exposure. Fit "
+            "with that one as `exposure`."
+        )
+    return model
+
+
+def ratings(fits: Sequence[Fitted]) -> tuple[list[float], dict[str, Rating]]:
+    """Each model's base, and the tables. The terms of the same variables share one, in which the
+    first model's reference levels, and the numbers' centres, have a relativity of 1."""
+    extents: dict[str, Extent] = {}
+    for name, extent in (pair for fit in fits for pair in fit.census.extents.items()):
+        extents.setdefault(name, extent)
+    bases, found = [], dict[Any, Rating]()
+    for j, fit in enumerate(fits):
+        model = require_multiplicative(fit)
+        log = fit.in_data()[0][0, 0, 0] if model.intercept else 0.0
+        for sides, terms in _by_variables(model):
+            axes = [
+                _axis(model, side, extents, sum(isinstance(s, str) for s in sides))
+                for side in sides
+            ]
+            rating = found.setdefault(frozenset(axis.key for axis in axes), Rating(axes, {}, []))
+            shared = {axis.key: axis for axis in rating.axes}
+            own = [shared[axis.key] for axis in axes]
+            logs = _logs(fit, model, terms, dict(zip(sides, own, strict=True)))
+            at_base = float(logs[tuple(axis.values.index(axis.base) for axis in own)])
+            at_base = (
+                0.0 if np.isnan(at_base) or all(t.role == "random" for t in terms) else at_base
+            )
+            logs = (logs - at_base).transpose([own.index(axis) for axis in rating.axes])
+            rating.logs[j], log = rating.logs.get(j, 0) + logs, log + at_base
+            rating.terms += [term.name for term in terms]
+            if (
+                isinstance(side := sides[0], Atom)
+                and len(sides) == 1
+                and rating.exposure is None
+                and side.name in fit.census.weights
+            ):
+                places = _places(model, side, own[0])
+                rating.exposure = fit.census.weights[side.name][places]
+        bases.append(math.exp(log))
+    named: dict[str, Rating] = {}
+    for rating in found.values():
+        name = ":".join(axis.name for axis in rating.axes)
+        count = sum(other == name or other.startswith(f"{name} (") for other in named)
+        named[f"{name} ({count + 1})" if count else name] = rating
+    return bases, named
+
+
+def _by_variables(model: FormulaModel) -> Iterator[tuple[list[Atom | str], list[Term]]]:
+    """The factors and the columns of numbers that some terms read, and those terms."""
+    encoder, groups = (
+        model.encoder,
+        dict[frozenset[Atom | str], tuple[list[Atom | str], list[Term]]](),
+    )
+    offsets = [Term((atom,), "offset") for atom in model.offset_atoms if "exposure" in model.roles]
+    for term in [*dict.fromkeys(piece.term for piece in encoder.pieces), *offsets]:
+        sides: list[Atom | str] = []
+        for atom in term:
+            is_factor = term.role != "offset" and encoder.variables[atom].levels
+            sides += [atom] if is_factor else model.columns([atom])
+        groups.setdefault(frozenset(sides), (list(dict.fromkeys(sides)), []))[1].append(term)
+    return iter(groups.values())
+
+
+def _axis(
+    model: FormulaModel, side: Atom | str, extents: dict[str, Extent], n_numbers: int
+) -> Axis:
+    if isinstance(side, Atom):
+        variable, node = model.encoder.variables[side], side.node
+        inside = node.args[0] if isinstance(node, ast.Call) and side.function == "C" else node
+        name = model.made_factors.get(side) or model.encoder.evaluator.column(inside) or side.name
+        levels = tuple(variable.levels or ())
+        return Axis(name, levels, levels[max(variable.reduced.reference, 0)], False)
+    if side not in extents or side in model.kinds:
+        raise ValueError(
+            f"A tariff has no table for {side!r} as it is used here. If the model was saved in "
+            "format version 1, fit it again. Put a date or an expression of text in bands or "
+            "levels."
+        )
+    values, centre = extents[side].values(), extents[side].centre
+    stride = math.ceil(len(values) / _MOST_POINTS) if n_numbers > 1 else 1
+    values = np.unique([*values[::stride], values[-1], centre])
+    return Axis(side, tuple(map(as_level, values)), as_level(centre), True)
+
+
+def _places(model: FormulaModel, atom: Atom, axis: Axis) -> Array:
+    places = {level: j for j, level in enumerate(model.encoder.variables[atom].levels or ())}
+    return np.array([places[level] for level in axis.values])
+
+
+def _logs(
+    fit: Fitted, model: FormulaModel, terms: Sequence[Term], axes: dict[Atom | str, Axis]
+) -> Array:
+    """NaN where the fit's rows leave a cell open, or where a function has no value."""
+    encoder, shape = model.encoder, [len(axis.values) for axis in axes.values()]
+    if math.prod(shape) > _MOST_CELLS:
+        raise ValueError(
+            f"The table of {terms[0].name} would have over {_MOST_CELLS:,} rows. Use bands."
+        )
+    table = grid({
+        side: _places(model, side, axis) if isinstance(side, Atom) else np.array(axis.values, float)
+        for side, axis in axes.items()
+    })  # fmt: skip
+    coefficients, probe = fit.in_data()[0][0, 0], fit.estimate.basis.probe
+
+    def at(rows: Table) -> Array:
+        X, columns = on_grid(encoder, terms, rows)
+        if probe[columns].any() and np.abs(np.delete(probe, columns)).max(initial=0) > 1e-9:
+            raise ValueError(
+                f"Some columns of {model.description} are aliased, so the relativities of "
+                f"{terms[0].name} are not determined. Merge levels, or remove the redundant terms."
+            )
+        logs, aliased = X.times(np.stack([coefficients[columns], probe[columns]]))
+        offsets = (
+            encoder.evaluator.finite(t.atoms[0].node, rows) for t in terms if t.role == "offset"
+        )
+        return np.where(np.abs(aliased) > 1e-8, np.nan, sum(offsets, logs))
+
+    usable, values = table.without_faults(at)
+    logs = np.full(len(table), np.nan)
+    logs[usable.positions] = values
+    return logs.reshape(shape)

@@ -1,0 +1,152 @@
+"""The maximum of the likelihood under `monotone` and `bounds`."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from itertools import compress
+from typing import Any
+
+import numpy as np
+
+from cumulant.engine.basis import Basis
+from cumulant.engine.likelihood import Likelihood
+from cumulant.fitting.estimate import Estimate, as_estimate, far_along, maximise
+from cumulant.fitting.fitted import Constraint, Fitted, Method
+from cumulant.fitting.measures import Measures
+from cumulant.fitting.separation import find_separation, is_moving
+from cumulant.fitting.setup import build
+from cumulant.fitting.start import find_start
+from cumulant.model.base import Model, Problem
+from cumulant.model.constraints import Inequalities, inequalities
+from cumulant.solvers.auto import Auto
+from cumulant.solvers.driver import minimise
+from cumulant.solvers.inequalities import Region, Within
+from cumulant.support.errors import DataError
+from cumulant.support.types import Array
+
+_TIGHT = 1e-11  # of the coefficients' size
+
+
+@dataclass(frozen=True)
+class Constrained(Method):
+    monotone: Mapping[str, str]
+    bounds: Mapping[str, Any]
+
+    def require_terms(self, model: Model) -> None:
+        """It takes absorbed factors."""
+
+    def fit(self, problem: Problem) -> Fitted:
+        requests = list(inequalities(problem, self.monotone, self.bounds))
+        rows, model = problem.training.rows, problem.model
+        objective, basis = build(rows, problem.family, model.intercept, sampled=False)
+        used, A, c = _stacked(requests, basis, objective.layout.size)
+        estimate = maximise(objective, basis, Auto())
+        is_free = Region(used, A, c).slack(estimate.parameters).min(initial=0) >= 0
+        if estimate.direction is not None:
+            is_free &= (A @ estimate.direction[used]).min(initial=0) >= -1e-9
+        if not is_free:
+            estimate = self._within(objective, basis, Region(used, A, c), estimate)
+        coefficients = basis.to_data(estimate.parameters[: objective.layout.p])
+        found = tuple(_settled(own, coefficients, is_free) for own in requests)
+        measures = Measures(
+            objective, estimate, problem.training, self.dispersion, model.has_constant
+        )
+        return Fitted.of(problem, self, measures, constraints=found)
+
+    def _within(
+        self, objective: Likelihood, basis: Basis, region: Region, free: Estimate
+    ) -> Estimate:
+        """`free` is the estimate without the constraints."""
+        start = objective.parameters(find_start(objective))
+        estimate = self._from(objective, basis, region, start)
+        if free.boundary == "theta":  # it may still be infinite
+            start[-1], is_theta = free.parameters[-1], np.arange(len(start)) == len(start) - 1
+            limit = self._from(objective.holding(is_theta, start), basis, region, start)
+            if limit.value <= estimate.value + 1e-6:
+                return replace(limit, boundary="theta")
+        return estimate
+
+    def _from(self, objective: Likelihood, basis: Basis, region: Region, start: Array) -> Estimate:
+        free, chosen = objective.free, self.solver.choose(objective)
+        is_live = free[region.used]
+        c = region.c - region.A[:, ~is_live] @ start[region.used & ~free]
+        moves = region.A[:, is_live].any(axis=1)
+        own = Region(region.used[free], region.A[moves][:, is_live], c[moves])
+        point = objective.evaluate(x := start[free], "observed")
+        if (own.slack(x) < -_TIGHT * np.abs(x).max(initial=0)).any():
+            nearest, multipliers = own.step(objective, point._replace(gradient=0 * x), 0.0)
+            if np.isnan(multipliers).any():
+                raise ValueError("No coefficients meet all of `monotone` and `bounds`. Loosen one.")
+            x = x - nearest.correction
+        solver = Within(region=own, tol=min(chosen.tol, 1e-7), max_iter=chosen.max_iter)
+        if (solution := minimise(solver, objective, x)).value == np.inf:
+            raise DataError("The `bounds` leave some rows without a valid mean. Loosen them.")
+        estimate = as_estimate(objective, basis, solution)
+        if not (
+            is_moving(objective, solution) and (found := find_separation(objective, solution, True))
+        ):
+            return estimate
+        if (own.A @ found.direction[own.used]).min(initial=0) < -1e-9:
+            return replace(estimate, converged=False, recedes=True)
+        far = objective.parameters(
+            far_along(objective, solution.x, found.direction, found.least_margin).x
+        )
+        direction, undetermined, held = np.zeros((3, len(far)))
+        direction[free], undetermined[free], held[free] = found[:3]
+        rest = self._from(objective.holding(held > 0, far), basis, region, far)
+        return replace(
+            rest, direction=direction, undetermined=undetermined, separated_rows=found.n_rows
+        )
+
+
+def _stacked(
+    requests: Sequence[Inequalities], basis: Basis, size: int
+) -> tuple[Array, Array, Array]:
+    """All the inequalities in the working parameters, as a `Region` has them."""
+    columns = np.unique(np.concatenate([basis.replaced, *(own.columns for own in requests)]))
+    to_data = basis.to_data(np.equal.outer(columns, np.arange(len(basis.aliased))).astype(float))
+    for own in requests:
+        if np.abs(own.A @ basis.probe[own.columns]).max(initial=0) > 1e-8:
+            raise DataError(
+                f"The effect of {own.name!r} is not determined, as some columns are aliased, so it "
+                "cannot be constrained. Remove the redundant terms, or merge levels."
+            )
+    A = np.vstack(
+        [np.empty((0, len(columns))), *(own.A @ to_data[:, own.columns].T for own in requests)]
+    )
+    c = np.concatenate([[], *(own.c for own in requests)])
+    return np.isin(np.arange(size), columns[A.any(axis=0)]), A[:, A.any(axis=0)], c
+
+
+def _settled(own: Inequalities, coefficients: Array, is_free: bool) -> Constraint:
+    """Which of these bind. Coefficients that they fix, or tie together, are made exact in place."""
+    b = coefficients[own.columns]
+    binds = (own.A @ b - own.c <= _TIGHT * max(np.abs(b).max(), 1e-3)) & (not is_free)
+    for row, c in zip(own.A[binds], own.c[binds], strict=True):
+        used = np.flatnonzero(row)
+        if len(used) == 1:
+            b[used] = c / row[used] + 0.0
+        elif len(used) == 2 and not row.sum():
+            b[used[1]] = b[used[0]]
+    coefficients[own.columns] = b
+    places = list(compress(own.places, binds))
+    if places and not isinstance(places[0], str):
+        places = _flat_parts(sorted(places), own.places[-1][1] - own.places[0][0])
+    is_held = np.full(len(b), binds.any()) if own.rule in ("increasing", "decreasing") else binds
+    active = list(dict.fromkeys(places))
+    return Constraint(
+        own.name, own.rule, active, own.columns[is_held].tolist(), b[is_held].tolist()
+    )
+
+
+def _flat_parts(steps: Sequence[tuple[float, float]], width: float) -> list[str]:
+    runs = [list(steps[0])]
+    for low, high in steps[1:]:
+        if low > runs[-1][1] + width / 200:
+            runs.append([low, high])
+        runs[-1][1] = max(high, runs[-1][1])
+    return [
+        f"level from {a:.4g} to {b:.4g}" if b - a > width / 200 else f"level at {(a + b) / 2:.4g}"
+        for a, b in runs
+    ]

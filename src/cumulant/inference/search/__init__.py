@@ -1,0 +1,1 @@
+"""Fitting a model again: with other terms or options, or to some of its rows."""

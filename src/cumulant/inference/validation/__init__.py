@@ -1,0 +1,1 @@
+"""How well a model predicts rows, as measures and as tables."""

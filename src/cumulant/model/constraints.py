@@ -1,0 +1,188 @@
+"""`monotone` and `bounds`, as inequalities A b >= c in the coefficients."""
+
+from __future__ import annotations
+
+import ast
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from itertools import pairwise
+from numbers import Real
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from cumulant.data.table import as_level
+from cumulant.formula.grids import grid, on_grid
+from cumulant.formula.naming import atoms_in, find_term
+from cumulant.formula.pieces import LARGE_FACTOR
+from cumulant.formula.syntax import Atom, literal
+from cumulant.formula.terms import Term
+from cumulant.formula.variables import Variable
+from cumulant.model.base import Model, Problem
+from cumulant.model.by_formula import FormulaModel
+from cumulant.model.screening import numbers
+from cumulant.support.errors import unknown
+from cumulant.support.memory import require
+from cumulant.support.types import Array
+
+_SIGNS = {"increasing": 1.0, "decreasing": -1.0}
+_STEPS = 4000  # along a curve
+
+
+class Inequalities(NamedTuple):
+    """Those of one request. A has a column for each of `columns`, and `places` names its rows."""
+
+    name: str
+    rule: str
+    columns: Array
+    A: Array
+    c: Array
+    places: Sequence[Any]  # text or, along a curve, the ends of a step
+
+
+def check_constraints(monotone: Any, bounds: Any) -> None:
+    if not isinstance(monotone, Mapping | None) or not isinstance(bounds, Mapping | None):
+        raise TypeError(
+            "`monotone` and `bounds` are dicts, such as {'bonus': 'decreasing'} and "
+            "{'x': (0, None)}."
+        )
+    for name, rule in (monotone or {}).items():
+        if not isinstance(rule, str) or rule not in _SIGNS:
+            raise ValueError(f"In `monotone`, for {name!r}: {unknown('direction', rule, _SIGNS)}")
+    for name, ends in (bounds or {}).items():
+        is_pair = isinstance(ends, tuple | list) and len(ends) == 2
+        if not (is_pair and all(isinstance(end, Real | None) for end in ends)):
+            raise ValueError(f"The `bounds` of {name!r} are two numbers, or None, as in (0, None).")
+        low, high = _ends(ends)
+        if not (low <= high and low < math.inf and high > -math.inf):
+            raise ValueError(f"The `bounds` of {name!r} must have the lower first, unlike {ends}.")
+
+
+def _ends(ends: Sequence[Any]) -> tuple[float, float]:
+    return -math.inf if ends[0] is None else float(ends[0]), math.inf if ends[1] is None else float(
+        ends[1]
+    )
+
+
+def inequalities(
+    problem: Problem, monotone: Mapping[str, str], bounds: Mapping[str, Any]
+) -> Iterator[Inequalities]:
+    for name, rule in monotone.items():
+        columns, steps, places = _steps(problem, name)
+        sizes = np.abs(steps).max(axis=1)
+        A = _SIGNS[rule] * steps / np.where(sizes > 0, sizes, 1)[:, None]
+        firsts = np.sort(np.unique(A.round(11) + 0.0, axis=0, return_index=True)[1])
+        kept = [j for j in firsts if sizes[j] > 1e-13 * sizes.max()]
+        if len(kept) == 1 and not isinstance(places[0], str) and sizes.all():  # a straight line
+            places = [(places[0][0], places[-1][1])] * len(places)
+        yield Inequalities(
+            name, rule, columns, A[kept], np.zeros(len(kept)), [places[j] for j in kept]
+        )
+    for name, ends in bounds.items():
+        columns, (low, high) = (
+            _named(problem.model, name, problem.family.has_thresholds),
+            _ends(ends),
+        )
+        names = [problem.model.shown_names[j - problem.model.shown.start] for j in columns]
+        for sign, end, word in (1, low, "at least"), (-1, high, "at most"):
+            if math.isfinite(end):
+                A, c = sign * np.eye(len(columns)), np.full(len(columns), sign * end)
+                places = [f"{problem.model.shortened(own)} = {end:g}" for own in names]
+                yield Inequalities(name, f"{word} {end:g}", columns, A, c, places)
+
+
+def _named(model: Model, name: str, has_thresholds: bool) -> Array:
+    """The columns of a coefficient, or of a term."""
+    places = {own: j for j, own in enumerate(model.shown_names, model.shown.start)}
+    places = {k: j for k, j in places.items() if not (has_thresholds and k == "Intercept")}
+    spelt = {"".join(model.shortened(own).split()): j for own, j in places.items()} | places
+    if (place := spelt.get(name, spelt.get("".join(model.shortened(name).split())))) is not None:
+        return np.array([place])
+    if (term := model.term_named(name)) is None:
+        choices = [*model.terms, *places]
+        raise ValueError(f"In `bounds`: {unknown('term or coefficient', name, choices)}")
+    return _few(name, np.array(model.terms[term]))
+
+
+def _few(name: str, columns: Array) -> Array:
+    if len(columns) >= LARGE_FACTOR:
+        raise ValueError(
+            f"A constraint takes fewer than {LARGE_FACTOR} coefficients, and {name!r} has "
+            f"{len(columns):,}. Use fewer levels or bands."
+        )
+    return columns
+
+
+def _steps(problem: Problem, name: str) -> tuple[Array, Array, list[Any]]:
+    """The change in some columns of the model matrix from each of a variable's values to the next,
+    at every level of any factors that it interacts with."""
+    model = problem.model
+    if not isinstance(model, FormulaModel):
+        return _named(model, name, True), np.ones((1, 1)), [f"{name} = 0"]
+    encoder, atoms = model.encoder, atoms_in(name)
+    named = find_term([Term((atom,)) for atom in encoder.variables], encoder.evaluator, atoms)
+    read = model.columns(named or atoms) if len(atoms) == 1 else []
+    own = [a for a in encoder.variables if set(read) & set(model.columns([a]))]
+    if not own:
+        raise ValueError(
+            f"In `monotone`: {unknown('variable', name, model.columns(encoder.variables))}"
+        )
+    terms = [term for term in encoder.terms if set(term) & set(own)]
+    others = list(dict.fromkeys(atom for term in terms for atom in term if atom not in own))
+    is_factor = len(own) == 1 and encoder.variables[own[0]].levels is not None
+    is_tangled = any(not encoder.variables[atom].levels for atom in others)
+    if (
+        is_tangled
+        or any(t.role != "fixed" for t in terms)
+        or not (is_factor or len(model.columns(own)) == 1)
+    ):
+        raise ValueError(
+            f"`monotone` cannot hold {name!r}, whose effect depends on another number or on "
+            "absorbed levels. Take it out of that interaction, or put the other in bands."
+        )
+    axes: dict[Atom | str, Array] = {
+        a: np.arange(len(encoder.variables[a].level_names)) for a in others
+    }
+    places: list[Any]
+    if is_factor:
+        variable = encoder.variables[own[0]]
+        axes[own[0]] = order = _ordered(model, variable)
+        places = [
+            f"{variable.level_names[i]} = {variable.level_names[j]}" for i, j in pairwise(order)
+        ]
+    else:
+        axes[read[0]] = x = _along(problem, read[0])
+        places = list(pairwise(x.tolist()))
+    _few(name, np.concatenate([model.terms.get(term.name, []) for term in terms]))
+    size = math.prod(map(len, axes.values()))
+    require(5 * size * LARGE_FACTOR, f"The constraint on {name!r}", "Use fewer interactions.")
+    X, columns = on_grid(encoder, terms, grid(axes))
+    values = X.times(np.eye(len(columns))).T.reshape(-1, len(places) + 1, len(columns))
+    steps = np.diff(values, axis=1).reshape(-1, len(columns))
+    if not steps.any():
+        raise ValueError(f"`monotone` needs two or more values of {name!r} that are in order.")
+    return np.array(columns), steps, places * len(values)
+
+
+def _ordered(model: FormulaModel, variable: Variable) -> Array:
+    """The places of the levels that are in order: not that for missing values, nor a lump."""
+    evaluator, apart = model.encoder.evaluator, set()
+    for function, call in evaluator.calls([variable.atom]):
+        if function == "lump":
+            apart.add(evaluator.states[ast.unparse(call)]["other"])
+        apart |= {str(as_level(literal(k.value))) for k in call.keywords if k.arg == "missing"}
+    return np.array([j for j, level in enumerate(variable.level_names) if level not in apart], int)
+
+
+def _along(problem: Problem, name: str) -> Array:
+    """Even steps across the range and across the quantiles, with shorter ones towards the ends."""
+    if isinstance(problem.model, FormulaModel) and problem.model.kinds.get(name) == "text":
+        raise ValueError(f"`monotone` needs {name!r} in one term, as it is not a number.")
+    x = np.concatenate(problem.training.tables.gather(lambda table: numbers(table, name)))
+    low, high = np.nanmin(x), np.nanmax(x)
+    near = 2.0 ** -np.arange(1, 9) / _STEPS
+    shares = np.r_[np.linspace(0, 1, _STEPS + 1), near, 1 - near]
+    marks = np.unique(np.nanquantile(x[:: len(x) // 100_000 + 1], np.linspace(0, 1, 41)))
+    between = np.interp(np.linspace(0, len(marks) - 1, _STEPS // 2), np.arange(len(marks)), marks)
+    points = np.unique(np.clip(np.r_[low + (high - low) * shares, between], low, high))
+    return np.asarray(points[np.append(True, np.diff(points) > 5e-7 * (high - low))])
