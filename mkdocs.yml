@@ -39,10 +39,13 @@ nav:
       - effects.md
       - designs.md
       - tables.md
+      - model-building.md
       - scores.md
+      - handing-over.md
       - plots.md
       - odds-study.md
       - claims-study.md
+      - churn-study.md
       - panel-study.md
   - Data:
       - files.md

@@ -46,7 +46,7 @@ def test_where_is_the_fit_to_those_rows(where, chosen, unknown, sample, tmp_path
         close(fit.coef, expected.coef, rtol=1e-8)
         close(fit.robust(cluster="psu").se, expected.robust(cluster="psu").se, rtol=1e-7)
     assert list(fit.fitted.index) == list(expected.fitted.index)
-    close(fit.score(sample), expected.score())
+    close(fit.score(sample, where=where).drop("unscored", errors="ignore"), expected.score())
     count = (sample.age.isna() & sample.sex.isin(list(unknown))).sum()
     assert (f"{count} dropped" in str(fit)) == bool(count)
     assert where in str(pickle.loads(pickle.dumps(fit)))

@@ -64,13 +64,29 @@ MODELS = [
     (f"claims ~ region * garage + `{ODD}` + C(bonus, contr.sum)", "poisson", {"exposure": "years"}),
     ("claimed ~ bs(age, df=6) * region + ns(power, df=3)", "binomial", {}),
     ("claimed ~ poly(age, 4) + cc(power, df=4) + cr(bonus, df=3)", "binomial", {"link": "cauchit"}),
-    ("claimed ~ bs(age, df=3, degree=0) + poly(power, 2, raw=True)", "binomial", {"link": "cloglog", "exposure": "years"}),
+    (
+        "claimed ~ bs(age, df=3, degree=0) + poly(power, 2, raw=True)",
+        "binomial",
+        {"link": "cloglog", "exposure": "years"},
+    ),
     ("size ~ cut(age, [18, 30, 50, 85], right=False) + qcut(power, 5)", "gamma", {}),
-    ("size ~ lump(body, min=100) + group(region, {'town': ['city', 'suburb']})", "gamma", {"link": "inverse"}),
+    (
+        "size ~ lump(body, min=100) + group(region, {'town': ['city', 'suburb']})",
+        "gamma",
+        {"link": "inverse"},
+    ),
     ("size ~ fill(miles, 'median') + isnan(miles) + C(job, missing='?'):age", "gaussian", {}),
     ("size ~ C(qcut(miles, 3), missing='?') + group(bonus, {'high': [4, 5]})", "gaussian", {}),
-    ("size ~ log(power) + I(age / bonus ** 0 % 7) + sqrt(age) + I(age // 10) + I(1 / power)", "gaussian", {}),
-    ("size ~ I(age > 30 and miles < 9) + I(body in ['van', 'bus']) + clip(power, 60, 120)", "gaussian", {}),
+    (
+        "size ~ log(power) + I(age / bonus ** 0 % 7) + sqrt(age) + I(age // 10) + I(1 / power)",
+        "gaussian",
+        {},
+    ),
+    (
+        "size ~ I(age > 30 and miles < 9) + I(body in ['van', 'bus']) + clip(power, 60, 120)",
+        "gaussian",
+        {},
+    ),
     ("size ~ where(isnan(miles), age, miles) + scale(power):center(age)", "gaussian", {}),
     ("size ~ ns(age, df=2):bs(power, df=3) + offset(log(age))", "gaussian", {}),
     ("claims ~ s(age, by=garage) + garage + te(power, bonus, k=3) + (1 | broker)", "poisson", {}),
@@ -80,7 +96,7 @@ MODELS = [
     ("cost ~ region + age + job + miles", cm.Tweedie(1.5), {"penalty": cm.Lasso(1)}),
     ("claims ~ body * C(bonus) * garage", "poisson", {}),
     ("claims ~ 1", "poisson", {}),
-]  # fmt: skip
+]
 
 
 @pytest.fixture(scope="module", params=MODELS, ids=lambda model: model[0][:40])

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import ast
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -16,7 +16,7 @@ from cumulant.families.parts.composite import Composite
 from cumulant.fitting.census import Extent
 from cumulant.fitting.fitted import Fitted
 from cumulant.formula.grids import grid, on_grid
-from cumulant.formula.syntax import Atom
+from cumulant.formula.syntax import Atom, arguments
 from cumulant.formula.terms import Term
 from cumulant.model.by_formula import FormulaModel
 from cumulant.support.errors import listing
@@ -128,12 +128,29 @@ def ratings(fits: Sequence[Fitted]) -> tuple[list[float], dict[str, Rating]]:
                 places = _places(model, side, own[0])
                 rating.exposure = fit.census.weights[side.name][places]
         bases.append(math.exp(log))
+    for rating in sorted(found.values(), key=lambda own: -len(own.axes)):
+        _simplify(rating, found)
     named: dict[str, Rating] = {}
     for rating in found.values():
         name = ":".join(axis.name for axis in rating.axes)
         count = sum(other == name or other.startswith(f"{name} (") for other in named)
         named[f"{name} ({count + 1})" if count else name] = rating
     return bases, named
+
+
+def _simplify(rating: Rating, found: Mapping[Any, Rating]) -> None:
+    """Move what an interaction has at one variable's base into the table of the others, so that
+    each simpler table holds as it stands there."""
+    for place, axis in enumerate(rating.axes):
+        rest = [other for other in rating.axes if other is not axis]
+        simpler = found.get(frozenset(other.key for other in rest))
+        if simpler is None or {own[:2] for own in simpler.axes} != {own[:2] for own in rest}:
+            continue
+        order = [[own.key for own in rest].index(other.key) for other in simpler.axes]
+        for j, logs in rating.logs.items():
+            edge = np.nan_to_num(logs.take([axis.values.index(axis.base)], place))
+            rating.logs[j] = logs - edge
+            simpler.logs[j] = simpler.logs.get(j, 0) + edge.squeeze(place).transpose(order)
 
 
 def _by_variables(model: FormulaModel) -> Iterator[tuple[list[Atom | str], list[Term]]]:
@@ -210,3 +227,17 @@ def _logs(
     logs = np.full(len(table), np.nan)
     logs[usable.positions] = values
     return logs.reshape(shape)
+
+
+def preparations(model: FormulaModel) -> Iterator[tuple[str, str]]:
+    """What a reader of the tables must know of merged levels and missing values."""
+    evaluator = model.encoder.evaluator
+    for function, call in evaluator.calls(model.encoder.variables):
+        name = listing(evaluator.columns(call))
+        if function == "group":
+            args, keywords = arguments(call, skip=1)
+            for group, levels in next(iter([*args, *keywords.values()])).items():
+                yield f"{name}: {group}", ", ".join(map(str, map(as_level, levels)))
+        elif function == "fill":
+            value = evaluator.states[ast.unparse(call)]["value"]
+            yield f"{name}: if missing", f"{ast.unparse(call.args[0])} is taken as {value:.10g}"

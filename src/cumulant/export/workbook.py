@@ -18,6 +18,7 @@ _HOW = (
     "The price is the base times one relativity from each table.",
     "A band (a, b] holds values above a, up to and including b.",
     "A number's table shows its curve at round values, and the model prices those between.",
+    "A level for rare ones, such as other, holds every level that its table does not list.",
     "An empty cell is a combination that the data does not determine.",
 )
 

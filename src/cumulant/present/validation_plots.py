@@ -51,6 +51,7 @@ def compared(table: pd.DataFrame, x: str, y: str, volume: str | None, ax: Axes |
 def double_lift(table: pd.DataFrame, y: str, ax: Axes | None) -> Axes:
     ax = axes(ax)
     places = marks.level_axis(ax, [f"{x:.2f}" for x in table["ratio"]], table.index.to_numpy())
+    ax.tick_params("x", labelsize="small")
     legend = [(ax.plot(places, table["actual_rate"], "o", color="C0")[0], "Actual")]
     legend += [(ax.plot(places, table["a_rate"], color="C1")[0], "This model")]
     legend += [(ax.plot(places, table["b_rate"], "--", color="C2")[0], "The other")]

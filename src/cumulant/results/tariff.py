@@ -186,6 +186,7 @@ class Tariff:
         >>> fit = cm.glm("y ~ g", {"g": list("aabb"), "y": [1, 3, 5, 7]}, "poisson")
         >>> cm.tariff(fit).save("tariff.xlsx")
         """
+        from cumulant.export.tariff import preparations
         from cumulant.export.workbook import write
 
         if Path(path).suffix.lower() != ".xlsx":
@@ -201,6 +202,8 @@ class Tariff:
             facts += [("Per unit of", own) for own in unit]
             facts += [(f"Base of {name}", base)] * (len(self._fits) > 1)
             facts.append((f"Model of {name}", f"{fit.family.name}; {fit.nobs:,} rows"))
+        models = (cast(FormulaModel, fit.model) for fit in self._fits)
+        facts += dict.fromkeys(fact for model in models for fact in preparations(model))
         with replacing(path) as scratch:
             write(scratch, facts, self._ratings, self.tables)
 

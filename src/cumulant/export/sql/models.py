@@ -198,7 +198,7 @@ def _inverse(link: Link, eta: Sql) -> Sql:
         return divided(number(1), joined(exp.Add, 1, odds))
     if link.name == "cauchit":
         return joined(exp.Add, 0.5, divided(call("ATAN", eta), math.pi))
-    if not link.power:
+    if not math.isfinite(link.power):
         refuse(f"The {link.name} link", "Databases lack its function: use the logit or log link.")
     x = divided(eta, float(link.predictor(np.ones(1))[0]))
     return case([(joined(exp.GT, x, 0), call("POWER", x, 1 / link.power))])
