@@ -16,7 +16,7 @@ from cumulant.families.gaussian import Gaussian
 from cumulant.formula.parser import ONE, ZERO, Chain, Dot, Number, parse
 from cumulant.formula.syntax import Atom
 from cumulant.formula.terms import expand
-from cumulant.model import by_formula
+from cumulant.model import preparing
 
 
 def make_data(n=90):
@@ -39,7 +39,7 @@ DATA = make_data()
 
 
 def matrix(formula, data=DATA, **functions):
-    problem = by_formula.prepare(formula, data, Gaussian(), {}, "drop", functions, False)
+    problem = preparing.prepare(formula, data, Gaussian(), {}, "drop", functions, False)
     names = problem.model.names
     blocks = problem.training.rows.gather(lambda block: block.X.times(np.eye(len(names))).T)
     return pd.DataFrame(np.vstack(blocks), columns=names)

@@ -7,7 +7,7 @@ import pytest
 from cumulant.families.registry import resolve
 from cumulant.fitting.likelihood import MaximumLikelihood
 from cumulant.inference.tests.ratios import drop1
-from cumulant.model.by_formula import prepare
+from cumulant.model.preparing import prepare
 from cumulant.solvers.auto import Auto
 from cumulant.support.threads import computing
 

@@ -248,6 +248,7 @@ def test_a_saved_fit_scores_alike_and_skips_missing_rows(name):
     found = pickle.loads(pickle.dumps(fit)).score(gaps)
     assert found["rows"] == 295
     assert np.isfinite(found).all()
+    assert found.pop("unscored") == 5
     assert_series_equal(found, fit.score(DATA[5:]))
 
 

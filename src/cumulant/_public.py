@@ -1,6 +1,6 @@
 """The public names. Everything else in the package is private, and may change."""
 
-from cumulant.api import glm, glm_arrays
+from cumulant.api import glm, glm_arrays, glm_by
 from cumulant.data.opening import read, scan
 from cumulant.families.custom import ExponentialFamily
 from cumulant.families.links import Power
@@ -74,6 +74,7 @@ __all__ = [
     "forest",
     "glm",
     "glm_arrays",
+    "glm_by",
     "load",
     "maximize",
     "newton_root",

@@ -1,24 +1,29 @@
-"""The two ways in: a formula with data, or arrays."""
+"""The ways in: a formula with data, the same for each group, or arrays."""
 
 from __future__ import annotations
 
 import inspect
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from cumulant.families.base import Family
 from cumulant.families.links import Link
+from cumulant.fitting.by_groups import fit_by
 from cumulant.fitting.fitted import Fitted
 from cumulant.fitting.options import check
 from cumulant.formula.evaluate import Functions
 from cumulant.inference.search.call import Call
+from cumulant.inference.tests.limits import pvalues
 from cumulant.model import by_arrays
 from cumulant.model.base import ROLES
+from cumulant.model.grouping import Groups
+from cumulant.model.screening import complete_rows
 from cumulant.model.survey import Survey
 from cumulant.results.fit import Fit
+from cumulant.results.groups import GroupFits
 from cumulant.results.kinds import announced
 from cumulant.solvers.driver import Solver
-from cumulant.support.errors import DataError, unknown
+from cumulant.support.errors import DataError, unknown, warn
 from cumulant.support.threads import computing
 
 
@@ -96,6 +101,54 @@ def glm(
         announce=announced,
     )  # fmt: skip
     return announced(call.fitted())
+
+
+def glm_by(
+    by: str | Sequence[str],
+    formula: str,
+    data: Any,
+    family: str | Family = "gaussian",
+    **options: Any,
+) -> GroupFits:
+    """Fit one model to each level of a column, or to each combination of the levels of several.
+
+    The options are those of `glm`, but for `survey`. Knots and levels are learnt from all the rows,
+    so that the groups' coefficients can be compared.
+
+    >>> import cumulant as cm
+    >>> data = {"store": list("aaabbb"), "x": [0, 1, 2] * 2, "y": [1, 3, 2, 2, 6, 7]}
+    >>> cm.glm_by("store", "y ~ x", data).coef["x"].round(4).to_dict()
+    {'a': 0.5, 'b': 2.5}
+    """
+    _refuse({name: None for name in options if name not in inspect.signature(glm).parameters}, glm)
+    names = [by] if isinstance(by, str) else list(by) if isinstance(by, Sequence) else []
+    if (
+        not names
+        or not all(isinstance(name, str) and "~" not in name for name in names)
+        or len(set(names)) < len(names)
+    ):
+        raise TypeError(
+            "The column to group by, or a list of different ones, comes before the formula."
+        )
+    if options.get("survey") is not None:
+        raise ValueError("A survey's design spans its groups. Fit each by cm.glm with `where`.")
+    call = Call(
+        formula, data, family, _given(*(options.pop(role, None) for role in ROLES)), **options
+    )
+    settled = call.options()
+    with computing():
+        problem = call.problem(settled, names)
+        training, tables = problem.training, problem.training.tables
+        # A group all of whose rows were dropped still has its row in the result.
+        if call.where is None and training.rows.shape.n_rows < training.n_read:
+            every = training.source.read(names, codes=names)
+            tables = every.map(
+                lambda table: table if (own := complete_rows(table)) is None else table.take(own)
+            )
+        fits = fit_by(problem, settled.method_for(problem), Groups.of(names, tables), pvalues)
+    for warning in fits.warnings():
+        warn(warning)
+    return GroupFits(fits)
 
 
 def glm_arrays(

@@ -40,6 +40,8 @@ _Y, _WEIGHTS = "(y)", "(sample_weight)"
 
 
 class _GLM(BaseEstimator):  # type: ignore[misc]
+    unseen, class_weight = "raise", None  # what an estimator has that was pickled without them
+
     def __init__(
         self,
         family: Any,

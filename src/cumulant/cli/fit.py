@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from contextlib import ExitStack, suppress
+from functools import partial
 from typing import Annotated, Any
 
 from cumulant.cli import options, terminal
@@ -44,6 +45,10 @@ def fit(
         str | None, option("Model", "FORMULA", "For the chance of any zero, as in '~ z'.")
     ] = None,
     missing: options.Missing = "drop",
+    by: Annotated[
+        list[str] | None,
+        option("Model", "COLUMN", "Fit a model to each of its levels. May be repeated."),
+    ] = None,
     where: Annotated[
         str | None, option("Model", "CONDITION", "Fit the rows that meet it, as in 'age >= 65'.")
     ] = None,
@@ -122,7 +127,7 @@ def fit(
     reading: Any,
 ) -> None:
     """Fit a model, and print its summary."""
-    from cumulant.api import glm
+    from cumulant.api import glm, glm_by
     from cumulant.model.survey import Survey
     from cumulant.present.canvas import require_matplotlib
     from cumulant.support.output import replacing
@@ -143,6 +148,8 @@ def fit(
     design = survey_weights, survey_strata, survey_clusters
     survey = Survey(*design, lonely) if any(design) or lonely != "raise" else None
     options.at_most_one(survey=survey, robust=robust or cluster)
+    for flag, value in {"robust": robust, "cluster": cluster, "report": report}.items():
+        options.at_most_one(by=by or None, **{flag: value})
     limits = options.by_name("--bounds", bounds, "x=0:")
     given = int(folds) if folds and folds.isdecimal() else folds
     cv = {
@@ -160,7 +167,7 @@ def fit(
     with options.opened(data, reading, scheduler) as source:
         for column in cluster or ():
             source.resolve(column)
-        result = glm(
+        result: Any = (partial(glm_by, by) if by else glm)(
             formula,
             source,
             distribution,

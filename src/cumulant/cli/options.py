@@ -127,6 +127,14 @@ Level = Annotated[float, option(_OUTPUT, "NUMBER", "The level of the intervals."
 
 
 def loaded(model: str) -> Fit:
+    from cumulant.results.fit import Fit
+
+    if not isinstance(fit := loaded_any(model), Fit):
+        raise ValueError(f"{model} holds a model for each group, which only show and predict take.")
+    return fit
+
+
+def loaded_any(model: str) -> Any:
     from cumulant.storage import load
     from cumulant.support.errors import DataError
 
@@ -174,9 +182,8 @@ def opened(
     from cumulant.data.files import Files, Scan
     from cumulant.data.opening import is_large
     from cumulant.data.remote import read_on_cluster
-    from cumulant.results.fit import state_of
 
-    remembered = getattr(fit and state_of(fit).model, "reading", {})
+    remembered = getattr(None if fit is None else fit._state.model, "reading", {})
     if scheduler is None:
         yield (Scan if is_large(data) else Files)(data, reading, remembered)
     else:

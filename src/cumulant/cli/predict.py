@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import io
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Annotated, Any, TextIO
 
@@ -87,7 +87,7 @@ def predict(
     level = 0.95 if level is None else level
     options.check_level(level)
     kind_of_file = kind_of_table(output or "")
-    fit = options.loaded(model)
+    fit = options.loaded_any(model)
     options.check_outputs({kind_of_file: output}, [model, data])
     with options.opened(data, reading, fit=fit) as source:
         asked = (part for k in keep or () for part in ([k] if k in source.names else k.split(",")))
@@ -99,7 +99,11 @@ def predict(
             r: _column_or_number(text, source) for r, text in roles.items() if text is not None
         }
         given |= {"unseen": unseen, "random": random}
-        if interval is None:
+        if isinstance(fit, Mapping):
+            if interval or part or given.pop("random") != "fitted":
+                raise ValueError("Models by group take no --interval, --part or --random.")
+            results = fit.predict(Uncollected(source), kind, **given)  # type: ignore[attr-defined]
+        elif interval is None:
             results = fit.predict(Uncollected(source), kind, part=part, **given)
         else:
             results = fit.predict_interval(Uncollected(source), interval, level, **given)

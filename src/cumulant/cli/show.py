@@ -12,6 +12,7 @@ from cumulant.cli import options, terminal
 if TYPE_CHECKING:
     from cumulant.fitting.fitted import Fitted
     from cumulant.results.fit import Fit
+    from cumulant.results.groups import GroupFits
 
 EXAMPLES = options.examples(
     "cumulant show vote.json --exponentiate", "cumulant show vote.json --json"
@@ -31,12 +32,14 @@ def show(
 ) -> None:
     """Print the summary of a saved model."""
     options.check_level(level)
-    terminal.say(described(options.loaded(model), as_json, exponentiate, level))
+    terminal.say(described(options.loaded_any(model), as_json, exponentiate, level))
 
 
-def described(fit: Fit, as_json: bool, exponentiate: bool, level: float) -> str:
-    from cumulant.results.fit import state_of
+def described(fit: Fit | GroupFits, as_json: bool, exponentiate: bool, level: float) -> str:
+    from cumulant.results.fit import Fit, state_of
 
+    if not isinstance(fit, Fit):
+        return _of_groups(fit, as_json, exponentiate or level != 0.95)
     if not as_json:
         return str(fit.summary(exponentiate=exponentiate, level=level))
     state, family, cv = state_of(fit), fit.family, getattr(fit, "cv", None)
@@ -59,6 +62,33 @@ def described(fit: Fit, as_json: bool, exponentiate: bool, level: float) -> str:
         "warnings": [{"kind": type(w).__name__, "message": str(w)} for w in state.warnings],
     }
     return json.dumps(_strict(content), indent=2, allow_nan=False)
+
+
+def _of_groups(fits: GroupFits, as_json: bool, has_limits: bool) -> str:
+    if has_limits:
+        raise ValueError(
+            "Models by group show their coefficients alone. Leave out --exponentiate and --level."
+        )
+    if not as_json:
+        return repr(fits)
+    tables = {"estimate": fits.coef, "se": fits.se, "pvalue": fits.pvalues}
+    values, names = {key: table.to_numpy() for key, table in tables.items()}, list(fits.coef)
+    groups = [
+        {
+            "group": dict(
+                zip(fits._state.groups.names, key if isinstance(key, tuple) else [key], strict=True)
+            ),
+            "status": status,
+            "nobs": nobs,
+            "coefficients": {
+                name: {k: v[i, j] for k, v in values.items()} for j, name in enumerate(names)
+            },
+        }
+        for i, (key, status, nobs) in enumerate(zip(fits, fits.status, fits.nobs, strict=True))
+    ]
+    return json.dumps(
+        _strict({"formula": fits._state.model.description, "groups": groups}), indent=2
+    )
 
 
 def _coefficients(fit: Fitted, level: float, exponentiate: bool) -> dict[str, Any]:

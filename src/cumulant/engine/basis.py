@@ -132,7 +132,12 @@ def find_basis(
     """
     require_finite(raw.diag())
     gram, lengths, columns = raw, np.sqrt(raw.diag() / total_weight), np.arange(len(raw))
-    basis, empty, rng = Basis.plain(len(raw)), lengths == 0, np.random.default_rng(0)
+    basis, empty = Basis.plain(len(raw)), lengths == 0
+    if given is None and shrunk is None and raw.is_dense:
+        factor = Cholesky(raw, WELL_CONDITIONED, RESOLVED, ROUGH)
+        if factor.is_definite:
+            return basis, raw, factor
+    rng = np.random.default_rng(0)
     if given is not None:
         basis = replace(basis, aliased=given.aliased, probe=given.probe)
     else:

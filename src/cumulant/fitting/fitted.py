@@ -65,6 +65,10 @@ class Method(ABC):
                 f"show. Write {factor.term.label} as an ordinary term, as in + C(...)."
             )
 
+    def family_for(self, family: Family) -> Family:
+        """The form in which it fits the family."""
+        return family
+
     def objective(self, likelihood: Likelihood) -> Likelihood:
         """What this method minimises, and so what its profiles follow."""
         return likelihood

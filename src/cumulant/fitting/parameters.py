@@ -141,19 +141,19 @@ class Parameters:
         return values
 
     def working(self, reported: Array) -> Array:
-        """The inverse of `report`, for one vector."""
-        working = reported.copy()
+        """The inverse of `report`."""
+        working, (k, p) = reported.copy(), self.layout[:2]
         for first, own, recoding in self._recoded_parts():
-            effects = recoding.effects(working[own])
-            working[first] += effects[0]
-            working[own] = effects[1:] - effects[0]
-        coefficients, auxiliary = self.layout.split(working)
+            effects = recoding.effects(working[..., own])
+            working[..., first] += effects[..., 0]
+            working[..., own] = effects[..., 1:] - effects[..., :1]
         if self.family.has_thresholds:
-            auxiliary -= reported[0]
-            working[0] *= -1
-        coefficients[:] = self.basis.to_working(coefficients)
+            working[..., k * p :] -= reported[..., :1]
+            working[..., 0] *= -1
+        coefficients = self.basis.to_working(working[..., : k * p].reshape(-1, p))
+        working[..., : k * p] = coefficients.reshape(*working.shape[:-1], k * p)
         for part, at in zip(self.basis.parts, self.layout.places, strict=False):
-            working[at] = part.to_working(working[at])
+            working[..., at] = part.to_working(working[..., at])
         return working
 
     def values(self, estimate: Estimate) -> Array:

@@ -92,6 +92,10 @@ class Predicted(NamedTuple):
     family: Family
 
 
+def at_coefficients(family: Family, coefficients: Array, block: Block) -> Predicted:
+    return Predicted(family.mean(eta := block.predictor(coefficients)), eta, family)
+
+
 def is_censored(family: Family) -> bool:
     return isinstance(family, Composite) and family.wrappers.censored
 

@@ -281,3 +281,8 @@ class Expander:
             raise FormulaError(_TOO_MANY)
         pairs = product(left.values(), right.values())
         return _distinct(tuple(dict.fromkeys(a + b)) for a, b in pairs)
+
+
+def as_grouping(column: str) -> Atom:
+    """A column of any type as a factor."""
+    return _call("C", [Atom.column(column)])

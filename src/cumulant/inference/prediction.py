@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial, reduce
 from itertools import chain
@@ -13,11 +13,12 @@ import numpy as np
 
 from cumulant.data.table import Table
 from cumulant.engine.rows import Block, Rows
+from cumulant.families.base import Family
 from cumulant.families.parts.composite import Composite
 from cumulant.fitting.fitted import Fitted
 from cumulant.fitting.marginal.fitted import FittedMarginal
 from cumulant.fitting.plug_in import PlugIn, RowFunction
-from cumulant.model.base import NewRows
+from cumulant.model.base import Model, NewRows
 from cumulant.model.by_formula import FormulaModel
 from cumulant.model.unseen import Unseen
 from cumulant.support.errors import DataWarning, RankWarning, unknown, warn
@@ -88,12 +89,16 @@ def new_rows(
     fit: Fitted, data: Any, unseen: str | Unseen, random: str = "fitted", **given: Any
 ) -> NewRows:
     require_random(fit, random)
-    if given.get("exposure") is not None and "exposure" not in fit.model.roles:
-        raise ValueError("The fit had no exposure to replace. To replace an offset, give `offset`.")
-    if given.get("offset") is not None and not fit.family.takes_offset:
-        raise ValueError(f"The {fit.family.name} family takes no offset.")
+    require_replaceable(fit.model, fit.family, given)
     rule = unseen if isinstance(unseen, Unseen) else fit.unseen(unseen)
     return fit.model.new_rows(data, given, rule, random)._replace(guesses=rule.stands_in)
+
+
+def require_replaceable(model: Model, family: Family, given: Mapping[str, Any]) -> None:
+    if given.get("exposure") is not None and "exposure" not in model.roles:
+        raise ValueError("The fit had no exposure to replace. To replace an offset, give `offset`.")
+    if given.get("offset") is not None and not family.takes_offset:
+        raise ValueError(f"The {family.name} family takes no offset.")
 
 
 def require_random(fit: Fitted, random: str) -> None:
@@ -161,7 +166,24 @@ def for_rows(
     new: NewRows, predictor: PlugIn, function: RowFunction, width: int
 ) -> Partitions[Array]:
     """The function's (width, n) values for each part of the new rows, NaN where there are none."""
-    encode, basis, guesses = new.encode, predictor.estimate.basis, new.guesses
+    encode, guesses = new.encode, new.guesses
+
+    def for_table(table: Table) -> Array:
+        result = np.full((width, len(table)), np.nan)
+        with computing():
+            block, usable = encode(table)
+            if len(block):
+                own = slice(None) if usable is None else usable
+                result[:, own] = in_rows(block, predictor, function, guesses)
+        return result
+
+    return new.tables.map(for_table)
+
+
+def in_rows(rows: Block, predictor: PlugIn, function: RowFunction, guesses: bool = False) -> Array:
+    """The function's values for rows in the data's own columns, with any warning that they call
+    for."""
+    basis = predictor.estimate.basis
 
     def for_block(block: Block) -> tuple[Array, bool, bool]:
         needs = basis.lacks(block)
@@ -169,27 +191,22 @@ def for_rows(
         values[:, needs & (not guesses)] = np.nan
         return values, bool(np.any(needs)), predictor.is_outside(block)
 
-    def for_table(table: Table) -> Array:
-        result = np.full((width, len(table)), np.nan)
-        with computing():
-            block, usable = encode(table)
-            if not len(block):
-                return result
-            values, needs, outside = zip(*Rows(InMemory([block])).gather(for_block), strict=True)
-        result[:, slice(None) if usable is None else usable] = np.concatenate(values, axis=1)
-        if any(needs):
-            warn(RankWarning(
-                "Some rows need a coefficient that is aliased, since the fit's data had no rows "
-                f"like them. {'It is taken as 0' if guesses else 'Their predictions are NaN'}."
-            ))  # fmt: skip
-        if any(outside):
-            warn(DataWarning(
-                f"Some rows lie where the {predictor.family.link_name} link gives a mean that the "
-                f"{predictor.family.name} family cannot have. Do not rely on their predictions."
-            ))  # fmt: skip
-        return result
+    values, needs, outside = zip(*Rows(InMemory([rows])).gather(for_block), strict=True)
+    if any(needs):
+        warn(RankWarning(
+            "Some rows need a coefficient that is aliased, since the fit's data had no rows like "
+            f"them. {'It is taken as 0' if guesses else 'Their predictions are NaN'}."
+        ))  # fmt: skip
+    warn_if_outside(predictor.family, any(outside))
+    return np.concatenate(values, axis=1)
 
-    return new.tables.map(for_table)
+
+def warn_if_outside(family: Family, is_outside: bool) -> None:
+    if is_outside:
+        warn(DataWarning(
+            f"Some rows lie where the {family.link_name} link gives a mean that the {family.name} "
+            "family cannot have. Do not rely on their predictions."
+        ))  # fmt: skip
 
 
 def as_numbers(name: str, columns: Sequence[Level] | None) -> Callable[[Array, Any], Any]:

@@ -123,9 +123,11 @@ class FormulaModel(Model):
     def columns(self, atoms: Iterable[Atom]) -> list[str]:
         return self.encoder.evaluator.read_by(atoms)
 
-    def _read(self, source: Source, names: Iterable[str]) -> Partitions[Table]:
+    def _read(
+        self, source: Source, names: Iterable[str], also: Sequence[Atom] = ()
+    ) -> Partitions[Table]:
         text = [name for name, kind in self.kinds.items() if kind == "text"]
-        atoms = [*self.encoder.variables, *self.response.inputs]
+        atoms = [*self.encoder.variables, *self.response.inputs, *also]
         codes = kinds.codes(self.encoder.evaluator, atoms)
         return source.read(list(dict.fromkeys(names)), text, codes)
 
@@ -218,8 +220,14 @@ class FormulaModel(Model):
         return Problem(self, family, Training(rows, tables, source, n_read), dropped)
 
     def new_rows(
-        self, data: Any, given: Mapping[str, Any], unseen: Unseen, random: str = "fitted"
+        self,
+        data: Any,
+        given: Mapping[str, Any],
+        unseen: Unseen,
+        random: str = "fitted",
+        also: Sequence[Atom] = (),
     ) -> NewRows:
+        """The tables have the columns of the atoms `also`."""
         source, roles, values = open_source(data, self.reading), {}, {}
         for role, value in given.items():
             if isinstance(value, str) or (value is None and role in self.roles):
@@ -243,8 +251,10 @@ class FormulaModel(Model):
             *(a for term in self.encoder.terms if term.role != "random" for a in term),
             *chain(*used, *self.part_terms),
             *offsets,
+            *also,
         ]
-        tables = self._read(source, [*self.columns(atoms), *set(roles.values()) - set(values)])
+        names = [*self.columns(atoms), *set(roles.values()) - set(values)]
+        tables = self._read(source, names, also)
         needed = needs(self.encoder.evaluator, atoms, roles.values())
         for name, value in values.items():
             if hasattr(value, "__len__"):

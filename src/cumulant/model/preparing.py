@@ -23,7 +23,7 @@ from cumulant.formula.parser import parse
 from cumulant.formula.rowwise import require_by_row
 from cumulant.formula.smooths import learn_smooth
 from cumulant.formula.syntax import ODD_NAME, Atom
-from cumulant.formula.terms import INTERCEPT, Term, expand
+from cumulant.formula.terms import INTERCEPT, Term, as_grouping, expand
 from cumulant.formula.variables import (
     checked_variable,
     collect_levels,
@@ -83,11 +83,13 @@ def prepare(
     where: str | None = None,
     survey: Survey | None = None,
     also: Sequence[Atom] = (),
+    by: Sequence[str] = (),
 ) -> Problem:
     """Read the formula and the data, screen the rows, and learn and freeze what the terms need.
 
     A fit `is_invariant` if it depends on the span of the columns alone, and not on their coding.
-    The rows that are kept have what the atoms `also` need, as those of an earlier fit do.
+    The rows that are kept have what the atoms `also` need, as those of an earlier fit do, and
+    the columns that they are to be grouped `by`.
     """
     if not isinstance(text, str):
         raise FormulaError(
@@ -104,7 +106,7 @@ def prepare(
 
     def others(responses: Sequence[Atom]) -> list[str]:
         inputs = (own for atom in responses for own in Response([atom], evaluator).inputs)
-        design = survey.columns if survey else ()
+        design = [*by, *(survey.columns if survey else ())]
         taken = set(map(source.resolve, [*evaluator.read_by(inputs), *roles.values(), *design]))
         return [name for name in source.names if name not in taken]
 
@@ -142,14 +144,15 @@ def prepare(
     atoms = list(dict.fromkeys(atom for term in every if term.role != "offset" for atom in term))
     all_atoms = [*response.inputs, *atoms, *offsets, *chain(*every[len(terms) :])]
     advance("Reading the data")
-    codes = kinds.codes(evaluator, all_atoms)
+    also = [*also, *map(as_grouping, by)]
+    codes = kinds.codes(evaluator, [*all_atoms, *also])
     if family.response in ("classes", "ordered") and len(formula.responses) == 1:
         codes.add(formula.responses[0].name)
     tables, dropped, n_read = kept_rows(
         partial(source.read, codes=codes), response, [*all_atoms, *also], roles, where, missing
     )
     advance("Building the model matrix")
-    tables, column_kinds = kinds.learn(evaluator, all_atoms, tables)
+    tables, column_kinds = kinds.learn(evaluator, [*all_atoms, *also], tables)
     learn_states(evaluator, all_atoms, tables, roles.get("frequencies"))
     warnings: list[Warning] = []
     require_by_row(evaluator, all_atoms, tables)

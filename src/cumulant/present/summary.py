@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import math
+from collections import Counter
 from collections.abc import Mapping, Sequence
 
 import numpy as np
 
+from cumulant.fitting.by_groups import FittedGroups
 from cumulant.fitting.fitted import Fitted
 from cumulant.fitting.marginal.fitted import FittedMarginal
 from cumulant.formula.grouped import Grouped
@@ -17,7 +19,7 @@ from cumulant.present.page import Grid, Page, number, probability
 from cumulant.support.errors import counted, listing
 from cumulant.support.types import Array
 
-_MOST_ROWS = 200
+_MOST_ROWS, _MOST_GROUPS, _MOST_ACROSS = 200, 30, 6
 Facts = list[tuple[str, str]]
 
 
@@ -68,6 +70,43 @@ def pooled_page(
     alerts = (f"{type(w).__name__}: {w}" for each in fits for w in each.warnings)
     notes = ["fmi is the fraction of the information that is missing.", *dict.fromkeys(alerts)]
     return Page(fit.model.description, above, [table], below, notes)
+
+
+def groups_page(fits: FittedGroups) -> Page:
+    index, dropped = fits.groups.index, fits.dropped.rows
+    above = [("Family", f"{fits.family.name}, {fits.family.link_name} link")]
+    above += [("Where", fits.model.where)] if fits.model.where else []
+    above.append(
+        (
+            "Rows",
+            f"{fits.nobs.sum():,.0f} used"
+            + f"; {dropped:,} dropped for missing values" * bool(dropped),
+        )
+    )
+    statuses = listing(
+        f"{n:,} {status}" for status, n in Counter(fits.statuses.tolist()).most_common()
+    )
+    above.append(("Groups", f"{len(index):,} by {listing(index.names)}: {statuses}"))
+    names = list(map(fits.model.shortened, fits.names[:_MOST_ACROSS]))
+    rows = [
+        [
+            ", ".join(map(str, key)) if isinstance(key, tuple) else str(key),
+            f"{n:,.0f}",
+            status,
+            *map(number, own[: len(names)]),
+        ]
+        for key, n, status, own in zip(
+            index[:_MOST_GROUPS], fits.nobs, fits.statuses, fits.table[0], strict=False
+        )
+    ]
+    is_cut = len(rows) < len(index) or len(names) < len(fits.names)
+    notes = [
+        f"These are the first {len(rows)} groups and {len(names)} coefficients. `coef` has all."
+    ] * is_cut
+    notes += (f"{type(warning).__name__}: {warning}" for warning in fits.warnings())
+    return Page(
+        fits.model.description, above, [Grid(["", "rows", "status", *names], rows)], [], notes
+    )
 
 
 def _notes(fit: Fitted, columns: Mapping[str, Array]) -> list[str]:

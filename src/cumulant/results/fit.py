@@ -16,7 +16,7 @@ from cumulant.families.base import Family
 from cumulant.fitting.covariance import Robust
 from cumulant.fitting.fitted import Fitted
 from cumulant.inference.prediction import fitted_values, needed_columns, predict
-from cumulant.inference.tests.limits import confint, profile_table, table_columns
+from cumulant.inference.tests.limits import confint, pvalues, table_columns
 from cumulant.present import summary
 from cumulant.present.page import Page
 from cumulant.results.model_file import save, to_json
@@ -61,10 +61,7 @@ class Fit:
     @property
     def pvalues(self) -> Any:
         """Two-sided p-values: Wald's, or after Firth's correction the likelihood ratio's."""
-        columns = (
-            profile.tests if (profile := profile_table(self._state)) else self._state.columns(0.95)
-        )
-        return self._state.parameters.labelled(columns["pvalue"], "pvalue")
+        return self._state.parameters.labelled(pvalues(self._state), "pvalue")
 
     @property
     def cov(self) -> pd.DataFrame:
@@ -878,7 +875,7 @@ class Fit:
         >>> cm.load("model.json").coef.round(4).tolist()
         [2.0]
         """
-        save(self._state, path)
+        save(path, partial(to_json, self._state))
 
     def __repr__(self) -> str:
         with computing():

@@ -5,9 +5,10 @@ from __future__ import annotations
 import hashlib
 import json
 import os
+from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -39,6 +40,8 @@ from cumulant.support.output import replacing, require_kind
 from cumulant.support.threads import computing
 from cumulant.support.types import Json
 
+T = TypeVar("T")
+
 FORMAT, VERSION = "cumulant model", 2
 MOST_WHOLE = 1000  # parameters, beyond which a large factor's levels keep no covariances
 
@@ -46,15 +49,15 @@ _KINDS = {kind.kind: kind for kind in (Fitted, FittedPosterior, FittedPath, Fitt
 _MEASURES = ("nobs", "deviance", "null_deviance", "loglik")
 
 
-def save(fit: Fitted, path: str | os.PathLike[str]) -> None:
+def save(path: str | os.PathLike[str], make: Callable[[], Json]) -> None:
     require_kind(path, "model")
-    content = to_json(fit)
+    content = make()
     text = json.dumps({**content, "checksum": _checksum(content)}, allow_nan=False) + "\n"
     with replacing(path) as scratch:
         scratch.write_text(text, encoding="utf-8")
 
 
-def read(path: str | os.PathLike[str], functions: Functions) -> Fitted:
+def read(path: str | os.PathLike[str], opened_as: Callable[[Json], T]) -> T:
     file = Path(path).expanduser()
     require(file.stat().st_size / 2, f"Opening {path}", "Check the path.")
     with file.open("rb") as opened:
@@ -77,7 +80,7 @@ def read(path: str | os.PathLike[str], functions: Functions) -> Fitted:
     try:
         if content.pop("checksum") != _checksum(content) or version not in range(1, VERSION + 1):
             raise ValueError("its content does not match its checksum")
-        return from_json(content, functions)
+        return opened_as(content)
     except (
         ArithmeticError,
         AttributeError,
@@ -94,20 +97,26 @@ def _checksum(content: Json) -> str:
     return hashlib.sha256(json.dumps(content, sort_keys=True).encode()).hexdigest()
 
 
+def heading(kind: str, model: Model) -> Json:
+    versions = {"format": FORMAT, "version": VERSION, "written_by": __version__}
+    return {**versions, "kind": kind, "model": model.to_json()}
+
+
 def to_json(fit: Fitted) -> Json:
+    return heading(fit.kind, fit.model) | own_json(fit)
+
+
+def own_json(fit: Fitted) -> Json:
+    """All but the model."""
     profile = profile_table(fit)
-    own_json = (replace(fit, saved_profile=profile.columns(0.95)) if profile else fit).own_json()
+    own = (replace(fit, saved_profile=profile.columns(0.95)) if profile else fit).own_json()
     estimate, measures, covariance = fit.estimate, fit.measures, None
     with computing():
         if fit.has_errors and not (isinstance(measures, Stored) and measures.covariance is None):
             covariance = _kept_covariance(fit).to_json()
         variances = encode(fit.errors**2) if fit.has_errors else None
     return {
-        "format": FORMAT,
-        "version": VERSION,
-        "written_by": __version__,
         "kind": fit.kind,
-        "model": fit.model.to_json(),
         "family": registry.to_json(fit.family),
         "estimate": _estimate_json(estimate),
         "measures": {
@@ -122,7 +131,7 @@ def to_json(fit: Fitted) -> Json:
         },
         "dropped": fit.dropped._asdict(),
         "warnings": [[type(warning).__name__, str(warning)] for warning in fit.warnings],
-        "own": own_json,
+        "own": own,
     }
 
 
@@ -177,13 +186,18 @@ def _estimate_json(estimate: Estimate) -> Json:
 
 def from_json(saved: Json, functions: Functions) -> Fitted:
     saved = migrated(saved)
-    model: Model
     if saved["model"]["kind"] == "arrays":
-        model = ArrayModel.from_json(saved["model"])
-        p = model.n_features + model.intercept
-    else:
-        model = FormulaModel.from_json(saved["model"], functions)
-        p = model.encoder.n_columns
+        return with_model(saved, ArrayModel.from_json(saved["model"]))
+    return with_model(saved, FormulaModel.from_json(saved["model"], functions))
+
+
+def with_model(saved: Json, model: ArrayModel | FormulaModel) -> Fitted:
+    """The inverse of `own_json`."""
+    p = (
+        model.n_features + model.intercept
+        if isinstance(model, ArrayModel)
+        else model.encoder.n_columns
+    )
     family = registry.from_json(saved["family"])
     widths = tuple(part.encoder.n_columns if part else 1 for part in model.parts)
     named = [part.name for part in model.parts if part]

@@ -34,7 +34,8 @@ class Auto(Solver):
     max_iter: int | None = None  # type: ignore[assignment]
 
     def __post_init__(self) -> None:
-        self._as(Newton)  # checks the settings
+        if self.tol is not None or self.max_iter is not None:
+            self._as(Newton)  # checks the settings
 
     def _as(self, method: type[Solver]) -> Solver:
         tol = method.tol if self.tol is None else self.tol

@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from cumulant.engine.rows import Rows
+from cumulant.families.base import Family
 from cumulant.fitting.estimate import Estimate
 from cumulant.fitting.fitted import Method
 from cumulant.fitting.likelihood import given_start
@@ -29,8 +30,11 @@ from cumulant.support.types import Array
 class Penalised(Method):
     penalty: ElasticNet
 
+    def family_for(self, family: Family) -> Family:
+        return family.for_penalty()
+
     def fit(self, problem: Problem) -> FittedPath:
-        penalty, problem = self.penalty, replace(problem, family=problem.family.for_penalty())
+        penalty, problem = self.penalty, replace(problem, family=self.family_for(problem.family))
         if not isinstance(penalty, ElasticNet):
             raise TypeError(
                 "`penalty` must be cm.Ridge(alpha), cm.Lasso(alpha) or cm.ElasticNet(alpha, "
@@ -68,8 +72,16 @@ class Penalised(Method):
             alpha = getattr(cv, penalty.rule)
         start = given_start(problem, walk.problem.objective, walk.problem.basis, self.solver)
         with share_of_work(len(folds), n_paths):
-            fits = _followed(walk.fits(alphas, self.solver, start), len(alphas))
-            by_alpha = dict(zip(alphas, fits, strict=True))
+            path = None if start is not None else walk.all_at_once(alphas, self.solver)
+            if path is None:
+                fits = _followed(walk.fits(alphas, self.solver, start), len(alphas))
+                by_alpha = dict(zip(alphas, fits, strict=True))
+                rows = {alpha: each.parameters for alpha, each in by_alpha.items()}
+            else:
+                start = path[alphas.index(alpha), walk.problem.objective.free]
+                by_alpha = {alpha: next(walk.fits([alpha], self.solver, start))}
+                rows = dict(zip(alphas, walk.problem.basis.to_data(path), strict=True))
+                rows[alpha] = by_alpha[alpha].parameters
         measures = PenalisedMeasures.of(
             walk.problem, alpha, by_alpha[alpha], problem.training, self.dispersion
         )
@@ -81,7 +93,7 @@ class Penalised(Method):
             l1_ratio=float(penalty.l1_ratio),
             standardized=bool(penalty.standardize),
             alphas=np.array(asked),
-            estimates=np.array([by_alpha[alpha].parameters for alpha in asked]),
+            estimates=np.array([rows[alpha] for alpha in asked]),
             cv=cv,
             n_unconverged=sum(not each.converged for each in by_alpha.values()),
         )

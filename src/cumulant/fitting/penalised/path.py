@@ -13,13 +13,16 @@ from cumulant.fitting.penalised.descent import descend, entry_alphas
 from cumulant.fitting.penalised.penalties import ElasticNet
 from cumulant.fitting.penalised.strengths import Strengths, column_weights, strengths
 from cumulant.fitting.setup import build
+from cumulant.fitting.stacks import Written, has_one_peak, least_pivots
 from cumulant.model.base import Problem
 from cumulant.solvers.auto import Auto
 from cumulant.solvers.driver import Solver
+from cumulant.solvers.stacked import Stack, maximise_all
 from cumulant.support.errors import DataError
 from cumulant.support.types import Array
 
 _N_ALPHAS = 60
+_FEW_COLUMNS, _FEW_NUMBERS = 30, 20_000  # up to which the alphas are fitted in step
 
 
 @dataclass(frozen=True)
@@ -78,6 +81,37 @@ class Walk:
                 else self._for_data(null.undetermined),
                 separated_rows=null.separated_rows,
             )
+
+    def all_at_once(self, alphas: Sequence[float], solver: Solver) -> Array | None:
+        """For a small model, the working parameters at every alpha, found in step."""
+        problem, objective, null = self.problem, self.problem.objective, self.null
+        shape, is_default = objective.rows.shape, isinstance(solver, Auto) and solver.start is None
+        is_small = (
+            shape.n_columns <= min(_FEW_COLUMNS, shape.n_rows / 2)
+            and shape.n_rows * shape.n_columns <= _FEW_NUMBERS
+        )
+        is_regular = (
+            has_one_peak(objective.family) and objective.is_unbounded and null.direction is None
+        )
+        if not (
+            is_default
+            and is_small
+            and is_regular
+            and 5 <= len(alphas) <= 200
+            and solver.max_iter is None
+        ):
+            return None
+        rows, strengths = Written.of(objective.rows), np.array(alphas)[:, None]
+        stack = Stack(
+            objective.family, np.ascontiguousarray(rows.X.T), rows.y, rows.weights, rows.offset,
+            None if objective.free.all() else ~objective.free, strengths * problem.squared,
+            strengths * problem.absolute if problem.absolute.any() else None,
+        )  # fmt: skip
+        units = np.full(len(alphas), objective.unit(null.value))
+        points, converged = maximise_all(stack, np.tile(null.parameters, (len(alphas), 1)), units)
+        return (
+            points.x if converged.all() and (least_pivots(points.hessians) > 1e-9).all() else None
+        )
 
     def _for_data(self, working: Array) -> Array:
         objective, parameters = self.problem.objective, working.copy()

@@ -14,7 +14,8 @@ from cumulant.engine.rows import Block, Rows
 from cumulant.families.base import Family
 from cumulant.fitting.penalised.folds import Folds, splits
 from cumulant.fitting.penalised.penalties import SIGNS, ElasticNet
-from cumulant.fitting.scoring import Predicted, exposures, measures, outcomes
+from cumulant.fitting.scoring import at_coefficients, exposures, measures, outcomes
+from cumulant.fitting.stacks import MOST_NUMBERS
 from cumulant.model.base import Problem
 from cumulant.support.errors import DataError, unknown
 from cumulant.support.json_numbers import encode
@@ -98,8 +99,15 @@ def _held_out(rows: Rows, family: Family, fits: Array) -> Array:
     is_binomial = family.response == "binary" and not family.is_quasi
 
     def totals(block: Block) -> Array:
+        block, sums = block.take(np.flatnonzero(block.weigh(np.ones(len(block))))), []
         assert block.weights is not None
-        block, sums = block.take(np.flatnonzero(block.weights)), []
+        if family.mean_link and not family.n_auxiliary and len(block) * len(fits) <= MOST_NUMBERS:
+            y, eta = (
+                np.tile(block.y, len(fits)),
+                block.predictor(fits).reshape(1, -1),
+            )  # all at once
+            losses = 2 * family.derivatives(y, eta).loss if is_binomial else family.deviance(y, eta)
+            return np.append(block.weights.sum(), losses.reshape(len(fits), -1) @ block.weights)
         for coefficients, auxiliary in models:
             eta, fitted = block.predictor(coefficients), family.at(auxiliary)
             if family.has_deviance and not family.n_auxiliary and not is_binomial:
@@ -122,7 +130,7 @@ def _measured(measure: str, rows: Rows, family: Family, fits: Array) -> Array:
     exposure = exposures(rows, family)
     for coefficients, auxiliary in map(layout.split, fits):
         found = outcomes(
-            rows, partial(_predicted, family.at(auxiliary), coefficients), None, exposure
+            rows, partial(at_coefficients, family.at(auxiliary), coefficients), None, exposure
         )
         if measure not in (scores := measures(found, family)):
             choices = [name for name in SIGNS if name in scores]
@@ -135,10 +143,6 @@ def _measured(measure: str, rows: Rows, family: Family, fits: Array) -> Array:
             )
         losses.append(SIGNS[measure] * scores[measure])
     return np.asarray(np.multiply([1, *losses], found.weights.sum()))
-
-
-def _predicted(family: Family, coefficients: Array, block: Block) -> Predicted:
-    return Predicted(family.mean(eta := block.predictor(coefficients)), eta, family)
 
 
 def to_json(cv: CrossValidation) -> Any:

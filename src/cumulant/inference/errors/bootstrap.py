@@ -13,6 +13,7 @@ from cumulant.engine.rows import Block, Rows
 from cumulant.fitting.covariance import Covariance, Inverse, Robust
 from cumulant.fitting.fitted import Fitted
 from cumulant.fitting.numbering import Numbering, cluster_codes, require_clusters
+from cumulant.fitting.stacks import Reweighted
 from cumulant.inference.errors.sandwich import above_noise, described
 from cumulant.linalg.symmetric import Symmetric
 from cumulant.model.base import Model, Problem, Training
@@ -82,11 +83,18 @@ def bootstrap(fit: Fitted, n: int, seed: int, cluster: Any) -> Robust:
         rows = problem.training.rows
         lengths = np.sqrt(column_means(rows, fit.rows().objective.totals.total_weight)[1])
         places = fit.estimate.layout.spread(live, True)
-        for done in range(n):
-            advance(f"Bootstrap: resample {done + 1:,} of {n:,}")
-            draws[done, places] = _refit(
-                fit, problem.on(_reweighted(rows, where, multipliers(rng))), lengths
-            )
+        together = Reweighted(fit) if Reweighted.suits(fit) else None
+        at_once = 8 * together.at_once if together else 1
+        for first in range(0, n, at_once):
+            advance(f"Bootstrap: resample {first + 1:,} of {n:,}")
+            drawing = draws[first : first + at_once]
+            batch = multipliers(rng, len(drawing))
+            if together:
+                drawing[:, places] = fit.parameters.report(together.parameters(batch))[:, places]
+            for j in np.flatnonzero(np.isnan(drawing).all(axis=1)):
+                drawing[j, places] = _refit(
+                    fit, problem.on(_reweighted(rows, where, batch[j])), lengths
+                )
         unsupported = _too_often_undefined(fit, draws)
         if fit.parameters.recodings and not problem.model.recodings:
             draws = fit.parameters.recoded(draws)
@@ -96,7 +104,7 @@ def bootstrap(fit: Fitted, n: int, seed: int, cluster: Any) -> Robust:
         centre = np.nan_to_num(centre, posinf=0)
         ends = (end(np.where(finite, draws, centre), axis=0) for end in (np.min, np.max))
         filled = np.clip(np.where(np.isnan(draws), centre, draws), *ends)
-        working = np.array(list(map(fit.parameters.working, filled)))
+        working = fit.parameters.working(filled)
         own = Inverse(fit.rows().information, ~fit.estimate.held)
         covariance = Resampled((working - working.mean(axis=0)) / np.sqrt(n - 1), own)
         variances = above_noise(fit, covariance)
@@ -133,16 +141,21 @@ def _too_often_undefined(fit: Fitted, draws: Array) -> list[int]:
 
 def _resampler(
     model: Model, training: Training, cluster: Any
-) -> tuple[Callable[[np.random.Generator], Array], str, int | None]:
-    """What draws a multiplier for each row's weight, what it draws, and any degrees of freedom."""
+) -> tuple[Callable[[np.random.Generator, int], Array], str, int | None]:
+    """What draws so many rows of multipliers for the weights, what it draws, and any degrees of
+    freedom."""
     if cluster is None:
         counts = np.concatenate(training.rows.gather(lambda b: b.count(np.ones(len(b)))))
         total = round(counts.sum())
-        return lambda rng: rng.multinomial(total, counts / total) / counts, "rows", None
+        return lambda rng, n: rng.multinomial(total, counts / total, n) / counts, "rows", None
     codes = cluster_codes(model, training, cluster)
     require_clusters(count := int(codes.max()) + 1)
     shares = np.full(count, 1 / count)
-    return lambda rng: rng.multinomial(count, shares)[codes], described(cluster, count), count - 1
+    return (
+        lambda rng, n: rng.multinomial(count, shares, n)[:, codes],
+        described(cluster, count),
+        count - 1,
+    )
 
 
 def _reweighted(rows: Rows, where: Numbering, multipliers: Array) -> Rows:

@@ -63,7 +63,7 @@ class Call:
             (self.zero_inflation, self.hurdle), (self.monotone, self.bounds),
         )  # fmt: skip
 
-    def problem(self, options: Options) -> Problem:
+    def problem(self, options: Options, by: Sequence[str] = ()) -> Problem:
         functions = self.functions
         if not isinstance(self.survey, Survey | None):
             raise TypeError("`survey` is a design, such as cm.Survey(weights='w', clusters='psu').")
@@ -81,7 +81,7 @@ class Call:
             raise TypeError("`functions` must be a dict of functions by name, such as {'phi': f}.")
         return preparing.prepare(
             self.formula, self.data, options.family, self.roles, self.missing, functions or {},
-            options.method.is_invariant, options.parts, self.where, self.survey, self.also,
+            options.method.is_invariant, options.parts, self.where, self.survey, self.also, by,
         )  # fmt: skip
 
     def fitted(self, near: Fitted | None = None, with_errors: bool = True) -> Fitted:

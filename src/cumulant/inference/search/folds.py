@@ -3,21 +3,29 @@
 from __future__ import annotations
 
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from cumulant.data.kept import Kept
+from cumulant.engine.rows import Rows
 from cumulant.fitting.fitted import Fitted
 from cumulant.fitting.numbering import among
 from cumulant.fitting.penalised.folds import Folds, whole_rows
+from cumulant.fitting.scoring import at_coefficients, exposures, measures, outcomes
+from cumulant.fitting.stacks import Reweighted
 from cumulant.inference.search.call import call_of
 from cumulant.inference.validation.scores import of_rows, scored
 from cumulant.model.by_formula import FormulaModel
 from cumulant.support.errors import ConvergenceWarning, listing, warn
+from cumulant.support.partitions import InMemory
 from cumulant.support.progress import advance, listening
 from cumulant.support.threads import computing
+from cumulant.support.types import Array
+
+_MOST_WEIGHTS = 10_000_000
 
 
 def cross_validate(
@@ -33,9 +41,12 @@ def cross_validate(
     call = call_of(fit) if isinstance(model, FormulaModel) else None
     with computing():
         codes, labels = whole_rows(fit.problem(training), Folds(folds, groups, seed))
-        rows, failed = [], []
+        rows, failed, together = [], [], _together(fit, codes, len(labels))
         for code, label in enumerate(labels):
             advance(f"Cross-validating: fold {code + 1} of {len(labels)}", code / len(labels))
+            if code in together:
+                rows.append(together[code])
+                continue
             others, held = among(training, codes != code), among(training, codes == code)
             with listening(None):
                 if call:
@@ -47,11 +58,42 @@ def cross_validate(
                 else:
                     refit = fit.refit(fit.problem(others))
                     found = of_rows(refit, refit.problem(held), True)
-            rows.append(found.measures())
+            rows.append(measures(found.outcomes, found.family))
             failed += [] if refit.estimate.converged else [label]
     if failed:
         warn(ConvergenceWarning(f"The fit without the fold {listing(failed)} did not converge."))
-    table = pd.DataFrame(rows, pd.Index(labels, name="fold"))
+    table = pd.DataFrame(rows, pd.Index(labels, name="fold"), dtype=float)
     if "unscored" in table:
         table.insert(1, "unscored", table.pop("unscored").fillna(0))
     return table
+
+
+def _together(fit: Fitted, codes: Array, count: int) -> dict[int, dict[str, float]]:
+    """The scores of the folds that can be fitted in step: the model is small, its formula learns
+    nothing but levels, and the other folds have them all."""
+    model, family = fit.model, fit.family
+    if not Reweighted.suits(fit) or model.survey or fit.estimate.basis.aliased.any():
+        return {}
+    if (isinstance(model, FormulaModel) and model.encoder.evaluator.states) or count * len(
+        codes
+    ) > _MOST_WEIGHTS:
+        return {}
+    stack, found = Reweighted(fit), {}
+    is_kept = codes != np.arange(count)[:, None]
+    if len(blocks := fit.rows().objective.rows.gather(lambda block: block)) > 1:
+        return {}
+    for code, x in enumerate(stack.parameters(1.0 * is_kept)):
+        dispersion = fit.known_dispersion or 1.0
+        if np.isnan(x).any():
+            continue
+        if fit.estimates_dispersion:
+            squares = blocks[0].weigh(
+                family.pearson(blocks[0].y, blocks[0].predictor(x[None]))[0] ** 2
+            )
+            dispersion = squares @ is_kept[code] / (stack.rows.counts @ is_kept[code] - len(x))
+        held = Rows(InMemory([blocks[0].take(np.flatnonzero(~is_kept[code]))]))
+        own = outcomes(
+            held, partial(at_coefficients, family, x[None]), dispersion, exposures(held, family)
+        )
+        found[code] = measures(own, family)
+    return found

@@ -39,6 +39,11 @@ def profile_table(fit: Fitted) -> ProfileTable | None:
     return table
 
 
+def pvalues(fit: Fitted) -> Array:
+    columns = profile.tests if (profile := profile_table(fit)) else fit.columns(0.95)
+    return columns["pvalue"]
+
+
 def table_columns(
     fit: Fitted,
     level: float,

@@ -1,0 +1,167 @@
+"""One model for each group of rows."""
+
+from __future__ import annotations
+
+import math
+from collections import Counter
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from typing import Any, cast
+
+import numpy as np
+
+from cumulant.engine.basis import Basis
+from cumulant.engine.layout import Layout
+from cumulant.families.base import Family
+from cumulant.fitting import wald
+from cumulant.fitting.fitted import Fitted, Method
+from cumulant.fitting.parameters import Parameters
+from cumulant.fitting.stacks import MOST_COLUMNS, Written, can_stack, fit_groups
+from cumulant.model.base import Dropped, Problem
+from cumulant.model.by_formula import FormulaModel
+from cumulant.model.grouping import GroupedRows, Groups
+from cumulant.support.errors import (
+    BoundaryWarning,
+    ConvergenceWarning,
+    DataError,
+    DataWarning,
+    RankWarning,
+    SeparationWarning,
+    listing,
+)
+from cumulant.support.memory import require
+from cumulant.support.progress import advance, listening
+from cumulant.support.threads import computing
+from cumulant.support.types import Array
+
+# What a group's status may be, beside "ok": the worst first.
+_STATUSES = {
+    "failed": (ConvergenceWarning, "could not be fitted, or did not converge"),
+    "too small": (DataWarning, "have no more rows than coefficients"),
+    "separated": (SeparationWarning, "are separated, so some coefficients are infinite"),
+    "aliased": (
+        RankWarning,
+        "lack a level or have a redundant column, so some coefficients are NaN",
+    ),
+    "boundary": (BoundaryWarning, "have their maximum on the model's edge"),
+}
+
+
+@dataclass(frozen=True, eq=False)
+class FittedGroups:
+    """`table` has the estimates, their errors and their p-values, as (3, groups, coefficients).
+    `fit` gives a group's whole fit, or raises the reason that it has none."""
+
+    model: FormulaModel
+    family: Family
+    groups: Groups
+    names: list[str]
+    table: Array
+    statuses: Array
+    nobs: Array
+    is_stacked: Array  # a mask of the groups whose means follow from their row of the table alone
+    dropped: Dropped
+    fit: Callable[[int], Fitted]
+    notes: tuple[Warning, ...] = ()
+
+    def warnings(self) -> Iterator[Warning]:
+        yield from self.notes
+        counts = Counter(self.statuses.tolist())
+        for status, (kind, meaning) in _STATUSES.items():
+            if counts[status]:
+                names = listing(self.groups.index[self.statuses == status][:4], 3).replace(
+                    "1 more", "more"
+                )
+                yield kind(
+                    f"{counts[status]:,} of the {len(self.groups):,} groups {meaning}: {names}. "
+                    "`status` marks them."
+                )
+
+
+def fit_by(
+    problem: Problem, method: Method, groups: Groups, pvalues: Callable[[Fitted], Array]
+) -> FittedGroups:
+    model, family, shape = problem.model, problem.family, problem.training.rows.shape
+    assert isinstance(model, FormulaModel)
+    what = f"Models for {len(groups):,} groups, which are fitted in memory,"
+    size = 3 * shape.n_rows * min(shape.n_columns, MOST_COLUMNS) + 4 * len(groups) * shape.n_columns
+    require(size, what, "Fit some groups at a time, by `where`.")
+    rows, known = GroupedRows(groups, problem.training), dict[int, Any]()
+
+    def fit(group: int) -> Fitted:
+        if group not in known:
+            if not rows.sizes[group]:
+                raise DataError("Every row of this group has a missing value, or no weight.")
+            own = replace(
+                problem, training=rows.of_group(group), dropped=Dropped(0, {}), warnings=[]
+            )
+            with computing(), listening(None):
+                known[group] = method.fit(own)
+        return cast(Fitted, known[group])
+
+    layout = Layout.of(family := method.family_for(family), shape, model.intercept)
+    names = Parameters.of(model, family, layout, Basis.plain(layout.p)).names
+    table, statuses = (
+        np.full((3, len(groups), len(names)), np.nan),
+        np.full(len(groups), "ok", object),
+    )
+    counts = problem.training.rows.gather(lambda block: block.count(np.ones(len(block))))
+    nobs = np.bincount(rows.codes, np.concatenate(counts), len(groups))
+    is_stacked = np.zeros(len(groups), dtype=bool)
+    if can_stack(family, method) and len(names) == layout.p <= MOST_COLUMNS:
+        found = fit_groups(
+            Written.of(problem.training.rows), family, model.intercept, rows.order, rows.sizes
+        )
+        aliased, dispersions, df = (
+            np.isnan(found.variances),
+            np.full(len(groups), method.dispersion or 1.0),
+            math.inf,
+        )
+        if family.estimates_dispersion and method.dispersion is None:
+            df = (nobs - (~aliased).sum(axis=1))[:, None]
+            dispersions = found.squares / df[:, 0]
+        errors = np.sqrt(found.variances * dispersions[:, None])
+        table[:] = (
+            np.where(aliased, np.nan, found.coefficients),
+            errors,
+            wald.pvalues(found.coefficients / errors, df),
+        )
+        is_stacked = found.regular & (rows.sizes > layout.p)
+        statuses[aliased.any(axis=1)], table[:, ~is_stacked] = "aliased", np.nan
+    for done, group in enumerate(rest := np.flatnonzero(~is_stacked).tolist()):
+        advance(f"Fitting: group {done + 1:,} of {len(rest):,}", done / len(rest))
+        try:
+            table[:, group], statuses[group] = _row(own := fit(group), pvalues), _status(own)
+        except (ValueError, np.linalg.LinAlgError):
+            statuses[group] = "failed" if rows.sizes[group] > len(names) else "too small"
+    if len(known) + is_stacked.sum() == 0:
+        fit(int(rows.sizes.argmax()))  # whose error is then the reason for all
+    is_plain = is_stacked & (statuses == "ok")
+    return FittedGroups(
+        model,
+        family,
+        groups,
+        names,
+        table,
+        statuses,
+        nobs,
+        is_plain,
+        problem.dropped,
+        fit,
+        tuple(problem.warnings),
+    )
+
+
+def _row(fit: Fitted, pvalues: Callable[[Fitted], Array]) -> Array:
+    columns, blank = fit.columns(0.95), np.full(len(fit.coefficients), np.nan)
+    tests = pvalues(fit) if "pvalue" in columns else blank
+    return np.array([columns["estimate"], columns.get("se", blank), tests])
+
+
+def _status(fit: Fitted) -> str:
+    kinds = set(map(type, fit.warnings))
+    is_small = fit.has_errors and fit.kind != "bayesian" and fit.nobs <= len(fit.coefficients)
+    holds = {status: kind in kinds for status, (kind, _) in _STATUSES.items()} | {
+        "too small": is_small
+    }
+    return next((status for status, is_so in holds.items() if is_so), "ok")
