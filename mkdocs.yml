@@ -28,6 +28,7 @@ nav:
       - families.md
       - your-own-family.md
       - random-effects.md
+      - groups.md
       - smooths.md
       - parts.md
       - penalties.md

@@ -71,6 +71,21 @@ def start():
     yield "`cumulant fit` on 1,000 rows, over `import statsmodels.api`", fit / peer, 1
 
 
+def first_fit():
+    """What a user waits for in a new process, imports included: with the compiled kernels to make,
+    and with them in the cache."""
+    with tempfile.TemporaryDirectory() as folder:
+        problem, path = PROBLEMS["claims"](), Path(folder, "rows.parquet")
+        problem.frame.to_parquet(path)
+        call = f"glm({problem.formula!r}, {str(path)!r}, 'poisson', offset='log_years')"
+        command = sys.executable, "-c", f"import cumulant; cumulant.{call}.se"
+        for cache, most in ("cold", 15), ("warm", 4):
+            began = time.perf_counter()
+            subprocess.run(command, check=True, env=os.environ | {"NUMBA_CACHE_DIR": folder})
+            what = f"claims: seconds for a new process's first fit, with a {cache} cache"
+            yield what, time.perf_counter() - began, most
+
+
 def extras():
     tall = PROBLEMS["tall"]()
     plain, prior = best(fitting(tall), fitting(tall, prior=cm.Normal(0, 1)))
@@ -92,7 +107,7 @@ def extras():
         yield f"claims: {task}, in fits", seconds / once, 3
 
 
-BUDGETS = {budget.__name__: budget for budget in (memory, scaling, start, extras)}
+BUDGETS = {budget.__name__: budget for budget in (memory, scaling, start, first_fit, extras)}
 
 
 def main(names):

@@ -13,6 +13,14 @@ class Entry(NamedTuple):
     name: str
     fit: Callable  # of the tolerance
     answer: Callable  # of what `fit` returns
+    has_tolerance: bool = True
+
+
+class Timed(NamedTuple):
+    """From a peer that times itself."""
+
+    seconds: float
+    answer: np.ndarray
 
 
 def ours(problem, **options):
@@ -108,7 +116,7 @@ def peers(name, problem):
     if problem.lassos:
         return [adelie(problem)]
     second_order = "newton-cg" if problem.ridge else "newton-cholesky"
-    found = [scikit_learn(problem, "lbfgs"), scikit_learn(problem, second_order)]
+    found = [scikit_learn(problem, second_order), scikit_learn(problem, "lbfgs")]
     if name in ("tall", "wide", "small"):
         found += [glum(problem), statsmodels(problem)]
     return found

@@ -3,6 +3,8 @@
 python benchmarks/run.py                  # every race, then every budget
 python benchmarks/run.py race tall text   # some races; --chart FILE draws them
 python benchmarks/run.py budgets memory   # some budgets
+
+For the peers in R, let RSCRIPT name the Rscript of an R that has fastglm, fixest and mgcv.
 """
 
 import os
@@ -13,7 +15,8 @@ from pathlib import Path
 
 HERE = Path(__file__).resolve().parent
 TOOLS = HERE / ".venv" / ("Scripts" if os.name == "nt" else "bin")
-PEERS = ["glum", "ipython", "matplotlib", "pyfixest", "scikit-learn", "statsmodels"]
+PEERS = ["glmm", "glum", "polars-ds", "pyfixest", "scikit-learn", "statsmodels"]
+PEERS += ["ipython", "matplotlib"]  # which adelie imports
 
 
 def python(*arguments):

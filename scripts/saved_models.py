@@ -169,6 +169,19 @@ MODELS = {
     ),
     "tweedie_power": lambda: glm("I(count * t) ~ x", "tweedie"),
     "class_counts": lambda: glm("count + n ~ x", "multinomial"),
+    "prepared": lambda: glm(
+        "count ~ qcut(x, 3) + lump(g, min=50) + fill(gappy, 0) + cr(z, df=3)", "poisson"
+    ),
+    "survey": lambda: glm(
+        "answer ~ x",
+        "binomial",
+        survey=cm.Survey(weights="t", strata="g", clusters="firm"),
+        where="z > -0.5",
+    ),
+    "matched": lambda: glm("answer ~ x + z + strata(g)", "binomial"),
+    "constrained": lambda: glm(
+        "real ~ cut(x, [-1, -0.5, 0, 0.5, 1]) + z", bounds={"z": (0.5, None)}
+    ),
     "surfaces": lambda: glm("real ~ te(x, t, k=4) + s(z, gappy, k=8) + (1 | n)"),
 }
 
@@ -198,7 +211,8 @@ def add(name):
     fit.save(path)
     rows = new_rows(name, json.loads(path.read_text())["model"])
     new = NEW if isinstance(rows, dict) else np.array(rows)
-    attributes, predictions = {}, {kind: fit.predict(new, kind) for kind in ("mean", "link")}
+    kinds = ["link"] if "strata(" in str(fit) else ["mean", "link"]
+    attributes, predictions = {}, {kind: fit.predict(new, kind) for kind in kinds}
     for attribute in ATTRIBUTES.split():
         with contextlib.suppress(AttributeError, ValueError):
             if (value := attrgetter(attribute)(fit)) is not None:

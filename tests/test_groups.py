@@ -172,7 +172,7 @@ def test_the_command_fits_and_predicts_by_group(data, tmp_path, capsys):
     rows, model, out = (str(tmp_path / name) for name in ("rows.csv", "model.json", "out.csv"))
     data.to_csv(rows, index=False)
     assert main(["fit", rows, "real ~ x", "--by", "store", "--save", model]) == 0
-    assert "5 groups" in capsys.readouterr().out
+    assert "5 by store: 5 ok" in capsys.readouterr().out
     assert main(["predict", model, rows, "--output", out]) == 0
     expected = cm.glm_by("store", "real ~ x", data).predict(data)
     assert_allclose(pd.read_csv(out).iloc[:, -1], expected)

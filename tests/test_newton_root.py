@@ -125,4 +125,4 @@ def test_each_tangent_meets_the_axis_at_the_next_step():
     plt.close(ax.figure)
     assert_allclose(ax.lines[2].get_xydata(), [[2, 2], [1.5, 0]])
     with pytest.raises(ValueError, match="one dimension"):
-        cm.newton_root(lambda v: v, [1, 2]).plot()
+        cm.newton_root(lambda v: v, [1, 2, 3]).plot()

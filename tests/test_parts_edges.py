@@ -87,3 +87,12 @@ def test_a_level_of_zeros_is_found_among_large_counts(rows, mean):
     assert both.converged
     assert both.coef["g[T.c]"] != np.inf
     assert both.predict(LEVELS).iloc[2] == 0
+
+
+@pytest.mark.parametrize("seed", [28, 58, 69])
+def test_intervals_that_only_tell_a_sign_do_not_determine_the_scale(seed):
+    rng = np.random.default_rng(seed)
+    x = rng.normal(size=20)
+    low = np.where(x + rng.normal(size=20) > 0, 0.0, -40.0)
+    with pytest.raises(cm.DataError, match="too wide to tell"):
+        cm.glm("interval(low, high) ~ x", {"low": low, "high": low + 40, "x": x})

@@ -30,6 +30,7 @@ _SAMPLE, _ROWS_PER_PARAMETER = 20_000, 200  # for the search
 _OTHER_STARTS = (-3.0, 2.0)  # shifts of the zero part's logit, or of the log of theta
 _FAR, _NEVER = 40.0, 1e12
 _MOST_SINGLY = 50  # coefficients at a limit to try one by one, at two passes each
+_WIDEST_SPREAD = 20.0  # the standard error of its log, beyond which a spread is not determined
 _MOST_POWER = 6.0  # of the logit of a Tweedie power less 1
 
 
@@ -340,6 +341,7 @@ def _solve(parts: Parts, solver: Solver, start: Array | None) -> tuple[Solution,
             "no single maximum. Use fewer terms, or more rows."
         )
     last, flat = solution.last, max(1e3 * own.tol**2, 1e-7)
+    _require_scale(parts, last.point, mean_weight)
     correction[free] = last.correction
     if limit := parts.limit(last.point, correction, flat):
         return solution, limit
@@ -350,6 +352,25 @@ def _solve(parts: Parts, solver: Solver, start: Array | None) -> tuple[Solution,
         correction[free] = last.correction
         limit = parts.limit(last.point, correction, flat)
     return solution, limit
+
+
+def _require_scale(parts: Parts, point: Point, mean_weight: float) -> None:
+    """Where only one end of the intervals tells, as a threshold does in a probit model, the
+    coefficients are known in units of the spread alone."""
+    family, free = parts.family, parts.objective.free
+    if not (family.wrappers.censored and family.is_continuous and family.law.names):
+        return
+    if (name := family.law.names[0]) not in parts.places or name in family.modelled:
+        return
+    assert point.hessian is not None
+    unit = 1.0 * (np.flatnonzero(free) == parts.places[name].start)
+    factor = Cholesky(point.hessian)
+    if factor.dependent @ unit or unit @ factor.solve(unit) * mean_weight > _WIDEST_SPREAD**2:
+        raise DataError(
+            f"The intervals are too wide to tell the {name}: the likelihood stays level as it and "
+            "the coefficients shrink together. Use narrower intervals or more rows, or fit the "
+            "ordinal or binomial family to the bands."
+        )
 
 
 def _require_spread(parts: Parts, parameters: Array, share: float) -> None:

@@ -47,10 +47,6 @@ def predict(
         raise ValueError(unknown("kind of prediction", kind, fit.kinds_of_prediction))
     if part is not None:
         return _part(fit, new, part, kind, random)
-    if kind == "terms":
-        from cumulant.inference.shares import term_shares
-
-        return term_shares(fit, new, unseen, given.get("offset") is not None)
     if kind == "class":
         if family.response not in ("binary", "classes", "ordered") or family.is_composite:
             raise ValueError(f"The {family.name} family has no classes. Use kind='mean'.")

@@ -14,8 +14,7 @@ from cumulant.engine.rows import Block
 from cumulant.families.base import limit
 from cumulant.fitting.fitted import Fitted
 from cumulant.formula.encoder import Encoder
-from cumulant.inference.prediction import as_numbers, for_rows
-from cumulant.model.base import NewRows
+from cumulant.inference.prediction import as_numbers, for_rows, new_rows
 from cumulant.model.by_formula import FormulaModel
 from cumulant.model.unseen import Unseen
 from cumulant.support.memory import require
@@ -23,8 +22,8 @@ from cumulant.support.threads import computing
 from cumulant.support.types import Array
 
 
-def term_shares(fit: Fitted, new: NewRows, unseen: str, is_given: bool) -> Any:
-    """An offset `is_given` if the call has one, whether or not the fit had."""
+def term_shares(fit: Fitted, data: Any, unseen: str, random: str, **given: Any) -> Any:
+    new = new_rows(fit := fit.pruned, data, unseen, random, **given)
     model, (coefficients, drifts) = fit.model, fit.in_data()[0]
     if unseen == "average":
         raise ValueError("A new level's average is not split by term. Give unseen='reference'.")
@@ -38,7 +37,7 @@ def term_shares(fit: Fitted, new: NewRows, unseen: str, is_given: bool) -> Any:
     else:
         spans |= {name: list(columns) for name, columns in model.terms.items()}
     names, k = list(spans), len(coefficients)
-    has_offset = is_given or bool({"offset", "exposure"} & set(model.roles))
+    has_offset = given["offset"] is not None or bool({"offset", "exposure"} & set(model.roles))
     has_offset |= isinstance(model, FormulaModel) and bool(model.offsets)
     recoded = [
         (names.index(name), own)

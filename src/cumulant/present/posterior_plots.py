@@ -10,7 +10,10 @@ import numpy as np
 import pandas as pd
 from scipy import stats
 
+from cumulant.engine.penalties import penalised
 from cumulant.fitting.bayes.fitted import FittedPosterior
+from cumulant.fitting.bayes.normal import Gaussian
+from cumulant.fitting.bayes.posterior import PosteriorMeasures
 from cumulant.fitting.measures import Measures
 from cumulant.inference.effects import observed
 from cumulant.inference.effects.margins import find, variables
@@ -20,6 +23,7 @@ from cumulant.present.canvas import axes
 from cumulant.present.marks import GUIDE, footnote, short, titled
 from cumulant.present.plots import Plots, named_rows
 from cumulant.support.errors import unknown
+from cumulant.support.threads import computing
 from cumulant.support.types import Array
 
 if TYPE_CHECKING:
@@ -43,7 +47,7 @@ class BayesianPlots(Plots):
     def posterior(
         self, names: Sequence[str] | None = None, *, level: float = 0.95, ax: Axes | None = None
     ) -> Axes:
-        """Each coefficient's density, shaded over its credible interval.
+        """Each coefficient's density, shaded over its credible interval, and its prior's, dashed.
 
         It draws those named, or else the first twelve that are not intercepts.
 
@@ -63,6 +67,7 @@ class BayesianPlots(Plots):
         if not len(table):
             raise ValueError("There is no coefficient to plot.")
         ax = axes(ax, (6.4, max(2.4, 1 + 0.5 * len(table))))
+        areas = {}
         for place, (name, row) in enumerate(table.iterrows()):
             if row.isna().any():
                 continue
@@ -71,13 +76,20 @@ class BayesianPlots(Plots):
             inner = np.linspace(row["lower"], row["upper"], _POINTS)
             heights = _density(fit, name, whole)
             ax.plot(whole, place - 0.8 * heights, color="C0")
+            areas[place, str(name)] = np.trapezoid(heights, whole)
             top = place - 0.8 * np.interp(inner, whole, heights)
             ax.fill_between(inner, place, top, color="C0", alpha=0.3, linewidth=0)
         ax.axvline(0, **GUIDE)
+        if prior := _prior(fit):
+            across = np.linspace(*ax.set_xlim(ax.get_xlim()), _POINTS)
+            for (place, name), area in areas.items():  # on the scale of the posterior's density
+                heights = area * stats.norm.pdf(across, *prior[name])
+                ax.plot(across, place - 0.8 * heights.clip(max=1.2), "--", color="C1", linewidth=1)
         ax.set_yticks(range(len(table)), [short(name) for name in table.index])
         ax.set_ylim(len(table) - 0.8, -1)
         footnote(ax, f"{left_out:,} more not shown" * bool(left_out))
-        return titled(ax, f"Posterior, shaded over its {100 * level:g}% interval", "")
+        label = f"Posterior, shaded over its {100 * level:g}% interval"
+        return titled(ax, label + "; the prior is dashed" * bool(prior), "")
 
     def predictive(
         self,
@@ -132,6 +144,18 @@ class BayesianPlots(Plots):
 
     def _for_report(self) -> dict[str, Callable[..., Axes]]:
         return {"Posterior densities": self.posterior}
+
+
+def _prior(fit: FittedPosterior) -> dict[str, tuple[float, float]]:
+    """Each coefficient's mean and deviation. A loaded model has not kept its prior."""
+    if not isinstance(measures := fit.posterior, PosteriorMeasures):
+        return {}
+    penalties, parameters = measures.prior.penalties, fit.parameters
+    with computing():
+        prior = Gaussian(penalties[0].centre, penalised(measures.precision * 0.0, penalties))
+        means, variances = parameters.report(prior.centre), parameters.variances(prior.covariance)
+    own = zip(parameters.names, parameters.coefficients, strict=True)
+    return {name: (means[j], variances[j] ** 0.5) for name, j in own}
 
 
 def _density(fit: FittedPosterior, name: str, at: Array) -> Array:

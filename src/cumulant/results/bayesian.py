@@ -103,7 +103,7 @@ class BayesianFit(Fit):
         from cumulant.results.laplace_check import laplace_check
 
         with computing():
-            return laplace_check(self._state, n, seed, level)
+            return laplace_check(self._state, n, seed, level, BayesianFit)
 
     @property
     def plot(self) -> BayesianPlots:

@@ -16,11 +16,11 @@ from cumulant.families.base import Family
 from cumulant.fitting.covariance import Robust
 from cumulant.fitting.fitted import Fitted
 from cumulant.inference.prediction import fitted_values, needed_columns, predict
+from cumulant.inference.steps import steps
 from cumulant.inference.tests.limits import confint, pvalues, table_columns
 from cumulant.present import summary
 from cumulant.present.page import Page
 from cumulant.results.model_file import save, to_json
-from cumulant.solvers.driver import TraceRow
 from cumulant.support.threads import computing
 
 if TYPE_CHECKING:
@@ -457,12 +457,9 @@ class Fit:
 
     @property
     def trace(self) -> pd.DataFrame:
-        """A row for the start and for each iteration. `distance` is in standard errors."""
-        import pandas as pd
-
-        return pd.DataFrame(self._state.estimate.trace, columns=TraceRow._fields).rename_axis(
-            "iteration"
-        )
+        """A row for the start and for each iteration, with a small model's coefficients.
+        `distance` is in standard errors."""
+        return steps(self._state)
 
     # Rows, old and new
 
@@ -497,6 +494,10 @@ class Fit:
         >>> fit.predict({"x": [0, 1, None]}).round(4).tolist()
         [2.0, 6.0, nan]
         """
+        if kind == "terms" and part is None:
+            from cumulant.inference.shares import term_shares
+
+            return term_shares(self._state, data, unseen, random, offset=offset, exposure=exposure)
         return predict(
             self._state, data, kind, unseen, random, part, offset=offset, exposure=exposure
         )

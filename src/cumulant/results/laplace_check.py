@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -35,6 +37,42 @@ class LaplaceCheck:
     log_evidence: float
     table: pd.DataFrame
     _page: Page
+    _fit: Any
+
+    def _corrected(self) -> Any:
+        if self._fit is None:
+            raise ValueError(self.verdict)
+        return self._fit
+
+    def sample(self, n: int = 1000, seed: int = 0) -> Any:
+        """As the fit's, but resampled from the weighted draws.
+
+        >>> import cumulant as cm
+        >>> check = cm.glm("y ~ 1", {"y": [4, 6]}, "poisson", prior="weak").check_laplace()
+        >>> check.sample(50).shape
+        (50, 1)
+        """
+        return self._corrected().sample(n, seed)
+
+    def predict(self, data: Any, **options: Any) -> Any:
+        """As the fit's, but averaged over the weighted draws.
+
+        >>> import cumulant as cm
+        >>> check = cm.glm("y ~ 1", {"y": [4, 6]}, "poisson", prior="weak").check_laplace()
+        >>> check.predict({"y": [0]}).round().tolist()
+        [5.0]
+        """
+        return self._corrected().predict(data, **options)
+
+    def predict_interval(self, data: Any, kind: str = "mean", **options: Any) -> Any:
+        """As the fit's, but from the quantiles of the weighted draws.
+
+        >>> import cumulant as cm
+        >>> check = cm.glm("y ~ 1", {"y": [4, 6]}, "poisson", prior="weak").check_laplace()
+        >>> check.predict_interval({"y": [0]})["upper"].round().tolist()
+        [9.0]
+        """
+        return self._corrected().predict_interval(data, kind, **options)
 
     def __repr__(self) -> str:
         return self._page.text()
@@ -43,7 +81,9 @@ class LaplaceCheck:
         return self._page.html()
 
 
-def laplace_check(fit: FittedPosterior, n: int, seed: int, level: float) -> LaplaceCheck:
+def laplace_check(
+    fit: FittedPosterior, n: int, seed: int, level: float, as_fit: Callable[[FittedPosterior], Any]
+) -> LaplaceCheck:
     result, headers = check(fit, n, seed, level), summary.limit_headers(level)
     named = {headers.get(key, key): np.asarray(v) for key, v in result.table.iloc[:, :-1].items()}
     facts = [
@@ -55,4 +95,8 @@ def laplace_check(fit: FittedPosterior, n: int, seed: int, level: float) -> Lapl
         facts.append(("Evidence", f"log {corrected}; the approximation gives {own}"))
     title = f"The Laplace approximation for {fit.model.description}"
     grid = summary.grid(fit.parameters.names, named)
-    return LaplaceCheck(*result, Page(title, facts, [grid], [], [result.verdict]))
+    return LaplaceCheck(
+        *result[:-1],
+        Page(title, facts, [grid], [], [result.verdict]),
+        result.corrected and as_fit(result.corrected),
+    )

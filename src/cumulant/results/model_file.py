@@ -180,7 +180,7 @@ def _estimate_json(estimate: Estimate) -> Json:
         "converged": bool(estimate.converged),
         "solver": estimate.solver,
         "tolerance": estimate.tolerance,
-        "trace": encode(estimate.trace),
+        "trace": encode([row[:-1] for row in estimate.trace]),
     }
 
 
@@ -248,7 +248,7 @@ def _estimate(saved: Json, layout: Layout, model: Model) -> Estimate:
         converged=bool(saved["converged"]),
         solver=str(saved["solver"]),
         tolerance=float(saved["tolerance"]),
-        trace=[TraceRow(*map(float, row)) for row in saved["trace"]],
+        trace=[TraceRow._make([*map(float, row), None]) for row in saved["trace"]],
         boundary=saved["boundary"],
         direction=decode(saved["direction"], size) if separated else None,
         undetermined=decode(saved["undetermined"], size) if separated else None,

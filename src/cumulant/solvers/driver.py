@@ -17,6 +17,7 @@ from cumulant.support.progress import advance
 from cumulant.support.types import Array
 
 EPSILON = float(np.finfo(float).eps)
+_MOST_TRACED = 20  # parameters
 
 
 class Step(NamedTuple):
@@ -41,6 +42,13 @@ class TraceRow(NamedTuple):
     passes: float
     seconds: float
     distance: float
+    x: Array | None = None  # in a small model
+
+
+def trace_table(trace: Sequence[TraceRow]) -> Any:
+    import pandas as pd
+
+    return pd.DataFrame(trace, columns=TraceRow._fields).drop(columns="x").rename_axis("iteration")
 
 
 @dataclass(frozen=True)
@@ -116,7 +124,8 @@ def minimise(
         gradient_norm = math.sqrt(point.gradient.dot(point.gradient))
         seconds = time.perf_counter() - began
         used = objective.passes - passes
-        trace.append(TraceRow(point.value, gradient_norm, step.size, used, seconds, away))
+        own = point.x.copy() if len(point.x) <= _MOST_TRACED else None
+        trace.append(TraceRow(point.value, gradient_norm, step.size, used, seconds, away, own))
         if path is not None:
             path.append(point.x)
         advance(f"Fitting: iteration {len(trace)}")

@@ -23,7 +23,7 @@ from cumulant.inference.search.call import Call
 from cumulant.linalg.symmetric import Symmetric
 from cumulant.model.base import ROLES, Problem
 from cumulant.present.page import Grid, Page
-from cumulant.solvers.driver import Solution, Solver, TraceRow, minimise
+from cumulant.solvers.driver import Solution, Solver, minimise, trace_table
 from cumulant.solvers.newton import Newton, positive_factor
 from cumulant.solvers.registry import SOLVERS, resolve
 from cumulant.solvers.search import Search
@@ -107,13 +107,12 @@ class Comparison:
         >>> cm.compare_solvers("y ~ x", data, solvers=["gd"]).trace("gd").index.name
         'iteration'
         """
-        import pandas as pd
 
         if solver not in self._runs:
             raise ValueError(unknown("compared solver", solver, self._runs))
         run = self._runs[solver]
-        table = pd.DataFrame(run.solution.trace, columns=TraceRow._fields)
-        return table.assign(distance=run.distances).rename_axis("iteration")
+        table: pd.DataFrame = trace_table(run.solution.trace)
+        return table.assign(distance=run.distances)
 
     def plot_distance(self, against: str = "iterations", ax: Axes | None = None) -> Axes:
         """The distance from the optimum against "iterations", "passes" or "seconds", on log scales.

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from cumulant.present.canvas import axes, literal
+from cumulant.present.marks import footnote
 from cumulant.support.types import Array
 
 if TYPE_CHECKING:
@@ -16,6 +17,7 @@ if TYPE_CHECKING:
 
 _FLOOR = 1e-10  # the optimum itself is known no better
 _MOST_MARKERS, _MOST_TANGENTS, _MOST_LABELS = 40, 12, 4
+_WIDEST_VIEW = 25  # first steps
 _MARKERS = "osD^v<>PX*"
 
 
@@ -63,7 +65,8 @@ def tangents(
     function: Callable[[float], float], xs: Array, slopes: Array, label: str, given: Axes | None
 ) -> Axes:
     """The function whose zero was sought, and its tangent from each iterate down to the axis."""
-    ax, xs = axes(given), xs[: _MOST_TANGENTS + 1]
+    ax = axes(given)
+    xs = _in_view(ax, xs[: _MOST_TANGENTS + 1])
     margin = 0.15 * (np.ptp(xs) or max(abs(xs[0]), 1.0))
     grid = np.linspace(xs.min() - margin, xs.max() + margin, 300)
     ys = np.array([function(x) for x in xs])
@@ -82,6 +85,33 @@ def tangents(
             below = -13 if ys[i] > 0 else 6
             ax.annotate(f"$x_{i}$", (x, 0), (-4, below), textcoords="offset points")
     return ax
+
+
+def contours(function: Callable[[Array], float], xs: Array, given: Axes | None) -> Axes:
+    """The iterates in a plane. Each contour has as much of the picture below it as the last, plus
+    an equal share, so that a narrow ridge shows too."""
+    ax = axes(given)
+    xs = _in_view(ax, xs)
+    margins = 0.2 * np.where(np.ptp(xs, axis=0), np.ptp(xs, axis=0), 1)
+    sides = np.linspace(xs.min(axis=0) - margins, xs.max(axis=0) + margins, 80).T
+    heights = np.array([[function(np.array([a, b])) for a in sides[0]] for b in sides[1]])
+    levels = np.unique(np.quantile(heights[np.isfinite(heights)], np.linspace(0.05, 0.97, 12)))
+    ax.contour(*sides, heights, levels, colors="0.75", linewidths=0.7, linestyles="solid")
+    ax.plot(*xs.T, "o-", color="C1", markersize=4, linewidth=1)
+    for label, x in ("start", xs[0]), (f"step {len(xs) - 1}", xs[-1]):
+        ax.annotate(label, (x[0], x[1]), (5, 5), textcoords="offset points")
+    ax.set(xlabel="x0", ylabel="x1")
+    return ax
+
+
+def _in_view(ax: Axes, xs: Array) -> Array:
+    """The iterates up to any that lies so far out that the first step would be lost beside it."""
+    reaches = np.abs(xs - xs[0]).reshape(len(xs), -1).max(axis=1)
+    is_far = reaches > _WIDEST_VIEW * reaches[:2].max()
+    if not is_far.any():
+        return xs
+    footnote(ax, f"Step {is_far.argmax()} is off the scale")
+    return xs[: is_far.argmax()]
 
 
 def _line(ax: Axes, index: int, x: Array, y: Array) -> Line2D:

@@ -81,17 +81,21 @@ class NewtonResult:
 
     def plot(self, ax: Axes | None = None) -> Axes:
         """The tangent steps, in one dimension. For a maximum they are tangents to the derivative.
+        In two dimensions, the path over the contours of the function, or of its length.
 
         >>> import cumulant as cm
         >>> cm.newton_root(lambda x: x**2 - 2, 4).plot().get_ylabel()
         'f(x)'
         """
-        if np.size(self.x) != 1:
+        if np.size(self.x) > 2:
             raise ValueError(
-                f"Tangents are drawn in one dimension, not {self.x.size}. See `trace`."
+                f"Steps are drawn in one dimension or two, not {self.x.size}. See `trace`."
             )
         target, xs = self._target, np.array([iterate.x for iterate in self._iterates])
         with np.errstate(all="ignore"):
+            if np.size(self.x) == 2:
+                height = np.sum if isinstance(target, Peak) else np.linalg.norm
+                return plots.contours(lambda x: float(height(target.value(x))), xs, ax)
             slopes = np.array([target.jacobian(x).item() for x in xs])
             return plots.tangents(
                 lambda x: target.residual(np.array([x])).item(), xs[:, 0], slopes, target.label, ax

@@ -28,16 +28,18 @@ _AT_ONCE = 2**18  # predictors
 
 
 class Sample(NamedTuple):
-    """The points are centre + root @ t, for the fixed t."""
+    """The points are centre + root @ t, for the fixed t or for those `drawn`."""
 
     centre: Array
     root: Array
     weights: Array
+    drawn: Array | None = None
 
     def weighted(self) -> tuple[Array, Array]:
         """A row for each point that has any weight, and those weights."""
         kept = self.weights > 1e-12
-        return self.centre + _student(len(self.root))[kept] @ self.root.T, self.weights[kept]
+        t = _student(len(self.root)) if self.drawn is None else self.drawn
+        return self.centre + t[kept] @ self.root.T, self.weights[kept]
 
     def given(self, objective: Likelihood, dispersion: float) -> Sample | None:
         """Weighed again by the likelihood of more rows, unless too few points then count."""
@@ -53,7 +55,9 @@ class Sample(NamedTuple):
         return Sample(centre, root, self.weights)
 
     def to_json(self) -> Json:
-        return {name: encode(part.ravel()) for name, part in self._asdict().items()}
+        return {
+            name: encode(part.ravel()) for name, part in self._asdict().items() if part is not None
+        }
 
     @classmethod
     def from_json(cls, saved: Json, size: int) -> Sample:

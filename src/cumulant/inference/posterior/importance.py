@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -12,6 +13,8 @@ from scipy import special
 from cumulant.fitting import wald
 from cumulant.fitting.bayes import sampling
 from cumulant.fitting.bayes.fitted import FittedPosterior
+from cumulant.fitting.bayes.posterior import Posterior
+from cumulant.fitting.bayes.skew import Skew
 from cumulant.solvers.driver import require_count
 from cumulant.support.types import Array
 
@@ -27,6 +30,7 @@ class Corrections(NamedTuple):
     effective_draws: float
     log_evidence: float
     table: pd.DataFrame
+    corrected: FittedPosterior | None  # by the weighted draws, where they are reliable
 
 
 def check(fit: FittedPosterior, n: int, seed: int, level: float) -> Corrections:
@@ -59,7 +63,17 @@ def check(fit: FittedPosterior, n: int, seed: int, level: float) -> Corrections:
     effective = float(1 / (weights @ weights))
     trusted, verdict = _verdict(is_reliable, table["shift"], effective)
     log_evidence = float(fit.posterior.log_evidence + log_ratios.max() + math.log(ratios.mean()))
-    return Corrections(trusted, verdict, k, effective, log_evidence, table)
+    corrected = _weighted(fit, points, weights) if is_reliable else None
+    return Corrections(trusted, verdict, k, effective, log_evidence, table, corrected)
+
+
+def _weighted(fit: FittedPosterior, points: Array, weights: Array) -> FittedPosterior:
+    if (skew := fit.posterior.skew) is None:  # the posterior is exactly normal
+        return fit
+    size = points.shape[1]
+    skew = Skew(skew.doubt, True, sampling.Sample(np.zeros(size), np.eye(size), weights, points))
+    known = Posterior(*(getattr(fit.posterior, name) for name in Posterior._fields))
+    return replace(fit, posterior=known._replace(skew=skew))
 
 
 def _verdict(is_reliable: bool, shifts: pd.Series, effective: float) -> tuple[bool, str]:
@@ -75,7 +89,8 @@ def _verdict(is_reliable: bool, shifts: pd.Series, effective: float) -> tuple[bo
         )
         return False, (
             f"Do not trust the approximation: the mean or a limit of {shifts.idxmax()} is off by "
-            f"{shifts.max():.2f} standard deviations. Use the corrected values. {remedy}"
+            f"{shifts.max():.2f} standard deviations. Use the corrected values, and this check's "
+            f"`sample`, `predict` and `predict_interval`. {remedy}"
         )
     return True, (
         "The approximation can be trusted: no mean or limit is off by more than "
