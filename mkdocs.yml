@@ -7,7 +7,7 @@ theme:
   highlightjs: false
 
 extra_css: [manual.css]
-hooks: [scripts/api_page.py, scripts/mathml.py]
+hooks: [scripts/mathml.py]
 
 markdown_extensions:
   - admonition
@@ -21,43 +21,46 @@ validation:
 
 nav:
   - Home: index.md
-  - getting-started.md
-  - Coming from other tools: coming-from.md
-  - Models:
+  - Start:
+      - getting-started.md
+      - coming-from.md
+      - files.md
+  - Write a model:
       - formulas.md
       - families.md
       - your-own-family.md
       - random-effects.md
-      - groups.md
+      - panel-study.md
       - smooths.md
       - parts.md
-      - penalties.md
-      - scikit-learn.md
-      - bayes.md
-      - solvers.md
-  - A study:
-      - inference.md
-      - effects.md
       - designs.md
-      - tables.md
+      - groups.md
+  - Shrink and predict:
+      - penalties.md
+      - bayes.md
       - model-building.md
       - scores.md
-      - handing-over.md
+      - scikit-learn.md
+  - Report and hand over:
+      - inference.md
+      - effects.md
       - plots.md
+      - tables.md
+      - handing-over.md
+  - Follow a whole study:
       - odds-study.md
       - claims-study.md
       - churn-study.md
-      - panel-study.md
-  - Data:
-      - files.md
+  - Go large:
       - large-data.md
       - speed.md
-  - Reference:
+  - Look something up:
       - command.md
       - api.md
       - warnings.md
       - limits.md
       - model-file.md
-  - Inside:
+  - See how it works:
       - mathematics.md
+      - solvers.md
       - architecture.md

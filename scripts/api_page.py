@@ -1,13 +1,13 @@
-"""A MkDocs hook that writes the API page from the docstrings.
+"""Write docs/api.md from the docstrings, in the order of api_outline.md.
 
-A line `::: cumulant.glm` stands for that name's signature and docstring, and `::: cumulant.Fit.*`
-for a class and the members that it defines. A strict build fails if a public name is left out.
+There, a line `::: cumulant.glm` stands for that name's signature and docstring, and
+`::: cumulant.Fit.*` for a class and the members that it defines.
 """
 
 import inspect
-import logging
 import pkgutil
 import re
+from pathlib import Path
 from typing import Any
 
 import cumulant
@@ -21,15 +21,12 @@ PUBLIC = {
     for name in module.__all__
 }
 WIDTH = 88
+OUTLINE = Path(__file__).with_name("api_outline.md").read_text(encoding="utf-8")
+NOTICE = "<!-- Written by scripts/api_page.py from the docstrings. -->\n\n"
 
-log = logging.getLogger("mkdocs.hooks.api_page")
 
-
-def on_page_markdown(markdown: str, **context: object) -> str:
-    if listed := {path for path, _ in ENTRY.findall(markdown)}:
-        for path in sorted(PUBLIC - listed):
-            log.warning("The API page leaves out %s.", path)
-    return ENTRY.sub(lambda match: entry(match[1], bool(match[2])), markdown)
+def page() -> str:
+    return NOTICE + ENTRY.sub(lambda match: entry(match[1], bool(match[2])), OUTLINE)
 
 
 def entry(path: str, with_members: bool) -> str:
@@ -86,11 +83,13 @@ def call(name: str, function: Any) -> str:
         fits = len(lines[-1]) + len(part) + 2 <= WIDTH
         lines[-1] += f", {part}" if fits else ","
         lines += [] if fits else [f"    {part}"]
-    return "\n".join(["```python", *lines, "```"])
+    return "\n".join(["```py", *lines, "```"])
 
 
 def described(thing: Any) -> str:
-    if not thing.__doc__:
-        log.warning("%s has no docstring.", thing.__qualname__)
     text = inspect.cleandoc(thing.__doc__ or "").replace(">>> import cumulant as cm\n", "")
     return EXAMPLE.sub(lambda match: f"```pycon\n{match[0]}\n```", text)
+
+
+if __name__ == "__main__":
+    (Path(__file__).parent.parent / "docs" / "api.md").write_text(page(), encoding="utf-8")

@@ -228,7 +228,7 @@ def test_known_coefficients_are_recovered(family):
     example = Example(family, 3000)
     several = family.response == "columns"
     data = dict(zip(LABELS, example.y, strict=True)) if several else {"y": example.y}
-    fit = cm.glm(f"{' + '.join(data)} ~ x", {**data, "x": example.x}, family)
+    fit = cm.glm(f"{' + '.join(data)} ~ x", {**data, "x": example.x}, family, solver="newton")
     truth = np.array([example.intercept, example.slope])[int(family.has_thresholds) :]
     coef, se = (np.asarray(table).reshape(truth.shape) for table in (fit.coef, fit.se))
     assert fit.converged

@@ -56,7 +56,7 @@ def agrees(fits, group, alone, tolerance=1e-6):
         ("size", "gamma", {"link": "log"}),
         ("size", "lognormal", {}),
         ("size", "inverse_gaussian", {"link": "log"}),
-        ("share", "beta", {}),
+        ("share", "beta", {"solver": "newton"}),
     ],
 )
 def test_each_group_is_its_own_fit(data, response, family, options):

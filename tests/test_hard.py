@@ -88,7 +88,7 @@ def infinite_parameters(may_grow, fixed):
 )
 def test_separation_is_found_just_where_a_linear_programme_finds_it(family, link):
     outcomes = set()
-    for seed in range(20):
+    for seed in range(8 if link == "cauchit" else 20):  # each of its fits searches for peaks
         data, X = small_problem(seed, family)
         fit, raised = attempt("y ~ x + g", data, family, link=link)
         expected = infinite_parameters(*constraints(family, X, data.y.to_numpy()))

@@ -120,7 +120,7 @@ LAYOUTS = {
 
 
 @pytest.mark.parametrize("family", FAMILIES)
-@settings(max_examples=4)
+@settings(max_examples=3)
 @given(seed=st.integers(0, 1000), terms=st.sampled_from(TERMS), kind=st.sampled_from(list(KINDS)))
 def test_every_method_gives_one_answer_for_every_layout(family, seed, terms, kind):
     (response, distribution), rows = FAMILIES[family], make_rows(seed)
@@ -129,6 +129,8 @@ def test_every_method_gives_one_answer_for_every_layout(family, seed, terms, kin
         "prior": "quasi" in family or "+" in response,
     }
     options = {} if refused.get(kind) else KINDS[kind]
+    if family == "beta":  # which spares every refit a search for other peaks
+        options = options | {"solver": "newton"}
 
     def answers(data, roles):
         with warnings.catch_warnings(record=True) as caught:

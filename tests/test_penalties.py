@@ -122,7 +122,8 @@ def test_a_fit_meets_the_optimality_conditions(name, seed, shape, alpha, l1_rati
     if name in ("beta", "negative_binomial"):  # with many columns their precision has no maximum
         shape = shape[0] * 4, shape[1]
     X, y, w = simulate(name, seed, *shape)
-    fit = fit_to(name, X, y, weights=w, penalty=cm.ElasticNet(alpha, l1_ratio))
+    solver = "newton" if name == "beta" else "auto"  # which would search for other peaks
+    fit = fit_to(name, X, y, weights=w, penalty=cm.ElasticNet(alpha, l1_ratio), solver=solver)
     assert violation(name, fit, X, y, w, alpha, l1_ratio) < 1e-6
 
 

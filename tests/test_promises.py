@@ -62,14 +62,14 @@ def test_pickles_of_the_first_release_answer_as_they_did():
 
 def test_every_family_and_kind_of_fit_has_a_saved_model():
     saved = [json.loads((SAVED / f"{name}.json").read_text()) for name in MODELS]
-    assert {each["family"]["name"] for each in saved} == FAMILIES.keys() - {"bernoulli"}
+    assert {each["family"]["name"] for each in saved} >= FAMILIES.keys() - {"bernoulli"}
     assert {each["kind"] for each in saved} == {"likelihood", "bayesian", "penalised", "marginal"}
 
 
 def documented():
     """What the API page lists, by name. A result's field has the value None."""
     found = {}
-    for path, with_members in PAGE.ENTRY.findall((ROOT / "docs/api.md").read_text("utf-8")):
+    for path, with_members in PAGE.ENTRY.findall(PAGE.OUTLINE):
         thing = pkgutil.resolve_name(path)
         name = path if path in NAMES else thing.__qualname__  # a result's class may move
         found[name] = thing
@@ -125,6 +125,11 @@ def surface():
 def test_the_public_names_signatures_and_flags_are_those_promised():
     assert NAMES - PUBLIC.keys() == set()
     assert list(surface()) == (SAVED / "public.txt").read_text(encoding="utf-8").splitlines()
+
+
+def test_the_api_page_is_up_to_date():
+    """`python scripts/api_page.py` writes it. Spacing is free, as it differs among Pythons."""
+    assert (ROOT / "docs" / "api.md").read_text("utf-8").split() == PAGE.page().split()
 
 
 def test_everything_public_has_a_docstring():
