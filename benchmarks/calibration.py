@@ -46,6 +46,11 @@ class Study:
         claims = self.rng.poisson(2 * np.sqrt(self.mu))
         return self.fit(self.rng.gamma(claims, np.sqrt(self.mu) / 2), "tweedie")
 
+    def shares(self):
+        """The solver is named to spare the search for other peaks, which takes most of a second."""
+        y = self.rng.beta(8 * expit(self.eta), 8 * expit(-self.eta))
+        return self.fit(y, "beta", solver="newton")
+
     def survival(self):
         time, end = self.mu * self.rng.weibull(1.5, ROWS), self.rng.exponential(2, ROWS)
         rows = self.rows(np.minimum(time, end), died=time < end)
@@ -81,7 +86,7 @@ KINDS = {
     "Negative binomial": lambda s: s.fit(s.counts(s.gamma(2)), "negative_binomial"),
     "Gamma": lambda s: s.fit(s.mu * s.gamma(2), "gamma"),
     "Tweedie, power estimated": Study.tweedie,
-    "Beta": lambda s: s.fit(s.rng.beta(8 * expit(s.eta), 8 * expit(-s.eta)), "beta"),
+    "Beta": Study.shares,
     "Ordinal": lambda s: s.fit(np.digitize(s.rng.logistic(s.eta), [-1, 0, 1]), "ordinal"),
     "Firth, rare events": lambda s: s.fit(s.events(-3), "binomial", firth=True),
     "Weak prior, rare events": lambda s: s.fit(s.events(-3), "binomial", prior="weak"),
