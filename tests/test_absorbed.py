@@ -250,3 +250,14 @@ def test_the_command(tmp_path, monkeypatch, capsys):
     assert_allclose(json.loads(capsys.readouterr().out)["coefficients"]["x"]["se"], fit.se["x"])
     main(["predict", "m.json", "panel.csv", "--output", "out.csv"])
     assert_allclose(pd.read_csv("out.csv").iloc[:, -1], fit.fitted, atol=1e-6)
+
+
+def test_the_summary_names_the_bias_of_a_binary_model_with_few_rows_to_a_level():
+    rng = np.random.default_rng(0)
+    rows = {"x": rng.normal(size=600), "y": rng.integers(2, size=600)}
+    few, many = (
+        str(cm.glm("y ~ x | g", rows | {"g": np.arange(600) % levels}, "binomial"))
+        for levels in (40, 12)
+    )
+    assert "about 15 rows for each absorbed level" in few
+    assert "absorbed level" not in many

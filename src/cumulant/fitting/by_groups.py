@@ -16,7 +16,7 @@ from cumulant.families.base import Family
 from cumulant.fitting import wald
 from cumulant.fitting.fitted import Fitted, Method
 from cumulant.fitting.parameters import Parameters
-from cumulant.fitting.stacks import MOST_COLUMNS, Written, can_stack, fit_groups
+from cumulant.fitting.stacks import MOST_COLUMNS, Stacked, Written, can_stack, fit_groups
 from cumulant.model.base import Dropped, Problem
 from cumulant.model.by_formula import FormulaModel
 from cumulant.model.grouping import GroupedRows, Groups
@@ -69,9 +69,7 @@ class FittedGroups:
         counts = Counter(self.statuses.tolist())
         for status, (kind, meaning) in _STATUSES.items():
             if counts[status]:
-                names = listing(self.groups.index[self.statuses == status][:4], 3).replace(
-                    "1 more", "more"
-                )
+                names = listing(self.groups.index[self.statuses == status], 3)
                 yield kind(
                     f"{counts[status]:,} of the {len(self.groups):,} groups {meaning}: {names}. "
                     "`status` marks them."
@@ -101,33 +99,16 @@ def fit_by(
 
     layout = Layout.of(family := method.family_for(family), shape, model.intercept)
     names = Parameters.of(model, family, layout, Basis.plain(layout.p)).names
-    table, statuses = (
-        np.full((3, len(groups), len(names)), np.nan),
-        np.full(len(groups), "ok", object),
-    )
     counts = problem.training.rows.gather(lambda block: block.count(np.ones(len(block))))
     nobs = np.bincount(rows.codes, np.concatenate(counts), len(groups))
+    table = np.full((3, len(groups), len(names)), np.nan)
     is_stacked = np.zeros(len(groups), dtype=bool)
     if can_stack(family, method) and len(names) == layout.p <= MOST_COLUMNS:
-        found = fit_groups(
-            Written.of(problem.training.rows), family, model.intercept, rows.order, rows.sizes
-        )
-        aliased, dispersions, df = (
-            np.isnan(found.variances),
-            np.full(len(groups), method.dispersion or 1.0),
-            math.inf,
-        )
-        if family.estimates_dispersion and method.dispersion is None:
-            df = (nobs - (~aliased).sum(axis=1))[:, None]
-            dispersions = found.squares / df[:, 0]
-        errors = np.sqrt(found.variances * dispersions[:, None])
-        table[:] = (
-            np.where(aliased, np.nan, found.coefficients),
-            errors,
-            wald.pvalues(found.coefficients / errors, df),
-        )
+        written = Written.of(problem.training.rows)
+        found = fit_groups(written, family, model.intercept, rows.order, rows.sizes)
         is_stacked = found.regular & (rows.sizes > layout.p)
-        statuses[aliased.any(axis=1)], table[:, ~is_stacked] = "aliased", np.nan
+        table[:, is_stacked] = _table(found, family, method.dispersion, nobs)[:, is_stacked]
+    statuses = np.where(np.isnan(table[0]).any(axis=1), "aliased", "ok").astype(object)
     for done, group in enumerate(rest := np.flatnonzero(~is_stacked).tolist()):
         advance(f"Fitting: group {done + 1:,} of {len(rest):,}", done / len(rest))
         try:
@@ -136,20 +117,19 @@ def fit_by(
             statuses[group] = "failed" if rows.sizes[group] > len(names) else "too small"
     if len(known) + is_stacked.sum() == 0:
         fit(int(rows.sizes.argmax()))  # whose error is then the reason for all
-    is_plain = is_stacked & (statuses == "ok")
-    return FittedGroups(
-        model,
-        family,
-        groups,
-        names,
-        table,
-        statuses,
-        nobs,
-        is_plain,
-        problem.dropped,
-        fit,
-        tuple(problem.warnings),
-    )
+    results = names, table, statuses, nobs, is_stacked & (statuses == "ok")
+    notes = tuple(problem.warnings)
+    return FittedGroups(model, family, groups, *results, problem.dropped, fit, notes)
+
+
+def _table(found: Stacked, family: Family, dispersion: float | None, nobs: Array) -> Array:
+    aliased, df, variances = np.isnan(found.variances), math.inf, found.variances
+    if family.estimates_dispersion and dispersion is None:
+        df = (nobs - (~aliased).sum(axis=1))[:, None]
+        variances = variances * found.squares[:, None] / df
+    estimates = np.where(aliased, np.nan, found.coefficients)
+    errors = np.sqrt(variances * (dispersion or 1.0))
+    return np.array([estimates, errors, wald.pvalues(estimates / errors, df)])
 
 
 def _row(fit: Fitted, pvalues: Callable[[Fitted], Array]) -> Array:
@@ -161,7 +141,6 @@ def _row(fit: Fitted, pvalues: Callable[[Fitted], Array]) -> Array:
 def _status(fit: Fitted) -> str:
     kinds = set(map(type, fit.warnings))
     is_small = fit.has_errors and fit.kind != "bayesian" and fit.nobs <= len(fit.coefficients)
-    holds = {status: kind in kinds for status, (kind, _) in _STATUSES.items()} | {
-        "too small": is_small
-    }
+    holds = {status: kind in kinds for status, (kind, _) in _STATUSES.items()}
+    holds["too small"] = is_small
     return next((status for status, is_so in holds.items() if is_so), "ok")

@@ -3,12 +3,10 @@
 from __future__ import annotations
 
 import math
-from collections import Counter
 from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from cumulant.fitting.by_groups import FittedGroups
 from cumulant.fitting.fitted import Fitted
 from cumulant.fitting.marginal.fitted import FittedMarginal
 from cumulant.formula.grouped import Grouped
@@ -19,7 +17,8 @@ from cumulant.present.page import Grid, Page, number, probability
 from cumulant.support.errors import counted, listing
 from cumulant.support.types import Array
 
-_MOST_ROWS, _MOST_GROUPS, _MOST_ACROSS = 200, 30, 6
+_MOST_ROWS = 200
+_AMPLE_ROWS = 30  # for each absorbed level, by which the bias of a binary model is slight
 Facts = list[tuple[str, str]]
 
 
@@ -72,43 +71,6 @@ def pooled_page(
     return Page(fit.model.description, above, [table], below, notes)
 
 
-def groups_page(fits: FittedGroups) -> Page:
-    index, dropped = fits.groups.index, fits.dropped.rows
-    above = [("Family", f"{fits.family.name}, {fits.family.link_name} link")]
-    above += [("Where", fits.model.where)] if fits.model.where else []
-    above.append(
-        (
-            "Rows",
-            f"{fits.nobs.sum():,.0f} used"
-            + f"; {dropped:,} dropped for missing values" * bool(dropped),
-        )
-    )
-    statuses = listing(
-        f"{n:,} {status}" for status, n in Counter(fits.statuses.tolist()).most_common()
-    )
-    above.append(("Groups", f"{len(index):,} by {listing(index.names)}: {statuses}"))
-    names = list(map(fits.model.shortened, fits.names[:_MOST_ACROSS]))
-    rows = [
-        [
-            ", ".join(map(str, key)) if isinstance(key, tuple) else str(key),
-            f"{n:,.0f}",
-            status,
-            *map(number, own[: len(names)]),
-        ]
-        for key, n, status, own in zip(
-            index[:_MOST_GROUPS], fits.nobs, fits.statuses, fits.table[0], strict=False
-        )
-    ]
-    is_cut = len(rows) < len(index) or len(names) < len(fits.names)
-    notes = [
-        f"These are the first {len(rows)} groups and {len(names)} coefficients. `coef` has all."
-    ] * is_cut
-    notes += (f"{type(warning).__name__}: {warning}" for warning in fits.warnings())
-    return Page(
-        fits.model.description, above, [Grid(["", "rows", "status", *names], rows)], [], notes
-    )
-
-
 def _notes(fit: Fitted, columns: Mapping[str, Array]) -> list[str]:
     family, notes = fit.family, []
     lacking = np.flatnonzero(np.isfinite(columns["estimate"]) & np.isnan(columns["se"]))
@@ -117,6 +79,14 @@ def _notes(fit: Fitted, columns: Mapping[str, Array]) -> list[str]:
         notes.append(f"There is no standard error for {names}. {fit.why_no_errors}")
     if family.gives_risk_ratios and family.labels and not family.is_quasi and not fit.robust:
         notes.append("For a binary response these errors are too large. Use robust errors.")
+    is_coarse = family.response in ("binary", "ordered") and "trials" not in fit.model.roles
+    if is_coarse and fit.nobs < _AMPLE_ROWS * (absorbed := fit.model.shown.start) and absorbed > 10:
+        notes.append(
+            f"With about {fit.nobs / absorbed:.0f} rows for each absorbed level, these estimates "
+            "are "
+            "too far from zero, and their limits cover less than they say. For a logistic model, "
+            "strata() has no such bias; nor have random effects."
+        )
     return notes
 
 

@@ -11,7 +11,7 @@ from numbers import Integral
 from typing import TYPE_CHECKING, Any
 
 from cumulant.fitting.by_groups import FittedGroups
-from cumulant.present.summary import groups_page
+from cumulant.present.groups_summary import groups_page
 from cumulant.results import groups_file, model_file
 from cumulant.results.fit import Fit
 from cumulant.results.kinds import result_of

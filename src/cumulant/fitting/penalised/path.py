@@ -85,28 +85,25 @@ class Walk:
     def all_at_once(self, alphas: Sequence[float], solver: Solver) -> Array | None:
         """For a small model, the working parameters at every alpha, found in step."""
         problem, objective, null = self.problem, self.problem.objective, self.null
-        shape, is_default = objective.rows.shape, isinstance(solver, Auto) and solver.start is None
-        is_small = (
-            shape.n_columns <= min(_FEW_COLUMNS, shape.n_rows / 2)
-            and shape.n_rows * shape.n_columns <= _FEW_NUMBERS
-        )
-        is_regular = (
-            has_one_peak(objective.family) and objective.is_unbounded and null.direction is None
-        )
-        if not (
-            is_default
-            and is_small
-            and is_regular
-            and 5 <= len(alphas) <= 200
-            and solver.max_iter is None
-        ):
+        n, p = objective.rows.shape.n_rows, objective.rows.shape.n_columns
+        is_default = isinstance(solver, Auto) and solver.start is None and solver.max_iter is None
+        is_small = p <= min(_FEW_COLUMNS, n / 2) and n * p <= _FEW_NUMBERS
+        is_regular = has_one_peak(objective.family) and objective.is_unbounded
+        if not (is_default and is_small and is_regular and 5 <= len(alphas) <= 200):
+            return None
+        if null.direction is not None:
             return None
         rows, strengths = Written.of(objective.rows), np.array(alphas)[:, None]
         stack = Stack(
-            objective.family, np.ascontiguousarray(rows.X.T), rows.y, rows.weights, rows.offset,
-            None if objective.free.all() else ~objective.free, strengths * problem.squared,
-            strengths * problem.absolute if problem.absolute.any() else None,
-        )  # fmt: skip
+            objective.family,
+            np.ascontiguousarray(rows.X.T),
+            rows.y,
+            rows.weights,
+            rows.offset,
+            held=None if objective.free.all() else ~objective.free,
+            ridge=strengths * problem.squared,
+            lasso=strengths * problem.absolute if problem.absolute.any() else None,
+        )
         units = np.full(len(alphas), objective.unit(null.value))
         points, converged = maximise_all(stack, np.tile(null.parameters, (len(alphas), 1)), units)
         return (

@@ -1,0 +1,33 @@
+"""The summary of one model for each group."""
+
+from __future__ import annotations
+
+from collections import Counter
+
+from cumulant.fitting.by_groups import FittedGroups
+from cumulant.present.page import Grid, Page, number
+from cumulant.support.errors import listing
+
+_MOST_GROUPS, _MOST_ACROSS = 20, 6
+
+
+def groups_page(fits: FittedGroups) -> Page:
+    index, model, dropped = fits.groups.index, fits.model, fits.dropped.rows
+    missing = f"; {dropped:,} dropped for missing values" * bool(dropped)
+    counts = Counter(fits.statuses.tolist()).most_common()
+    statuses = listing(f"{count:,} {status}" for status, count in counts)
+    above = [("Family", f"{fits.family.name}, {fits.family.link_name} link")]
+    above += [("Where", model.where)] if model.where else []
+    above.append(("Rows", f"{fits.nobs.sum():,.0f} used{missing}"))
+    above.append(("Groups", f"{len(index):,} by {listing(index.names)}: {statuses}"))
+
+    names, rows, notes = list(map(model.shortened, fits.names[:_MOST_ACROSS])), [], []
+    for j, key in enumerate(index[:_MOST_GROUPS]):
+        label = ", ".join(map(str, key)) if isinstance(key, tuple) else str(key)
+        estimates = map(number, fits.table[0, j, : len(names)])
+        rows.append([label, f"{fits.nobs[j]:,.0f}", fits.statuses[j], *estimates])
+    if len(rows) < len(index) or len(names) < len(fits.names):
+        shown = f"{len(rows)} groups and {len(names)} coefficients"
+        notes.append(f"These are the first {shown}. `coef` has all.")
+    notes += (f"{type(warning).__name__}: {warning}" for warning in fits.warnings())
+    return Page(model.description, above, [Grid(["", "rows", "status", *names], rows)], [], notes)
