@@ -377,3 +377,17 @@ def test_numbers_as_text_never_become_a_factor(cell):
 def test_an_infinite_value_is_refused_by_name():
     with pytest.raises(cm.DataError, match="'x' must be finite"):
         cm.glm("y ~ x", ordinary().assign(x=lambda d: d.x.where(d.index != 6, np.inf)))
+
+
+def test_a_log_binomial_model_that_is_separated_and_on_its_edge_keeps_its_likelihood():
+    x = [
+        9893.48752711967,
+        10182.84302379955,
+        10202.007336715045,
+        9893.522895737378,
+        10037.281512186632,
+    ]
+    rows = {"x": x, "f": list("ababa"), "y": [0, 1, 1, 0, 0]}
+    fit, raised = attempt("y ~ x + f", rows, "binomial", link="log")
+    assert raised == {cm.SeparationWarning, cm.BoundaryWarning}
+    assert fit.loglik == pytest.approx(0, abs=1e-6)

@@ -293,7 +293,10 @@ def far_along(objective: Likelihood, x: Array, direction: Array, margin: float) 
     """Exponential tails vanish within a margin of 40. Heavier ones, such as Cauchy's, need more."""
     distance = min(40 / margin, 1e4)
     best = objective.evaluate(x + distance * direction)
-    while (distance := 30 * distance) < 1e8:
+    while best.value == math.inf and distance:  # rounding has taken a row over the domain's edge
+        distance = distance / 2 if distance > 1e-3 else 0
+        best = objective.evaluate(x + distance * direction)
+    while 0 < (distance := 30 * distance) < 1e8:
         further = objective.evaluate(x + distance * direction)
         if not further.value < best.value - 1e-9 * max(abs(best.value), objective.unit(best.value)):
             break
