@@ -42,7 +42,8 @@ def in_r(package, frame, work, answer, before="", repeats=1, shape=-1):
             numbers = frame.assign(**{name: factors[name].cat.codes for name in factors})
             numbers.to_numpy(float).T.tofile(Path(folder, "rows"))
             Path(folder, "fit.R").write_text(text)
-            subprocess.run([os.environ["RSCRIPT"], "fit.R"], cwd=folder, check=True)
+            alone = os.environ | {"OPENBLAS_NUM_THREADS": "1"}  # the peers have their own threads
+            subprocess.run([os.environ["RSCRIPT"], "fit.R"], cwd=folder, env=alone, check=True)
             result = np.fromfile(Path(folder, "result"))
         return Timed(result[0], result[1:].reshape(shape))
 

@@ -19,7 +19,8 @@ from cumulant.support.threads import thread_count
 ACCURACY = 1e-3  # in -2 log-likelihood, from the best that any library reaches
 ROUNDS = 3
 BEHIND = 1.5  # a peer that takes so many times as long as another, twice, is out
-EVERY = PROBLEMS | STRUCTURED
+# The lasso comes last: adelie ties this thread to one core, and later peers would inherit that.
+EVERY = STRUCTURED | PROBLEMS
 
 
 def run(function, *arguments):
@@ -73,7 +74,7 @@ def race(name):
     reached, tolerances, times = us.answer(us.fit(None)), {us: None}, {}
     for peer in others:
         behind = 0
-        for tol in 10.0 ** -np.arange(3, 11 if peer.has_tolerance else 4):
+        for tol in (10.0**-k for k in range(3, 11 if peer.has_tolerance else 4)):
             result, taken = run(peer.fit, tol)
             gaps = shortfall(problem, peer.answer(result), reached)
             if (gaps < -1).any():
@@ -124,7 +125,7 @@ def main():
     libraries = "numpy scikit-learn statsmodels glum pyfixest adelie polars-ds glmm".split()  # noqa: SIM905
     print(f"{thread_count()} threads;", ", ".join(f"{name} {version(name)}" for name in libraries))
     print("| problem | cumulant | fastest peer | its time | ratio | reads |\n" + "| --- " * 6 + "|")
-    ratios = {name: race(name) for name in options.problems or EVERY}
+    ratios = {name: race(name) for name in EVERY if name in (options.problems or EVERY)}
     if options.chart:
         chart(ratios, options.chart)
 
