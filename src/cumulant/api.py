@@ -120,7 +120,8 @@ def glm_by(
     >>> cm.glm_by("store", "y ~ x", data).coef["x"].round(4).to_dict()
     {'a': 0.5, 'b': 2.5}
     """
-    _refuse({name: None for name in options if name not in inspect.signature(glm).parameters}, glm)
+    known = inspect.signature(glm).parameters
+    _refuse({name: value for name, value in options.items() if name not in known}, glm)
     names = [by] if isinstance(by, str) else list(by) if isinstance(by, Sequence) else []
     if (
         not names

@@ -10,6 +10,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -133,16 +134,12 @@ def find_basis(
     require_finite(raw.diag())
     gram, lengths, columns = raw, np.sqrt(raw.diag() / total_weight), np.arange(len(raw))
     basis, empty = Basis.plain(len(raw)), lengths == 0
-    if given is None and shrunk is None and raw.is_dense:
-        factor = Cholesky(raw, WELL_CONDITIONED, RESOLVED, ROUGH)
-        if factor.is_definite:
-            return basis, raw, factor
-    rng = np.random.default_rng(0)
+    rng = cache(lambda: np.random.default_rng(0))  # slow to make, and most fits draw nothing
     if given is not None:
         basis = replace(basis, aliased=given.aliased, probe=given.probe)
     else:
         if (lost := empty if shrunk is None else empty & ~shrunk).any():
-            basis = replace(basis, aliased=lost.copy(), probe=lost * rng.uniform(1, 2, len(raw)))
+            basis = replace(basis, aliased=lost.copy(), probe=lost * rng().uniform(1, 2, len(raw)))
         if shrunk is not None:
             empty |= shrunk
         is_plain = shrunk is None or raw.is_dense
@@ -164,7 +161,7 @@ def find_basis(
             if is_level.any():  # such as the slope of a level that has one row
                 seed, null = np.zeros((2, len(raw)))
                 own = suspects[is_level]
-                seed[own] = rng.uniform(1, 2, len(own)) / lengths[own]
+                seed[own] = rng().uniform(1, 2, len(own)) / lengths[own]
                 null[live] = factor.complete(seed[live] / math.sqrt(len(eliminated)))
                 empty[own] = True
                 if given is None:
@@ -182,7 +179,7 @@ def find_basis(
                 early = is_null & (suspects < eliminated.max(initial=0))  # so levels may go instead
                 noise = 100 * np.maximum(residuals, rounding)[early, None]
                 suspects[early] = _last_columns(vectors[early] * lengths / noise)
-                shares = rng.uniform(1, 2, is_null.sum()) / (np.abs(vectors[is_null]) @ lengths)
+                shares = rng().uniform(1, 2, is_null.sum()) / (np.abs(vectors[is_null]) @ lengths)
                 basis, gram = basis._aliasing(suspects[is_null], shares @ vectors[is_null]), raw
                 continue
             basis = basis._replacing(suspects, vectors)

@@ -154,10 +154,12 @@ class FittedPosterior(Fitted):
             )
         return super().rows()
 
+    def detached_posterior(self) -> Posterior:
+        """With all of it worked out, so that it no longer needs the rows."""
+        return Posterior(*(getattr(self.posterior, name) for name in Posterior._fields))
+
     def own_json(self) -> Json:
-        known = self.posterior
-        posterior = Posterior(*(getattr(known, name) for name in Posterior._fields))
-        return {"posterior": posterior.to_json(), "history": self.history.to_json()}
+        return {"posterior": self.detached_posterior().to_json(), "history": self.history.to_json()}
 
     @classmethod
     def own_fields(cls, saved: Json, size: int) -> Mapping[str, Any]:

@@ -13,7 +13,6 @@ from scipy import special
 from cumulant.fitting import wald
 from cumulant.fitting.bayes import sampling
 from cumulant.fitting.bayes.fitted import FittedPosterior
-from cumulant.fitting.bayes.posterior import Posterior
 from cumulant.fitting.bayes.skew import Skew
 from cumulant.solvers.driver import require_count
 from cumulant.support.types import Array
@@ -72,8 +71,7 @@ def _weighted(fit: FittedPosterior, points: Array, weights: Array) -> FittedPost
         return fit
     size = points.shape[1]
     skew = Skew(skew.doubt, True, sampling.Sample(np.zeros(size), np.eye(size), weights, points))
-    known = Posterior(*(getattr(fit.posterior, name) for name in Posterior._fields))
-    return replace(fit, posterior=known._replace(skew=skew))
+    return replace(fit, posterior=fit.detached_posterior()._replace(skew=skew))
 
 
 def _verdict(is_reliable: bool, shifts: pd.Series, effective: float) -> tuple[bool, str]:

@@ -74,26 +74,20 @@ def _together(fit: Fitted, codes: Array, count: int) -> dict[int, dict[str, floa
     model, family = fit.model, fit.family
     if not Reweighted.suits(fit) or model.survey or fit.estimate.basis.aliased.any():
         return {}
-    if (isinstance(model, FormulaModel) and model.encoder.evaluator.states) or count * len(
-        codes
-    ) > _MOST_WEIGHTS:
+    if isinstance(model, FormulaModel) and model.encoder.evaluator.states:
         return {}
-    stack, found = Reweighted(fit), {}
+    block, *more = fit.rows().objective.rows.gather(lambda block: block)
+    if more or count * len(codes) > _MOST_WEIGHTS:
+        return {}
+    stack, found, dispersion = Reweighted(fit), {}, fit.known_dispersion or 1.0
     is_kept = codes != np.arange(count)[:, None]
-    if len(blocks := fit.rows().objective.rows.gather(lambda block: block)) > 1:
-        return {}
     for code, x in enumerate(stack.parameters(1.0 * is_kept)):
-        dispersion = fit.known_dispersion or 1.0
         if np.isnan(x).any():
             continue
         if fit.estimates_dispersion:
-            squares = blocks[0].weigh(
-                family.pearson(blocks[0].y, blocks[0].predictor(x[None]))[0] ** 2
-            )
+            squares = block.weigh(family.pearson(block.y, block.predictor(x[None]))[0] ** 2)
             dispersion = squares @ is_kept[code] / (stack.rows.counts @ is_kept[code] - len(x))
-        held = Rows(InMemory([blocks[0].take(np.flatnonzero(~is_kept[code]))]))
-        own = outcomes(
-            held, partial(at_coefficients, family, x[None]), dispersion, exposures(held, family)
-        )
-        found[code] = measures(own, family)
+        held = Rows(InMemory([block.take(np.flatnonzero(~is_kept[code]))]))
+        predict = partial(at_coefficients, family, x[None])
+        found[code] = measures(outcomes(held, predict, dispersion, exposures(held, family)), family)
     return found
