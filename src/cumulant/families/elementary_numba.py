@@ -23,6 +23,7 @@ _ROOT_HALF = int(np.float64(math.sqrt(0.5)).view(np.int64))
 _TINY = float(np.finfo(float).tiny)
 _EXP_SERIES = np.array([1 / math.factorial(n) for n in range(13, 1, -1)])
 _LOG_SERIES = np.array([2 / n for n in range(21, 1, -2)])
+_LOGS = np.log(np.maximum(np.arange(1024), 1))  # of counts. That of 0 is multiplied by 0
 
 
 def _loop(function: Callable[[Array, Array], None]) -> Any:
@@ -95,7 +96,16 @@ def logistic(y: Array, eta: Array, loss: Array, slope: Array, curvature: Array) 
 
 @_row_loop
 def log_linear(y: Array, eta: Array, loss: Array, slope: Array, curvature: Array) -> None:
+    are_counts = True
+    for i in range(len(y)):
+        are_counts &= (y[i] >= 0) & (y[i] < len(_LOGS)) & (y[i] == np.floor(y[i]))
+    if are_counts:
+        for i in range(len(y)):
+            loss[i] = _LOGS[np.uint32(y[i])]
+    else:
+        for i in range(len(y)):
+            loss[i] = _log(max(y[i], _TINY))
     for i in range(len(y)):
         mu = _exp(eta[i]) if abs(eta[i]) < 700 else 0.0 if eta[i] < 0 else math.inf
         slope[i], curvature[i] = mu - y[i], mu
-        loss[i] = (_log(max(y[i], _TINY)) - eta[i]) * y[i] + (mu - y[i])
+        loss[i] = (loss[i] - eta[i]) * y[i] + (mu - y[i])
