@@ -96,11 +96,21 @@ class Dense(Design):
         columns = np.flatnonzero(keep[self.first :])
         values = np.empty((self.n_rows, len(columns)), self.values.dtype, "F")
 
-        def copy(start: int) -> None:
+        def copy_rows(start: int) -> None:
             rows = slice(start, start + self.block_rows)
             values[rows] = self.values[rows, columns]
 
-        each(copy, range(0, self.n_rows, self.block_rows))
+        def copy_columns(start: int) -> None:
+            own = slice(start, start + step)
+            self.values.T.take(columns[own], axis=0, out=values.T[own], mode="clip")
+
+        if self.values.flags.f_contiguous:
+            each(
+                copy_columns,
+                range(0, len(columns), step := _CACHED_FLOATS // (self.n_rows + 1) + 1),
+            )
+        else:
+            each(copy_rows, range(0, self.n_rows, self.block_rows))
         return Dense(values, bool(self.first))
 
     def parts(self) -> tuple[Array, Any, Array]:

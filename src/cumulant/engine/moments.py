@@ -26,8 +26,9 @@ def column_means(rows: Rows, total_weight: float) -> tuple[Array, Array]:
     """Of each column, and of its square."""
 
     def shares(block: Block) -> tuple[Array, Array]:
-        weights = block.weigh(np.ones(len(block))) / total_weight
-        return block.X.transposed_times(weights[None])[0], block.X.squares(weights)
+        weights = np.ones(len(block)) if block.weights is None else block.weights / total_weight
+        share = 1 / total_weight if block.weights is None else 1.0
+        return share * block.X.transposed_times(weights[None])[0], share * block.X.squares(weights)
 
     return rows.sum(shares)
 
