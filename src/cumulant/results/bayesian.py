@@ -112,5 +112,5 @@ class BayesianFit(Fit):
 
         return BayesianPlots(self._state)
 
-    def _page(self, level: float = 0.95, exponentiate: bool = False) -> Page:
+    def _page(self, level: float, exponentiate: bool) -> Page:
         return summary.page(self._state, level, exponentiate)

@@ -1,10 +1,10 @@
-"""The result of fitting a model."""
+"""The result of fitting a model. Its methods only pass calls on; most are written in `methods/`."""
 
 from __future__ import annotations
 
 import math
 import os
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from importlib import import_module
@@ -15,11 +15,20 @@ import numpy as np
 from cumulant.families.base import Family
 from cumulant.fitting.covariance import Robust
 from cumulant.fitting.fitted import Fitted
-from cumulant.inference.prediction import fitted_values, needed_columns, predict
+from cumulant.inference.prediction import fitted_values, needed_columns
 from cumulant.inference.steps import steps
 from cumulant.inference.tests.limits import confint, pvalues, table_columns
 from cumulant.present import summary
 from cumulant.present.page import Page
+from cumulant.results.methods import (
+    curves,
+    diagnostics,
+    effects,
+    prediction,
+    selection,
+    times,
+    validation,
+)
 from cumulant.results.model_file import save, to_json
 from cumulant.support.threads import computing
 
@@ -180,39 +189,8 @@ class Fit:
 
         return smooth_table(self._state)
 
-    def curve(
-        self,
-        smooth: str,
-        *,
-        at: Any = None,
-        reference: Any = None,
-        exponentiate: bool = False,
-        level: float = 0.95,
-    ) -> pd.DataFrame:
-        """One smooth's part in the predictor, with its band: about its mean, or a `reference`.
-
-        `smooth` is a row's name in `smooths`, or its variable. `exponentiate` gives ratios.
-
-        >>> import cumulant as cm
-        >>> fit = cm.glm("y ~ s(x)", {"x": range(8), "y": [1, 4, 8, 9, 9, 7, 4, 2]}, "poisson")
-        >>> fit.curve("x", at=[3], reference=3, exponentiate=True)["estimate"].tolist()
-        [1.0]
-        """
-        from cumulant.inference.curves import curve_table
-
-        return curve_table(self._state, smooth, at, reference, exponentiate, level)
-
-    def check_smooths(self) -> pd.DataFrame:
-        """For each curve: whether a larger `k` fits better, and which other curve is most like it.
-
-        >>> import cumulant as cm
-        >>> data = {"x": range(40), "y": [abs(x % 20 - 10) for x in range(40)]}
-        >>> cm.glm("y ~ s(x, k=4)", data).check_smooths()["k_too_small"].tolist()
-        [True]
-        """
-        from cumulant.inference.curves import check_smooths
-
-        return check_smooths(self._state)
+    curve = curves.curve
+    check_smooths = curves.check_smooths
 
     @property
     def family(self) -> Family:
@@ -256,29 +234,8 @@ class Fit:
         call = self._state.call and replace(self._state.call, errors=errors)
         return type(self)(replace(self._state, robust=errors(self._state), call=call))
 
-    def test(self, *hypotheses: str) -> pd.Series:
-        """A joint Wald test of linear equations in the coefficients, or that terms have no effect.
-
-        >>> import cumulant as cm
-        >>> fit = cm.glm("y ~ g", {"g": list("abc"), "y": [10, 20, 40]}, "poisson")
-        >>> fit.test("g[T.b] = g[T.c]")[["df", "pvalue"]].round(4).tolist()
-        [1.0, 0.0114]
-        """
-        from cumulant.inference.tests.hypotheses import wald_test
-
-        return wald_test(self._state, hypotheses)
-
-    def drop1(self) -> pd.DataFrame:
-        """A likelihood-ratio test (or F test) of each term that no other term contains.
-
-        >>> import cumulant as cm
-        >>> fit = cm.glm("y ~ x", {"x": [0, 0, 1, 1], "y": [1, 3, 5, 7]}, "poisson")
-        >>> fit.drop1()["pvalue"].round(4).to_dict()
-        {'x': 0.0408}
-        """
-        from cumulant.inference.tests.ratios import drop1
-
-        return drop1(self._state)
+    test = selection.test
+    drop1 = selection.drop1
 
     # Other models
 
@@ -299,102 +256,16 @@ class Fit:
         assert call.announce is not None
         return cast(Fit, call.announce(call.fitted(None if "data" in options else self._state)))
 
-    def add1(
-        self, terms: str | Sequence[str] | None = None, *, test: str | None = None
-    ) -> pd.DataFrame:
-        """A test of adding each of these terms: by default, every interaction of two of its own.
-
-        `test` is "lr", the likelihood ratio, or "score", which needs no refit and is the default
-        beyond 100,000 rows. A fit with robust errors has Wald's tests.
-
-        >>> import cumulant as cm
-        >>> fit = cm.glm("y ~ 1", {"x": [0, 0, 1, 1], "y": [1, 3, 5, 7]}, "poisson")
-        >>> fit.add1(["x"])["pvalue"].round(4).to_dict()
-        {'x': 0.0408}
-        """
-        from cumulant.inference.search.additions import add1
-
-        return add1(self._state, terms, test)
-
-    def cross_validate(
-        self, folds: Any = 5, groups: Any = None, seed: int = 0, *, unseen: str | None = None
-    ) -> pd.DataFrame:
-        """The measures of `score` for each fold, by a fit to the others.
-
-        `folds` is their number, or names a column. The rows of each of `groups` stay together. A
-        level that one fold alone has is `unscored`, unless there is a rule for `unseen` ones.
-
-        >>> import cumulant as cm
-        >>> fit = cm.glm("y ~ 1", {"half": [1, 1, 2, 2], "y": [1, 3, 5, 7]}, "poisson")
-        >>> fit.cross_validate("half")["mae"].round(4).to_dict()
-        {1: 4.0, 2: 4.0}
-        """
-        from cumulant.inference.search.folds import cross_validate
-
-        return cross_validate(self._state, folds, groups, seed, unseen)
+    add1 = selection.add1
+    cross_validate = selection.cross_validate
 
     # Diagnostics
 
-    def residuals(self, kind: str | None = None, *, seed: int = 0) -> Any:
-        """Each row's "deviance", "pearson", "response", "working" or "quantile" residual.
-
-        The default is "deviance" or, in a model of several parts, "quantile". Those of a discrete
-        or a censored response are drawn at random, from `seed`.
-
-        >>> import cumulant as cm
-        >>> cm.glm("y ~ 1", {"y": [2, 6]}, "poisson").residuals("pearson").round(4).tolist()
-        [-1.0, 1.0]
-        """
-        from cumulant.inference.diagnostics.residuals import residuals
-
-        return residuals(self._state, kind, seed)
-
-    def influence(self) -> pd.DataFrame:
-        """Each row's `leverage`, and its Cook's distance, `cooks`.
-
-        >>> import cumulant as cm
-        >>> cm.glm("y ~ x", {"x": [0, 1, 2], "y": [1, 3, 2]}).influence().round(3).iloc[0].tolist()
-        [0.833, 2.5]
-        """
-        from cumulant.inference.diagnostics.influence import influence
-
-        return influence(self._state)
-
-    def vif(self) -> pd.DataFrame:
-        """How much the other terms inflate each term's variance, and so its standard errors.
-
-        >>> import cumulant as cm
-        >>> data = {"a": [0, 1, 2, 3], "b": [0, 1, 3, 2], "y": [1, 3, 2, 5]}
-        >>> cm.glm("y ~ a + b", data).vif()["vif"].round(3).tolist()
-        [2.778, 2.778]
-        """
-        from cumulant.inference.diagnostics.collinearity import vif
-
-        return vif(self._state)
-
-    def overdispersion(self) -> pd.Series:
-        """Pearson's `ratio`, which is about 1 if the family's variance is right, and its test.
-
-        >>> import cumulant as cm
-        >>> fit = cm.glm("y ~ 1", {"y": [0, 1, 3, 12]}, "poisson")
-        >>> fit.overdispersion()[["ratio", "pvalue"]].round(4).tolist()
-        [7.5, 0.0001]
-        """
-        from cumulant.inference.diagnostics.overdispersion import overdispersion
-
-        return overdispersion(self._state)
-
-    def check_zeros(self) -> pd.Series:
-        """The `actual` and the `expected` number of zero counts, and a test of the gap.
-
-        >>> import cumulant as cm
-        >>> fit = cm.glm("y ~ 1", {"y": [0, 0, 0, 3, 4, 5]}, "poisson")
-        >>> fit.check_zeros()[["actual", "expected"]].round(3).tolist()
-        [3.0, 0.812]
-        """
-        from cumulant.inference.diagnostics.counts import check_zeros
-
-        return check_zeros(self._state)
+    residuals = diagnostics.residuals
+    influence = diagnostics.influence
+    vif = diagnostics.vif
+    overdispersion = diagnostics.overdispersion
+    check_zeros = diagnostics.check_zeros
 
     # Measures of fit
 
@@ -468,384 +339,31 @@ class Fit:
         """The mean of each row that was kept."""
         return fitted_values(self._state)
 
-    def predict(
-        self,
-        data: Any,
-        kind: str = "mean",
-        *,
-        offset: Any = None,
-        exposure: Any = None,
-        unseen: str = "raise",
-        random: str = "fitted",
-        part: str | None = None,
-    ) -> Any:
-        """Each row's "mean", "link" (its linear predictor), "class" or "terms" (each term's share
-        of the predictor); NaN if an input is missing.
+    predict = prediction.predict
+    design = prediction.design
+    to_sql = prediction.to_sql
+    predict_interval = prediction.predict_interval
+    simulate = prediction.simulate
+    survival = times.survival
+    quantile = times.quantile
+    restricted_mean = times.restricted_mean
 
-        `offset` and `exposure` replace the fit's own: each is a column's name, a number or an
-        array. A level that the fit never saw is a DataError, unless `unseen` makes it "nan", the
-        "reference" level, or the "average" of the levels by their weight in the fit. `random` takes
-        each level's "fitted" effects, sets them to "zero", or gives the mean's "average" over them.
-        In a model of several parts, `part` gives one: "zero", the family's own "mean", or its
-        "dispersion", "theta", "precision" or "scale".
+    # Effects of variables
 
-        >>> import cumulant as cm
-        >>> fit = cm.glm("y ~ x", {"x": [0, 0, 1, 1], "y": [1, 3, 5, 7]}, "poisson")
-        >>> fit.predict({"x": [0, 1, None]}).round(4).tolist()
-        [2.0, 6.0, nan]
-        """
-        if kind == "terms" and part is None:
-            from cumulant.inference.shares import term_shares
-
-            return term_shares(self._state, data, unseen, random, offset=offset, exposure=exposure)
-        return predict(
-            self._state, data, kind, unseen, random, part, offset=offset, exposure=exposure
-        )
-
-    def design(self, data: Any = None) -> pd.DataFrame:
-        """The model matrix, of these rows or of the fit's own: a column for each coefficient.
-
-        >>> import cumulant as cm
-        >>> fit = cm.glm("y ~ g", {"g": list("aabb"), "y": [1, 3, 5, 7]}, "poisson")
-        >>> fit.design({"g": ["b"]}).to_dict("list")
-        {'Intercept': [1.0], 'g[T.b]': [1.0]}
-        """
-        from cumulant.inference.shares import design
-
-        with computing():
-            return design(self._state, data)
-
-    def to_sql(self, dialect: str = "duckdb", *, unseen: str = "nan") -> str:
-        """One SQL expression for `predict`'s mean, and NULL where there is none.
-
-        `dialect` is "duckdb", "postgres", "sqlite" or another of SQLGlot's. `unseen` is as in
-        `predict`.
-
-        >>> import cumulant as cm
-        >>> fit = cm.glm("y ~ g", {"g": list("aabb"), "y": [1, 3, 5, 7]}, "poisson")
-        >>> "WHEN 'b' THEN 1.0986" in fit.to_sql()
-        True
-        """
-        from cumulant.export.sql.models import to_sql
-
-        with computing():
-            return to_sql([self._state], dialect, unseen)
-
-    def predict_interval(
-        self,
-        data: Any,
-        kind: str = "mean",
-        level: float = 0.95,
-        *,
-        offset: Any = None,
-        exposure: Any = None,
-        trials: Any = None,
-        weights: Any = None,
-        unseen: str = "raise",
-        random: str = "fitted",
-    ) -> Any:
-        """Each row's `mean`, with `lower` and `upper` limits for that "mean" or an "observation".
-
-        The keywords replace the fit's columns, as in `predict`. A binomial observation is of one
-        trial, unless the fit or this call has `trials`.
-
-        >>> import cumulant as cm
-        >>> fit = cm.glm("y ~ x", {"x": [0, 0, 1, 1], "y": [1, 3, 5, 7]}, "poisson")
-        >>> fit.predict_interval({"x": [1]}).round(2).iloc[0].tolist()
-        [6.0, 3.41, 10.57]
-        """
-        from cumulant.inference.intervals import predict_interval
-
-        given = {"offset": offset, "exposure": exposure, "trials": trials, "weights": weights}
-        return predict_interval(self._state, data, kind, level, unseen, random, **given)
-
-    def simulate(
-        self,
-        data: Any,
-        seed: int = 0,
-        *,
-        offset: Any = None,
-        exposure: Any = None,
-        trials: Any = None,
-        weights: Any = None,
-        random: str | None = None,
-        unseen: str = "raise",
-    ) -> Any:
-        """A response drawn for each row, at the estimate. Keywords replace the fit's columns.
-
-        A binomial draw is of one trial, unless the fit or this call has `trials`. A rate or a
-        proportion that was fitted with `weights` is drawn over that weight. Each level draws
-        "new" `random` effects, unless they are to be the "fitted" ones, or "zero".
-
-        >>> import cumulant as cm
-        >>> fit = cm.glm("y ~ x", {"x": [0, 0, 1, 1], "y": [1, 3, 5, 7]}, "poisson")
-        >>> draws = fit.simulate({"x": [1] * 10_000}, seed=1)
-        >>> round(draws.mean())
-        6
-        """
-        from cumulant.inference.simulation import simulate
-
-        given = {"offset": offset, "exposure": exposure, "trials": trials, "weights": weights}
-        return simulate(self._state, data, seed, given, random, unseen)
-
-    def survival(
-        self,
-        data: Any,
-        times: Any,
-        *,
-        level: float = 0.95,
-        unseen: str = "raise",
-        random: str = "fitted",
-    ) -> Any:
-        """Each row's chance of lasting beyond a time, or beyond each of several, with limits.
-
-        >>> import cumulant as cm
-        >>> data = {"t": [1, 2, 3, 4], "dead": [1, 0, 1, 0]}
-        >>> fit = cm.glm("Surv(t, dead) ~ 1", data, "exponential")
-        >>> fit.survival(data, 5).round(3).iloc[0].tolist()
-        [0.368, 0.018, 0.779]
-        """
-        return self._of_times("survival", data, times, level, unseen, random)
-
-    def quantile(
-        self,
-        data: Any,
-        shares: Any = 0.5,
-        *,
-        level: float = 0.95,
-        unseen: str = "raise",
-        random: str = "fitted",
-    ) -> Any:
-        """Each row's time by which a share, or each of several, have had the event, with limits.
-
-        >>> import cumulant as cm
-        >>> data = {"t": [1, 2, 3, 4], "dead": [1, 0, 1, 0]}
-        >>> fit = cm.glm("Surv(t, dead) ~ 1", data, "exponential")
-        >>> fit.quantile(data).round(2).iloc[0].tolist()
-        [3.47, 0.87, 13.86]
-        """
-        return self._of_times("quantile", data, shares, level, unseen, random)
-
-    def restricted_mean(
-        self,
-        data: Any,
-        times: Any,
-        *,
-        level: float = 0.95,
-        unseen: str = "raise",
-        random: str = "fitted",
-    ) -> Any:
-        """Each row's mean time without the event up to a time, or each of several, with limits.
-
-        >>> import cumulant as cm
-        >>> data = {"t": [1, 2, 3, 4], "dead": [1, 0, 1, 0]}
-        >>> fit = cm.glm("Surv(t, dead) ~ 1", data, "exponential")
-        >>> float(fit.restricted_mean(data, 5).round(3).iloc[0, 0])
-        3.161
-        """
-        return self._of_times("restricted_mean", data, times, level, unseen, random)
-
-    def _of_times(
-        self, what: str, data: Any, at: Any, level: float, unseen: str, random: str
-    ) -> Any:
-        from cumulant.inference.survival import survival_table
-
-        if "average" in (unseen, random):
-            raise ValueError(f"`{what}` is for given random effects. Use random='zero'.")
-        return survival_table(self._state, what, data, at, level, unseen=unseen, random=random)
-
-    # A study
-
-    def margins(
-        self,
-        variables: str | Sequence[str] | None = None,
-        *,
-        level: float = 0.95,
-        random: str = "fitted",
-    ) -> pd.DataFrame:
-        """Each variable's effect on the mean, through every term, averaged over the fit's rows.
-
-        A number has a slope. A level has a difference from the reference, as has a comparison or a
-        column of zeros and ones. `random` is as in `predict`.
-
-        >>> import cumulant as cm
-        >>> fit = cm.glm("y ~ g", {"g": list("aabb"), "y": [1, 3, 5, 7]}, "poisson")
-        >>> fit.margins()["effect"].round(4).to_dict()
-        {'g[T.b]': 4.0}
-        """
-        from cumulant.inference.effects.margins import margins
-
-        return margins(self._state, variables, level, random)
-
-    def relativities(self, factor: str, *, level: float = 0.95) -> pd.DataFrame:
-        """Each level of a factor as a multiple of the reference, with its interval and exposure.
-
-        >>> import cumulant as cm
-        >>> fit = cm.glm("y ~ g", {"g": list("aabb"), "y": [1, 3, 5, 7]}, "poisson")
-        >>> fit.relativities("g")["relativity"].round(4).to_dict()
-        {'a': 1.0, 'b': 3.0}
-        """
-        from cumulant.inference.effects.relativities import relativities
-
-        return relativities(self._state, factor, level)
-
-    def effect(
-        self,
-        variable: str | Sequence[str],
-        *,
-        at: Any = None,
-        given: Mapping[str, Any] | None = None,
-        by: str | None = None,
-        balanced: bool = False,
-        data: Any = None,
-        level: float = 0.95,
-        random: str = "fitted",
-    ) -> pd.DataFrame:
-        """The mean, averaged over the fit's rows, if they all had each value of a variable or two.
-
-        `at` lists the values: by default every level, or 50 across the range. `given` holds
-        other variables at one value each. The average is within the rows of each level of `by`,
-        over an even grid of the other factors if it is `balanced`, or over other `data`. `random`
-        is as in `predict`.
-
-        >>> import cumulant as cm
-        >>> fit = cm.glm("y ~ x", {"x": [0, 0, 1, 1], "y": [1, 3, 5, 7]}, "poisson")
-        >>> fit.effect("x", at=[0, 2])["mean"].round(4).tolist()
-        [2.0, 18.0]
-        """
-        from cumulant.inference.effects.means import Question, effect
-
-        names = [variable] if isinstance(variable, str) else list(variable)
-        return effect(self._state, Question(names, at, given, by, balanced, data), level, random)
-
-    def contrasts(
-        self,
-        variable: str,
-        *,
-        by: str | None = None,
-        scale: str = "difference",
-        pairs: bool = False,
-        adjust: str | None = None,
-        balanced: bool = False,
-        exponentiate: bool = False,
-        at: Any = None,
-        given: Mapping[str, Any] | None = None,
-        data: Any = None,
-        level: float = 0.95,
-    ) -> pd.DataFrame:
-        """The means of `effect` compared: each level with the reference, or else all `pairs`.
-
-        `scale` is the "difference" or the "ratio" of the means, or "link" for the difference of
-        the predictors, which `exponentiate` makes an odds or rate ratio. `adjust` is "tukey",
-        "holm" or "bonferroni". With `by`, the column `interaction` is the p-value for a comparison
-        being the same in every subgroup.
-
-        >>> import cumulant as cm
-        >>> fit = cm.glm("y ~ g", {"g": list("aabb"), "y": [1, 3, 5, 7]}, "poisson")
-        >>> fit.contrasts("g", scale="ratio")["estimate"].round(4).to_dict()
-        {'b / a': 3.0}
-        """
-        from cumulant.inference.effects.contrasts import Comparison, contrasts
-        from cumulant.inference.effects.means import Question
-
-        question = Question([variable], at, given, by, balanced, data)
-        return contrasts(
-            [self._state], question, Comparison(scale, pairs, adjust, exponentiate, level)
-        )
+    margins = effects.margins
+    relativities = effects.relativities
+    effect = effects.effect
+    contrasts = effects.contrasts
 
     # How well it predicts
 
-    def score(
-        self, data: Any = None, *, where: str | None = None, unseen: str = "nan"
-    ) -> pd.Series:
-        """How well the model predicts these rows, or its own, by measures that suit its family.
+    score = validation.score
+    lift = validation.lift
+    actual_expected = validation.actual_expected
+    lorenz = validation.lorenz
+    roc = validation.roc
 
-        `where` chooses some of the rows. Those without a prediction are counted as `unscored`;
-        `unseen` is as in `predict`. For a fit to arrays, `data` is (X, y), or (X, y, {"exposure":
-        ...}).
-
-        >>> import cumulant as cm
-        >>> fit = cm.glm("y ~ x", {"x": [0, 0, 1, 1], "y": [1, 3, 5, 7]}, "poisson")
-        >>> float(fit.score({"x": [0, 1], "y": [3, 9]})["actual_over_expected"].round(4))
-        1.5
-        """
-        from cumulant.inference.validation.scores import scored
-
-        return scored(self._state, data, where, unseen).measures()
-
-    def lift(
-        self,
-        data: Any = None,
-        bins: int = 10,
-        *,
-        where: str | None = None,
-        unseen: str = "nan",
-        level: float = 0.95,
-    ) -> pd.DataFrame:
-        """As `actual_expected`, in groups of equal exposure from the lowest prediction to the
-        highest.
-
-        >>> import cumulant as cm
-        >>> fit = cm.glm("y ~ x", {"x": [0, 0, 1, 1], "y": [1, 3, 5, 7]}, "poisson")
-        >>> fit.lift()["lift"].tolist()
-        [0.5, 1.5]
-        """
-        from cumulant.inference.validation import scores, tables
-
-        return tables.lift(scores.scored(self._state, data, where, unseen), bins, level)
-
-    def actual_expected(
-        self,
-        by: str,
-        data: Any = None,
-        *,
-        bins: int = 10,
-        where: str | None = None,
-        unseen: str = "nan",
-        level: float = 0.95,
-    ) -> pd.DataFrame:
-        """By level, or by band, of any column: the `exposure`, the `actual` and `expected` totals
-        and their rates, and their `ratio` with its limits.
-
-        >>> import cumulant as cm
-        >>> fit = cm.glm("y ~ 1", {"g": list("aabb"), "y": [1, 3, 5, 7]}, "poisson")
-        >>> fit.actual_expected("g")["ratio"].round(4).to_dict()
-        {'a': 0.5, 'b': 1.5}
-        """
-        from cumulant.inference.validation import scores, tables
-
-        return tables.actual_expected(
-            scores.scored(self._state, data, where, unseen), by, bins, level
-        )
-
-    def lorenz(
-        self, data: Any = None, *, where: str | None = None, unseen: str = "nan"
-    ) -> pd.DataFrame:
-        """The running shares of `exposure`, `actual` and `expected`, from the lowest prediction up.
-
-        >>> import cumulant as cm
-        >>> fit = cm.glm("y ~ x", {"x": [0, 0, 1, 1], "y": [1, 3, 5, 7]}, "poisson")
-        >>> fit.lorenz()["actual"].tolist()
-        [0.0, 0.25, 1.0]
-        """
-        from cumulant.inference.validation import scores, tables
-
-        return tables.lorenz(scores.scored(self._state, data, where, unseen))
-
-    def roc(
-        self, data: Any = None, *, at: Any = None, where: str | None = None, unseen: str = "nan"
-    ) -> pd.DataFrame:
-        """If rows at or above a threshold are flagged: the `false_positive_rate`, `recall`,
-        `precision` and share `flagged`. The thresholds are those `at`, or else every prediction.
-
-        >>> import cumulant as cm
-        >>> fit = cm.glm("y ~ x", {"x": [0, 1, 2, 3], "y": [0, 1, 0, 1]}, "binomial")
-        >>> fit.roc(at=0.3).round(2).iloc[0].tolist()
-        [0.5, 1.0, 0.67, 0.75]
-        """
-        from cumulant.inference.validation import scores, tables
-
-        return tables.roc(scores.scored(self._state, data, where, unseen), at)
+    # Showing and saving
 
     @property
     def plot(self) -> Plots:
@@ -864,9 +382,7 @@ class Fit:
         """
         from cumulant.present.report import write
 
-        with computing():
-            page = self._page()
-        write(self._state, page, self.plot, path, name_rows)
+        write(self._state, self.summary(), self.plot, path, name_rows)
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the model as JSON, with no rows and no code. `cm.load` opens it.
@@ -879,12 +395,10 @@ class Fit:
         save(path, partial(to_json, self._state))
 
     def __repr__(self) -> str:
-        with computing():
-            return self._page().text()
+        return self.summary().text()
 
     def _repr_html_(self) -> str:
-        with computing():
-            return self._page().html()
+        return self.summary().html()
 
     def __reduce__(self) -> tuple[Any, ...]:
         # A pickle names the function that opens it, so that one stands where it will never move.
@@ -899,7 +413,7 @@ class Fit:
     def __deepcopy__(self, memo: object) -> Self:
         return self
 
-    def _page(self, level: float = 0.95, exponentiate: bool = False) -> Page:
+    def _page(self, level: float, exponentiate: bool) -> Page:
         return summary.likelihood_page(self._state, level, exponentiate)
 
 
