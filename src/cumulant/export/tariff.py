@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import ast
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -15,6 +15,7 @@ from cumulant.data.table import Table, as_level
 from cumulant.families.parts.composite import Composite
 from cumulant.fitting.census import Extent
 from cumulant.fitting.fitted import Fitted
+from cumulant.formula.factors import cut
 from cumulant.formula.grids import grid, on_grid
 from cumulant.formula.syntax import Atom, arguments
 from cumulant.formula.terms import Term
@@ -22,20 +23,27 @@ from cumulant.model.by_formula import FormulaModel
 from cumulant.support.errors import listing
 from cumulant.support.types import Array
 
-_MOST_CELLS, _MOST_POINTS = 1_000_000, 21  # the second along each side of a surface
+_MOST_CELLS = 1_000_000
+_MOST_POINTS = 21  # along each side of a table of several numbers
+_PREPARATIONS = ("C", "I", "cut", "qcut", "group", "lump", "fill")
 
 
 class Axis(NamedTuple):
-    """A side of a table: a factor's levels, or some of a number's values."""
+    """A side of a table: a factor's levels, or some of a number's values.
+
+    `definitions` say what the levels hold, where their names do not.
+    """
 
     name: str
     values: tuple[Any, ...]
     base: Any
     is_number: bool
+    definitions: frozenset[tuple[str, str]] = frozenset()
 
     @property
     def key(self) -> Any:
-        return self.name, self.is_number or frozenset(self.values)
+        """Equal for the axes that several models can share."""
+        return self.name, self.is_number or frozenset(self.values), self.definitions
 
 
 @dataclass
@@ -97,37 +105,10 @@ def ratings(fits: Sequence[Fitted]) -> tuple[list[float], dict[str, Rating]]:
     """Each model's base, and the tables. The terms of the same variables share one, in which the
     first model's reference levels, and the numbers' centres, have a relativity of 1."""
     extents: dict[str, Extent] = {}
-    for name, extent in (pair for fit in fits for pair in fit.census.extents.items()):
-        extents.setdefault(name, extent)
-    bases, found = [], dict[Any, Rating]()
-    for j, fit in enumerate(fits):
-        model = require_multiplicative(fit)
-        log = fit.in_data()[0][0, 0, 0] if model.intercept else 0.0
-        for sides, terms in _by_variables(model):
-            axes = [
-                _axis(model, side, extents, sum(isinstance(s, str) for s in sides))
-                for side in sides
-            ]
-            rating = found.setdefault(frozenset(axis.key for axis in axes), Rating(axes, {}, []))
-            shared = {axis.key: axis for axis in rating.axes}
-            own = [shared[axis.key] for axis in axes]
-            logs = _logs(fit, model, terms, dict(zip(sides, own, strict=True)))
-            at_base = float(logs[tuple(axis.values.index(axis.base) for axis in own)])
-            at_base = (
-                0.0 if np.isnan(at_base) or all(t.role == "random" for t in terms) else at_base
-            )
-            logs = (logs - at_base).transpose([own.index(axis) for axis in rating.axes])
-            rating.logs[j], log = rating.logs.get(j, 0) + logs, log + at_base
-            rating.terms += [term.name for term in terms]
-            if (
-                isinstance(side := sides[0], Atom)
-                and len(sides) == 1
-                and rating.exposure is None
-                and side.name in fit.census.weights
-            ):
-                places = _places(model, side, own[0])
-                rating.exposure = fit.census.weights[side.name][places]
-        bases.append(math.exp(log))
+    for fit in reversed(fits):  # so that the first model's stand
+        extents |= fit.census.extents
+    found: dict[Any, Rating] = {}
+    bases = [_add_model(fit, place, extents, found) for place, fit in enumerate(fits)]
     for rating in sorted(found.values(), key=lambda own: -len(own.axes)):
         _simplify(rating, found)
     named: dict[str, Rating] = {}
@@ -136,6 +117,32 @@ def ratings(fits: Sequence[Fitted]) -> tuple[list[float], dict[str, Rating]]:
         count = sum(other == name or other.startswith(f"{name} (") for other in named)
         named[f"{name} ({count + 1})" if count else name] = rating
     return bases, named
+
+
+def _add_model(
+    fit: Fitted, place: int, extents: dict[str, Extent], found: dict[Any, Rating]
+) -> float:
+    """Add one model's relativities to the tables that are `found` so far, and give its base."""
+    model = require_multiplicative(fit)
+    log_base = fit.in_data()[0][0, 0, 0] if model.intercept else 0.0
+    for sides, terms in _by_variables(model):
+        n_numbers = sum(isinstance(side, str) for side in sides)
+        axes = [_axis(model, side, extents, n_numbers) for side in sides]
+        rating = found.setdefault(frozenset(axis.key for axis in axes), Rating(axes, {}, []))
+        shared = {axis.key: axis for axis in rating.axes}
+        axes = [shared[axis.key] for axis in axes]
+        logs = _logs(fit, model, terms, dict(zip(sides, axes, strict=True)))
+        at_base = float(logs[tuple(axis.values.index(axis.base) for axis in axes)])
+        if np.isnan(at_base) or all(term.role == "random" for term in terms):
+            at_base = 0.0
+        logs = (logs - at_base).transpose([axes.index(axis) for axis in rating.axes])
+        rating.logs[place] = rating.logs.get(place, 0) + logs
+        rating.terms += [term.name for term in terms]
+        log_base += at_base
+        if len(sides) == 1 and isinstance(factor := sides[0], Atom) and rating.exposure is None:
+            weights = fit.census.weights.get(factor.name)
+            rating.exposure = None if weights is None else weights[_places(model, factor, axes[0])]
+    return math.exp(log_base)
 
 
 def _simplify(rating: Rating, found: Mapping[Any, Rating]) -> None:
@@ -155,10 +162,8 @@ def _simplify(rating: Rating, found: Mapping[Any, Rating]) -> None:
 
 def _by_variables(model: FormulaModel) -> Iterator[tuple[list[Atom | str], list[Term]]]:
     """The factors and the columns of numbers that some terms read, and those terms."""
-    encoder, groups = (
-        model.encoder,
-        dict[frozenset[Atom | str], tuple[list[Atom | str], list[Term]]](),
-    )
+    encoder = model.encoder
+    groups: dict[frozenset[Atom | str], tuple[list[Atom | str], list[Term]]] = {}
     offsets = [Term((atom,), "offset") for atom in model.offset_atoms if "exposure" in model.roles]
     for term in [*dict.fromkeys(piece.term for piece in encoder.pieces), *offsets]:
         sides: list[Atom | str] = []
@@ -173,11 +178,11 @@ def _axis(
     model: FormulaModel, side: Atom | str, extents: dict[str, Extent], n_numbers: int
 ) -> Axis:
     if isinstance(side, Atom):
-        variable, node = model.encoder.variables[side], side.node
-        inside = node.args[0] if isinstance(node, ast.Call) and side.function == "C" else node
-        name = model.made_factors.get(side) or model.encoder.evaluator.column(inside) or side.name
+        variable = model.encoder.variables[side]
         levels = tuple(variable.levels or ())
-        return Axis(name, levels, levels[max(variable.reduced.reference, 0)], False)
+        base = levels[max(variable.reduced.reference, 0)]
+        meanings = frozenset(definitions(model, [side]))
+        return Axis(_factor_name(model, side), levels, base, False, meanings)
     if side not in extents or side in model.kinds:
         raise ValueError(
             f"A tariff has no table for {side!r} as it is used here. If the model was saved in "
@@ -188,6 +193,23 @@ def _axis(
     stride = math.ceil(len(values) / _MOST_POINTS) if n_numbers > 1 else 1
     values = np.unique([*values[::stride], values[-1], centre])
     return Axis(side, tuple(map(as_level, values)), as_level(centre), True)
+
+
+def _factor_name(model: FormulaModel, atom: Atom) -> str:
+    """That of the column, or of the expression, whose values the levels are made from."""
+    node = atom.node
+    if atom in model.made_factors:
+        return _subject(model, node)
+    inside = node.args[0] if isinstance(node, ast.Call) and atom.function == "C" else node
+    return model.encoder.evaluator.column(inside) or atom.name
+
+
+def _subject(model: FormulaModel, node: ast.expr) -> str:
+    """What is banded, merged or filled, such as `log(age)` in qcut(log(age), 4)."""
+    evaluator = model.encoder.evaluator
+    while isinstance(node, ast.Call) and evaluator.builtin(node) in _PREPARATIONS:
+        node = node.args[0]
+    return evaluator.column(node) or ast.unparse(node)
 
 
 def _places(model: FormulaModel, atom: Atom, axis: Axis) -> Array:
@@ -229,15 +251,33 @@ def _logs(
     return logs.reshape(shape)
 
 
-def preparations(model: FormulaModel) -> Iterator[tuple[str, str]]:
-    """What a reader of the tables must know of merged levels and missing values."""
+def definitions(model: FormulaModel, atoms: Iterable[Atom]) -> Iterator[tuple[str, str]]:
+    """What a reader of the tables must know of labelled bands, merged levels and missing values."""
     evaluator = model.encoder.evaluator
-    for function, call in evaluator.calls(model.encoder.variables):
-        name = listing(evaluator.columns(call))
+    for function, call in evaluator.calls(atoms):
+        if function not in ("cut", "qcut", "group", "fill"):
+            continue
+        name, state = _subject(model, call), evaluator.states.get(ast.unparse(call), {})
+        if function == "fill":
+            filled = ast.unparse(call.args[0])
+            yield f"{name}: if missing", f"{filled} is taken as {state['value']:.10g}"
+            continue
+        args, keywords = arguments(call, skip=1)
         if function == "group":
-            args, keywords = arguments(call, skip=1)
-            for group, levels in next(iter([*args, *keywords.values()])).items():
-                yield f"{name}: {group}", ", ".join(map(str, map(as_level, levels)))
-        elif function == "fill":
-            value = evaluator.states[ast.unparse(call)]["value"]
-            yield f"{name}: if missing", f"{ast.unparse(call.args[0])} is taken as {value:.10g}"
+            groups = [*args, *keywords.values()][0]
+            meanings = {k: ", ".join(map(str, map(as_level, v))) for k, v in groups.items()}
+        elif function == "cut":
+            meanings = _labelled_bands(*args, **keywords)
+        else:
+            has_labels = len(args) + len(keywords) > 1
+            edges = [-math.inf, *state["edges"], math.inf]
+            meanings = _labelled_bands(edges, labels=state["labels"] if has_labels else None)
+        yield from ((f"{name}: {level}", meaning) for level, meaning in meanings.items())
+
+
+def _labelled_bands(
+    edges: list[float], right: bool = True, labels: list[str] | None = None
+) -> dict[str, str]:
+    """The interval that each label stands for. The arguments are those of `cut`."""
+    intervals = cut(np.empty(0), edges, right).levels
+    return dict(zip(labels or (), map(str, intervals), strict=False))

@@ -164,12 +164,12 @@ class Tariff:
         )
         if exposure is None and any(m.offset_atoms or "weights" in m.roles for m in models):
             raise ValueError("Give `exposure`, the column of each row's time at risk.")
-        source, roles = (
-            open_source(data, models[0].reading),
-            {"exposure": exposure} if exposure else {},
-        )
+        source = open_source(data, models[0].reading)
+        roles = {"exposure": exposure} if exposure else {}
         functions = {name: own for model in models for name, own in model.functions.items()}
         with computing():
+            # A model of the amounts that is never fitted: it screens the rows, and the Tweedie
+            # family accepts any amount from zero up.
             formula = f"{Atom.column(actual).written} ~ 1"
             problem = prepare(
                 formula, source, Tweedie(1.5), roles, "drop", functions, True, where=where
@@ -186,7 +186,6 @@ class Tariff:
         >>> fit = cm.glm("y ~ g", {"g": list("aabb"), "y": [1, 3, 5, 7]}, "poisson")
         >>> cm.tariff(fit).save("tariff.xlsx")
         """
-        from cumulant.export.tariff import preparations
         from cumulant.export.workbook import write
 
         if Path(path).suffix.lower() != ".xlsx":
@@ -202,10 +201,23 @@ class Tariff:
             facts += [("Per unit of", own) for own in unit]
             facts += [(f"Base of {name}", base)] * (len(self._fits) > 1)
             facts.append((f"Model of {name}", f"{fit.family.name}; {fit.nobs:,} rows"))
-        models = (cast(FormulaModel, fit.model) for fit in self._fits)
-        facts += dict.fromkeys(fact for model in models for fact in preparations(model))
         with replacing(path) as scratch:
-            write(scratch, facts, self._ratings, self.tables)
+            write(scratch, [*facts, *self._definitions()], self._ratings, self.tables)
+
+    def _definitions(self) -> list[tuple[str, str]]:
+        """What the levels hold, with the model's name where the models disagree."""
+        from cumulant.export.tariff import definitions
+
+        by_label: dict[str, dict[str, list[str]]] = {}
+        for name, fit in zip(self._names, self._fits, strict=True):
+            model = cast(FormulaModel, fit.model)
+            for label, meaning in dict.fromkeys(definitions(model, model.encoder.variables)):
+                by_label.setdefault(label, {}).setdefault(meaning, []).append(name)
+        return [
+            (label, meaning if len(meanings) == 1 else f"{meaning}, for {listing(names)}")
+            for label, meanings in by_label.items()
+            for meaning, names in meanings.items()
+        ]
 
     def to_sql(self, dialect: str = "duckdb", *, unseen: str = "nan") -> str:
         """One expression for `predict`, as a fit's `to_sql`.
