@@ -534,3 +534,33 @@ def test_a_terminal_gets_a_progress_bar(run):
         child.terminate()
     assert child.wait() == 143
     os.close(screen)
+
+
+def test_a_name_with_two_values_is_refused(run):
+    result = run("fit", *CLAIMS, "--bounds", "age=0:", "--bounds", "age=:1")
+    assert result.status == 1
+    assert "one value for 'age'" in result.err
+
+
+def test_json_keeps_the_digits_of_small_numbers(run, cars):
+    (fit := cm.glm("claims ~ age", cars, "poisson")).save("m.json")
+    (row,) = run("contrasts", "m.json", "cars.csv", "age", "--at=20", "--at=40", "--json").json()
+    expected = fit.contrasts("age", at=[20, 40])["pvalue"].item()
+    assert 1e-15 < expected < 1e-9
+    assert_allclose(row["pvalue"], expected, rtol=1e-9)
+    assert "--bins is for" in run("score", "m.json", "cars.csv", "--bins", "5").err
+
+
+def test_json_keeps_a_label_that_is_named_like_a_column(run, cars):
+    cars.assign(exposure=cars["region"]).to_csv("named.csv")
+    cm.glm("claims ~ age", cars, "poisson").save("m.json")
+    found = run("score", "m.json", "named.csv", "--by", "exposure", "--json").json()
+    counts = {row["by_exposure"]: row["exposure"] for row in found}
+    assert counts == cars["region"].value_counts().to_dict()
+
+
+def test_a_term_whose_name_ends_in_class_stays_a_number(run, cars):
+    cars.rename(columns={"age": "pclass"}).to_csv("ship.csv")
+    cm.glm("claims ~ 0 + pclass", "ship.csv").save("m.json")
+    assert run("predict", "m.json", "ship.csv", "--kind", "terms", "-o", "p.parquet").status == 0
+    assert_allclose(pd.read_parquet("p.parquet")["pclass"], cm.load("m.json").predict("ship.csv"))

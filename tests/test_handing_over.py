@@ -1,5 +1,6 @@
 """SQL that is run, and tariffs that are multiplied out, against `predict`."""
 
+import io
 import os
 import sqlite3
 import warnings
@@ -96,6 +97,7 @@ MODELS = [
     ("cost ~ region + age + job + miles", cm.Tweedie(1.5), {"penalty": cm.Lasso(1)}),
     ("claims ~ body * C(bonus) * garage", "poisson", {}),
     ("claims ~ 1", "poisson", {}),
+    ("size ~ I(age ** (1 - log(2)))", "gamma", {"dispersion": "~ region"}),
 ]
 
 
@@ -201,3 +203,41 @@ def test_a_tariff_refuses_what_does_not_multiply():
         free = cm.glm("I(claims * (body != 'ute')) ~ body", OLD, "poisson")
     with pytest.raises(ValueError, match="prices of zero"):
         cm.tariff(free)
+
+
+@pytest.mark.parametrize(
+    ("first", "second", "tables"),
+    [
+        ("qcut(age, 2, labels=['lo', 'hi'])",) * 2 + (["age", "age (2)"],),
+        (
+            "group(body, {'a': ['van', 'bus'], 'b': ['ute', 'coupe']})",
+            "group(body, {'a': ['van', 'ute'], 'b': ['bus', 'coupe']})",
+            ["body", "body (2)"],
+        ),
+        ("cut(age, [0, 30, 99])", "cut(age + 5, [0, 30, 99])", ["age", "age + 5"]),
+        ("cut(age, [0, 30, 99], labels=['lo', 'hi'])",) * 2 + (["age"],),
+    ],
+)
+def test_models_share_a_table_only_if_its_levels_hold_the_same_rows(first, second, tables):
+    frequency = cm.glm(f"claims ~ {first}", OLD, "poisson", exposure="years")
+    severity = cm.glm(f"size ~ {second}", OLD, "gamma", where="age < 45")
+    assert list(cm.tariff(frequency, severity).tables) == tables
+
+
+def test_the_workbook_gives_the_edges_of_labelled_bands():
+    bands, young = "qcut(age, 2, labels=['lo', 'hi'])", OLD[OLD.age < 45]
+    fits = cm.glm(f"claims ~ {bands}", OLD, "poisson"), cm.glm(f"size ~ {bands}", young, "gamma")
+    cm.tariff(*fits).save("t.xlsx")
+    rows = openpyxl.load_workbook("t.xlsx")["Tariff"].values
+    assert [meaning for label, meaning in rows if label == "age: lo"] == [
+        f"(-inf, {OLD.age.median():g}], for claims",
+        f"(-inf, {young.age.median():g}], for size",
+    ]
+
+
+def test_sql_on_standard_output_keeps_its_levels_whatever_the_encoding(monkeypatch):
+    rows = pd.DataFrame({"town": ["Bern", "Łódź"] * 2, "y": [1, 5, 3, 7]})
+    cm.glm("y ~ town", rows).save("m.json")
+    monkeypatch.setattr("sys.stdout", stream := io.TextIOWrapper(io.BytesIO(), "cp1252"))
+    assert main(["export", "m.json"]) == 0
+    close(run(stream.buffer.getvalue().decode(), "duckdb", rows), [2, 6, 2, 6])

@@ -201,3 +201,10 @@ def test_the_command(data, capsys, tmp_path):
     )
     printed = pd.DataFrame(json.loads(capsys.readouterr().out)).set_index(["sex", "g"])
     np.testing.assert_allclose(printed, cm.pool(fits).contrasts("g", by="sex"), rtol=1e-8)
+
+
+def test_a_separated_coefficient_is_shown_as_infinite():
+    with pytest.warns(cm.SeparationWarning):
+        fit = cm.glm("y ~ g", {"g": list("aabb"), "y": [1, 3, 0, 0]}, "poisson")
+    assert cells(cm.table(fit))["b"][0].startswith("-infinity")
+    assert "-infinity" in " ".join(text.get_text() for text in cm.forest(fit).texts)

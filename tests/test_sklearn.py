@@ -88,3 +88,9 @@ def test_the_regressor_refuses_a_family_with_several_predictors():
     )
     with pytest.raises(ValueError, match="one number"):
         GLMRegressor(normal).fit([[0], [1], [2]], [1, 3, 2])
+
+
+def test_a_tilde_inside_a_term_is_no_response(table):
+    X = table.assign(flag=table.g == "b")[["flag"]]
+    model = GLMRegressor(formula="I(~flag)").fit(X, table["count"])
+    np.testing.assert_allclose(model.predict(X), table["count"].groupby(X.flag).transform("mean"))

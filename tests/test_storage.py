@@ -276,3 +276,11 @@ def test_saving_keeps_a_link_and_the_files_mode(path):
     assert link.is_symlink()
     assert path.stat().st_mode & 0o777 == 0o600
     assert cm.load(path).family.name == "beta"
+
+
+def test_fits_by_group_keep_their_rows_when_copied_and_hold_whole_keys():
+    fits = cm.glm_by(["g", "answer"], "a ~ 1", DATA)
+    rows = DATA[(DATA.g == "b") & (DATA.answer == "no")]
+    assert_allclose(copy.deepcopy(fits)["b", "no"].fitted, [rows.a.mean()] * len(rows))
+    assert ("b", "no") in fits
+    assert "b" not in fits

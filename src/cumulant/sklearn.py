@@ -6,8 +6,6 @@ from typing import Any, Self
 
 import numpy as np
 
-from cumulant.results.fit import state_of
-
 try:
     from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
     from sklearn.utils.class_weight import compute_class_weight
@@ -31,6 +29,7 @@ from cumulant.data.table import Column, Factor, as_level
 from cumulant.families import registry
 from cumulant.fitting.penalised.penalties import ElasticNet
 from cumulant.model.by_arrays import as_numbers, row_index
+from cumulant.results.fit import state_of
 from cumulant.support.errors import DataError
 from cumulant.support.types import Array
 
@@ -69,8 +68,10 @@ class _GLM(BaseEstimator):  # type: ignore[misc]
                 X, y, family, intercept=self.fit_intercept, weights=weights, **options
             )
             return self
-        left, _, terms = self.formula.rpartition("~")
-        if left.strip():
+        left, tilde, terms = self.formula.partition("~")
+        if not tilde or left.count("(") > left.count(")"):  # as in I(~flag), where it means "not"
+            terms = self.formula
+        elif left.strip():
             raise ValueError(f"The response is `y`, so give the terms alone: {terms.strip()!r}.")
         data, role = self._columns(X) | {_Y: y}, None
         if weights is not None:

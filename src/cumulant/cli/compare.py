@@ -5,7 +5,7 @@ from __future__ import annotations
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
-from cumulant.cli import options, terminal
+from cumulant.cli import json_output, options, terminal
 from cumulant.cli.families import family_from_option
 from cumulant.cli.options import option
 
@@ -68,10 +68,8 @@ def compare(
 
 
 def _json(result: Comparison) -> str:
-    import json
-
-    table = json.loads(result.table.to_json(orient="index", double_precision=15))
-    return json.dumps({"solvers": table, "left_out": result.left_out}, indent=2)
+    solvers = result.table.to_dict("index")
+    return json_output.dumps({"solvers": solvers, "left_out": result.left_out})
 
 
 def _draw(result: Comparison, path: str) -> None:

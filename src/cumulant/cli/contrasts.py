@@ -6,7 +6,7 @@ from typing import Annotated, Any
 
 import typer
 
-from cumulant.cli import options, table, terminal
+from cumulant.cli import json_output, options, table, terminal
 from cumulant.cli.options import option
 
 EXAMPLES = options.examples(
@@ -66,5 +66,4 @@ def contrasts(
             data=source, level=level,
         )  # fmt: skip
     text = table.publish(found, label, output, forest, digits=digits)
-    rows = found.reset_index(allow_duplicates=True)
-    terminal.say(rows.to_json(orient="records", double_precision=15, indent=2) if as_json else text)
+    terminal.say(json_output.records(found) if as_json else text)

@@ -54,7 +54,7 @@ def export(
         return
     text = made.to_sql(dialect or "duckdb", unseen=unseen or "nan")
     if output is None:
-        terminal.say(text)
+        print(text, file=terminal.data_stream())
         return
     with replacing(output) as scratch:
         scratch.write_text(f"-- An expression by cumulant\n{text}\n", encoding="utf-8")

@@ -249,10 +249,17 @@ def link_from_option(text: str | None) -> Any:
 
 def by_name(flag: str, texts: list[str] | None, example: str) -> dict[str, str]:
     """From NAME=VALUE. A name may be a term that holds = inside its brackets."""
-    pairs = [re.split(r"=(?![^(]*\))", text, maxsplit=1) for text in texts or ()]
-    for pair in (pair for pair in pairs if len(pair) < 2):
-        raise ValueError(f"{flag} takes a name and a value, as in {example}, not {pair[0]!r}.")
-    return {name.strip(): value.strip() for name, value in pairs}
+    values: dict[str, str] = {}
+    for text in texts or ():
+        name, *rest = map(str.strip, re.split(r"=(?![^(]*\))", text, maxsplit=1))
+        if not rest:
+            raise ValueError(f"{flag} takes a name and a value, as in {example}, not {text!r}.")
+        if values.setdefault(name, rest[0]) != rest[0]:
+            raise ValueError(
+                f"{flag} takes one value for {name!r}, but is given {values[name]!r} and "
+                f"{rest[0]!r}. Give one."
+            )
+    return values
 
 
 def check_picture(flag: str, path: str | None) -> None:

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import io
-import sys
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Annotated, Any, TextIO
@@ -128,11 +126,8 @@ def _column_or_number(text: str, source: Source) -> Any:
 @contextmanager
 def _writing(output: str | None) -> Iterator[TextIO]:
     if output is None:
-        terminal.hide_progress()
-        if isinstance(sys.stdout, io.TextIOWrapper) and not sys.stdout.isatty():
-            sys.stdout.reconfigure(encoding="utf-8")  # as in a file
-        yield sys.stdout
-        sys.stdout.flush()
+        yield (stream := terminal.data_stream())
+        stream.flush()
         return
     with replacing(output) as scratch, scratch.open("w", encoding="utf-8", newline="") as file:
         yield file

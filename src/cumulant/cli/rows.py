@@ -20,6 +20,7 @@ from cumulant.data.delimited import Delimited
 from cumulant.data.files import Files
 from cumulant.data.source import Source
 from cumulant.data.table import Table, as_level
+from cumulant.present.page import row_label
 from cumulant.support.partitions import Partitions, T
 from cumulant.support.progress import advance
 from cumulant.support.types import Array
@@ -30,7 +31,9 @@ _FORMULA = re.compile(r"\s*[-+=@](?![\d.,]*([eE][-+]?\d+)?\Z)|[\t\r]")
 
 
 @dataclass(frozen=True)
-class Results:
+class Predictions:
+    """The values for each part of the rows, and the function that labels them."""
+
     parts: Partitions[Array]
     wrap: Callable[[Array, Any], Any]
 
@@ -39,6 +42,8 @@ class Results:
         for values in _each(self.parts):
             for start in range(0, max(values.shape[-1], 1), _ROWS_AT_ONCE):
                 result = self.wrap(values[..., start : start + _ROWS_AT_ONCE], None)
+                if result.ndim == 1 and result.name == "class":
+                    result = result.astype(object)  # a class is a label, even if it is a number
                 yield result.to_frame() if result.ndim == 1 else result
 
 
@@ -57,16 +62,17 @@ class Uncollected(Source):
     ) -> Partitions[Table]:
         return self._source.read(names, text, codes)
 
-    def collect(self, results: Partitions[Array], wrap: Callable[[Array, Any], Any]) -> Results:
-        return Results(results, wrap)
+    def collect(self, results: Partitions[Array], wrap: Callable[[Array, Any], Any]) -> Predictions:
+        return Predictions(results, wrap)
 
 
-def _beside(results: Results, source: Files, kept: Sequence[str]) -> Iterator[tuple[Any, Any]]:
+def _beside(results: Predictions, source: Files, kept: Sequence[str]) -> Iterator[tuple[Any, Any]]:
     """Each frame of results, with an Arrow table of the kept columns for the same rows."""
     stored, waiting = source.as_stored(kept) if kept else None, None
     total, done = results.parts.fold(lambda values: values.shape[-1]), 0
     for frame in results.frames():
-        frame.columns = list(map(_header, frame.columns))
+        # The interval of a class or of one response is headed such as 'lower:Democrat'.
+        frame.columns = [row_label(name, ":") for name in frame.columns]
         while set(frame.columns) & set(kept):
             frame = frame.add_prefix("predicted_")
         while stored and (waiting is None or len(waiting) < len(frame)):
@@ -78,7 +84,7 @@ def _beside(results: Results, source: Files, kept: Sequence[str]) -> Iterator[tu
 
 
 def write_csv(
-    file: TextIO, results: Results, source: Files, kept: Sequence[str], separator: str
+    file: TextIO, results: Predictions, source: Files, kept: Sequence[str], separator: str
 ) -> int:
     """Write the kept columns of the source and the results. Gives the rows that have no result."""
     writer, blank = csv.writer(file, delimiter=separator, lineterminator="\n"), 0
@@ -91,7 +97,7 @@ def write_csv(
     return blank
 
 
-def write_parquet(path: Path, results: Results, source: Files, kept: Sequence[str]) -> int:
+def write_parquet(path: Path, results: Predictions, source: Files, kept: Sequence[str]) -> int:
     """The same, with the types that the source's columns have."""
     from pyarrow.parquet import ParquetWriter
 
@@ -99,14 +105,7 @@ def write_parquet(path: Path, results: Results, source: Files, kept: Sequence[st
     with ExitStack() as files:
         for place, (frame, copied) in enumerate(_beside(results, source, kept)):
             columns = {name: copied[name].cast(kind) for name, kind in types.items()}
-            for name, values in frame.items():
-                is_class = name.endswith("class") and len(frame.columns) == 1
-                as_text = (
-                    [None if x != x else str(as_level(x)) for x in values] if is_class else None
-                )
-                columns[name] = (
-                    pa.array(as_text, pa.string()) if is_class else pa.array(values, pa.float64())
-                )
+            columns |= {name: _stored(values) for name, values in frame.items()}
             table = pa.table(columns)
             if not place:
                 writer = files.enter_context(ParquetWriter(path, table.schema))
@@ -134,9 +133,11 @@ def _types(source: Files, kept: Sequence[str]) -> dict[str, Any]:
     return {name: [*fitting[name], schemas[0].field(name).type][0] for name in kept}
 
 
-def _header(name: object) -> str:
-    """The interval of a class or of one response is such as 'lower:Democrat'."""
-    return ":".join(map(str, name)) if isinstance(name, tuple) else str(name)
+def _stored(column: Any) -> Any:
+    """Predictions for Parquet: numbers, or classes as text."""
+    if column.dtype.kind == "f":
+        return pa.array(column, pa.float64())
+    return pa.array([None if x != x else str(as_level(x)) for x in column], pa.string())
 
 
 def _each(parts: Partitions[T]) -> Iterable[T]:
@@ -161,7 +162,7 @@ def _copied(value: object) -> object:
 
 
 def _predicted(column: Any) -> list[Any]:
-    if column.dtype.kind != "f" or column.name == "class":
+    if column.dtype.kind != "f":
         codes, labels = column.factorize()
         return list(np.array([*map(_inert, map(as_level, labels)), _MISSING], dtype=object)[codes])
     return [_MISSING if value != value else value for value in column.tolist()]

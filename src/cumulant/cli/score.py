@@ -2,11 +2,15 @@
 
 from __future__ import annotations
 
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
-from cumulant.cli import options, terminal
+from cumulant.cli import json_output, options, terminal
 from cumulant.cli.options import option
+from cumulant.present.page import Grid, number, row_label
 from cumulant.support.errors import counted
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 EXAMPLES = options.examples(
     "cumulant score vote.json voters.csv --where 'respondent > 600'",
@@ -14,6 +18,7 @@ EXAMPLES = options.examples(
     "cumulant score vote.json voters.csv --threshold 0.3 --threshold 0.5",
 )
 _INSTEAD = "A table in place of the scores"
+_BINS = 10
 
 
 @options.reading_data
@@ -28,7 +33,7 @@ def score(
     ] = "nan",
     by: Annotated[str | None, option(_INSTEAD, "COLUMN", "Actual against expected, by it.")] = None,
     lift: Annotated[bool, option(_INSTEAD, None, "The same, by the prediction.", "--lift")] = False,
-    bins: Annotated[int, option(_INSTEAD, "COUNT", "The number of bands of either.")] = 10,
+    bins: Annotated[int, option(_INSTEAD, "COUNT", "The number of bands of either.")] = _BINS,
     threshold: Annotated[
         list[float] | None, option(_INSTEAD, "NUMBER", "Precision and recall. May be repeated.")
     ] = None,
@@ -37,37 +42,32 @@ def score(
     reading: Any,
 ) -> None:
     """Say how well a saved model predicts the rows of DATA."""
-    from cumulant.present.page import Grid, number
-
     options.at_most_one(by=by, lift=lift or None, threshold=threshold or None)
+    if bins != _BINS and by is None and not lift:
+        raise ValueError("--bins is for --by and --lift.")
     fit, rows = options.loaded(model), dict[str, Any](where=where, unseen=unseen)
     with options.opened(data, reading, fit=fit) as source:
         if by is not None:
             table = fit.actual_expected(by, source, bins=bins, **rows)
-        elif lift or threshold:
-            table = (
-                fit.lift(source, bins, **rows) if lift else fit.roc(source, at=threshold, **rows)
-            )
+        elif lift:
+            table = fit.lift(source, bins, **rows)
+        elif threshold:
+            table = fit.roc(source, at=threshold, **rows)
         else:
             table = fit.score(source, **rows)
     if count := table.attrs.get("unscored"):
         terminal.tell(f"{counted(count, 'row')} could not be scored.")
-    if as_json:
-        own = table if table.ndim == 1 else table.reset_index(allow_duplicates=True)
-        terminal.say(
-            own.to_json(
-                orient="index" if table.ndim == 1 else "records", double_precision=15, indent=2
-            )
-        )
-        return
-    table = table.to_frame() if table.ndim == 1 else table
-    labels = [
-        ", ".join(map(str, key)) if isinstance(key, tuple) else str(key) for key in table.index
-    ]
-    cells = [
-        [f"{x:,.0f}" if x % 1 == 0 else number(x) for x in row] for row in table.to_numpy().tolist()
-    ]
-    headers = [", ".join(filter(None, table.index.names)), *table.columns]
-    terminal.say(
-        Grid(headers, [[label, *own] for label, own in zip(labels, cells, strict=True)]).text()
-    )
+    if not as_json:
+        terminal.say(_text(table.to_frame() if table.ndim == 1 else table))
+    elif table.ndim == 1:
+        terminal.say(json_output.dumps(table.to_dict()))
+    else:
+        terminal.say(json_output.records(table))
+
+
+def _text(table: pd.DataFrame) -> str:
+    rows = []
+    for key, values in zip(table.index, table.to_numpy().tolist(), strict=True):
+        cells = (f"{x:,.0f}" if x % 1 == 0 else number(x) for x in values)
+        rows.append([row_label(key), *cells])
+    return Grid([", ".join(filter(None, table.index.names)), *table.columns], rows).text()

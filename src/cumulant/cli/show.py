@@ -2,12 +2,10 @@
 
 from __future__ import annotations
 
-import json
-import math
 from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any
 
-from cumulant.cli import options, terminal
+from cumulant.cli import json_output, options, terminal
 
 if TYPE_CHECKING:
     from cumulant.fitting.fitted import Fitted
@@ -61,7 +59,7 @@ def described(fit: Fit | GroupFits, as_json: bool, exponentiate: bool, level: fl
         **_structure(fit),
         "warnings": [{"kind": type(w).__name__, "message": str(w)} for w in state.warnings],
     }
-    return json.dumps(_strict(content), indent=2, allow_nan=False)
+    return json_output.dumps(content)
 
 
 def _of_groups(fits: GroupFits, as_json: bool, has_limits: bool) -> str:
@@ -86,9 +84,7 @@ def _of_groups(fits: GroupFits, as_json: bool, has_limits: bool) -> str:
         }
         for i, (key, status, nobs) in enumerate(zip(fits, fits.status, fits.nobs, strict=True))
     ]
-    return json.dumps(
-        _strict({"formula": fits._state.model.description, "groups": groups}), indent=2
-    )
+    return json_output.dumps({"formula": fits._state.model.description, "groups": groups})
 
 
 def _coefficients(fit: Fitted, level: float, exponentiate: bool) -> dict[str, Any]:
@@ -129,16 +125,3 @@ def _structure(fit: Fit) -> dict[str, Any]:
 
 def _those_present(owner: object, names: Iterable[str]) -> dict[str, Any]:
     return {name: value for name in names if (value := getattr(owner, name, None)) is not None}
-
-
-def _strict(value: Any) -> Any:
-    """JSON has no NaN or infinity: they become null, "inf" and "-inf"."""
-    if hasattr(value, "__array__"):
-        value = value.__array__().tolist()
-    if isinstance(value, dict):
-        return {str(key): _strict(each) for key, each in value.items()}
-    if isinstance(value, (list, tuple)):
-        return [_strict(each) for each in value]
-    if isinstance(value, float) and not math.isfinite(value):
-        return None if math.isnan(value) else str(value)
-    return value

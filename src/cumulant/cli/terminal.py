@@ -11,8 +11,10 @@ import threading
 import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+from typing import TextIO
 
 from cumulant.cli.bar import Bar
+from cumulant.present.page import printable
 from cumulant.support.errors import WARNINGS
 from cumulant.support.progress import listening
 
@@ -23,6 +25,7 @@ _KEYWORDS = (
     "|l1_ratio|link|sheet|totals|where|lonely|by|at|given|pairs|scale|balanced|adjust|digits"
     "|monotone|bounds|measure|bins"
 )
+# The library's messages name keywords. These patterns respell them as the command's options.
 _AS_FLAGS: dict[str, str | Callable[[re.Match[str]], str]] = {
     rf"`?\b({_KEYWORDS})(`|=\S*) \((--[^)]+)\)": r"\3",
     r"(for an observation: .* Use) kind='mean'": r"\1 --interval mean",
@@ -50,9 +53,17 @@ def say(text: str) -> None:
     print(text.encode(encoding, "backslashreplace").decode(encoding), flush=True)
 
 
+def data_stream() -> TextIO:
+    """Standard output for a table or for SQL. Unless it is a terminal it is UTF-8, as a file is."""
+    hide_progress()
+    if isinstance(sys.stdout, io.TextIOWrapper) and not sys.stdout.isatty():
+        sys.stdout.reconfigure(encoding="utf-8")
+    return sys.stdout
+
+
 def tell(text: str) -> None:
     """Print a remark on standard error. Names from the data cannot drive the terminal."""
-    plain = "".join(c if c.isprintable() or c == "\n" else repr(c)[1:-1] for c in text)
+    plain = "\n".join(map(printable, text.split("\n")))
     with _bar.lifted():
         print(plain, file=sys.stderr, flush=True)
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections import Counter
 
 from cumulant.fitting.by_groups import FittedGroups
-from cumulant.present.page import Grid, Page, number
+from cumulant.present.page import Grid, Page, alert, number, row_label
 from cumulant.support.errors import listing
 
 _MOST_GROUPS, _MOST_ACROSS = 20, 6
@@ -23,11 +23,10 @@ def groups_page(fits: FittedGroups) -> Page:
 
     names, rows, notes = list(map(model.shortened, fits.names[:_MOST_ACROSS])), [], []
     for j, key in enumerate(index[:_MOST_GROUPS]):
-        label = ", ".join(map(str, key)) if isinstance(key, tuple) else str(key)
         estimates = map(number, fits.table[0, j, : len(names)])
-        rows.append([label, f"{fits.nobs[j]:,.0f}", fits.statuses[j], *estimates])
+        rows.append([row_label(key), f"{fits.nobs[j]:,.0f}", fits.statuses[j], *estimates])
     if len(rows) < len(index) or len(names) < len(fits.names):
         shown = f"{len(rows)} groups and {len(names)} coefficients"
         notes.append(f"These are the first {shown}. `coef` has all.")
-    notes += (f"{type(warning).__name__}: {warning}" for warning in fits.warnings())
+    notes += map(alert, fits.warnings())
     return Page(model.description, above, [Grid(["", "rows", "status", *names], rows)], [], notes)

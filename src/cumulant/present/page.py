@@ -121,3 +121,12 @@ def probability(value: float) -> str:
     if value < 1e-16:
         return "<1e-16"
     return "" if math.isnan(value) else f"{value:.4f}" if value >= 1e-4 else f"{value:.1e}"
+
+
+def row_label(key: object, separator: str = ", ") -> str:
+    """A key of a pandas index, which may have several levels."""
+    return separator.join(map(str, key)) if isinstance(key, tuple) else str(key)
+
+
+def alert(warning: Warning | str) -> str:
+    return f"{type(warning).__name__}: {warning}"

@@ -7,7 +7,6 @@ import os
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from importlib import import_module
 from typing import TYPE_CHECKING, Any, Self, cast
 
 import numpy as np
@@ -30,6 +29,7 @@ from cumulant.results.methods import (
     validation,
 )
 from cumulant.results.model_file import save, to_json
+from cumulant.results.pickling import Immutable, as_pickle
 from cumulant.support.threads import computing
 
 if TYPE_CHECKING:
@@ -40,7 +40,7 @@ if TYPE_CHECKING:
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Fit:
+class Fit(Immutable):
     """A fitted model. It never changes; what costs a pass over the rows is computed on first use.
 
     >>> import cumulant as cm
@@ -401,17 +401,7 @@ class Fit:
         return self.summary().html()
 
     def __reduce__(self) -> tuple[Any, ...]:
-        # A pickle names the function that opens it, so that one stands where it will never move.
-        return import_module("cumulant.storage").from_json, (
-            to_json(self._state),
-            dict(self._state.model.functions),
-        )
-
-    def __copy__(self) -> Self:
-        return self
-
-    def __deepcopy__(self, memo: object) -> Self:
-        return self
+        return as_pickle(to_json(self._state), self._state.model)
 
     def _page(self, level: float, exponentiate: bool) -> Page:
         return summary.likelihood_page(self._state, level, exponentiate)

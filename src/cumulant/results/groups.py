@@ -6,7 +6,6 @@ import os
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from functools import partial
-from importlib import import_module
 from numbers import Integral
 from typing import TYPE_CHECKING, Any
 
@@ -15,6 +14,7 @@ from cumulant.present.groups_summary import groups_page
 from cumulant.results import groups_file, model_file
 from cumulant.results.fit import Fit
 from cumulant.results.kinds import result_of
+from cumulant.results.pickling import Immutable, as_pickle
 from cumulant.support.errors import unknown
 
 if TYPE_CHECKING:
@@ -22,7 +22,7 @@ if TYPE_CHECKING:
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class GroupFits(Mapping[Any, Fit]):
+class GroupFits(Immutable, Mapping[Any, Fit]):
     """A dict of ordinary fits by group, with their estimates side by side.
 
     >>> import cumulant as cm
@@ -103,12 +103,13 @@ class GroupFits(Mapping[Any, Fit]):
 
     def __getitem__(self, group: Any) -> Fit:
         index = self._state.groups.index
-        if group not in index or not isinstance(place := index.get_loc(group), Integral):
+        if group not in self:
             raise KeyError(unknown("group", group, map(str, index)))
-        return result_of(self._state.fit(int(place)))
+        return result_of(self._state.fit(int(index.get_loc(group))))
 
     def __contains__(self, group: object) -> bool:
-        return group in self._state.groups.index
+        index = self._state.groups.index  # which also finds the first part of a key, as a range
+        return group in index and isinstance(index.get_loc(group), Integral)
 
     def __iter__(self) -> Iterator[Any]:
         yield from self._state.groups.index
@@ -123,5 +124,4 @@ class GroupFits(Mapping[Any, Fit]):
         return groups_page(self._state).html()
 
     def __reduce__(self) -> tuple[Any, ...]:
-        content = groups_file.to_json(self._state), dict(self._state.model.functions)
-        return import_module("cumulant.storage").from_json, content
+        return as_pickle(groups_file.to_json(self._state), self._state.model)

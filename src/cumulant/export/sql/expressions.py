@@ -25,7 +25,7 @@ from cumulant.export.sql.nodes import (
 )
 from cumulant.formula import contrasts, factors
 from cumulant.formula.evaluate import TESTS, shown
-from cumulant.formula.syntax import Atom, arguments, literal, named_constant
+from cumulant.formula.syntax import Atom, arguments, literal
 from cumulant.model.by_formula import FormulaModel
 from cumulant.support.types import Level
 
@@ -52,8 +52,7 @@ class Expressions:
         if self.model.kinds.get(name) == "date":
             refuse(f"The date {name!r}", "Fit with a column of days in its place.")
         identifier = exp.to_identifier(name, quoted=True)
-        # SQLite takes a name in double quotes for text if there is no such column, and says
-        # nothing.
+        # SQLite silently reads a name in double quotes as text if no such column exists.
         return (
             exp.Var(this=identifier.sql("mysql"))
             if self.dialect == "sqlite"
@@ -66,10 +65,10 @@ class Expressions:
         return exp.Nullif(this=x, expression=nan) if self.dialect in _HOLD_NAN else x
 
     def is_missing(self, name: str) -> Sql:
-        is_number = name not in self.model.kinds and name not in self._of_levels()
+        is_number = name not in self.model.kinds and name not in self._flag_columns()
         return joined(exp.Is, self.numbers(name) if is_number else self.column(name), exp.Null())
 
-    def _of_levels(self) -> set[str]:
+    def _flag_columns(self) -> set[str]:
         """The columns that may hold true and false, which not every database makes numbers of."""
         own = self.model.encoder.variables.items()
         flags = (
@@ -85,8 +84,7 @@ class Expressions:
     def number(self, node: ast.expr) -> Sql:
         if (name := self.evaluator.column(node)) is not None:
             return self.numbers(name)
-        if not self.evaluator.columns(node) and not isinstance(node, ast.Call):
-            value = named_constant(node) or literal(node)
+        if (value := self._constant(node)) is not None:
             return number(value) if math.isfinite(value) else refuse(shown(node))
         if self._is_condition(node):
             holds = self.condition(node)
@@ -99,15 +97,16 @@ class Expressions:
         assert isinstance(node, ast.Call)
         return self._called(node)
 
+    def _constant(self, node: ast.expr) -> Any:
+        """The value of plain arithmetic on numbers, or None if it has a column or a function."""
+        has_call = any(isinstance(inner, ast.Call) for inner in ast.walk(node))
+        return None if has_call or self.evaluator.columns(node) else literal(node)
+
     def _arithmetic(self, op: ast.operator, x: Sql, y: Sql, right: ast.expr) -> Sql:
         if type(op) in _OPERATORS:
             return joined(_OPERATORS[type(op)], x, y)
         if isinstance(op, ast.Pow):
-            power = (
-                None
-                if self.evaluator.columns(right) or isinstance(right, ast.Call)
-                else literal(right)
-            )
+            power = self._constant(right)
             if power is not None and power >= 0 and power % 1 == 0:
                 return call("POWER", x, y)
             is_whole = joined(exp.EQ, y, call("FLOOR", y))

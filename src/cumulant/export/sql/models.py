@@ -88,12 +88,19 @@ class Writer:
                 clipped(self.predictor(part.encoder, part.offsets, len(model.parts)), -_FAR, _FAR),
             )
             factors.append(divided(number(1), joined(exp.Add, 1, odds)))
+        if not self.unseen.stands_in:  # a level that only the dispersion lacks is new too
+            others = filter(None, model.parts[:-1] if is_inflated else model.parts)
+            variables = (v for part in others for v in part.encoder.variables.values())
+            factors += [self._one_if_known(variable) for variable in variables if variable.levels]
         evaluator = model.encoder.evaluator
         atoms = [a for a in model.encoder.variables if not a.is_column or self.unseen.stands_in]
         atoms += [atom for term in model.part_terms for atom in term]
         needed = dict.fromkeys(name for atom in atoms for name in evaluator.needed(atom.node))
         mean = folded(exp.Mul, factors, None)
         return case([(any_of(map(self.sql.is_missing, needed)), exp.Null())] * bool(needed), mean)
+
+    def _one_if_known(self, factor: Variable) -> Sql:
+        return self._axis(factor, lambda _: number(1), np.ones(len(factor.levels or ())))
 
     def predictor(self, encoder: Encoder, offsets: Sequence[Atom], part: int) -> Sql:
         """Infinite where the fit is separated, and NULL where a row needs an aliased
@@ -118,18 +125,20 @@ class Writer:
             branches.append((joined(exp.LT, drift, -NO_DRIFT), number(-1e300)))
         return exp.cast(case(branches, eta), "double")
 
-    def _linear(self, encoder: Encoder, coefficients: Array, part: int, is_aside: bool) -> Sql:
-        """X b. What `is_aside` of the predictor itself needs no term whose coefficients are
-        zero."""
+    def _linear(self, encoder: Encoder, coefficients: Array, part: int, is_direction: bool) -> Sql:
+        """X b. For a direction, of aliasing or of separation, terms that are all zero are left out.
+
+        The predictor itself keeps them, so that it is NULL wherever they have no value.
+        """
         terms = [number(coefficients[0, 0])] * encoder.intercept
         for term in dict.fromkeys(piece.term for piece in encoder.pieces):
             pieces = [piece for piece in encoder.pieces if piece.term == term]
-            if is_aside and not any(coefficients[0, piece.columns].any() for piece in pieces):
+            if is_direction and not any(coefficients[0, piece.columns].any() for piece in pieces):
                 continue
             if isinstance(smooth := pieces[0], Smooth):
                 terms.append(self._smooth(smooth, coefficients[0, smooth.columns]))
                 continue
-            for variables, effects in self._tables(encoder, term, coefficients, part, is_aside):
+            for variables, effects in self._tables(encoder, term, coefficients, part, is_direction):
                 if effects.size > _MOST_NUMBERS:
                     refuse(f"The term {term.name}", f"It has over {_MOST_NUMBERS:,} effects.")
                 order = sorted(range(len(variables)), key=lambda j: not variables[j].levels)
@@ -140,11 +149,11 @@ class Writer:
         return total(terms)
 
     def _tables(
-        self, encoder: Encoder, term: Term, coefficients: Array, part: int, is_aside: bool
+        self, encoder: Encoder, term: Term, coefficients: Array, part: int, is_direction: bool
     ) -> list[Tabulated]:
         """Where new levels have an effect, each factor has one more level for them."""
         unseen = self.unseen
-        if unseen.rule == "average" and term.role != "random" and not is_aside:
+        if unseen.rule == "average" and term.role != "random" and not is_direction:
             return unseen.averaged(encoder, term, part)
         tables = []
         for variables, effects in tabulated(encoder, term, coefficients):

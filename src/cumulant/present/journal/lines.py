@@ -102,7 +102,7 @@ def _decimals(entry: Entry, is_ratio: bool) -> int:
 
 def _number(value: float, digits: int, is_ratio: bool) -> str:
     if not math.isfinite(value):
-        return "" if math.isnan(value) else f"{'-' * (value < 0)}infinity"
+        return "" if math.isnan(value) else "-infinity" if value < 0 else "infinity"
     is_lost = is_ratio and 0 < value < 10.0**-digits
     if is_lost or abs(value) >= (1e6 if is_ratio else 1e12) or (digits > 7 and not is_ratio):
         return f"{value:.{2 if is_ratio else 3}g}"
