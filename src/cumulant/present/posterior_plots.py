@@ -19,9 +19,11 @@ from cumulant.inference.effects import observed
 from cumulant.inference.effects.margins import find, variables
 from cumulant.inference.intervals import predict_interval
 from cumulant.model.by_formula import FormulaModel
+from cumulant.present.axis_names import mean_name
 from cumulant.present.canvas import axes
+from cumulant.present.effect_plots import lines, named_rows, values_of
 from cumulant.present.marks import GUIDE, footnote, short, titled
-from cumulant.present.plots import Plots, named_rows
+from cumulant.present.plots import Plots
 from cumulant.support.errors import unknown
 from cumulant.support.threads import computing
 from cumulant.support.types import Array
@@ -117,7 +119,7 @@ class BayesianPlots(Plots):
             if focal.key != focal.name:
                 raise ValueError(f"{variable!r} is a term. Name the column that it is made from.")
             if at is None and focal.levels is None:
-                ends = focal.coded(self._column(focal.name).agg(["min", "max"]))
+                ends = focal.coded(values_of(fit, focal.name).agg(["min", "max"]))
                 at = focal.labels(np.linspace(ends[0], ends[1], _POINTS))
             variable, values = focal.name, focal.levels if at is None else at
             values = pd.Index(focal.labels(focal.coded(values)))
@@ -137,10 +139,10 @@ class BayesianPlots(Plots):
         outcomes, columns = fit.family.outcomes, ["mean", "lower", "upper"]
         by_outcome = bands.reshape(3, -1, len(values)).transpose(1, 2, 0)
         tables = [pd.DataFrame(part, values, columns) for part in by_outcome]
-        ax, handles = self._lines(ax, tables, "mean", is_factor)
+        ax, handles = lines(ax, tables, "mean", is_factor)
         footnote(ax, f"{100 * level:g}% interval for the {kind}")
         legend = list(zip(handles, outcomes, strict=True)) if outcomes else []
-        return titled(ax, variable, self._mean_name(), legend)
+        return titled(ax, variable, mean_name(fit), legend)
 
     def _for_report(self) -> dict[str, Callable[..., Axes]]:
         return {"Posterior densities": self.posterior}

@@ -27,6 +27,7 @@ from cumulant.inference.exponentials import has_ratios, ratio_name
 from cumulant.inference.tests.limits import confint
 from cumulant.inference.validation.scores import scored
 from cumulant.model.by_formula import FormulaModel
+from cumulant.present.axis_names import volume_name
 from cumulant.present.canvas import require_matplotlib
 from cumulant.present.marks import MOST_LABELS
 from cumulant.present.page import Grid, Page, number, probability
@@ -161,7 +162,7 @@ class _Report:
         return {} if name in variables(self.fit) else {name: 1}
 
     def _relativities(self, name: str) -> str:
-        table, volume = relativities(self.fit, name, 0.95), self.plot._volume_name().lower()
+        table, volume = relativities(self.fit, name, 0.95), volume_name(self.fit).lower()
         if volume == "rows":
             table = table.drop(columns="exposure", errors="ignore")
         return _table(table, relativity=ratio_name(self.fit), exposure=volume)

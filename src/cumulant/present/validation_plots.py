@@ -7,9 +7,14 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
+from cumulant.fitting.fitted import Fitted
+from cumulant.fitting.scoring import binned
+from cumulant.inference.validation.scores import scored
 from cumulant.present import marks
+from cumulant.present.axis_names import mean_name
 from cumulant.present.canvas import axes
 from cumulant.present.marks import GUIDE, MOST_LABELS, MOST_POINTS, footnote, titled
+from cumulant.solvers.driver import require_count
 from cumulant.support.errors import counted
 
 if TYPE_CHECKING:
@@ -70,3 +75,20 @@ def curves(table: pd.DataFrame, x: tuple[str, str], y: tuple[str, str], ax: Axes
     ax.set(xlim=(0, 1), ylim=(0, 1.02))
     _say_unscored(ax, table)
     return titled(ax, x[1], y[1], legend)
+
+
+def calibration(fit: Fitted, data: Any, bins: int, where: str | None, ax: Axes | None) -> Axes:
+    require_count("bins", bins, 1)
+    found, names = (
+        scored(fit, data, where).uncensored().outcomes,
+        fit.family.outcomes,
+    )
+    ax, lines = axes(ax), []
+    for j in range(len(found.actual)):
+        size, actual, expected, _ = binned(found.ranked(j), bins)
+        lines += ax.plot(expected / size, actual / size, "o-", markersize=5, linewidth=1)
+    ax.axline((float(expected[0] / size[0]),) * 2, slope=1, **GUIDE)
+    what = mean_name(fit, found.has_exposure)
+    what = what[0].lower() + what[1:]
+    legend = list(zip(lines, names, strict=True)) if names else []
+    return titled(ax, f"Predicted {what}", f"Actual {what}", legend)
