@@ -8,6 +8,7 @@ import contextlib
 import json
 import re
 import warnings
+from collections.abc import Mapping
 from operator import attrgetter
 from pathlib import Path
 
@@ -183,6 +184,10 @@ MODELS = {
         "real ~ cut(x, [-1, -0.5, 0, 0.5, 1]) + z", bounds={"z": (0.5, None)}
     ),
     "surfaces": lambda: glm("real ~ te(x, t, k=4) + s(z, gappy, k=8) + (1 | n)"),
+    # Some of these groups are fitted together, and those of level b, which are separated, apart.
+    "groups": lambda: cm.glm_by(
+        ["g", "flag"], "none_in_b ~ x + band", ROWS, "poisson", exposure="t"
+    ),
 }
 
 MOST = 40  # values of one attribute
@@ -194,38 +199,47 @@ ATTRIBUTES = """
 """
 
 
-def new_rows(name, saved):
+def new_rows(name, saved, by):
     """As JSON: the rows of a matrix, or the columns that the model names."""
     if name.startswith("arrays"):
         return NEW[["x", "z"]].to_numpy().tolist()
     parts = [part["formula"] for part in saved.get("parts", ()) if part]
-    words = " ".join([saved["formula"], *parts, *saved["roles"].values()])
+    words = " ".join([saved["formula"], *parts, *saved["roles"].values(), *by])
     used = NEW[[column for column in NEW if re.search(rf"\b{column}(?!\w)", words)]]
     records = json.loads(used.to_json(orient="records", date_format="iso"))
     return {column: [record[column] for record in records] for column in used}
 
 
-def add(name):
-    path = FOLDER / f"{name}.json"
-    fit = MODELS[name]()
-    fit.save(path)
-    rows = new_rows(name, json.loads(path.read_text())["model"])
-    new = NEW if isinstance(rows, dict) else np.array(rows)
+def answers(fit, new):
     kinds = ["link"] if "strata(" in str(fit) else ["mean", "link"]
-    attributes, predictions = {}, {kind: fit.predict(new, kind) for kind in kinds}
+    attributes, predictions = {}, {kind: encode(fit.predict(new, kind)) for kind in kinds}
     for attribute in ATTRIBUTES.split():
         with contextlib.suppress(AttributeError, ValueError):
             if (value := attrgetter(attribute)(fit)) is not None:
                 attributes[attribute] = encode(np.ravel(value)[:MOST])
     if fit.coef.size > MOST_WHOLE:
         del attributes["cov"]
+    return {"predictions": predictions, "attributes": attributes}
+
+
+def add(name):
+    path = FOLDER / f"{name}.json"
+    fit = MODELS[name]()
+    fit.save(path)
+    is_by_group = isinstance(fit, Mapping)
+    by = fit.coef.index.names if is_by_group else []
+    rows = new_rows(name, json.loads(path.read_text())["model"], by)
+    new = NEW if isinstance(rows, dict) else np.array(rows)
     expected = {
         "rows": rows,
         "dates": [column for column in NEW.select_dtypes("datetime") if column in rows],
-        "names": list(fit.coef.index[:MOST]),
-        "predictions": {kind: encode(values) for kind, values in predictions.items()},
-        "attributes": attributes,
+        "names": list(fit.coef.columns if is_by_group else fit.coef.index[:MOST]),
+        **answers(fit, new),
     }
+    if is_by_group:
+        expected["groups"] = [
+            {"key": key, "status": fit.status[key], **answers(fit[key], new)} for key in fit
+        ]
     path.with_suffix(".expected.json").write_text(json.dumps(expected) + "\n")
 
 

@@ -35,22 +35,41 @@ MODELS = sorted(path.name.split(".")[0] for path in SAVED.glob("*.expected.json"
 FUNCTIONS = {"waves": lambda x: {"sin": np.sin(x), "cos": np.cos(x)}}
 
 
-@pytest.mark.filterwarnings("ignore::cumulant.DataWarning")  # a row lies beyond a spline's knots
-@pytest.mark.parametrize("name", MODELS)
-def test_a_saved_model_answers_as_it_did(name):
-    fit = cm.load(SAVED / f"{name}.json", FUNCTIONS)
+def opened(name):
+    """The saved model, its new rows, and what it answered before it was saved."""
     expected = json.loads((SAVED / f"{name}.expected.json").read_text())
     if isinstance(rows := expected["rows"], dict):
         rows = pd.DataFrame(rows | {day: pd.to_datetime(rows[day]) for day in expected["dates"]})
     else:
         rows = np.array(rows)
-    assert list(fit.coef.index[: len(expected["names"])]) == expected["names"]
-    assert expected["names"][0] in str(fit)
+    return cm.load(SAVED / f"{name}.json", FUNCTIONS), rows, expected
+
+
+def assert_answers(fit, rows, expected):
     for kind, values in expected["predictions"].items():
         assert_allclose(fit.predict(rows, kind), np.array(values, float), rtol=1e-8, err_msg=kind)
     for attribute, values in expected["attributes"].items():  # the first values of each
         found = np.ravel(attrgetter(attribute)(fit))[: len(values)]
         assert_allclose(found, np.array(values, float), rtol=1e-7, atol=1e-14, err_msg=attribute)
+
+
+@pytest.mark.filterwarnings("ignore::cumulant.DataWarning")  # a row lies beyond a spline's knots
+@pytest.mark.parametrize("name", [name for name in MODELS if name != "groups"])
+def test_a_saved_model_answers_as_it_did(name):
+    fit, rows, expected = opened(name)
+    assert list(fit.coef.index[: len(expected["names"])]) == expected["names"]
+    assert expected["names"][0] in str(fit)
+    assert_answers(fit, rows, expected)
+
+
+def test_saved_models_by_group_answer_as_they_did():
+    fits, rows, expected = opened("groups")
+    assert list(fits.coef) == expected["names"]
+    assert "6 by g, flag" in str(fits)
+    assert_answers(fits, rows, expected)
+    for (key, fit), group in zip(fits.items(), expected["groups"], strict=True):
+        assert (list(key), fits.status[key]) == (group["key"], group["status"])
+        assert_answers(fit, rows, group)
 
 
 def test_pickles_of_the_first_release_answer_as_they_did():
@@ -63,7 +82,8 @@ def test_pickles_of_the_first_release_answer_as_they_did():
 def test_every_family_and_kind_of_fit_has_a_saved_model():
     saved = [json.loads((SAVED / f"{name}.json").read_text()) for name in MODELS]
     assert {each["family"]["name"] for each in saved} >= FAMILIES.keys() - {"bernoulli"}
-    assert {each["kind"] for each in saved} == {"likelihood", "bayesian", "penalised", "marginal"}
+    kinds = {"likelihood", "bayesian", "penalised", "marginal", "groups"}
+    assert {each["kind"] for each in saved} == kinds
 
 
 def documented():
