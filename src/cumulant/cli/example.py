@@ -32,10 +32,8 @@ def example(
         terminal.say(text.rstrip())
         return
     options.check_outputs({"CSV file": output})
-    if (old := Path(output).expanduser()).is_file() and old.read_bytes().split() not in (
-        [],
-        text.encode().split(),
-    ):
+    old = Path(output).expanduser()
+    if old.is_file() and old.read_bytes().split() not in ([], text.encode().split()):
         raise ValueError(f"{output} holds other data, which would be lost. Write to another file.")
     with replacing(output) as scratch:
         scratch.write_text(text, encoding="utf-8")

@@ -177,9 +177,7 @@ def fit(
             trials=trials,
             offset=offset,
             exposure=exposure,
-            dispersion=dispersion
-            if dispersion is None or "~" in dispersion
-            else _number_or("--dispersion", dispersion, "a formula"),
+            dispersion=_dispersion(dispersion),
             zero_inflation=zero_inflation,
             hurdle=hurdle,
             penalty=penalty,
@@ -219,6 +217,10 @@ def _number_or(flag: str, text: str, *words: str) -> Any:
         if 0 < (number := float(text)) < math.inf:
             return number
     raise ValueError(f"{flag} takes {', '.join(words)} or a number above zero, not {text!r}.")
+
+
+def _dispersion(text: str | None) -> Any:
+    return text if text is None or "~" in text else _number_or("--dispersion", text, "a formula")
 
 
 def _prior(text: str | None) -> Any:

@@ -71,18 +71,17 @@ def _of_groups(fits: GroupFits, as_json: bool, has_limits: bool) -> str:
         return repr(fits)
     tables = {"estimate": fits.coef, "se": fits.se, "pvalue": fits.pvalues}
     values, names = {key: table.to_numpy() for key, table in tables.items()}, list(fits.coef)
+    keys = fits.status.index.to_frame().to_dict("records")
     groups = [
         {
-            "group": dict(
-                zip(fits._state.groups.names, key if isinstance(key, tuple) else [key], strict=True)
-            ),
+            "group": key,
             "status": status,
             "nobs": nobs,
             "coefficients": {
                 name: {k: v[i, j] for k, v in values.items()} for j, name in enumerate(names)
             },
         }
-        for i, (key, status, nobs) in enumerate(zip(fits, fits.status, fits.nobs, strict=True))
+        for i, (key, status, nobs) in enumerate(zip(keys, fits.status, fits.nobs, strict=True))
     ]
     return json_output.dumps({"formula": fits._state.model.description, "groups": groups})
 

@@ -71,7 +71,7 @@ class Rating:
 def require_multiplicative(fit: Fitted) -> FormulaModel:
     family, model = fit.family, fit.model
     is_plain = not isinstance(family, Composite) or (
-        family.name == "tweedie" and not any(family.wrappers[:3])
+        family.name == "tweedie" and not (family.modelled or family.wrappers.censored)
     )
     if not (
         isinstance(model, FormulaModel)

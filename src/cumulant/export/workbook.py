@@ -65,15 +65,11 @@ def _fill(
     """Two variables make a grid, with the shorter across. A number's table has a chart beside
     it."""
     axes, headers = rating.axes, list(table.columns)
-    if (
-        len(axes) == 2
-        and len((across := min(axes[::-1], key=lambda a: len(a.values))).values) <= _MOST_ACROSS
-    ):
+    across = min(axes[::-1], key=lambda axis: len(axis.values))
+    if len(axes) == 2 and len(across.values) <= _MOST_ACROSS:
         grid = table["relativity"].to_numpy().reshape(len(axes[0].values), -1)
-        axes, headers = (
-            [a for a in axes if a is not across],
-            [f"{across.name}: {x}" for x in across.values],
-        )
+        axes = [axis for axis in axes if axis is not across]
+        headers = [f"{across.name}: {x}" for x in across.values]
         table = pd.DataFrame(grid if across is rating.axes[1] else grid.T, pd.Index(axes[0].values))
     sides = len(axes)
     for j, text in enumerate([*(axis.name for axis in axes), *headers]):

@@ -90,7 +90,7 @@ def influence(fit: Fitted, name_rows: bool, ax: Axes | None) -> Axes:
 
 
 def _by_observation(fit: Fitted, kind: str) -> tuple[Array, Array]:
-    """One for each observation, however the rows are grouped, and its row."""
+    """A residual for each observation, even where a row stands for several, and its row."""
     rows = observed.written_out(fit.rows().training)
     if kind == "quantile":
         return np.asarray(quantile_residuals(fit, 0, rows)), rows

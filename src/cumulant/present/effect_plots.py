@@ -168,7 +168,8 @@ def lines(
             aside = (j - (len(tables) - 1) / 2) * min(0.15, 0.7 / len(tables))
             handles.append(marks.whiskers(ax, places + aside, table[value], limits, f"C{j}"))
             continue
-        handles += ax.plot(table.index, table[value], "o-"[len(table) > 10 :], color=f"C{j}")
+        style = "-" if len(table) > 10 else "o-"
+        handles += ax.plot(table.index, table[value], style, color=f"C{j}")
         if limits is not None:
             ax.fill_between(table.index, *limits, color=f"C{j}", alpha=0.2, linewidth=0)
     if tables[0].index.dtype.kind == "M":

@@ -25,7 +25,7 @@ from cumulant.support.types import Array
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
-_FAR = 0.1  # from the nearest row, as a share of the plot's side, where a surface is left blank
+_FAR = 0.1  # a surface is blank beyond this distance from any row, as a share of its side
 
 
 def caterpillar(
@@ -40,7 +40,7 @@ def caterpillar(
         raise ValueError(unknown("random effect", effect, own.names))
     values, sds = (each[own.names.index(effect)] for each in (own.effects(), own.conditional_sds()))
     order, names = np.argsort(values, kind="stable"), own.terms[0].group.level_names
-    places = np.unique(np.linspace(0, len(order) - 1, MOST_POINTS).round().astype(int))
+    places = marks.thinned(len(order))
     order, is_named = order[places], len(names) <= MOST_LABELS
     ax = axes(ax, (6.4, max(2.4, 1 + 0.2 * len(names)) if is_named else 4.2))
     margin = wald.critical_value(level, np.inf) * sds[order]
@@ -53,10 +53,8 @@ def caterpillar(
     footnote(
         ax, f"{len(order):,} of {len(names):,} levels, at even ranks" * (len(order) < len(names))
     )
-    what = (
-        f"Random {'intercept' if effect == 'Intercept' else effect}, with its "
-        f"{100 * level:g}% interval"
-    )
+    name = "intercept" if effect == "Intercept" else effect
+    what = f"Random {name}, with its {100 * level:g}% interval"
     return titled(ax, what, group if is_named else f"Rank of {group}")
 
 

@@ -9,8 +9,8 @@ from cumulant.fitting.marginal.fitted import NOTABLE_BIAS, FittedMarginal, about
 from cumulant.inference.variances import groupings
 from cumulant.present.page import Grid, number, probability
 
-_CONCURVITY = 0.9  # the share of one curve that another's basis can draw, from which both are named
-_SPARSE = 10  # binary observations for each random effect
+_CONCURVITY = 0.9  # two curves are named if one's basis can draw this share of the other
+_SPARSE = 10  # with fewer binary rows for each random effect, Laplace's approximation is in doubt
 
 
 def grids(fit: FittedMarginal) -> Iterator[Grid]:
@@ -59,10 +59,9 @@ def method(fit: FittedMarginal) -> str:
 def notes(fit: FittedMarginal) -> Iterator[str]:
     family, random, names = fit.family, fit.model.grouped("random"), _names(fit)
     if fit.bias is not None and fit.bias > NOTABLE_BIAS:
-        yield from {about_bias(fit.bias)} - set(map(str, fit.warnings))
-    is_binary = family.response in ("binary", "ordered") and not {"trials", "weights"} & set(
-        fit.model.roles
-    )
+        yield from {about_bias(fit.bias)} - set(map(str, fit.warnings))  # unless it is a warning
+    has_counts = "trials" in fit.model.roles or "weights" in fit.model.roles
+    is_binary = family.response in ("binary", "ordered") and not has_counts
     is_sparse = fit.nobs < _SPARSE * sum(len(term.columns) for term in random)
     if fit.bias is None and fit.quadrature == 1 and is_binary and is_sparse:
         yield (

@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 MOST_POINTS = 2000
 MOST_LABELS = 40
 GUIDE: dict[str, Any] = {"color": "0.55", "linewidth": 0.8, "linestyle": "--", "zorder": 1}
-_CELLS = 120
+_CELLS = 120  # across a plot of too many rows to draw singly
 _FACTOR_OPTIONS = re.compile(r"\bC\(([^,()]+),.*?\)\[")  # as in C(g, reference='b')[T.a]
 
 
@@ -53,6 +53,11 @@ def footnote(ax: Axes, *remarks: str) -> None:
     """What the plot leaves out."""
     if text := "; ".join(filter(None, remarks)):
         ax.set_title(text, loc="right", fontsize="small", color="0.35")
+
+
+def thinned(count: int) -> Array:
+    """The places of at most `MOST_POINTS` of these points, evenly spaced, with both ends."""
+    return np.unique(np.linspace(0, count - 1, MOST_POINTS).round().astype(int))
 
 
 def cloud(ax: Axes, x: Array, y: Array, color: str = "C0") -> None:

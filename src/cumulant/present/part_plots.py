@@ -14,14 +14,14 @@ from cumulant.inference.diagnostics.counts import frequencies
 from cumulant.inference.effects import observed
 from cumulant.inference.survival import require_continuous
 from cumulant.present.canvas import axes
-from cumulant.present.marks import GUIDE, footnote, titled
+from cumulant.present.marks import GUIDE, footnote, thinned, titled
 from cumulant.support.threads import computing
 from cumulant.support.types import Array
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
-_POINTS, _MOST_GROUPS, _MOST_STEPS = 100, 10, 2000
+_POINTS, _MOST_GROUPS = 100, 10
 
 
 def rootogram(fit: Fitted, ax: Axes | None) -> Axes:
@@ -80,7 +80,7 @@ def survival(fit: Fitted, by: str | None, ax: Axes | None) -> Axes:
     for j, code in enumerate(np.unique(codes)):
         own = codes == code
         ends, shares = kaplan_meier(times[own], events[own], weights[own])
-        shown = np.unique(np.linspace(0, len(ends) - 1, _MOST_STEPS).round().astype(int))
+        shown = thinned(len(ends))
         steps = np.append(low, ends[shown]), np.append(1, shares[shown])
         ax.step(*steps, where="post", color=f"C{j}", linewidth=0.9, alpha=0.8)
         (line,) = ax.plot(grid, curves[code] / weights[own].sum(), color=f"C{j}", linewidth=1.8)

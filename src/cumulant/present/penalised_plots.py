@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 
-_NAMED, _DRAWN = 7, 300
+_NAMED, _DRAWN = 7, 300  # the most coefficients in the legend, and in the plot
 
 
 class PenalisedPlots(Plots):

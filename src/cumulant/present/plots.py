@@ -193,10 +193,8 @@ class Plots:
         >>> ax = fit.plot.actual_expected("g")
         """
         found = scored(self._fit, data, where)
-        table, x = (
-            validation.actual_expected(found, variable, bins, 0.95),
-            self._fit.model.shortened(variable),
-        )
+        table = validation.actual_expected(found, variable, bins, 0.95)
+        x = self._fit.model.shortened(variable)
         y = mean_name(self._fit, found.outcomes.has_exposure)
         return validation_plots.compared(table, x, y, volume_name(self._fit), ax)
 

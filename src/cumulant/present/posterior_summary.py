@@ -28,7 +28,7 @@ def page(fit: FittedPosterior, level: float, exponentiate: bool) -> Page:
 
 
 def _chance(p: float) -> str:
-    """The approximation says nothing of the far tails."""
+    """To three decimals only, since the approximation is unreliable in the far tails."""
     if math.isnan(p):
         return ""
     return ">0.999" if p > 0.999 else "<0.001" if p < 0.001 else f"{p:.3f}"

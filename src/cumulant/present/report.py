@@ -30,7 +30,7 @@ from cumulant.model.by_formula import FormulaModel
 from cumulant.present.axis_names import volume_name
 from cumulant.present.canvas import require_matplotlib
 from cumulant.present.marks import MOST_LABELS
-from cumulant.present.page import Grid, Page, number, probability
+from cumulant.present.page import Grid, Page, alert, number, probability, row_label
 from cumulant.present.plots import Plots
 from cumulant.support import __version__
 from cumulant.support.errors import WARNINGS, DataError, listing
@@ -40,7 +40,7 @@ from cumulant.support.threads import computing
 _MOST_VARIABLES, _MOST_ROWS = 12, 200
 _POLICY = "default-src 'none'; img-src data:; style-src 'unsafe-inline'"
 _HEADERS = {"se": "std. error", "pvalue": "p-value", "lower": "2.5%", "upper": "97.5%"}
-# The browser sets the text, in any script; and the same fit gives the same bytes.
+# Text stays text, so the browser can show any alphabet. A fixed salt makes the bytes repeatable.
 _STYLE = {"svg.fonttype": "none", "svg.hashsalt": "cumulant", "font.size": 10}
 _STYLE |= {"axes.spines.top": False, "axes.spines.right": False}
 
@@ -61,6 +61,7 @@ class _Report:
     def __init__(self, fit: Fitted, page: Page, plots: Plots, name_rows: bool) -> None:
         self.page, self.name_rows = page, name_rows
         self.fit, self.plot, self.has_rows = fit, plots, isinstance(fit.measures, Measures)
+        self.is_one_trial = fit.family.response == "binary" and "trials" not in fit.model.roles
         self.left_out: dict[str, list[str]] = {}  # what is left out, by the reason
         with computing():
             self.variables = self._variables()
@@ -85,11 +86,11 @@ class _Report:
             sections = {"Coefficients": self._coefficients(), "Effects": self._effects()}
             if self.has_rows:
                 sections |= {"Scores": self._scores(), "Checks": self._checks()}
-        own = [w.message for w in caught if w.category in WARNINGS.values()]
-        alerts = dict.fromkeys(f"{type(w).__name__}: {w}" for w in [*self.fit.warnings, *own])
+        raised = [w.message for w in caught if w.category in WARNINGS.values()]
+        alerts = dict.fromkeys(map(alert, [*self.fit.warnings, *raised]))
         notes = [note for note in page.notes if note not in alerts]
         sections = {
-            "Warnings": "".join(_tag("p", alert, "warning") for alert in alerts),
+            "Warnings": "".join(_tag("p", text, "warning") for text in alerts),
             "Model": _facts([*page.above, *page.below]) + "".join(_tag("p", n) for n in notes),
             **sections,
             "Left out": _facts((", ".join(what), why) for why, what in self.left_out.items()),
@@ -169,12 +170,10 @@ class _Report:
 
     def _scores(self) -> str:
         def table() -> str:
+            scores = scored(self.fit).measures().drop(["rows", "unscored"], errors="ignore")
             rows = [
                 (name, f"{number(value) or 'undefined'}: {MEANINGS[name.rpartition(':')[2]]}")
-                for name, value in scored(self.fit)
-                .measures()
-                .drop(["rows", "unscored"], errors="ignore")
-                .items()
+                for name, value in scores.items()
             ]
             caveat = "On the rows that the model was fitted to. New rows usually score worse."
             return _tag("p", caveat) + _facts(rows)
@@ -190,27 +189,19 @@ class _Report:
             "Influence: the rows that move the estimates most": influence,
         }
         family = self.fit.family
-        is_single = self.fit.family.response == "binary" and "trials" not in self.fit.model.roles
-        if family.is_count and family.has_density and not (is_single or family.labels):
+        if family.is_count and family.has_density and not (self.is_one_trial or family.labels):
             plots = {"Rootogram: the bars should end near 0": self.plot.rootogram, **plots}
-        if (
-            family.is_composite
-            and family.is_continuous
-            and not family.has_mass_at_zero
-            and family.link_name == "log"
-        ):
+        is_of_times = family.is_composite and family.is_continuous and family.link_name == "log"
+        if is_of_times and not family.has_mass_at_zero:
             plots = {"Survival: the curve should follow the steps": self.plot.survival, **plots}
         if self.fit.has_errors and self.fit.covariance.is_costly:
             reason = "Leverages take too long beside several factors this large."
             self.left_out[reason] = ["Influence"]
             plots.popitem()
         numbers = [one.name for one in self.variables if not one.levels and not one.is_date]
-        is_classifier = self.fit.family.response in ("binary", "classes", "ordered")
-        if (
-            is_classifier
-            and not self.fit.model.shown.start
-            and len(numbers) == len(self.variables) == 2
-        ):
+        is_classifier = family.response in ("binary", "classes", "ordered")
+        has_absorbed = bool(self.fit.model.shown.start)
+        if is_classifier and not has_absorbed and len(numbers) == len(self.variables) == 2:
             plots["Boundary: the likeliest class"] = partial(self.plot.boundary, *numbers)
         return (
             self._overdispersion()
@@ -229,12 +220,8 @@ class _Report:
         ))  # fmt: skip
 
     def _zeros(self) -> str:
-        fit, is_single = self.fit, "trials" not in self.fit.model.roles
-        if (
-            not fit.has_errors
-            or fit.covariance.is_costly
-            or (fit.family.response == "binary" and is_single)
-        ):
+        fit = self.fit
+        if not fit.has_errors or fit.covariance.is_costly or self.is_one_trial:
             return ""
         try:
             check = check_zeros(fit)
@@ -296,7 +283,7 @@ def _table(table: pd.DataFrame, **headers: str) -> str:
     formats: dict[str, Callable[[float], str]] = {"pvalue": probability, "rows": "{:,}".format}
     formats["exposure"] = lambda v: f"{v:,.0f}" if v % 1 == 0 or v >= 1000 else number(v, 4)
     shown = table.head(_MOST_ROWS)
-    names = [":".join(map(str, key)) if isinstance(key, tuple) else str(key) for key in shown.index]
+    names = [row_label(key, ":") for key in shown.index]
     columns = [map(formats.get(key, number), shown[key]) for key in table]
     rows: list[Sequence[str]] = list(zip(names, *columns, strict=True))
     if len(table) > _MOST_ROWS:

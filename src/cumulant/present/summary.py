@@ -13,30 +13,27 @@ from cumulant.formula.grouped import Grouped
 from cumulant.inference.exponentials import ratio_name
 from cumulant.inference.tests.limits import profile_table, table_columns
 from cumulant.present import marginal_summary
-from cumulant.present.page import Grid, Page, number, probability
+from cumulant.present.page import Grid, Page, alert, number, probability
 from cumulant.support.errors import counted, listing
 from cumulant.support.types import Array
 
 _MOST_ROWS = 200
-_AMPLE_ROWS = 30  # for each absorbed level, by which the bias of a binary model is slight
+_AMPLE_ROWS = 30  # for each absorbed level: with this many, a binary model's bias is slight
+_ZERO_SCALES = {"zero_inflation": "log odds of an extra zero", "hurdle": "log odds of a zero"}
 Facts = list[tuple[str, str]]
 
 
 def page(fit: Fitted, grids: Sequence[Grid], measures: Facts, notes: Sequence[str] = ()) -> Page:
     """The frame that every kind of fit puts its own tables and measures in."""
-    alerts = [f"{type(warning).__name__}: {warning}" for warning in fit.warnings]
     below = [(label, text) for label, text in [*measures, ("Solver", _solver(fit))] if text]
-    notes = [*notes, *fit.model.remarks(), *alerts]
+    notes = [*notes, *fit.model.remarks(), *map(alert, fit.warnings)]
     return Page(fit.model.description, _model(fit), grids, below, notes)
 
 
 def likelihood_page(fit: Fitted, level: float, exponentiate: bool) -> Page:
-    headers = {"se": "std. error", "statistic": "z" if fit.df == math.inf else "t"}
-    headers |= {"pvalue": "p-value", **limit_headers(level)}
-    headers |= {"estimate": ratio_name(fit)} if exponentiate else {}
     columns = table_columns(fit, level, exponentiate, _MOST_ROWS)
-    named = {headers.get(key, key): values for key, values in columns.items()}
-    grids = [grid(shown_names(fit), named), *auxiliary_grids(fit, "std. error")]
+    table = _coefficients(fit, columns, "z" if fit.df == math.inf else "t", level, exponentiate)
+    grids = [table, *auxiliary_grids(fit, "std. error")]
     method = [
         ("Correction", "Firth's; the deviance and likelihood leave out its penalty" * fit.firth),
         ("Tests, limits", "from the penalised likelihood's profile" * bool(profile_table(fit))),
@@ -47,11 +44,8 @@ def likelihood_page(fit: Fitted, level: float, exponentiate: bool) -> Page:
     if isinstance(fit, FittedMarginal):
         grids += marginal_summary.grids(fit)
         method.insert(0, ("Method", marginal_summary.method(fit)))
-        facts = [
-            fact
-            for fact in facts
-            if fit.model.smooths or (fact[0] != "Deviance" and not fit.is_linear)
-        ]
+        if not fit.model.smooths:  # a linear model's dispersion is in the table of variances
+            facts = [] if fit.is_linear else [fact for fact in facts if fact[0] != "Deviance"]
         notes += marginal_summary.notes(fit)
     return page(fit, grids, [*method, *facts, ("Likelihood", _likelihood(fit))], notes)
 
@@ -60,15 +54,21 @@ def pooled_page(
     fits: Sequence[Fitted], columns: Mapping[str, Array], level: float, exponentiate: bool
 ) -> Page:
     fit = fits[0]
-    headers = {"se": "std. error", "statistic": "t", "pvalue": "p-value", **limit_headers(level)}
-    headers |= {"estimate": ratio_name(fit)} if exponentiate else {}
-    table = grid(shown_names(fit), {headers.get(key, key): v for key, v in columns.items()})
+    table = _coefficients(fit, columns, "t", level, exponentiate)
     above = [fact for fact in _model(fit) if fact[0] != "Where"]
     below = [("Pooled", f"{len(fits):,} imputations, by Rubin's rules")]
     below += [("Errors", fit.robust.description)] if fit.robust else []
-    alerts = (f"{type(w).__name__}: {w}" for each in fits for w in each.warnings)
+    alerts = (alert(warning) for each in fits for warning in each.warnings)
     notes = ["fmi is the fraction of the information that is missing.", *dict.fromkeys(alerts)]
     return Page(fit.model.description, above, [table], below, notes)
+
+
+def _coefficients(
+    fit: Fitted, columns: Mapping[str, Array], statistic: str, level: float, exponentiate: bool
+) -> Grid:
+    headers = {"se": "std. error", "statistic": statistic, "pvalue": "p-value"}
+    headers |= limit_headers(level) | ({"estimate": ratio_name(fit)} if exponentiate else {})
+    return grid(shown_names(fit), {headers.get(key, key): v for key, v in columns.items()})
 
 
 def _notes(fit: Fitted, columns: Mapping[str, Array]) -> list[str]:
@@ -79,13 +79,16 @@ def _notes(fit: Fitted, columns: Mapping[str, Array]) -> list[str]:
         notes.append(f"There is no standard error for {names}. {fit.why_no_errors}")
     if family.gives_risk_ratios and family.labels and not family.is_quasi and not fit.robust:
         notes.append("For a binary response these errors are too large. Use robust errors.")
-    is_coarse = family.response in ("binary", "ordered") and "trials" not in fit.model.roles
-    if is_coarse and fit.nobs < _AMPLE_ROWS * (absorbed := fit.model.shown.start) and absorbed > 10:
+    is_categorical = family.response in ("binary", "ordered") and "trials" not in fit.model.roles
+    if (
+        is_categorical
+        and fit.nobs < _AMPLE_ROWS * (absorbed := fit.model.shown.start)
+        and absorbed > 10
+    ):
         notes.append(
             f"With about {fit.nobs / absorbed:.0f} rows for each absorbed level, these estimates "
-            "are "
-            "too far from zero, and their limits cover less than they say. For a logistic model, "
-            "strata() has no such bias; nor have random effects."
+            "are too far from zero, and their limits cover less than they say. For a logistic "
+            "model, strata() has no such bias; nor have random effects."
         )
     return notes
 
@@ -168,10 +171,7 @@ def _model(fit: Fitted) -> Facts:
         order = listing(labels).replace(", ", " < ") if len(labels) > 12 else " < ".join(labels)
         facts.append(("Order", order))
     for part in filter(None, model.parts):
-        scale = (
-            "log odds of an extra zero" if part.option == "zero_inflation" else "log odds of a zero"
-        )
-        scale = scale if part.name == "zero" else f"log {part.name}"
+        scale = _ZERO_SCALES.get(part.option, f"log {part.name}")
         facts.append((part.option.replace("_", " ").capitalize(), f"{part.text} ({scale})"))
     for role, column in model.roles.items():
         facts.append((role.capitalize(), "given" if column == role else column))

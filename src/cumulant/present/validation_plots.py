@@ -13,7 +13,7 @@ from cumulant.inference.validation.scores import scored
 from cumulant.present import marks
 from cumulant.present.axis_names import mean_name
 from cumulant.present.canvas import axes
-from cumulant.present.marks import GUIDE, MOST_LABELS, MOST_POINTS, footnote, titled
+from cumulant.present.marks import GUIDE, MOST_LABELS, footnote, titled
 from cumulant.solvers.driver import require_count
 from cumulant.support.errors import counted
 
@@ -68,7 +68,7 @@ def curves(table: pd.DataFrame, x: tuple[str, str], y: tuple[str, str], ax: Axes
     """One share against another, each given as its column and its label, beside chance."""
     ax, legend = axes(ax, (4.8, 4.6)), []
     for j, (name, own) in enumerate(_by_outcome(table).items()):
-        shown = own.iloc[np.unique(np.linspace(0, len(own) - 1, MOST_POINTS).round().astype(int))]
+        shown = own.iloc[marks.thinned(len(own))]
         (line,) = ax.plot(shown[x[0]], shown[y[0]], color=f"C{j}")
         legend += [] if name is None else [(line, name)]
         ax.plot([0, 1], [own[y[0]].iloc[-1]] * 2 if y[0] == "precision" else [0, 1], **GUIDE)
@@ -79,10 +79,7 @@ def curves(table: pd.DataFrame, x: tuple[str, str], y: tuple[str, str], ax: Axes
 
 def calibration(fit: Fitted, data: Any, bins: int, where: str | None, ax: Axes | None) -> Axes:
     require_count("bins", bins, 1)
-    found, names = (
-        scored(fit, data, where).uncensored().outcomes,
-        fit.family.outcomes,
-    )
+    found, names = scored(fit, data, where).uncensored().outcomes, fit.family.outcomes
     ax, lines = axes(ax), []
     for j in range(len(found.actual)):
         size, actual, expected, _ = binned(found.ranked(j), bins)

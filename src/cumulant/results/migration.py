@@ -13,19 +13,19 @@ def migrated(saved: Json) -> Json:
 
 
 def _from_version_1(saved: Json) -> Json:
-    """There a comparison is a number, every table is Wald's, and clusters do not set t."""
+    """In version 1 a comparison such as I(x > 0) is a number and not a factor, Firth's fits have
+    Wald's limits, and clustered errors keep the model's own degrees of freedom."""
     for variable in saved["model"].get("variables", ()):
         variable["comparison"] = False
     saved["model"] |= {"zones": {}, "reading": {}}
     measures, family = saved["measures"], registry.from_json(saved["family"])
     measures["scatter"] = [measures["dispersion"], family.estimates_dispersion]
     measures["unsupported"] = []
-    if triangle := measures["covariance"]:  # which it lacks beyond 1,000 parameters
+    if triangle := measures["covariance"]:  # version 1 kept none beyond 1,000 parameters
         measures["covariance"] = {"core": triangle}
     if saved["kind"] == "likelihood":
-        saved["own"] = {"firth": False, "errors": None, "errors_df": None, "profile": None} | saved[
-            "own"
-        ]
+        defaults = {"firth": False, "errors": None, "errors_df": None, "profile": None}
+        saved["own"] = defaults | saved["own"]
     if saved["kind"] == "bayesian":  # its posterior is normal, and knows no earlier batches
         saved["own"]["history"]["df"] = "inf"
         saved["own"]["posterior"] |= dict.fromkeys(["seen", "skew", "variational"])

@@ -61,7 +61,7 @@ def read(path: str | os.PathLike[str], opened_as: Callable[[Json], T]) -> T:
     file = Path(path).expanduser()
     require(file.stat().st_size / 2, f"Opening {path}", "Check the path.")
     with file.open("rb") as opened:
-        raw = opened.read(2**16)
+        raw = opened.read(2**16)  # the rest is read only if this looks like JSON
         raw += opened.read() if raw.lstrip().startswith(b"{") else b""
     try:
         content = json.loads(raw)
@@ -107,7 +107,7 @@ def to_json(fit: Fitted) -> Json:
 
 
 def own_json(fit: Fitted) -> Json:
-    """All but the model."""
+    """The content of a fit's file, without the model, which the fits of groups share."""
     profile = profile_table(fit)
     own = (replace(fit, saved_profile=profile.columns(0.95)) if profile else fit).own_json()
     estimate, measures, covariance = fit.estimate, fit.measures, None
@@ -136,7 +136,12 @@ def own_json(fit: Fitted) -> Json:
 
 
 def _kept_covariance(fit: Fitted) -> Symmetric:
-    """The whole, or what rows' intervals need, or else what the table and its tests need."""
+    """As much of the covariance as a file can reasonably hold.
+
+    That is all of it for a small model, and for a large one the entries that intervals for new
+    rows need. If even those are too costly, it is those among the coefficients that are shown
+    beside absorbed factors.
+    """
     own, size, parameters = fit.covariance, fit.estimate.layout.size, fit.parameters
     if size <= MOST_WHOLE and (own.suits_rows or not isinstance(own, Explicit)):
         return Symmetric.of(own.dense())

@@ -14,7 +14,7 @@ from cumulant.support.threads import computing
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
-    from cumulant.present.journal.entries import Results
+    from cumulant.present.journal.entries import ModelColumn
     from cumulant.present.journal.lines import Line
     from cumulant.present.journal.table import JournalTable
 
@@ -72,8 +72,10 @@ def forest(
     """
     from cumulant.present.journal.forest import draw
 
-    own = _lined_up(fits, exponentiate, labels, terms, level, method, digits, is_plot=True)
-    return draw(*own, digits, ax)
+    results, lines = _lined_up(
+        fits, exponentiate, labels, terms, level, method, digits, is_plot=True
+    )
+    return draw(results, lines, digits, ax)
 
 
 def _lined_up(
@@ -85,7 +87,7 @@ def _lined_up(
     method: str | None,
     digits: int | None,
     is_plot: bool = False,
-) -> tuple[list[Results], list[Line]]:
+) -> tuple[list[ModelColumn], list[Line]]:
     from cumulant.present.journal import entries
     from cumulant.present.journal.lines import lines
 
@@ -96,7 +98,7 @@ def _lined_up(
     named, known = _named(fits), dict[str, str]()
     for own in named.values():
         known |= own[0].model.column_labels if isinstance(own, list) else own.attrs["labels"]
-    names, results = entries.Labels(labels or {}, known), list["Results"]()
+    names, results = entries.Labels(labels or {}, known), list["ModelColumn"]()
     with computing():
         for name, own in named.items():
             if isinstance(own, list):
@@ -109,8 +111,9 @@ def _lined_up(
                 raise ValueError("Give `contrasts` its own `scale`, `exponentiate` and `level`.")
             else:
                 results.append(entries.of_contrasts(name, own, names))
-    for name in (name for name in labels or () if name not in names.asked):
-        raise ValueError(f"In `labels`: {unknown('column or term', name, sorted(names.asked))}")
+    for name in labels or ():
+        if name not in names.asked:
+            raise ValueError(f"In `labels`: {unknown('column or term', name, sorted(names.asked))}")
     if not isinstance(fits, Mapping) and not any(isinstance(own, list) for own in named.values()):
         results = entries.stacked(results)
     terms = [terms] if isinstance(terms, str) else terms

@@ -107,7 +107,6 @@ class Comparison:
         >>> cm.compare_solvers("y ~ x", data, solvers=["gd"]).trace("gd").index.name
         'iteration'
         """
-
         if solver not in self._runs:
             raise ValueError(unknown("compared solver", solver, self._runs))
         run = self._runs[solver]

@@ -18,7 +18,7 @@ from cumulant.support.types import Array
 Given = Callable[[Any], Any]
 Map = Callable[[Array], Array]
 
-_MOST_REFINEMENTS, _SHRINK = 16, 7
+_MOST_REFINEMENTS, _SHRINK = 16, 7  # how often a difference's step is divided, and by what
 
 
 class Target(ABC):

@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 
 _FLOOR = 1e-10  # the optimum itself is known no better
 _MOST_MARKERS, _MOST_TANGENTS, _MOST_LABELS = 40, 12, 4
-_WIDEST_VIEW = 25  # first steps
+_WIDEST_VIEW = 25  # times the length of the first step
 _MARKERS = "osD^v<>PX*"
 
 

@@ -39,15 +39,12 @@ class Curves(NamedTuple):
         state, apply = sql.evaluator.states[ast.unparse(node)], TRANSFORMS[name].apply
         if name == "poly":
             degree = len(variable.labels or ())
-            centre, scale = (
-                (state["shifts"][0], 2 * state["norms"][1]) if "norms" in state else (0, 1)
-            )
+            is_raw = "norms" not in state
+            centre, scale = (0, 1) if is_raw else (state["shifts"][0], 2 * state["norms"][1])
             knots, beyond = np.array([centre - scale, centre + scale]), "same"
         else:
-            knots, degree = (
-                np.unique([*state["knots"], *state.get("bounds", ())]),
-                state.get("degree", 3),
-            )
+            knots = np.unique([*state["knots"], *state.get("bounds", ())])
+            degree = state.get("degree", 3)
             beyond = "cyclic" if state.get("cyclic") else "straight"
         if degree > _MOST_DEGREE:
             refuse(variable.atom.name, f"Its degree is above {_MOST_DEGREE}: use a spline.")
@@ -72,8 +69,12 @@ class Curves(NamedTuple):
         return cls(x, values, basis.knots[3:-3], 3, "cyclic" if basis.is_cyclic else "straight")
 
     def combined(self, coefficients: Array, inner: Callable[[Array], Sql]) -> Sql:
-        """The sum over the first axis of the coefficients times the basis. `inner` writes what is
-        left of them."""
+        """The basis times the coefficients, whose first axis it matches. `inner` writes their
+        other axes, as of an interaction.
+
+        Each piece is interpolated at Chebyshev's nodes, which is exact for a polynomial, and is
+        written by Horner's rule.
+        """
         x, (low, high) = self.x, self.knots[[0, -1]]
         if self.beyond == "cyclic":
             turns = call("FLOOR", divided(joined(exp.Sub, x, low), high - low))

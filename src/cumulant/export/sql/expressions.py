@@ -199,7 +199,7 @@ class Expressions:
             node = node.args[0]  # type: ignore[attr-defined]
         return None if (name := self.evaluator.column(node)) is None else self.column(name)
 
-    def placed(self, atom: Atom) -> list[Sql]:
+    def within_bounds(self, atom: Atom) -> list[Sql]:
         """The conditions for a value to lie within a factor's bands, or among its listed levels."""
         conditions = []
         for name, node in self.evaluator.calls([atom]):

@@ -1,4 +1,4 @@
-"""A fit's predictor, and its mean."""
+"""A fit's linear predictor and its mean, in SQL."""
 
 from __future__ import annotations
 
@@ -39,7 +39,7 @@ from cumulant.support.errors import unknown
 from cumulant.support.extras import extra
 from cumulant.support.types import Array
 
-_FAR = 700.0  # a predictor whose exponential no database refuses
+_FAR = 700.0  # exp() of a larger predictor may overflow, which some databases treat as an error
 _MOST_NUMBERS = 200_000
 
 
@@ -177,7 +177,7 @@ class Writer:
         subject, values = self.sql.subject(node), list(map(inner, effects))
         tests = map(level, levels) if subject else (self.sql.has_level(node, x) for x in levels)
         otherwise = values.pop() if len(values) > len(levels) else None
-        if otherwise is not None and (places := self.sql.placed(variable.atom)):
+        if otherwise is not None and (places := self.sql.within_bounds(variable.atom)):
             otherwise = case([(all_of(places), otherwise)])
         return case(zip(tests, values, strict=True), otherwise, subject)
 

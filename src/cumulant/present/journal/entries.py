@@ -31,7 +31,7 @@ CROSS = " \N{MULTIPLICATION SIGN} "
 _WRAPPERS = ("C", "cut", "qcut", "group", "lump", "fill", "bs", "ns", "cr", "cc", "poly")
 
 
-class Place(NamedTuple):
+class RowKey(NamedTuple):
     """Rows of several models line up where these agree. `level` is empty for a term of one row."""
 
     part: str
@@ -40,6 +40,8 @@ class Place(NamedTuple):
 
 
 class Entry(NamedTuple):
+    """One model's cell in a row."""
+
     kind: Literal["estimate", "reference", "curve", "test"]
     estimate: float = math.nan
     lower: float = math.nan
@@ -49,22 +51,25 @@ class Entry(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Results:
+class ModelColumn:
     """One column of a table. `terms` has the names by which each row may be asked for."""
 
     name: str
     measure: str
     interval: str
     is_ratio: bool
-    entries: dict[Place, Entry]
-    terms: dict[Place, set[str]]
+    entries: dict[RowKey, Entry]
+    terms: dict[RowKey, set[str]]
     facts: dict[str, str]
     notes: list[str]
     tests: Mapping[tuple[str, str], float]  # of a term's levels together, by its part and name
 
 
 class Labels:
-    """The user's, and then those of the data's file."""
+    """Labels for columns and terms: the user's, or else those of the data's file.
+
+    `asked` collects the names that were looked up, so that a misspelt one can be refused.
+    """
 
     def __init__(self, given: Mapping[str, str], known: Mapping[str, str]) -> None:
         self._all = {**known, **given}
@@ -102,7 +107,7 @@ def of_fits(
     exponentiate: bool,
     level: float,
     method: str | None,
-) -> Iterator[Results]:
+) -> Iterator[ModelColumn]:
     """For one fit, or for several that are pooled. A multinomial has a column for each class."""
     fit = fits[0]
     measure = ratio_name(fit) if exponentiate else "coefficient"
@@ -134,7 +139,7 @@ def of_fits(
         remarks = list(notes(fits, method))
         if any(entry.kind == "curve" and entry.pvalue >= 0 for entry in entries.values()):
             remarks.append("A curve's p-value is for all its terms together.")
-        yield Results(
+        yield ModelColumn(
             title,
             measure,
             interval,
@@ -156,17 +161,20 @@ def _joint(fits: Sequence[Fitted], rows: Sequence[int]) -> float:
     return math.nan
 
 
-Row = tuple[Place, set[str], int | range | None]
+Row = tuple[RowKey, set[str], int | range | None]
 
 
 def _rows(fit: Fitted, labels: Labels) -> Iterator[Row]:
-    """Each row's coefficient among those shown: none for a reference, and several for a curve."""
+    """Each row of the table, the names that ask for it, and the place of its coefficient.
+
+    A reference level has no place, and a spline has several.
+    """
     model, names = fit.model, fit.parameters.names
     if not isinstance(model, FormulaModel):
         own = fit.parameters.columns[fit.family.has_thresholds :]
         given = dict(zip(model.terms, getattr(model, "labels", ()), strict=False))
         for row, name in enumerate(own):
-            yield Place("", labels.of(given.get(name, name))), {name, given.get(name, name)}, row
+            yield RowKey("", labels.of(given.get(name, name))), {name, given.get(name, name)}, row
         return
     skipped = model.shown.start or int(fit.family.has_thresholds)
     yield from _of_encoder(model, model.encoder, "", "", -skipped, labels)
@@ -182,7 +190,7 @@ def _of_encoder(
     model: FormulaModel, encoder: Encoder, part: str, prefix: str, first: int, labels: Labels
 ) -> Iterator[Row]:
     if encoder.intercept and first >= 0:
-        yield Place(part, labels.of("Intercept")), {prefix + "Intercept"}, first
+        yield RowKey(part, labels.of("Intercept")), {prefix + "Intercept"}, first
     taken: dict[str, str] = {}
     for term, columns in encoder.term_columns().items():
         pieces = [p for p in encoder.pieces if isinstance(p, Product) and p.term.name == term]
@@ -194,7 +202,7 @@ def _of_encoder(
             prefix + name for name in (term, *(model.columns(atoms) if len(atoms) == 1 else ()))
         }
         if any(encoder.variables[atom].labels for atom in atoms):
-            yield Place(part, title), names, range(first + columns.start, first + columns.stop)
+            yield RowKey(part, title), names, range(first + columns.start, first + columns.stop)
             continue
         for piece in pieces:
             rows: list[tuple[str, int | None]] = [
@@ -207,7 +215,7 @@ def _of_encoder(
             is_treated = coding.reference >= 0 and all(x.startswith("T.") for x in coding.labels)
             if len(atoms) == 1 and is_treated and not _is_flag(variable):
                 rows.insert(coding.reference, (variable.level_names[coding.reference], None))
-            yield from ((Place(part, title, level), names, row) for level, row in rows)
+            yield from ((RowKey(part, title, level), names, row) for level, row in rows)
 
 
 def _levels(piece: Product) -> list[list[str]]:
@@ -225,7 +233,7 @@ def _is_flag(variable: Variable) -> bool:
     return variable.level_names == ["False", "True"] and variable.reduced.reference == 0
 
 
-def _smooths(fits: Sequence[Fitted], labels: Labels) -> Iterator[tuple[Place, set[str], Entry]]:
+def _smooths(fits: Sequence[Fitted], labels: Labels) -> Iterator[tuple[RowKey, set[str], Entry]]:
     """Over several imputations the median p-value is taken (Bolt and others, 2022)."""
     if not isinstance(model := fits[0].model, FormulaModel) or not model.smooths:
         return
@@ -238,10 +246,10 @@ def _smooths(fits: Sequence[Fitted], labels: Labels) -> Iterator[tuple[Place, se
             edf, pvalue = next(tests)
             level = curve.name.partition("[")[2][:-1] if len(smooth.curves) > 1 else ""
             names = {term.label, curve.name, *model.columns(smooth.atoms)}
-            yield Place("", title, level), names, Entry("curve", pvalue=pvalue, df=edf)
+            yield RowKey("", title, level), names, Entry("curve", pvalue=pvalue, df=edf)
 
 
-def of_contrasts(name: str, table: Any, labels: Labels) -> Results:
+def of_contrasts(name: str, table: Any, labels: Labels) -> ModelColumn:
     """Subgroups stand under the name of their variable, beside the test of their interaction."""
     about, index = table.attrs, table.index
     values = table.reindex(columns=["estimate", "lower", "upper", "pvalue", "interaction"])
@@ -251,10 +259,10 @@ def of_contrasts(name: str, table: Any, labels: Labels) -> Results:
         comparison, variable = about["versus"][comparison], labels.of(index.names[-1])
         if about["by"]:
             what = ", ".join([*outer[1:], f"{variable}: {comparison}"])
-            place = Place(what, labels.of(index.names[0]), outer[0])
+            place = RowKey(what, labels.of(index.names[0]), outer[0])
             tests[place[:2]] = row[4]
         else:
-            place = Place(", ".join(outer), variable, comparison)
+            place = RowKey(", ".join(outer), variable, comparison)
         entries[place] = Entry("estimate", *row[:4])
     remarks = ["The p-value beside a variable is for its interaction."] * ("interaction" in table)
     if about["adjust"]:
@@ -264,12 +272,12 @@ def of_contrasts(name: str, table: Any, labels: Labels) -> Results:
         "lower" in table
     )
     terms = {place: set(index.names) for place in entries}
-    return Results(
+    return ModelColumn(
         name, about["measure"], interval, about["is_ratio"], entries, terms, {}, remarks, tests
     )
 
 
-def stacked(results: Sequence[Results]) -> list[Results]:
+def stacked(results: Sequence[ModelColumn]) -> list[ModelColumn]:
     """Contrasts of one measure as one column, if no two have a row in common."""
     first, entries = results[0], {k: v for own in results for k, v in own.entries.items()}
     is_alike = len({(own.measure, own.interval) for own in results}) == 1

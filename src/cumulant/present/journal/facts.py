@@ -17,7 +17,7 @@ from cumulant.support.errors import counted
 
 
 def facts(fits: Sequence[Fitted], label: Callable[[str], str]) -> dict[str, str]:
-    """Of several imputations, each is the mean."""
+    """The counts below the estimates. For several imputations, each is the mean of theirs."""
     fit = fits[0]
 
     def mean(count: Callable[[Fitted], float | None]) -> str:

@@ -10,7 +10,7 @@ import numpy as np
 from cumulant.present import marks
 from cumulant.present.canvas import axes, literal
 from cumulant.present.journal import lines as wording
-from cumulant.present.journal.entries import Entry, Results
+from cumulant.present.journal.entries import Entry, ModelColumn
 from cumulant.present.journal.lines import Line
 from cumulant.support.types import Array
 
@@ -18,11 +18,11 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 _MOST_MARKS, _SHAPES = 150, "soD^v<>P"
-_POINTS = 5.4  # the width of a letter
+_LETTER_WIDTH = 5.4  # in points
 
 
 def draw(
-    results: Sequence[Results], lines: Sequence[Line], digits: int | None, ax: Axes | None
+    results: Sequence[ModelColumn], lines: Sequence[Line], digits: int | None, ax: Axes | None
 ) -> Axes:
     if len({own.is_ratio for own in results}) > 1:
         raise ValueError("Ratios and differences cannot share an axis. Draw them apart.")
@@ -35,7 +35,9 @@ def draw(
     texts = [wording.estimate(e, is_ratio, digits) for own in rows for _, e in own]
     headings = {wording.heading(own) for own in results}
     heading = headings.pop() if len(headings) == 1 else "Estimate"
-    left, right = (_POINTS * max(map(len, own)) + 14 for own in (labels, [heading + "xx", *texts]))
+    left, right = (
+        _LETTER_WIDTH * max(map(len, own)) + 14 for own in (labels, [heading + "xx", *texts])
+    )
     ax = axes(ax, (4.2 + (left + right) / 72, 1.1 + 0.23 * sum(heights)))
     low, high = _range([entry for own in rows for _, entry in own], is_ratio)
     if is_ratio:
@@ -105,8 +107,7 @@ def _shown(line: Line) -> list[tuple[int, Entry]]:
 
 
 def _range(entries: Sequence[Entry], is_ratio: bool) -> Array:
-    """It holds every estimate, and every limit but those so far out that they would squash the
-    rest."""
+    """The axis's ends. They hold every estimate, and every limit that would not squash the rest."""
     with np.errstate(all="ignore"):
         values = np.array([(float(is_ratio),) * 3, *(entry[1:4] for entry in entries)])
         values = np.log(values) if is_ratio else values

@@ -6,7 +6,7 @@ import math
 from collections.abc import Iterator, Sequence
 from typing import Literal, NamedTuple
 
-from cumulant.present.journal.entries import Entry, Place, Results
+from cumulant.present.journal.entries import Entry, ModelColumn, RowKey
 from cumulant.support.errors import unknown
 
 MOST_LINES = 2000
@@ -21,9 +21,9 @@ class Line(NamedTuple):
 
 
 def lines(
-    results: Sequence[Results], terms: Sequence[str] | None, drops_intercepts: bool
+    results: Sequence[ModelColumn], terms: Sequence[str] | None, drops_intercepts: bool
 ) -> list[Line]:
-    """Of the terms asked for. By default they are all, but perhaps for the intercepts."""
+    """The rows of these terms: by default of all, with the intercepts unless they are dropped."""
     places = _merged(results)
     names = {place: set().union(*(r.terms.get(place, ()) for r in results)) for place in places}
     if terms is None:
@@ -32,9 +32,10 @@ def lines(
     else:
         asked = {"".join(str(term).split()): term for term in terms}
         squeezed = {place: {"".join(name.split()) for name in names[place]} for place in places}
-        for key in (key for key in asked if not any(key in own for own in squeezed.values())):
-            choices = (name for own in names.values() for name in sorted(own))
-            raise ValueError(unknown("term", asked[key], choices))
+        for key, term in asked.items():
+            if not any(key in own for own in squeezed.values()):
+                choices = (name for own in names.values() for name in sorted(own))
+                raise ValueError(unknown("term", term, choices))
         places = list(dict.fromkeys(p for key in asked for p in places if key in squeezed[p]))
     if len(places) > MOST_LINES:
         raise ValueError(
@@ -43,10 +44,10 @@ def lines(
     return list(_with_headings(places, results))
 
 
-def _merged(results: Sequence[Results]) -> list[Place]:
+def _merged(results: Sequence[ModelColumn]) -> list[RowKey]:
     """In the order of first appearance, with each part's terms, and each term's levels,
     together."""
-    parts: dict[str, dict[str, dict[Place, None]]] = {}
+    parts: dict[str, dict[str, dict[RowKey, None]]] = {}
     for place in (place for own in results for place in own.entries):
         parts.setdefault(place.part, {}).setdefault(place.term, {})[place] = None
     ordered = sorted(parts.items(), key=lambda part: bool(part[0]))
@@ -58,8 +59,8 @@ def _merged(results: Sequence[Results]) -> list[Place]:
     ]
 
 
-def _with_headings(places: Sequence[Place], results: Sequence[Results]) -> Iterator[Line]:
-    before = Place("", "\0")
+def _with_headings(places: Sequence[RowKey], results: Sequence[ModelColumn]) -> Iterator[Line]:
+    before = RowKey("", "\0")
     for place in places:
         if place.part != before.part and place.part:
             yield Line("part", place.part, [None] * len(results))
@@ -73,7 +74,7 @@ def _with_headings(places: Sequence[Place], results: Sequence[Results]) -> Itera
         before = place
 
 
-def heading(own: Results) -> str:
+def heading(own: ModelColumn) -> str:
     return own.measure[0].upper() + own.measure[1:] + f" ({own.interval})" * bool(own.interval)
 
 
@@ -115,7 +116,7 @@ def pvalue(entry: Entry | None) -> str:
     return "<0.001" if p < 0.001 else ">0.99" if p > 0.99 else f"{p:.{3 if p < 0.0995 else 2}f}"
 
 
-def footnotes(results: Sequence[Results]) -> list[str]:
+def footnotes(results: Sequence[ModelColumn]) -> list[str]:
     """Each once, with the names of its models unless it holds for all."""
     owners: dict[str, list[str]] = {}
     for own in results:

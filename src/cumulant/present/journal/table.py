@@ -13,7 +13,7 @@ from typing import Any
 from xml.etree import ElementTree
 
 from cumulant.present.journal import lines as wording
-from cumulant.present.journal.entries import Results
+from cumulant.present.journal.entries import ModelColumn
 from cumulant.present.journal.lines import Line
 from cumulant.present.page import Grid, printable
 from cumulant.support.extras import extra
@@ -49,7 +49,7 @@ class JournalTable:
 
     @classmethod
     def of(
-        cls, results: Sequence[Results], lines: Sequence[Line], digits: int | None
+        cls, results: Sequence[ModelColumn], lines: Sequence[Line], digits: int | None
     ) -> JournalTable:
         tested = [any(entry.pvalue >= 0 for entry in own.entries.values()) for own in results]
 
