@@ -2,6 +2,7 @@
 
 import io
 import os
+import pickle
 import sqlite3
 import warnings
 
@@ -241,3 +242,10 @@ def test_sql_on_standard_output_keeps_its_levels_whatever_the_encoding(monkeypat
     monkeypatch.setattr("sys.stdout", stream := io.TextIOWrapper(io.BytesIO(), "cp1252"))
     assert main(["export", "m.json"]) == 0
     close(run(stream.buffer.getvalue().decode(), "duckdb", rows), [2, 6, 2, 6])
+
+
+def test_a_pickled_tariff_holds_no_rows():
+    fit = cm.glm("claims ~ region + power + age", OLD, "poisson", penalty=cm.Lasso(0.1))
+    pickled = pickle.dumps(cm.tariff(fit))
+    assert len(pickled) < 5000
+    close(pickle.loads(pickled).predict(OLD), fit.predict(OLD))

@@ -23,6 +23,7 @@ from cumulant.model.by_formula import FormulaModel
 from cumulant.model.preparing import prepare
 from cumulant.model.screening import numbers
 from cumulant.results.fit import Fit, state_of
+from cumulant.results.pickling import Immutable
 from cumulant.support.errors import listing, unknown
 from cumulant.support.output import replacing, require_kind
 from cumulant.support.threads import computing
@@ -50,7 +51,7 @@ def tariff(*fits: Fit) -> Tariff:
         raise TypeError("Give one or more fits, as in cm.tariff(frequency, severity).")
     states = [state_of(fit).pruned for fit in fits]
     with computing():
-        return Tariff(states, *ratings(states))
+        return Tariff(fits, states, *ratings(states))
 
 
 class _Tables(dict[str, Any]):
@@ -65,7 +66,7 @@ class _Tables(dict[str, Any]):
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Tariff:
+class Tariff(Immutable):
     """A price for one unit of exposure is the `base` times a relativity from each of the `tables`.
 
     >>> import cumulant as cm
@@ -73,7 +74,8 @@ class Tariff:
     <tariff: base 2; tables g>
     """
 
-    _fits: list[Fitted]
+    _given: tuple[Fit, ...]
+    _fits: list[Fitted]  # the same, without the terms that a lasso dropped
     _bases: list[float]
     _ratings: Mapping[str, Rating]
 
@@ -233,3 +235,7 @@ class Tariff:
 
     def __repr__(self) -> str:
         return f"<tariff: base {self.base:.6g}; tables {listing(self._ratings, 30)}>"
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """It is made again from its fits, whose pickles hold no rows."""
+        return tariff, self._given
