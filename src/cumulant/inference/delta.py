@@ -56,14 +56,12 @@ def limits(values: Array, margins: Array, link: Link) -> Array:
 
 def rests_on(block: Block, mask: Array, predictor: PlugIn) -> Array:
     """A mask of the rows whose predictors use any of these parameters."""
-    layout, blend = predictor.estimate.layout, np.random.default_rng(0).uniform(1, 2, len(mask))
-    own = zip(
-        (block.X, *(block.designs or [None] * len(layout.widths))),
-        (slice(layout.p), *layout.places),
-        strict=True,
-    )
-    uses = np.zeros(len(block), dtype=bool)
-    for X, at in own:
+    layout, uses = predictor.estimate.layout, np.zeros(len(block), dtype=bool)
+    if not mask.any():
+        return uses
+    blend = np.random.default_rng(0).uniform(1, 2, len(mask))  # so that no columns cancel
+    designs = block.X, *(block.designs or [None] * len(layout.widths))
+    for X, at in zip(designs, (slice(layout.p), *layout.places), strict=True):
         X = X.base if isinstance(X, Rebased) else X
         uses |= X.times((mask * blend)[None, at])[0] != 0 if X else mask[at.start]
     return uses

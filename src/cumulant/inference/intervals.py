@@ -10,7 +10,6 @@ import numpy as np
 from scipy import special
 
 from cumulant.design.base import Design
-from cumulant.design.rebased import Rebased
 from cumulant.engine.rows import Block
 from cumulant.families.base import NO_DRIFT, Family
 from cumulant.families.parts.composite import Composite
@@ -157,10 +156,7 @@ class _Limits:
             drift, auxiliary = estimate.layout.split(estimate.direction)
             moving = (np.abs(block.X.times(drift)) > NO_DRIFT).any(axis=0)
             limits[:, moving | (np.abs(auxiliary) > NO_DRIFT).any()] = np.nan
-        if (lacking := self.unsupported[: estimate.layout.p]).any():
-            blend = lacking * np.random.default_rng(0).uniform(1, 2, estimate.layout.p)
-            X = block.X.base if isinstance(block.X, Rebased) else block.X
-            limits[:, X.times(blend[None])[0] != 0] = np.nan
+        limits[:, delta.rests_on(block, self.unsupported, self.predictor)] = np.nan
         return np.vstack([self.mean(block), limits])
 
     def _of_parts(self, block: Block) -> Array:

@@ -34,6 +34,9 @@ from cumulant.support.types import Array
 _CHUNK = 2**21  # the most numbers in gradients that are formed at once
 # How far from the real line each link is analytic, which sets how fast interpolation converges.
 _STRIP = {"logit": 3.0, "softmax": 1.5, "probit": 1.5, "cloglog": 1.0, "cauchit": 1.0}
+_FEW_ROWS = (
+    0.02  # the share of rows whose coefficients are too slight a part of an average to count
+)
 _FLAT = 800.0  # the predictor beyond which a tail that falls exponentially is zero
 
 
@@ -84,6 +87,7 @@ def doubtful_blend(fit: Fitted) -> Array:
         lacking = ~np.isnan(fit.values) & np.isnan(fit.errors)
     columns = np.zeros(fit.estimate.layout.p, dtype=bool)
     columns[fit.model.shown] = fit.estimate.layout.split(lacking)[0][:, fit.model.shown].any(axis=0)
+    columns[: fit.model.shown.start] = fit.unsupported[: fit.model.shown.start]
     return np.asarray(columns * np.random.default_rng(0).uniform(1, 2, columns.shape))
 
 
@@ -350,17 +354,32 @@ class Averages:
 
     def undetermined(self, estimates: Estimates) -> Array:
         """A mask of the values that would change with an aliased coefficient."""
-        basis, layout = self.fit.estimate.basis, self.mean.layout
-        mask = np.zeros(estimates.values.shape, dtype=bool)
-        if not basis.aliased.any():
+        return self._changes_along(estimates, self.fit.estimate.basis.probe)
+
+    def not_resampled(self, estimates: Estimates) -> Array:
+        """A mask of the values that need coefficients of which a bootstrap has no draws, such as
+        absorbed levels. To take those as fixed while the others vary would give a wrong error."""
+        fit, lacking = self.fit, self.fit.unsupported
+        direction = np.zeros(len(lacking))
+        if fit.robust and fit.robust.description.startswith("bootstrap") and lacking.any():
+            own = lacking * np.random.default_rng(0).uniform(1, 2, len(lacking)) / self._lengths
+            users = self.rows.sum(lambda block: np.count_nonzero(block.X.times(own[None])))
+            direction = own * (users > _FEW_ROWS * self.rows.shape.n_rows)
+        return self._changes_along(estimates, direction)
+
+    def _changes_along(self, estimates: Estimates, direction: Array) -> Array:
+        """A mask of the values that change by more than rounding as the coefficients of the
+        columns move in this direction."""
+        layout, mask = self.mean.layout, np.zeros(estimates.values.shape, dtype=bool)
+        if not direction.any():
             return mask
         if isinstance(shifts := estimates.gradients, ShiftGradients) and shifts.is_large:
             rounding = 1e-6 * shifts.along(1 / self._lengths, absolute=True)
-            return np.asarray((np.abs(shifts.along(basis.probe)) > rounding).any(axis=2))
+            return np.asarray((np.abs(shifts.along(direction)) > rounding).any(axis=2))
         for rows in _chunks(estimates, layout.size):
             gradients = estimates.gradients(rows)[..., self.mean.places(np.arange(layout.p))]
             rounding = 1e-6 * np.abs(gradients) @ (1 / self._lengths)
-            mask[rows] = (np.abs(gradients @ basis.probe) > rounding).any(axis=2)
+            mask[rows] = (np.abs(gradients @ direction) > rounding).any(axis=2)
         return mask
 
     @cached_property

@@ -158,7 +158,8 @@ def with_errors(averages: Averages, estimates: Estimates, names: list[str]) -> A
             "data has no rows like those that they compare. They are NaN."
         ))  # fmt: skip
     values = np.where(undetermined, np.nan, estimates.values)
-    errors = np.where(np.isnan(values), np.nan, standard_errors(averages.fit, estimates))
+    errors = standard_errors(averages.fit, estimates)
+    errors[np.isnan(values) | averages.not_resampled(estimates)] = np.nan
     return np.stack([values, errors, degrees_of_freedom(averages.fit, estimates)])
 
 

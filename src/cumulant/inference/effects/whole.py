@@ -82,7 +82,7 @@ class WholeAverages(Averages):
             else:
                 means, by = tangent(block)
             weights = counted(family, block, np.ones(len(block))) * factors
-            doubts = delta.rests_on(block, lacking, predictor).sum() if lacking.any() else 0
+            doubts = delta.rests_on(block, lacking, predictor).sum()
             return means * weights, layout.gradient(block, by * weights), doubts
 
         return function

@@ -6,7 +6,10 @@ outside one cluster, the fit makes that cluster's score zero, so no data could s
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import replace
+from itertools import compress
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -22,12 +25,67 @@ from cumulant.linalg.symmetric import Symmetric
 from cumulant.model.base import Model
 from cumulant.support.types import Array
 
-_MOST_ROUNDS, _FOLDS = 60, 10
+_MOST_ROUNDS, _FOLDS, _FIRST_ROWS = 60, 10, 50_000
 _SHARE = 1e-8  # of a coefficient's variance, from which such combinations count as part of it
 
 
+class Nesting(NamedTuple):
+    """How the absorbed factors lie within the clusters."""
+
+    factors: list[range]  # the levels' columns, of each factor that is nested in the clusters
+    confined: list[int]  # the absorbed columns that have no clustered error
+
+
+def absorbed_nesting(
+    measures: Measures, codings: Sequence[Array], model: Model, names: Sequence[str] = ()
+) -> Nesting:
+    """For one or more ways of clustering. A factor among the clusters' `names` is nested in them.
+
+    Every row has a level of a nested factor, so then all absorbed columns count as confined, which
+    spares a pass over the rows.
+    """
+    if not (absorbed := model.grouped("absorbed")):
+        return Nesting([], [])
+    factors = [factor.columns[: factor.shape[1]] for factor in absorbed]
+    levels = np.concatenate([np.arange(own.start, own.stop) for own in factors])
+    is_nested = np.isin([factor.term.label for factor in absorbed], names)
+    is_confined = np.zeros(len(levels), dtype=bool)
+
+    def is_whole(mask: Array) -> Array:
+        return np.array([mask[own.start : own.stop].all() for own in factors])
+
+    for codes in codings:
+        # The first rows mostly show that levels span clusters, and then the rest are not read.
+        may_be = _in_one_cluster(measures, codes, first_only=True)
+        if (is_whole(may_be) & ~is_nested).any() or (may_be[levels].any() and not is_nested.any()):
+            is_within = _in_one_cluster(measures, codes, first_only=False)
+            is_nested |= is_whole(is_within)
+            is_confined |= is_within[levels]
+    confined = np.arange(model.shown.start) if is_nested.any() else levels[is_confined]
+    return Nesting(list(compress(factors, is_nested)), confined.tolist())
+
+
+def _in_one_cluster(measures: Measures, codes: Array, first_only: bool) -> Array:
+    """A mask that is true for each level whose rows share a cluster. Each cluster is given a random
+    number, which then has no variance over the level's rows."""
+    rows, where = measures.training.rows, Numbering(measures.training)
+    marks = np.random.default_rng(0).normal(size=codes.max() + 1)
+
+    def moments(block: Block) -> Array:
+        own = marks.take(codes[where(block)])
+        return block.X.transposed_times(np.stack([np.ones(len(block)), own, own * own]))
+
+    def of_first(part: Block) -> Array | None:
+        return moments(part.take(slice(0, _FIRST_ROWS))) if len(part) else None
+
+    sums: Any = rows.parts.fold(of_first) if first_only else rows.sum(moments, load="light")
+    count, total, squares = sums
+    return np.asarray(squares * count - total**2 <= 1e-10 * count**2)
+
+
 def confined_parameters(measures: Measures, codes: Array, model: Model) -> Array:
-    """A mask of the mean's columns, and then of those of any other parts."""
+    """A mask of the mean's columns, and then of those of any other parts. It is false for absorbed
+    columns, which `absorbed_nesting` looks at."""
     estimate, rows, where = measures.estimate, measures.objective.rows, Numbering(measures.training)
     basis, shown = estimate.basis, model.shown
     if shown.start and _is_shared(measures, codes, shown):

@@ -5,7 +5,7 @@ from __future__ import annotations
 import operator
 from collections.abc import Callable
 from functools import reduce
-from itertools import combinations, compress
+from itertools import combinations
 from typing import Any
 
 import numpy as np
@@ -14,10 +14,10 @@ from cumulant.engine.rows import Block
 from cumulant.fitting.covariance import Covariance, Inverse, Robust, Sandwich
 from cumulant.fitting.fitted import Fitted
 from cumulant.fitting.measures import Measures
-from cumulant.fitting.numbering import Numbering, cluster_codes, names_columns, require_clusters
+from cumulant.fitting.numbering import cluster_codes, names_columns, require_clusters
 from cumulant.inference.diagnostics.influence import Leverage, per_observation
 from cumulant.inference.errors import clusters
-from cumulant.inference.errors.confined import confined_parameters
+from cumulant.inference.errors.confined import absorbed_nesting, confined_parameters
 from cumulant.linalg.cholesky import ROUGH, Cholesky
 from cumulant.linalg.symmetric import Symmetric
 from cumulant.support.errors import counted, unknown
@@ -49,8 +49,7 @@ def sandwich(fit: Fitted, kind: str | None, cluster: Any) -> Robust:
         if cluster is not None:
             return _clustered(fit, kind, cluster)
         measures, scale = fit.informed(), n / fit.df_resid if kind == "HC1" else 1.0
-        meat = _by_row(measures, kind).select(free)
-        covariance = Sandwich(measures.information, free, scale, _with_bias(fit, measures, meat))
+        covariance = _covariance(fit, measures, _by_row(measures, kind).select(free), scale)
         return Robust(f"robust ({kind})", None, [], covariance, above_noise(fit, covariance))
 
 
@@ -73,31 +72,21 @@ def _clustered(fit: Fitted, kind: str, cluster: Any) -> Robust:
         codes, counts, confined, _ = fold(operator.call, tasks, operator.add)
     else:
         _, codes, counts, confined = tasks[1]() + screen()
-    parts = []
+    is_absorbing, parts = bool(fit.model.shown.start), []
     for chosen in (c for size in range(len(ways)) for c in combinations(codes, size + 1)):
-        crossed = reduce(_crossed, chosen)
-        count = min(counts) if fit.model.shown.start else int(crossed.max()) + 1
-        parts.append(
-            (
-                -((-1) ** len(chosen)) * count / (count - 1),
-                clusters.Scores(measures, crossed, bool(fit.model.shown.start)),
-            )
-        )
-    scale = (
-        (fit.nobs - 1) / (fit.df_resid + _nested_levels(fit, measures, ways, codes))
-        if kind == "HC1"
-        else 1.0
-    )
-    covariance = Sandwich(
-        measures.information,
-        ~fit.estimate.held,
-        scale,
-        _with_bias(fit, measures, clusters.Meat(parts), scale),
-    )
+        crossed, sign = reduce(_crossed, chosen), 1 if len(chosen) % 2 else -1
+        count = min(counts) if is_absorbing else int(crossed.max()) + 1
+        scores = clusters.Scores(measures, crossed, is_lazy=is_absorbing)
+        parts.append((sign * count / (count - 1), scores))
+    names = [way for way in ways if isinstance(way, str)]
+    nesting, scale = absorbed_nesting(measures, codes, fit.model, names), 1.0
+    if kind == "HC1":
+        scale = (fit.nobs - 1) / (fit.df_resid + _nested_levels(fit, measures, nesting.factors))
+    covariance = _covariance(fit, measures, clusters.Meat(parts), scale)
     name = f"robust ({kind}, {'; '.join(map(described, ways, counts))})"
-    unsupported = np.flatnonzero(confined).tolist()
+    unsupported = nesting.confined + np.flatnonzero(confined).tolist()
     variances = above_noise(fit, covariance)
-    if fit.model.shown.start:  # the few that are shown take one pass, while the rows are known
+    if is_absorbing:  # the few that are shown take one pass, while the rows are known
         known, places = np.full(fit.estimate.layout.size, np.nan), fit.parameters.places
         known[places] = variances(places)
         variances = known.__getitem__
@@ -106,12 +95,14 @@ def _clustered(fit: Fitted, kind: str, cluster: Any) -> Robust:
     return Robust(name, min(counts) - 1, unsupported, covariance, variances)
 
 
-def _with_bias(fit: Fitted, measures: Measures, meat: Any, scale: float = 1.0) -> Any:
-    """A smooth's penalty joins the meat, as the prior does in its own covariance."""
-    if not fit.model.smooths:
-        return meat
-    penalty = measures.objective.penalty_diagonal[~fit.estimate.held] * measures.dispersion / scale
-    return clusters.Meat([(1.0, meat), (1.0, Symmetric.of_diagonal(penalty))])
+def _covariance(fit: Fitted, measures: Measures, meat: Any, scale: float) -> Sandwich:
+    """A smooth's penalty joins the meat, so that limits allow for the bias of smoothing as the
+    model's own do. The small-sample `scale` is for the scores alone, as in mgcv."""
+    free = ~fit.estimate.held
+    if fit.model.smooths:
+        penalty = measures.objective.penalty_diagonal[free] * measures.dispersion / scale
+        meat = clusters.Meat([(1.0, meat), (1.0, Symmetric.of_diagonal(penalty))])
+    return Sandwich(measures.information, free, scale, meat)
 
 
 def _crossed(first: Array, second: Array) -> Array:
@@ -122,41 +113,18 @@ def _crossed(first: Array, second: Array) -> Array:
     )
 
 
-def _nested_levels(fit: Fitted, measures: Measures, ways: Any, codings: list[Array]) -> int:
+def _nested_levels(fit: Fitted, measures: Measures, nested: list[range]) -> int:
     """How many parameters are not counted: all but one level of each absorbed factor whose levels
     lie within clusters, since clustering has already allowed for them."""
-    absorbed, names = fit.model.grouped("absorbed"), [way for way in ways if isinstance(way, str)]
-    if not (factors := [factor.columns[: factor.shape[1]] for factor in absorbed]):
-        return 0
-    where = Numbering(training := measures.training)
-    is_nested = np.isin([factor.term.label for factor in absorbed], names)
-    for codes in codings:
-        marks = np.random.default_rng(0).normal(size=codes.max() + 1)
-
-        def powers(block: Block, codes: Array = codes, marks: Array = marks) -> Array:
-            own = marks.take(codes[where(block)])
-            return block.X.transposed_times(np.stack([np.ones(len(block)), own, own * own]))
-
-        # The first rows mostly show that a factor is not nested, and then the rest are not read.
-        sums: Any = training.rows.parts.fold(
-            lambda part: powers(part.take(slice(0, 50_000))) if len(part) else None
-        )
-        if (_are_even(sums, factors) & ~is_nested).any():
-            is_nested |= _are_even(training.rows.sum(powers, load="light"), factors)
-    nested, aliased = list(compress(factors, is_nested)), fit.estimate.basis.aliased
     if len(nested) < 2:
         return sum(len(each) - 1 for each in nested)
+    aliased, absorbed = fit.estimate.basis.aliased, fit.model.grouped("absorbed")
     if sum(map(len, nested)) == sum(len(factor.columns) for factor in absorbed):
         return int((~aliased[: fit.model.shown.start]).sum()) - 1
     # Nested factors may explain each other, as firms do their industries.
-    gram = training.rows.gram().select(np.isin(np.arange(len(aliased)), np.concatenate(nested)))
+    is_nested = np.isin(np.arange(len(aliased)), np.concatenate(nested))
+    gram = measures.training.rows.gram().select(is_nested)
     return int((~Cholesky(gram, 1e-10, accuracy=ROUGH).dependent).sum()) - 1
-
-
-def _are_even(powers: Array, factors: list[range]) -> Array:
-    count, total, squares = powers
-    is_even = squares * count - total**2 <= 1e-10 * count**2
-    return np.array([is_even[each.start : each.stop].all() for each in factors])
 
 
 def above_noise(fit: Fitted, covariance: Covariance) -> Callable[[Array], Array]:

@@ -12,7 +12,7 @@ from cumulant.fitting.covariance import Robust, Sandwich
 from cumulant.fitting.fitted import Fitted
 from cumulant.fitting.numbering import coded_column
 from cumulant.inference.errors.clusters import Meat, Scores
-from cumulant.inference.errors.confined import confined_parameters
+from cumulant.inference.errors.confined import absorbed_nesting, confined_parameters
 from cumulant.inference.errors.sandwich import above_noise
 from cumulant.model.base import Problem
 from cumulant.model.survey import Survey
@@ -73,5 +73,8 @@ def linearised(fit: Fitted, survey: Survey, design: Draws) -> Robust:
     units = counted(n_clusters, "cluster" if survey.clusters else "row")
     within = f" in {n_strata:,} strata" * (n_strata > 1)
     name = f"survey ({units}{within}; {counted(df, 'degree')} of freedom)"
-    unsupported = np.flatnonzero(confined_parameters(measures, design.clusters, fit.model))
-    return Robust(name, df, unsupported.tolist(), covariance, above_noise(fit, covariance))
+    unsupported = absorbed_nesting(measures, [design.clusters], fit.model).confined
+    unsupported += np.flatnonzero(
+        confined_parameters(measures, design.clusters, fit.model)
+    ).tolist()
+    return Robust(name, df, unsupported, covariance, above_noise(fit, covariance))
