@@ -233,3 +233,125 @@ def test_a_risk_difference_has_an_error_when_one_arm_has_no_events(arms):
         every = cm.glm("y ~ arm", rows | {"y": [0] * 40 + [1] * 42}, "binomial").margins()
     assert_allclose(margins[["effect", "se"]].abs(), [[3 / 42, np.sqrt(3 * 39 / 42**3)]], 1e-5)
     assert every.se.isna().all()
+
+
+# Where kinds of model meet
+
+
+def test_an_absorbed_level_within_one_cluster_has_no_clustered_error():
+    rows = ROWS.assign(region=ROWS.firm // 2)
+    plain = cm.glm("y ~ x | firm", rows)
+    surveyed = cm.glm("y ~ x | firm", rows, survey=cm.Survey(clusters="region"))
+    for fit in plain.robust(cluster="firm"), plain.robust("HC0", cluster="region"), surveyed:
+        for each in fit, stored(fit):
+            assert each.predict_interval(rows[:8])["lower"].isna().all()
+        assert fit.effect("x").se.isna().all() and fit.contrasts("firm").se.isna().all()
+        assert_allclose(fit.margins("x").se, fit.se)
+
+
+def test_absorbed_levels_that_span_clusters_have_the_limits_of_dummies():
+    rows = ROWS.assign(batch=np.where(ROWS.firm == 5, 99, np.arange(400) // 20))
+    own, peer = (
+        cm.glm(formula, rows).robust(cluster="batch").predict_interval(rows[:8])
+        for formula in ("y ~ x | firm", "y ~ x + C(firm)")
+    )
+    assert list(own["lower"].isna()) == list(rows.firm[:8] == 5)
+    assert_allclose(own, peer, rtol=1e-6)
+
+
+@pytest.mark.filterwarnings("ignore::cumulant.DataWarning")
+@pytest.mark.parametrize(("firms", "cluster"), [("| firm", None), ("+ C(firm)", "firm")])
+def test_an_effect_that_needs_levels_without_draws_has_no_bootstrap_error(firms, cluster):
+    fit = cm.glm(f"count ~ years {firms}", ROWS, "poisson").bootstrap(8, cluster=cluster)
+    assert fit.margins("years").se.isna().all()
+    assert fit.relativities("firm").lower[1:].isna().all()
+    ratio = fit.contrasts("years", at=[1, 2], scale="ratio")
+    assert_allclose(ratio.se / ratio.estimate, fit.se["years"], rtol=1e-5)
+
+
+@pytest.mark.filterwarnings("ignore::cumulant.DataWarning")
+def test_one_rare_level_costs_a_slope_no_bootstrap_error():
+    fit = cm.glm("y ~ x + rare", ROWS.assign(y=np.exp(ROWS.y), rare=ROWS.index == 0), "gamma")
+    resampled = fit.bootstrap(20)
+    assert lacking(resampled) == ["rare[T.True]"]
+    assert resampled.margins("x").se.notna().all()
+
+
+def test_the_small_sample_factor_leaves_a_smooths_bias_alone():
+    fit = cm.glm("y ~ s(x)", ROWS.assign(y=ROWS.y + np.sin(2 * ROWS.x)))
+    by_row, by_cluster = fit.robust("HC1"), fit.robust("HC1", cluster=np.arange(400))
+    assert_allclose(by_row.curve("x").se, by_cluster.curve("x").se, rtol=1e-4)
+
+
+def test_drop1_beside_random_effects_tests_the_other_parts_too():
+    def fit(spread):
+        return cm.glm("y ~ x + (1 | firm)", ROWS, dispersion=spread)
+
+    whole, tests = fit("~ years"), fit("~ years").drop1()
+    assert list(tests.index) == ["x", "dispersion~years"]
+    expected = 2 * (whole.loglik - fit("~ 1").loglik)
+    assert_allclose(tests.iloc[1][["df", "statistic"]], [1, expected], atol=1e-4)
+
+
+def test_a_smooths_own_straight_part_has_no_test():
+    fit = cm.glm("y ~ x + s(x) + years", ROWS)
+    assert list(fit.drop1().df) == [0, 1] and np.isnan(fit.drop1().pvalue["x"])
+    with pytest.raises(ValueError, match="as many parameters"):
+        cm.anova(cm.glm("y ~ s(x) + years", ROWS), fit)
+
+
+def test_a_profile_of_a_large_factors_contrast_is_of_that_contrast():
+    rows = pd.DataFrame({"level": np.arange(400) % 200})
+    rows["count"] = np.random.default_rng(0).poisson(2000 + rows.level)
+    fit = cm.glm("count ~ C(level, contr.sum)", rows, "poisson", link="identity")
+    names = list(fit.coef.index[:2])
+    assert_allclose(fit.confint(method="profile", names=names), fit.confint(names=names), atol=1)
+
+
+@pytest.mark.parametrize("family", ["beta", "negative_binomial"])
+def test_a_score_test_allows_for_the_familys_own_parameter(family):
+    rng, mean = np.random.default_rng(0), special.expit(1 + ROWS.x + 0.3 * ROWS.years)
+    share = rng.beta(30 * mean, 30 * (1 - mean))
+    y = share if family == "beta" else rng.negative_binomial(4, 1 / (1 + 2 * mean))
+    fit = cm.glm("y ~ x + years", ROWS.assign(y=y), family)
+    assert_allclose(fit.add1(test="score").statistic, fit.add1(test="lr").statistic, rtol=0.05)
+
+
+def test_many_small_levels_make_no_false_overdispersion_or_lack_of_zeros():
+    rng, person = np.random.default_rng(0), np.arange(900) // 3
+    count = rng.poisson(np.exp(rng.normal(-1, 1, 300)[person]))
+    rows = pd.DataFrame({"person": person, "x": rng.normal(size=900), "count": count})
+    some = rows[rows.groupby("person")["count"].transform("sum") > 0]
+    fit, peer = (cm.glm("count ~ x | person", own, "poisson") for own in (rows, some))
+    assert_allclose(fit.overdispersion(), peer.overdispersion(), rtol=1e-5)
+    assert np.isnan(fit.check_zeros().pvalue)
+
+
+def test_a_balanced_mean_holds_another_parts_offset_at_its_mean():
+    fit = cm.glm("count ~ x", ROWS, "poisson", hurdle="~ offset(log(years))")
+    expected = fit.predict({"x": [0], "years": [ROWS.years.mean()]})
+    assert_allclose(fit.effect("x", at=[0], balanced=True)["mean"], expected)
+
+
+def test_a_surveys_row_has_the_leverage_of_its_whole_weight():
+    fit = cm.glm("y ~ x", ROWS, survey=cm.Survey(weights="years"))
+    assert_allclose(fit.influence(), cm.glm("y ~ x", ROWS, weights="years").influence())
+
+
+def test_a_latent_variance_is_not_assumed_beside_other_sources_of_spread():
+    rng = np.random.default_rng(0)
+    rows = ROWS.assign(n=8, k=rng.binomial(8, rng.beta(2 + ROWS.firm, 4)))[:120]
+    fit = cm.glm("k ~ (1 | firm)", rows, "beta_binomial", trials="n")
+    with pytest.raises(ValueError, match="no intraclass correlation"):
+        _ = fit.random["firm"].icc
+
+
+def test_fits_of_different_designs_are_not_pooled():
+    plain = cm.glm("count ~ x", ROWS, "poisson")
+    for pair, what in (
+        ((plain, plain.refit(exposure="years")), "exposure"),
+        ((plain, plain.refit(". ~ . + (1 | firm)")), "random"),
+        ((plain.robust(), plain.robust(cluster="firm")), "kind of errors"),
+    ):
+        with pytest.raises(ValueError, match=what):
+            cm.pool(pair)

@@ -27,7 +27,7 @@ class Pooled(NamedTuple):
 
 def require_alike(fits: Sequence[Fitted]) -> None:
     """Each coefficient must mean the same in every fit."""
-    first = fits[0]
+    first, wanted = fits[0], _traits(fits[0])
     for place, fit in enumerate(fits, 1):
         fit.require_likelihood("pooled estimates")
         if fit.separated or not fit.estimate.converged:
@@ -36,8 +36,8 @@ def require_alike(fits: Sequence[Fitted]) -> None:
                 f"Fit {place} {problem or 'did not converge'}, so it cannot be pooled. Merge rare "
                 "levels, or fit with firth=True."
             )
-        for what, one, other in zip(_TRAITS, _traits(first), _traits(fit), strict=True):
-            if one != other:
+        for what, trait in _traits(fit).items():
+            if trait != wanted[what]:
                 raise ValueError(
                     f"Fits 1 and {place} differ in their {what}, so they are not one model. Fit "
                     "the same model to each imputation, with the same levels."
@@ -53,12 +53,21 @@ def require_alike(fits: Sequence[Fitted]) -> None:
                 )
 
 
-_TRAITS = ("response", "family", "coefficients", "kind of errors")
-
-
-def _traits(fit: Fitted) -> tuple[Any, ...]:
-    errors = fit.robust and fit.robust.description.partition(" ")[0]
-    return fit.model.response_name, registry.to_json(fit.family), fit.parameters.names, errors
+def _traits(fit: Fitted) -> dict[str, Any]:
+    """What the fits must share, under the names that an error gives."""
+    model, robust = fit.model, fit.robust
+    grouped = [*model.grouped("absorbed"), *model.grouped("random")]
+    return {
+        "response": model.response_name,
+        "family": registry.to_json(fit.family),
+        "coefficients": fit.parameters.names,
+        "kind of errors": robust and (robust.description.partition(" ")[0], bool(robust.df)),
+        "weights, trials, offset or exposure": set(model.roles),
+        "absorbed, random or smooth terms": (
+            {(each.term.role, each.term.label) for each in grouped},
+            {smooth.term.label for smooth in model.smooths},
+        ),
+    }
 
 
 def rubin(values: Array, errors: Array, dfs: Array, fits: Sequence[Fitted]) -> Pooled:

@@ -142,7 +142,7 @@ def _residual_variance(fit: FittedMarginal) -> float:
     family, link = fit.predictor.family, fit.family.link_name
     if family.is_quadratic:
         return fit.dispersion
-    if family.response in ("binary", "ordered") and link in _LATENT:
+    if family.response in ("binary", "ordered") and link in _LATENT and not family.is_composite:
         return _LATENT[link]
     if link != "log" or not family.mean_link:
         raise ValueError(

@@ -16,6 +16,7 @@ from cumulant.families.parts.composite import Composite
 from cumulant.fitting.fitted import Fitted
 from cumulant.fitting.measures import Measures
 from cumulant.fitting.scatter import is_whole
+from cumulant.inference.diagnostics.residuals import denominators
 from cumulant.support.threads import computing
 from cumulant.support.types import Array
 
@@ -23,6 +24,7 @@ if TYPE_CHECKING:
     import pandas as pd
 
 _MOST = 60  # counts that are tabulated
+_MOST_BIAS = 0.5  # of the expected number of zeros, in standard errors of the gap
 
 
 def _rows(fit: Fitted) -> Measures:
@@ -36,8 +38,7 @@ def _rows(fit: Fitted) -> Measures:
 
 def _counts(family: Family, block: Block, is_weighted: bool) -> tuple[Array, Array, Array]:
     """Each row's count, its trials or time at risk, and how many observations it stands for."""
-    sizes = block.sizes if is_weighted else np.ones(len(block))
-    sizes = sizes if block.trials is None else block.trials
+    sizes = denominators(block, is_weighted)
     counts = family.observed(block.y)[0] * sizes
     if not is_whole(counts).all():
         raise ValueError("Some responses are not whole counts, so they have no frequencies.")
@@ -62,8 +63,13 @@ def frequencies(fit: Fitted) -> tuple[Array, Array]:
 
 
 def check_zeros(fit: Fitted) -> pd.Series:
-    """The estimates follow the zeros, so the gap varies only by what the rows' scores leave
-    unexplained (Pierce, 1982). A zero's share of that is exact, and the rest is as observed."""
+    """A z test of the gap between the actual and the expected number of zeros.
+
+    The estimates adapt to the zeros, so the gap's variance is only the part that the rows' scores
+    do not explain (Pierce, 1982). A zero's term in that variance is exact, and the terms of other
+    counts are as observed. Each estimate also biases the expected number, so there is no test where
+    the coefficients are many beside the rows.
+    """
     import pandas as pd
 
     fit.require_likelihood("check of zeros")
@@ -85,8 +91,9 @@ def check_zeros(fit: Fitted) -> pd.Series:
     def totals(block: Block) -> tuple[Array, Array]:
         counts, _, weights = _counts(predictor.family, block, is_weighted)
         p = chances(block, predictor.at(block), predictor.eta(block))
-        sums = np.stack([counts == 0, p, p * (1 - p)]) @ weights
-        return sums, layout.gradient(block, scores(block)[1] * p * weights)
+        own, of_zero = scores(block)
+        sums = np.stack([counts == 0, p, p * (1 - p), p * of_zero[0] ** 2, own[0] ** 2]) @ weights
+        return sums, layout.gradient(block, of_zero * p * weights)
 
     def unexplained(block: Block) -> float:
         counts, _, weights = _counts(predictor.family, block, is_weighted)
@@ -96,11 +103,13 @@ def check_zeros(fit: Fitted) -> pd.Series:
         return float((p * (1 - p - of_zero) ** 2 + (counts > 0) * (p + own) ** 2) @ weights)
 
     with computing():
-        (actual, expected, variance), gradient = rows.sum(totals)
+        (actual, expected, variance, of_zeros, information), gradient = rows.sum(totals)
         way = np.nan_to_num(measures.covariance @ gradient[:, None])[:, 0]
         left = rows.sum(unexplained)
     has_own_part = isinstance(fit.family, Composite) and fit.family.wrappers.zero
     is_testable = left > 1e-4 * variance > 0 and not (fit.model.grouped("random") or has_own_part)
+    # The bias is about half the parameters, times the zeros' share of the information.
+    is_testable &= fit.n_parameters * of_zeros / 2 < _MOST_BIAS * math.sqrt(left) * information
     z = (actual - expected) / math.sqrt(left) if is_testable else math.nan
     values = (
         actual,

@@ -6,6 +6,7 @@ the trace of WQ, and leaving it out moves the estimate as the score (I - WQ)^-1 
 
 from __future__ import annotations
 
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -156,7 +157,11 @@ def influence(fit: Fitted) -> Any:
         shared = layout.k if np.ndim(dispersion) else 1
         precision = np.linalg.pinv(dispersion) if np.ndim(dispersion) else np.divide(1, dispersion)
 
+    is_survey = fit.model.survey is not None
+
     def columns(block: Block) -> Array:
+        if is_survey:  # a row is one person, who would be left out with all of their weight
+            block = replace(block, frequencies=None)
         score, leverage, step = rows.inflated(block, 1)
         cooks = (step * np.dot(precision, score[:m])).sum(axis=0) / rank
         return np.stack([leverage / shared, cooks])

@@ -16,7 +16,11 @@ if TYPE_CHECKING:
 
 
 def overdispersion(fit: Fitted) -> pd.Series:
-    """Farrington's form of Pearson's statistic, whose variance holds for small means too."""
+    """Farrington's (1996) form of Pearson's statistic, whose variance holds for small means too.
+
+    Rows that are predicted perfectly can show no spread. They are left out, with the coefficients
+    that they alone determine.
+    """
     import pandas as pd
 
     fit.require_likelihood("test of overdispersion")
@@ -29,10 +33,10 @@ def overdispersion(fit: Fitted) -> pd.Series:
         )
     measures, (below, above) = fit.rows(), family.variance(np.array([-1.0, 1.0]))
     linear, quadratic = (above - below) / 2, (above + below) / 2
-    coefficients = measures.coefficients
+    predictor, estimate = fit.predictor, fit.estimate
 
     def totals(block: Block) -> Array:
-        eta = block.predictor(coefficients)
+        eta = predictor.eta(block)
         r, mu = family.pearson(block.y, eta)[0], family.mean(eta)[0]
         skew = np.where(
             r == 0, 0.0, (linear + 2 * quadratic * mu) * r / np.sqrt(family.variance(mu))
@@ -40,16 +44,21 @@ def overdispersion(fit: Fitted) -> pd.Series:
         freedom = np.maximum(1 + quadratic / block.sizes, 0)  # a single trial has none
         squares = block.sizes * r**2
         modified = np.where(freedom > 0, squares - skew, 1.0)
-        return np.asarray(block.count(np.stack([squares, modified - 1, freedom])).sum(axis=1))
+        terms = np.stack([squares, modified - 1, freedom, np.ones(len(block))])
+        if estimate.direction is not None:
+            terms[:, np.isinf(predictor.link(block)[0])] = 0
+        return np.asarray(block.count(terms).sum(axis=1))
 
-    pearson, excess, freedom = measures.objective.rows.sum(totals)
-    if not freedom > 0 or fit.df_resid <= 0:
+    pearson, excess, freedom, n = measures.objective.rows.sum(totals)
+    n_separated = int((estimate.held[: estimate.layout.p] & ~estimate.basis.aliased).sum())
+    df_resid = fit.df_resid - (fit.nobs - round(n)) + n_separated
+    if not freedom > 0 or df_resid <= 0:
         raise ValueError(
             "Overdispersion cannot show in a response of single trials, nor without residual "
             "degrees of freedom. If rows come in groups, use robust(cluster=...)."
         )
     # Scaled to the chi-square of the same mean and variance. A row has variance 2 * freedom.
-    df = freedom * fit.df_resid / fit.nobs
+    df = freedom * df_resid / n
     statistic, pvalue = wald.joint(max(freedom + excess, 0), df, np.inf)
-    result = {"ratio": pearson / fit.df_resid, "df": df, "statistic": statistic, "pvalue": pvalue}
+    result = {"ratio": pearson / df_resid, "df": df, "statistic": statistic, "pvalue": pvalue}
     return pd.Series(result, name="overdispersion")

@@ -113,10 +113,15 @@ def quantile_residuals(fit: Fitted, seed: int, rows: Array | None = None) -> Any
     return for_training(fit, shares, wrap)
 
 
+def denominators(block: Block, is_weighted: bool) -> Array:
+    """What each response is an average over: its trials, the weight of a rate, or else 1."""
+    if block.trials is not None:
+        return block.trials
+    return block.sizes if is_weighted else np.ones(len(block))
+
+
 def _shares(family: Family, block: Block, eta: Array, scatter: Scatter) -> Array:
-    y = family.observed(block.y)[0]
-    sizes = block.sizes if scatter.is_weighted else np.ones(len(block))
-    sizes = sizes if block.trials is None else block.trials
+    y, sizes = family.observed(block.y)[0], denominators(block, scatter.is_weighted)
     if family.is_count:
         counts = np.stack([y * sizes, sizes]) if family.response == "binary" else (y * sizes)[None]
         y = np.rint(counts[0])

@@ -14,7 +14,7 @@ from cumulant.engine.rows import Rows
 from cumulant.fitting.fitted import Fitted
 from cumulant.fitting.numbering import among
 from cumulant.inference.effects import observed
-from cumulant.inference.effects.inputs import Input, changed, pin, pinnable
+from cumulant.inference.effects.inputs import Input, all_offset_columns, changed, pin, pinnable
 from cumulant.inference.effects.margins import ordinary
 from cumulant.model.base import Training
 from cumulant.model.by_formula import FormulaModel
@@ -75,8 +75,7 @@ def offsets(fit: Fitted) -> dict[str, Input]:
     """The columns of any offset and exposure."""
     if not isinstance(model := fit.model, FormulaModel):
         return {}
-    roles = [model.roles[role] for role in ("offset", "exposure") if role in model.roles]
-    return {name: Input(name, name) for name in [*roles, *model.columns(model.offsets)]}
+    return {name: Input(name, name) for name in all_offset_columns(model)}
 
 
 def _axis(one: Input, training: Training) -> Array:

@@ -159,6 +159,18 @@ def choose(
     return known[name]
 
 
+def offset_columns(model: FormulaModel) -> list[str]:
+    """Those that the mean's offset and exposure are made from."""
+    roles = [model.roles[role] for role in ("offset", "exposure") if role in model.roles]
+    return [*roles, *model.columns(model.offsets)]
+
+
+def all_offset_columns(model: FormulaModel) -> list[str]:
+    """With those of the other parts' offsets."""
+    atoms = (atom for part in model.parts if part for atom in part.offsets)
+    return [*offset_columns(model), *model.columns(atoms)]
+
+
 def pin(node: ast.expr) -> str:
     """The name of a column that stands in for this expression."""
     return f"\0{ast.dump(node)}"
@@ -192,8 +204,7 @@ class Reach:
         self._encoder, columns = whole.part(is_moved, pinnable(model).encoder.evaluator)
         self.model, self.columns = model, np.array(columns, dtype=int)
         self.atoms = list(dict.fromkeys(a for piece in self._encoder.pieces for a in piece.term))
-        offsets = [model.roles[role] for role in ("offset", "exposure") if role in model.roles]
-        self.moves_offset = bool(keys & {*offsets, *model.columns(model.offsets)})
+        self.moves_offset = not keys.isdisjoint(offset_columns(model))
         # Then the inputs add the same amount to every row's predictor.
         self.is_additive = not self.moves_offset and all(reads(a) <= keys for a in self.atoms)
 

@@ -13,7 +13,7 @@ import pandas as pd
 from cumulant.data.table import Column, Factor, Table, as_factor
 from cumulant.fitting.fitted import Fitted
 from cumulant.inference import prediction
-from cumulant.inference.effects.inputs import choose, inputs, pin
+from cumulant.inference.effects.inputs import all_offset_columns, choose, inputs, pin
 from cumulant.model.base import Model, Training
 from cumulant.model.by_formula import FormulaModel
 from cumulant.support.errors import unknown
@@ -124,8 +124,7 @@ def over_plane(
     predict = predict or partial(prediction.predict, fit)
     roles = [role for role in ("offset", "exposure") if role in model.roles]
     if isinstance(model, FormulaModel):
-        names = model.columns([*model.encoder.variables, *model.offsets])
-        names += [model.roles[role] for role in roles]
+        names = [*model.columns(model.encoder.variables), *all_offset_columns(model)]
     else:
         names = list(model.terms)
     for name, value in given.items():

@@ -139,7 +139,8 @@ def _score_tests(fit: Fitted, model: FormulaModel, terms: Sequence[Term]) -> lis
             )
     size = sum(own.n_columns * (own.n_columns + old.n_columns) for own in encoders)
     require(3 * size, "The score tests", "Name fewer terms.")
-    derivatives, basis = measures.rows_at("expected"), fit.estimate.basis
+    derivatives, basis = measures.rows_at(family.information), fit.estimate.basis
+    layout = fit.estimate.layout
 
     def sums(table: Table) -> Any:
         if not len(table):
@@ -147,20 +148,20 @@ def _score_tests(fit: Fitted, model: FormulaModel, terms: Sequence[Term]) -> lis
         with computing():
             block = model.block(family, table)
             row = derivatives(basis.block(block))
-            slope, weights = block.weigh(row.slope[:1]), block.weigh(row.curvature[0, 0])
+            weights = block.weigh(row.curvature[0, 0])
+            # The slope, and then the curvature between the predictor and each auxiliary parameter.
+            zeros = np.zeros(len(block))
+            others = (row.curvature.get((j, 0), zeros) for j in range(1, layout.n_predictors))
+            by_row = block.weigh(np.stack([row.slope[0], *others]))
 
             def of_term(j: int) -> tuple[tuple[Array, ...]]:
                 advance(f"Testing: {terms[j].name}", j / len(terms))
                 if not encoders[j].n_columns:
-                    return ((np.empty(0), np.empty((0, 0)), np.empty((0, old.n_columns))),)
+                    return ((np.empty(0), np.empty((0, 0)), np.empty((0, layout.size))),)
                 Z = encoders[j].design(table)
-                return (
-                    (
-                        Z.transposed_times(slope)[0],
-                        cross(Z, Z, weights),
-                        cross(Z, block.X, weights),
-                    ),
-                )
+                scores, *auxiliary = Z.transposed_times(by_row)
+                ZX = np.column_stack([cross(Z, block.X, weights), *auxiliary])
+                return ((scores, cross(Z, Z, weights), ZX),)
 
             return fold(of_term, range(len(terms)), add)
 
@@ -168,10 +169,10 @@ def _score_tests(fit: Fitted, model: FormulaModel, terms: Sequence[Term]) -> lis
 
 
 def _rao(fit: Fitted, slopes: Array, ZZ: Array, ZX: Array) -> Test:
+    """From the new columns' scores, their information, and that between them and the parameters."""
     measures, free, is_used = fit.informed(), ~fit.estimate.held, ZZ.diagonal() > 0
     scales = np.sqrt(ZZ.diagonal()[is_used])
-    shared = np.pad(ZX[is_used] / scales[:, None], [(0, 0), (0, len(free) - ZX.shape[1])])
-    shared = as_working(fit, shared)[free]
+    shared = as_working(fit, ZX[is_used] / scales[:, None])[free]
     left = ZZ[np.ix_(is_used, is_used)] / np.outer(scales, scales)
     sizes, axes = np.linalg.eigh(left - shared.T @ measures.information.solve(shared))
     if not (df := int((is_new := sizes > 1e-9).sum())):

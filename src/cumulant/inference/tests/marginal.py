@@ -17,6 +17,7 @@ from cumulant.fitting.fitted import Fitted
 from cumulant.fitting.marginal.fitted import FittedMarginal
 from cumulant.fitting.marginal.measures import MarginalMeasures
 from cumulant.fitting.measures import Measures, log_likelihood
+from cumulant.formula.encoder import Encoder
 from cumulant.inference.tests.nesting import (
     in_full,
     require_comparable,
@@ -24,31 +25,48 @@ from cumulant.inference.tests.nesting import (
     require_parts_nested,
     wrappers_of,
 )
+from cumulant.model.base import Part
 from cumulant.model.by_formula import FormulaModel
 from cumulant.support.errors import DataError
 from cumulant.support.progress import advance
 from cumulant.support.types import Array
 
 
-def drop_terms(fit: FittedMarginal, names: Iterable[str]) -> dict[str, tuple[int, float, float]]:
-    """A restricted likelihood depends on the ordinary terms, so these tests use the plain one."""
+def drop_terms(
+    fit: FittedMarginal, names: Iterable[str], of_parts: Iterable[str]
+) -> dict[str, tuple[int, float, float]]:
+    """Tests of these terms of the mean, and of the other parts. A restricted likelihood depends on
+    the ordinary terms, so they use the plain one."""
     _require_likelihood(fit)
     whole, model, tests = _by_likelihood(fit), fit.model, {}
     assert isinstance(model, FormulaModel)
-    for name in names:
+    smaller_models = {name: _without(model, name) for name in names}
+    smaller_models |= {name: _part_without(model, name) for name in of_parts}
+    for name, smaller_model in smaller_models.items():
         advance(f"Testing: {name}")
-        terms = [term for term in model.encoder.terms if term.role != "fixed" or term.name != name]
-        smaller = whole.refit(
-            model.with_terms(terms).problem(fit.family, fit.rows().training, fit.dropped)
-        )
-        df = _count(whole) - _count(smaller)
-        rise = max(2 * (_evidence(whole) - _evidence(smaller)), 0)
-        tests[name] = (
-            (df, rise, special.chdtrc(df, rise))
-            if df and smaller.estimate.converged
-            else (df, math.nan, math.nan)
-        )
+        if not all(part.encoder.n_columns for part in smaller_model.parts if part):
+            tests[name] = len(fit.parameters.terms[name]), math.nan, math.nan
+            continue
+        smaller = whole.refit(smaller_model.problem(fit.family, fit.rows().training, fit.dropped))
+        df, rise = _df(smaller, whole), max(2 * (_evidence(whole) - _evidence(smaller)), 0)
+        rise = rise if df and smaller.estimate.converged else math.nan
+        tests[name] = df, rise, special.chdtrc(df, rise)
     return tests
+
+
+def _without(model: FormulaModel, name: str) -> FormulaModel:
+    return model.with_terms([t for t in model.encoder.terms if t.role != "fixed" or t.name != name])
+
+
+def _part_without(model: FormulaModel, name: str) -> FormulaModel:
+    """Without a term of another part, by a name such as `zero~x`."""
+
+    def narrowed(part: Part) -> Part:
+        old = part.encoder
+        terms = [term for term in old.terms if f"{part.name}~{term.name}" != name]
+        return part._replace(encoder=Encoder(terms, list(old.variables.values()), old.evaluator))
+
+    return replace(model, parts=[part and narrowed(part) for part in model.parts])
 
 
 def compare_nested(fits: Sequence[Fitted]) -> pd.DataFrame:
@@ -64,7 +82,7 @@ def compare_nested(fits: Sequence[Fitted]) -> pd.DataFrame:
     fits = fits if is_restricted else list(map(_by_likelihood, fits))
     logliks, tests = list(map(_evidence, fits)), [(math.nan,) * 3]
     for (small, large), (below, above) in zip(pairwise(fits), pairwise(logliks), strict=True):
-        df, rise = _count(large) - _count(small), max(2 * (above - below), 0)
+        df, rise = _df(small, large), max(2 * (above - below), 0)
         pvalue = special.chdtrc(df, rise)
         if _n_bounded(large) > _n_bounded(small) and rise > 1e-5:
             pvalue = (pvalue + (special.chdtrc(df - 1, rise) if df > 1 else 0)) / 2
@@ -113,6 +131,17 @@ def _count(fit: Fitted) -> int:
     return rank + own + fit.estimate.n_auxiliary + fit.estimates_dispersion
 
 
+def _df(small: Fitted, large: Fitted) -> int:
+    """An ordinary term adds nothing where it only takes over a smooth's straight part, as `x` does
+    in `x + s(x)`. That column of the smooth is then aliased."""
+    taken_over = [int(f.estimate.basis.aliased[_smooth_columns(f)].sum()) for f in (small, large)]
+    return _count(large) - _count(small) - (taken_over[1] - taken_over[0])
+
+
+def _smooth_columns(fit: Fitted) -> list[int]:
+    return [column for smooth in fit.model.smooths for column in smooth.columns]
+
+
 def _n_bounded(fit: Fitted) -> int:
     """The variances, and any chance of an extra zero, all of which stop at 0."""
     is_inflated = wrappers_of(fit.family).zero == "zero_inflation"
@@ -152,7 +181,7 @@ def _require_nested(small: Fitted, large: Fitted) -> bool:
             f"The fits are not nested: {names[1]!r} lacks a random effect, or a correlation, of "
             f"{names[0]!r}. Compare their `aic`."
         )
-    if _count(small) == _count(large):
+    if not _df(small, large):
         raise ValueError(
             f"{names[0]!r} and {names[1]!r} have as many parameters. Compare their `aic`."
         )

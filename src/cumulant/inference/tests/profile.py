@@ -102,16 +102,14 @@ class Profile:
         )[0]
         self.start, self._visited = self.A.T @ x + self.fixed, [x]
         self._basis, self._places = estimate.basis, places
-        self._may_meet_edge = not (
-            objective.is_unbounded
-            or fit.firth
-            or len(estimate.basis.replaced)
-            or fit.family.is_composite
-        )
+        # A new fit can hold a coefficient only if that is itself a working parameter.
+        is_working = not (len(estimate.basis.replaced) or fit.parameters.recodings)
+        may_meet_edge = not (objective.is_unbounded or fit.firth or fit.family.is_composite)
+        self._refits = is_working and may_meet_edge
 
     def deviance(self, values: Array | float) -> float:
         """Twice the rise over the fit's own objective."""
-        value = self._refitted(values) if self._may_meet_edge else self._followed(values)
+        value = self._refitted(values) if self._refits else self._followed(values)
         return max(2 * (value - self.least), 0.0)
 
     def _refitted(self, values: Array | float) -> float:

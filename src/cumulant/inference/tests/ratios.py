@@ -34,30 +34,33 @@ Test = tuple[int, float, float]
 def drop1(fit: Fitted) -> pd.DataFrame:
     import pandas as pd
 
-    if isinstance(fit, FittedMarginal):
-        from cumulant.inference.tests.marginal import drop_terms
-
-        with computing():
-            own = drop_terms(fit, _outermost(fit))
-        return pd.DataFrame(list(own.values()), pd.Index(own, name="term"), _COLUMNS)
-    measures, tests = likelihood_rows(fit, "likelihood-ratio test", "test('term')"), {}
     with computing():
-        dispersion = measures.dispersion
-        if fit.estimates_dispersion and fit.family.has_deviance:  # as in R's drop1, not its anova
-            dispersion = np.divide(fit.measures.deviance, fit.df_resid or math.nan)
-        for term, columns in _outermost(fit).items():
-            advance(f"Testing: {term}")
-            without = _firth_without if fit.firth else _without
-            tests[term] = without(fit, measures, columns, dispersion)
-        for term, places in _outermost_of_parts(fit).items():
-            advance(f"Testing: {term}")
-            tests[term] = _part_without(fit, measures, places)
+        if isinstance(fit, FittedMarginal):
+            from cumulant.inference.tests.marginal import drop_terms
+
+            tests = drop_terms(fit, _outermost(fit), _outermost_of_parts(fit))
+        else:
+            tests = _drop_terms(fit)
     if failed := [term for term, test in tests.items() if test[0] and math.isnan(test[1])]:
         warn(ConvergenceWarning(
             f"There is no test of {listing(failed)}: the model cannot be fitted without it, or has "
             "no residual degrees of freedom. Use test('term')."
         ))  # fmt: skip
     return pd.DataFrame(list(tests.values()), pd.Index(tests, name="term"), _COLUMNS)
+
+
+def _drop_terms(fit: Fitted) -> dict[str, Test]:
+    measures, tests = likelihood_rows(fit, "likelihood-ratio test", "test('term')"), {}
+    dispersion, without = measures.dispersion, _firth_without if fit.firth else _without
+    if fit.estimates_dispersion and fit.family.has_deviance:  # as in R's drop1, not its anova
+        dispersion = np.divide(fit.measures.deviance, fit.df_resid or math.nan)
+    for term, columns in _outermost(fit).items():
+        advance(f"Testing: {term}")
+        tests[term] = without(fit, measures, columns, dispersion)
+    for term, places in _outermost_of_parts(fit).items():
+        advance(f"Testing: {term}")
+        tests[term] = _part_without(fit, measures, places)
+    return tests
 
 
 def _outermost(fit: Fitted) -> dict[str, range]:
