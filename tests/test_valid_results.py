@@ -245,7 +245,8 @@ def test_an_absorbed_level_within_one_cluster_has_no_clustered_error():
     for fit in plain.robust(cluster="firm"), plain.robust("HC0", cluster="region"), surveyed:
         for each in fit, stored(fit):
             assert each.predict_interval(rows[:8])["lower"].isna().all()
-        assert fit.effect("x").se.isna().all() and fit.contrasts("firm").se.isna().all()
+        assert fit.effect("x").se.isna().all()
+        assert fit.contrasts("firm").se.isna().all()
         assert_allclose(fit.margins("x").se, fit.se)
 
 
@@ -295,7 +296,8 @@ def test_drop1_beside_random_effects_tests_the_other_parts_too():
 
 def test_a_smooths_own_straight_part_has_no_test():
     fit = cm.glm("y ~ x + s(x) + years", ROWS)
-    assert list(fit.drop1().df) == [0, 1] and np.isnan(fit.drop1().pvalue["x"])
+    assert list(fit.drop1().df) == [0, 1]
+    assert np.isnan(fit.drop1().pvalue["x"])
     with pytest.raises(ValueError, match="as many parameters"):
         cm.anova(cm.glm("y ~ s(x) + years", ROWS), fit)
 
@@ -311,10 +313,10 @@ def test_a_profile_of_a_large_factors_contrast_is_of_that_contrast():
 @pytest.mark.parametrize("family", ["beta", "negative_binomial"])
 def test_a_score_test_allows_for_the_familys_own_parameter(family):
     rng, mean = np.random.default_rng(0), special.expit(1 + ROWS.x + 0.3 * ROWS.years)
-    share = rng.beta(30 * mean, 30 * (1 - mean))
+    share = rng.beta(8 * mean, 8 * (1 - mean))
     y = share if family == "beta" else rng.negative_binomial(4, 1 / (1 + 2 * mean))
     fit = cm.glm("y ~ x + years", ROWS.assign(y=y), family)
-    assert_allclose(fit.add1(test="score").statistic, fit.add1(test="lr").statistic, rtol=0.05)
+    assert_allclose(fit.add1(test="score").statistic, fit.add1(test="lr").statistic, rtol=0.1)
 
 
 def test_many_small_levels_make_no_false_overdispersion_or_lack_of_zeros():

@@ -24,6 +24,7 @@ from cumulant.support.threads import computing
 from cumulant.support.types import Array
 
 _POINTS = (200, 40, 12)  # along each variable, for one, two or three
+_CHECKS = ["most_edf", "edf", "edf_with_more", "aic_gain", "k_too_small", "concurvity", "most_like"]
 
 
 def curves_of(fit: Fitted) -> list[tuple[Smooth, Curve]]:
@@ -83,13 +84,13 @@ def curve_table(
     else:
         points = _coded(inputs, at, "at")
     with computing():
-        X = _rows(model, smooth, curve, points)
+        X = _basis_at(model, smooth, curve, points)
         own, size = curve.columns, fit.estimate.layout.size
         shared = np.zeros(size)
         if reference is not None:
             if (origin := _coded(inputs, reference, "reference")).shape[1] != 1:
                 raise ValueError("`reference` takes one value for each of the smooth's variables.")
-            X = X - _rows(model, smooth, curve, origin)
+            X = X - _basis_at(model, smooth, curve, origin)
         elif smooth.by is None and isinstance(fit, FittedMarginal):
             shared[: len(fit.facts.mean_row)] = fit.facts.mean_row
         values = X @ np.nan_to_num(fit.values[own])
@@ -121,7 +122,7 @@ def _coded(inputs: list[Input], given: Any, option: str) -> Array:
     return np.array([one.coded(list(x)) for one, x in zip(inputs, points.T, strict=True)])
 
 
-def _rows(model: FormulaModel, smooth: Smooth, curve: Curve, points: Array) -> Array:
+def _basis_at(model: FormulaModel, smooth: Smooth, curve: Curve, points: Array) -> Array:
     """The curve's own columns at these points."""
     n, by, old = points.shape[1], smooth.by, model.encoder.evaluator
     values: list[Column] = list(points)
@@ -171,7 +172,7 @@ def check_smooths(fit: Fitted) -> pd.DataFrame:
                 break
             except FormulaError:  # there are too few distinct values for so many
                 continue
-        gain = _fall(fit, larger)
+        gain = _aic_gain(fit, larger)
         for curve in smooth.curves:
             own, more = (each.facts.curves[names.index(curve.name)] for each in (fit, larger))
             rival = names[int(own.rival)] if len(facts) > 1 else None
@@ -179,20 +180,11 @@ def check_smooths(fit: Fitted) -> pd.DataFrame:
             rows.append(
                 (len(curve.columns), own.edf, more.edf, gain, is_short, own.concurvity, rival)
             )
-    columns = [
-        "most_edf",
-        "edf",
-        "edf_with_more",
-        "aic_gain",
-        "k_too_small",
-        "concurvity",
-        "most_like",
-    ]
-    return pd.DataFrame(rows, pd.Index(names, name="smooth"), columns)
+    return pd.DataFrame(rows, pd.Index(names, name="smooth"), _CHECKS)
 
 
-def _fall(fit: Fitted, larger: Fitted) -> float:
-    """In AIC or, for a family with no likelihood, in its quasi twin."""
+def _aic_gain(fit: Fitted, larger: Fitted) -> float:
+    """The fall in AIC or, for a family with no likelihood, in quasi-AIC."""
     if fit.family.has_density:
         return fit.criterion(2) - larger.criterion(2)
     fall = (fit.measures.deviance - larger.measures.deviance) / larger.dispersion

@@ -19,26 +19,26 @@ from cumulant.support.types import Array
 Quantity = Callable[[Family, Array], Array]  # of the rows' family and mean predictor: (r, n)
 
 
-class Spread(NamedTuple):
+class DeltaErrors(NamedTuple):
     """A quantity's (r, n) standard errors, and its (m, r, n) covariances with the predictors."""
 
     se: Array
     covariances: Array
 
 
-def spread(
+def errors(
     quantity: Quantity,
     predictor: PlugIn,
     covariance: PredictorCovariance,
     block: Block,
     extra: Array | float = 0.0,
-) -> Spread:
+) -> DeltaErrors:
     """`extra` is added to the variance of the mean's predictor."""
     Q = covariance(block.X, block.designs)
     Q[0, 0] += extra
     by = slopes(quantity, predictor.at(block), predictor.eta(block), Q)
     covariances = np.einsum("ijn,jrn->irn", Q, by)
-    return Spread(np.sqrt(np.maximum((by * covariances).sum(axis=0), 0)), covariances)
+    return DeltaErrors(np.sqrt(np.maximum((by * covariances).sum(axis=0), 0)), covariances)
 
 
 def scale_for(ends: tuple[float, float]) -> Link:

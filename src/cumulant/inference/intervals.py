@@ -28,7 +28,7 @@ from cumulant.support.threads import computing
 from cumulant.support.types import Array, Level
 
 _KINDS, _COLUMNS = ("mean", "observation"), ("mean", "lower", "upper")
-_MOST = 1000  # coefficients and random effects, for each row to have its own degrees of freedom
+_MOST_SIZE = 1000  # parameters, up to which each row has its own degrees of freedom
 _SIDES = np.array([[-1.0], [1.0]])
 
 
@@ -69,12 +69,10 @@ def predict_interval(
     scale = fit.facts.scale if is_new and isinstance(fit, FittedMarginal) else 0.0
     critical = wald.critical_value(level, fit.df)
     limits = _Limits(fit.predictor, fit.mean, covariance, critical, noise, fit.lacks_error, scale)
-    if isinstance(fit, FittedMarginal) and fit.is_linear and fit.estimate.layout.size <= _MOST:
+    if isinstance(fit, FittedMarginal) and fit.is_linear and fit.estimate.layout.size <= _MOST_SIZE:
         limits = replace(limits, by_row=_RowCritical.of(fit, level))
-    new, width = (
-        new_rows(fit, data, rule, random, **given),
-        3 * len(family.outcomes or [None]),
-    )
+    new = new_rows(fit, data, rule, random, **given)
+    width = 3 * len(family.outcomes or [None])
     results = prediction.for_rows(new, fit.predictor, fit.limits(limits, level, noise), width)
     return new.source.collect(results, _as_table(family.outcomes))
 
@@ -129,6 +127,8 @@ class _RowCritical:
 
 @dataclass(frozen=True)
 class _Limits:
+    """A function of a block: its rows' means, lower limits and upper limits, stacked."""
+
     predictor: PlugIn
     mean: RowFunction
     covariance: PredictorCovariance
@@ -144,9 +144,9 @@ class _Limits:
             return self._of_parts(block)
         eta = self.predictor.eta(block)
         if family.outcomes is not None:
-            limits = self._several(block, eta)
+            limits = self._of_outcomes(block, eta)
         else:
-            se = np.sqrt(np.maximum(self.covariance(block.X)[0, 0], 0) + self._unknown(block))
+            se = np.sqrt(np.maximum(self.covariance(block.X)[0, 0], 0) + self._left_out(block))
             own, is_mean = self, self.dispersion is None
             if self.by_row:
                 variances = se**2 + (self.dispersion or 0) / block.sizes
@@ -160,31 +160,32 @@ class _Limits:
         return np.vstack([self.mean(block), limits])
 
     def _of_parts(self, block: Block) -> Array:
-        """As `_mean` and `_observation`, with all the predictors moving as the mean's error
-        does."""
+        """As `_mean` and `_observation`, for a model of several parts. For an observation, all the
+        predictors are shifted by their regression on the estimated mean."""
         predictor, mean = self.predictor, self.mean(block)
         family, eta = predictor.at(block), predictor.eta(block)
         assert isinstance(family, Composite)
-        se, covariances = delta.spread(
-            lambda own, z: own.mean(z), predictor, self.covariance, block, self._unknown(block)
+        se, covariances = delta.errors(
+            lambda own, z: own.mean(z), predictor, self.covariance, block, self._left_out(block)
         )
         if self.dispersion is None:
             limits = delta.limits(mean[0], self.critical * se[0], delta.scale_for(family.means))
         else:
-            sizes, ways = block.sizes, np.nan_to_num(covariances[:, 0] / se, posinf=0, neginf=0)
+            sizes, shifts = block.sizes, np.nan_to_num(covariances[:, 0] / se, posinf=0, neginf=0)
             angle = np.nan_to_num(np.arctan2(se[0], np.sqrt(family.row_variance(eta, sizes))))
-            ways = ways * self.critical * np.sin(angle)
+            shifts = shifts * self.critical * np.sin(angle)
             tail = special.ndtr(-self.critical * np.cos(angle))
             low, high = (
-                family.moved(way[1:]).distribution(family.inside(eta + way[0]), sizes, 1.0)
-                for way in (-ways, ways)
+                family.moved(shift[1:]).distribution(family.inside(eta + shift[0]), sizes, 1.0)
+                for shift in (-shifts, shifts)
             )
             limits = np.stack([low.ppf(tail), high.isf(tail)]) / (sizes if family.is_count else 1)
         at_limit = ~np.isclose(mean[0], family.mean(eta)[0], 1e-3, 0)
         limits[:, at_limit | delta.rests_on(block, self.unsupported, predictor)] = np.nan
         return np.vstack([mean, limits])
 
-    def _unknown(self, block: Block) -> Array | float:
+    def _left_out(self, block: Block) -> Array | float:
+        """The variance of the random effects of any new levels."""
         return self.scale and prediction.left_out_variance(block, self.scale)
 
     def _mean(self, eta: Array, se: Array) -> Array:
@@ -196,9 +197,10 @@ class _Limits:
         return np.where(across_a_pole, _SIDES * np.inf, ends)
 
     def _observation(self, block: Block, eta: Array, se: Array) -> Array:
-        """The estimate's error and the row's own noise, taken as two normal scores.
+        """Quantiles of the row's distribution, widened for the error of its mean.
 
-        The limit is at their likeliest pair, which shares the critical value between them in
+        The error and the row's own noise are taken as two normal scores. Of the pairs on a circle
+        whose radius is the critical value, the furthest limit comes from the one that is in
         proportion to their sizes. That is exact for a Gaussian response with the identity link.
         """
         family, sizes = self.predictor.family, block.sizes
@@ -215,7 +217,7 @@ class _Limits:
         limits: Array = np.stack([low.ppf(tail), high.isf(tail)])
         return limits / sizes if family.is_count else limits
 
-    def _several(self, block: Block, eta: Array) -> Array:
+    def _of_outcomes(self, block: Block, eta: Array) -> Array:
         """By the delta method; for shares, on the scale of their log odds."""
         family = self.predictor.family
         mu = family.mean(eta)
@@ -224,7 +226,7 @@ class _Limits:
             variance = self.covariance.of_classes(
                 block.X, densities := family.link.mean_jet(gaps).first
             )
-            variance += np.diff(densities, axis=0, prepend=0, append=0) ** 2 * self._unknown(block)
+            variance += np.diff(densities, axis=0, prepend=0, append=0) ** 2 * self._left_out(block)
         else:
             Q = self.covariance(block.X)
             by = slopes(lambda f, z: f.mean(z), family, eta, Q)

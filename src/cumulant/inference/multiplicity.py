@@ -35,7 +35,8 @@ def adjusted(
         distinct, places = np.unique(dfs.round(6), return_inverse=True)
         ranges = studentized_range.ppf(level, n_levels, distinct)[places].reshape(dfs.shape)
         tails = studentized_range.sf(math.sqrt(2) * np.abs(columns["statistic"]), n_levels, dfs)
-        # Far out the integral is rounding, and the two plain bounds are closer.
+        # Far out the integral is mere rounding, so it is kept between the unadjusted p-value and
+        # Bonferroni's.
         critical, most = ranges / math.sqrt(2), pvalues * math.comb(n_levels, 2)
         pvalues = np.where(most < 1e-9, most, np.clip(tails, pvalues, most))
     estimates, margins = columns["estimate"], critical * columns["se"]

@@ -8,6 +8,7 @@ _FLOATS, _FEWEST_ROWS = 2**19, 512
 
 
 def pieces(X: Design, width: int) -> list[slice]:
-    """Runs of rows for `width` numbers each, yet long enough to repay a call for every column."""
+    """Runs of rows that are short enough to hold `width` numbers for each row, and yet long enough
+    to repay the work that each run does for every column."""
     size = max(_FLOATS // width, _FEWEST_ROWS, int(X.n_columns / max(X.row_size, 1)))
     return [slice(start, start + size) for start in range(0, max(X.n_rows, 1), size)]

@@ -1,4 +1,4 @@
-"""Fits to several imputations as one, by Rubin's rules. Imputations are the first axis."""
+"""Fits to several imputations as one, by Rubin's (1987) rules. Imputations are the first axis."""
 
 from __future__ import annotations
 

@@ -105,7 +105,7 @@ def require_random(fit: Fitted, random: str) -> None:
 
 
 def left_out_variance(block: Block, scale: float) -> Array:
-    """That of the random effects which each row lacks, as one of a new level does."""
+    """The variance of the random effects that each row has no estimate of, as in a new level."""
     codes, values = block.X.random_slots()
     return np.asarray(scale * (values**2 * (codes >= block.X.n_columns)).sum(axis=0))
 
@@ -131,13 +131,12 @@ def over_normal(
 
 
 def _averaged(predictor: PlugIn, scale: float, block: Block) -> Array:
-    if (
-        predictor.family.domain != (-math.inf, math.inf)
-        and predictor.family.link_name != "identity"
-    ):
+    """Each row's mean over the distribution of the random effects."""
+    link = predictor.family.link_name
+    if predictor.family.domain != (-math.inf, math.inf) and link != "identity":
         raise ValueError(
-            f"With the {predictor.family.link_name} link some random effects give no valid "
-            "mean, so there is no average over them. Use random='zero'."
+            f"With the {link} link some random effects give no valid mean, so there is no average "
+            "over them. Use random='zero'."
         )
     offset = 0.0 if block.offset is None else block.offset
     sd = np.sqrt(left_out_variance(block, scale))
@@ -162,15 +161,20 @@ def for_rows(
     new: NewRows, predictor: PlugIn, function: RowFunction, width: int
 ) -> Partitions[Array]:
     """The function's (width, n) values for each part of the new rows, NaN where there are none."""
-    encode, guesses = new.encode, new.guesses
+    guesses = new.guesses
+    return for_usable(new, lambda block: in_rows(block, predictor, function, guesses), width)
+
+
+def for_usable(new: NewRows, function: RowFunction, width: int) -> Partitions[Array]:
+    """As `for_rows`, for a function of the rows in the data's own columns."""
+    encode = new.encode
 
     def for_table(table: Table) -> Array:
         result = np.full((width, len(table)), np.nan)
         with computing():
             block, usable = encode(table)
             if len(block):
-                own = slice(None) if usable is None else usable
-                result[:, own] = in_rows(block, predictor, function, guesses)
+                result[:, slice(None) if usable is None else usable] = function(block)
         return result
 
     return new.tables.map(for_table)

@@ -8,17 +8,15 @@ from typing import Any
 
 import numpy as np
 
-from cumulant.data.table import Table
 from cumulant.engine.basis import Basis
 from cumulant.engine.rows import Block
 from cumulant.families.base import limit
 from cumulant.fitting.fitted import Fitted
 from cumulant.formula.encoder import Encoder
-from cumulant.inference.prediction import as_numbers, for_rows, new_rows
+from cumulant.inference.prediction import as_numbers, for_rows, for_usable, new_rows
 from cumulant.model.by_formula import FormulaModel
 from cumulant.model.unseen import Unseen
 from cumulant.support.memory import require
-from cumulant.support.threads import computing
 from cumulant.support.types import Array
 
 
@@ -51,12 +49,8 @@ def term_shares(fit: Fitted, data: Any, unseen: str, random: str, **given: Any) 
         for columns in spans.values():
             both = np.zeros((2, *coefficients.shape))
             both[..., columns] = coefficients[:, columns], drifts[:, columns]
-            each.append(
-                limit(
-                    block.X.times(both[0]),
-                    block.X.times(both[1]) if drifts.any() else 0 * both[0, :, :1],
-                )
-            )
+            drift = block.X.times(both[1]) if drifts.any() else np.zeros((k, 1))
+            each.append(limit(block.X.times(both[0]), drift))
         for place, levels in recoded:  # a contrast is about the mean of the levels
             mean = coefficients[:, levels].sum(axis=1, keepdims=True) / (len(levels) + 1)
             each[0], each[place] = each[0] + mean, each[place] - mean
@@ -67,6 +61,7 @@ def term_shares(fit: Fitted, data: Any, unseen: str, random: str, **given: Any) 
     names += ["offset"] * has_offset
     if classes := fit.family.predictors:
         names = [f"{label}:{name}" for label in classes for name in names]
+    # The shares are of the data's own columns, so the rows must not be put in the working basis.
     plain = replace(Basis.plain(len(basis.aliased)), aliased=basis.aliased, probe=basis.probe)
     parameters = np.append(coefficients, fit.estimate.parameters[coefficients.size :])
     predictor = replace(
@@ -101,12 +96,4 @@ def design(fit: Fitted, data: Any) -> Any:
             rows = training.rows.gather(matrix)
         return as_numbers("", names)(np.hstack(rows), training.source.labels(training.tables))
     new = model.new_rows(data, {}, Unseen())
-
-    def of_table(table: Table) -> Array:
-        with computing():
-            block, usable = new.encode(table)
-            result = np.full((len(names), len(table)), np.nan)
-            result[:, slice(None) if usable is None else usable] = matrix(block)
-        return result
-
-    return new.source.collect(new.tables.map(of_table), as_numbers("", names))
+    return new.source.collect(for_usable(new, matrix, len(names)), as_numbers("", names))

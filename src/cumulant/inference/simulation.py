@@ -58,17 +58,12 @@ def simulate(
 
     def draw(block: Block) -> Array:
         rng, eta = np.random.default_rng([seed, block.first_row]), predictor.eta(block)
-        is_open = family.is_composite and np.isnan(predictor.mean(block)).any()
-        if (
-            is_open
-            or predictor.is_outside(block)
-            or (
-                family.is_composite
-                and np.isinf(predictor.link(block)).any()
-                and family.is_continuous
-                and not family.has_mass_at_zero
-            )
-        ):
+        is_invalid = predictor.is_outside(block)
+        if family.is_composite:
+            is_invalid |= bool(np.isnan(predictor.mean(block)).any())
+            if family.is_continuous and not family.has_mass_at_zero:
+                is_invalid |= bool(np.isinf(predictor.link(block)).any())
+        if is_invalid:
             raise DataError(
                 "Some rows have no valid mean under this model, so nothing can be drawn."
             )

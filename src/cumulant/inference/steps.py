@@ -14,7 +14,8 @@ if TYPE_CHECKING:
 
 
 def steps(fit: Fitted) -> pd.DataFrame:
-    """With random effects or smooths the steps are in the variances, so no coefficients show."""
+    """The solver's trace, with each step's coefficients. With random effects or smooths the steps
+    are in the variances, so there are no coefficients to show."""
     estimate, parameters = fit.estimate, fit.parameters
     table: pd.DataFrame = trace_table(estimate.trace)
     free = ~estimate.layout.spread(estimate.basis.aliased, estimate.basis.parts_aliased)

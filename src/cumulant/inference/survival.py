@@ -19,8 +19,8 @@ from cumulant.inference.prediction import for_rows, new_rows
 from cumulant.support.threads import computing
 from cumulant.support.types import Array
 
-# The tanh-sinh rule on (0, 1), which bears with a quantile function's ends (Takahasi and Mori,
-# 1974).
+# The tanh-sinh rule on (0, 1) (Takahasi and Mori, 1974). It stays accurate where a quantile
+# function is steep at its ends.
 _T = np.linspace(-3, 3, 49)
 _NODES = 1 / (1 + np.exp(-np.pi * np.sinh(_T)))
 _WEIGHTS = _NODES * _NODES[::-1] * np.pi * np.cosh(_T) * (_T[1] - _T[0])
@@ -88,7 +88,7 @@ def survival_table(
     def columns(block: Block) -> Array:
         eta, direction = predictor.eta(block), predictor.estimate.direction
         estimates = quantity(predictor.at(block), eta)
-        margins = critical * delta.spread(quantity, predictor, covariance, block).se
+        margins = critical * delta.errors(quantity, predictor, covariance, block).se
         margins[:, delta.rests_on(block, lacking, predictor)] = np.nan
         if direction is not None:  # as for a level whose rows are all censored
             far = limit(eta, block.X.times(direction[None, : predictor.estimate.layout.p]))

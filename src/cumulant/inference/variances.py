@@ -55,7 +55,7 @@ class Grouping:
             return np.asarray(np.clip(np.round(covariance / np.outer(sds, sds), 14), -1, 1))
 
     def effects(self) -> Array:
-        """(q, L), as are their `conditional_sds`."""
+        """A row for each effect and a column for each level, as `conditional_sds` has too."""
         return self._by_level(self.fit.values)
 
     def conditional_sds(self) -> Array:
@@ -82,7 +82,7 @@ class Grouping:
         )
 
     def limits(self, level: float) -> dict[str, tuple[float, float]]:
-        """Of each standard deviation and correlation, where the profile has fallen far enough."""
+        """The profile-likelihood limits of each standard deviation and correlation."""
         measures, names = self.fit.rows(), self.names
         assert isinstance(measures, MarginalMeasures)
         fall = wald.critical_value(level, math.inf) ** 2 / 2
@@ -93,17 +93,14 @@ class Grouping:
             for name, pair in wanted.items():
                 advance(f"Profiling: {name}")
                 ends = (
-                    _furthest(start, partial(self._entry, start, pair), side, fall)
+                    _profile_limit(start, partial(self._entry, start, pair), side, fall)
                     for side in (-1, 1)
                 )
                 lower, upper = (math.sqrt(end) if pair[0] == pair[1] else end for end in ends)
                 limits[name] = 0.0 if pair[0] == pair[1] and lower < 1e-3 * upper else lower, upper
         if stuck := [name for name, ends in limits.items() if np.isnan(ends).any()]:
-            warn(
-                ConvergenceWarning(
-                    f"The profile could not be followed to a limit for {listing(stuck)}."
-                )
-            )
+            problem = f"The profile could not be followed to a limit for {listing(stuck)}."
+            warn(ConvergenceWarning(problem))
         return limits
 
     def _entry(self, laplace: Laplace, pair: tuple[int, int], x: Array) -> float:
@@ -124,7 +121,7 @@ def groupings(fit: Fitted) -> dict[str, Grouping]:
 
 
 def _mean_variances(fit: FittedMarginal) -> Array:
-    """Of each random term's part in a row's predictor, on average."""
+    """The variance that each random term adds to a row's predictor, averaged over the rows."""
     terms, roots = fit.model.grouped("random"), fit.estimate.basis.roots
     if all(term.effects.names() == ["Intercept"] for term in terms):
         return np.array([fit.facts.scale * root.item() ** 2 for _, root in roots])
@@ -163,40 +160,45 @@ def _with_dispersion(laplace: Laplace) -> Laplace:
     return same
 
 
-def _furthest(start: Laplace, function: Callable[[Array], float], side: int, fall: float) -> float:
-    """The function's extreme among the points whose evidence is within `fall` of the highest."""
+def _profile_limit(
+    start: Laplace, function: Callable[[Array], float], side: int, fall: float
+) -> float:
+    """The function's least or greatest value among the points whose log evidence is within `fall`
+    of the highest. The search is in coordinates z in which the evidence is about spherical."""
     from scipy import optimize
 
     marginal, size = start.marginal, len(start.x)
-    bends, axes = np.linalg.eigh(start.information + np.diag(np.arange(size) >= marginal.own.start))
-    ways, least = axes / np.sqrt(np.abs(bends)), marginal.evaluate(start.x).value
+    curvatures, axes = np.linalg.eigh(
+        start.information + np.diag(np.arange(size) >= marginal.own.start)
+    )
+    directions, least = axes / np.sqrt(np.abs(curvatures)), marginal.evaluate(start.x).value
 
-    def room(z: Array) -> float:
-        return max(fall + least - marginal.evaluate(start.x + ways @ z).value, -1e3)
+    def slack(z: Array) -> float:
+        return max(fall + least - marginal.evaluate(start.x + directions @ z).value, -1e3)
 
     def slope(z: Array) -> Array:
-        return np.asarray(-marginal.evaluate(start.x + ways @ z).gradient @ ways)
+        return np.asarray(-marginal.evaluate(start.x + directions @ z).gradient @ directions)
 
-    def along(z: Array) -> float:
-        return -side * function(start.x + ways @ z)
+    def objective(z: Array) -> float:
+        return -side * function(start.x + directions @ z)
 
     # At a variance of zero the function is level, so the search begins a little way off.
-    tries = np.random.default_rng(0).normal(size=(64, size))
-    tries *= math.sqrt(fall) / np.linalg.norm(tries, axis=1, keepdims=True)
-    heights = np.array(list(map(along, tries)))
-    constraint = {"type": "ineq", "fun": room, "jac": slope}
+    starts = np.random.default_rng(0).normal(size=(64, size))
+    starts *= math.sqrt(fall) / np.linalg.norm(starts, axis=1, keepdims=True)
+    heights = np.array(list(map(objective, starts)))
+    constraint = {"type": "ineq", "fun": slack, "jac": slope}
     unit, best = np.ptp(heights) or 1.0, math.inf
-    for first in tries[np.argsort(heights)[:3]]:
+    for first in starts[np.argsort(heights)[:3]]:
         end: Any = optimize.minimize(
-            lambda z: along(z) / unit,
+            lambda z: objective(z) / unit,
             first,
             method="SLSQP",
             jac="3-point",
             constraints=constraint,
             options={"ftol": 1e-10, "maxiter": 200},
         )
-        if room(end.x) > -1e-4:
-            best = min(best, along(end.x))
+        if slack(end.x) > -1e-4:
+            best = min(best, objective(end.x))
             if end.success and start.x[marginal.own].all() and len(marginal.components) == 1:
                 break
     return -side * best if best < math.inf else math.nan

@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 
 
 def vif(fit: Fitted) -> pd.DataFrame:
-    """Fox and Monette's generalised factors, from the correlations of the estimates."""
+    """Fox and Monette's (1992) generalised factors, from the correlations of the estimates."""
     import pandas as pd
 
     fit.require_likelihood("variance inflation")

@@ -98,13 +98,13 @@ def check_zeros(fit: Fitted) -> pd.Series:
     def unexplained(block: Block) -> float:
         counts, _, weights = _counts(predictor.family, block, is_weighted)
         p = chances(block, predictor.at(block), predictor.eta(block))
-        eta, others = layout.predictors(replace(block, offset=None, shifts=()), way)
+        eta, others = layout.predictors(replace(block, offset=None, shifts=()), direction)
         own, of_zero = (sum(map(mul, each, [*eta, *others])) for each in scores(block))
         return float((p * (1 - p - of_zero) ** 2 + (counts > 0) * (p + own) ** 2) @ weights)
 
     with computing():
         (actual, expected, variance, of_zeros, information), gradient = rows.sum(totals)
-        way = np.nan_to_num(measures.covariance @ gradient[:, None])[:, 0]
+        direction = np.nan_to_num(measures.covariance @ gradient[:, None])[:, 0]
         left = rows.sum(unexplained)
     has_own_part = isinstance(fit.family, Composite) and fit.family.wrappers.zero
     is_testable = left > 1e-4 * variance > 0 and not (fit.model.grouped("random") or has_own_part)

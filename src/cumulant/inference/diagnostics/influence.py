@@ -1,7 +1,8 @@
 """How much each observation moves the fit.
 
 With W a row's curvature and Q the covariance of its predictors at unit dispersion, its leverage is
-the trace of WQ, and leaving it out moves the estimate as the score (I - WQ)^-1 s would.
+the trace of WQ, and leaving it out moves the estimate as the score (I - WQ)^-1 s would
+(Pregibon, 1981).
 """
 
 from __future__ import annotations
@@ -35,7 +36,7 @@ class Inflated(NamedTuple):
 
 
 class Leverage:
-    """It travels to where the rows are, so it holds none."""
+    """The leverages of any block of the fit's rows. It holds none, so workers can be sent it."""
 
     def __init__(self, measures: Measures) -> None:
         estimate = measures.estimate
@@ -109,9 +110,11 @@ class _CutCovariance:
 def _inflate(
     score: Array, W: Array, Q: Array, leverage: Array, power: float, is_observed: bool
 ) -> Array:
-    """No eigenvalue of WQ exceeds the leverage, and few rows can have much of that.
+    """(I - WQ)^-power times the score: by a power series where the leverage is slight, as in most
+    rows, and otherwise by eigenvalues.
 
-    An observed W can have negative ones, which the root of their squares bounds instead.
+    No eigenvalue of WQ exceeds the leverage. An observed W can give negative ones, which the root
+    of their summed squares bounds instead.
     """
     if len(score) == 1:
         return np.asarray(score * _inflation(leverage, power))

@@ -75,7 +75,7 @@ def _working(family: Family, y: Array, eta: Array) -> Array:
 
 
 def quantile_residuals(fit: Fitted, seed: int, rows: Array | None = None) -> Any:
-    """Dunn and Smyth's: the normal score of F(y), drawn within the jump where F has one.
+    """Dunn and Smyth's (1996): the normal score of F(y), drawn within the jump where F has one.
 
     `rows` may list a row several times, for a draw each.
     """

@@ -5,9 +5,8 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from functools import cached_property, partial, reduce
-from operator import methodcaller
-from typing import Any, NamedTuple
+from functools import cached_property, reduce
+from typing import Any
 
 import numpy as np
 
@@ -15,11 +14,11 @@ from cumulant.data.table import Table
 from cumulant.design.base import Design
 from cumulant.engine.rows import Block
 from cumulant.fitting.fitted import Fitted
-from cumulant.fitting.marginal.fitted import FittedMarginal
 from cumulant.formula.column import Values, WholeColumn
 from cumulant.inference.effects.differences import Differences
-from cumulant.inference.effects.inputs import Input, Reach, Setting, changed, pinnable
-from cumulant.inference.effects.mean import Mean, Predictors, counted
+from cumulant.inference.effects.estimates import Estimates, chunks, unsupported_marks
+from cumulant.inference.effects.inputs import Input, Reach, Setting, changed, pinnable, pinned
+from cumulant.inference.effects.mean import Mean, Predictors
 from cumulant.inference.effects.shifts import ShiftGradients
 from cumulant.inference.pieces import pieces
 from cumulant.model.base import Training
@@ -31,121 +30,15 @@ from cumulant.support.partitions import add
 from cumulant.support.threads import computing, fold
 from cumulant.support.types import Array
 
-_CHUNK = 2**21  # the most numbers in gradients that are formed at once
 # How far from the real line each link is analytic, which sets how fast interpolation converges.
 _STRIP = {"logit": 3.0, "softmax": 1.5, "probit": 1.5, "cloglog": 1.0, "cauchit": 1.0}
-_FEW_ROWS = (
-    0.02  # the share of rows whose coefficients are too slight a part of an average to count
-)
+_FEW_ROWS = 0.02  # coefficients that at most this share of the rows use hardly move an average
 _FLAT = 800.0  # the predictor beyond which a tail that falls exponentially is zero
 
 
-class Estimates(NamedTuple):
-    """(r, m) values. `gradients` gives the (rows, m, size) slopes of some rows by the parameters.
-
-    `doubtful` is a random blend of the coefficients that each row compares and that have no
-    standard error, and 0 for none.
-    """
-
-    values: Array
-    gradients: Callable[[Array], Array]
-    doubtful: Array
-
-    def against(self, reference: int) -> Estimates:
-        """The other rows, less this one."""
-        others = np.delete(np.arange(len(self.values)), reference)
-        gaps = self.between(others, np.full(len(others), reference))
-        if isinstance(self.gradients, ShiftGradients) and self.gradients.is_large:
-            return gaps._replace(gradients=self.gradients.against(reference))
-        return gaps
-
-    def between(self, later: Array, earlier: Array) -> Estimates:
-        """Some rows, less others. A difference that is only rounding is zero."""
-
-        def gradients(rows: Array) -> Array:
-            distinct, places = np.unique(earlier[rows], return_inverse=True)
-            return np.asarray(self.gradients(later[rows]) - self.gradients(distinct)[places])
-
-        gaps = self.values[later] - self.values[earlier]
-        gaps[np.abs(gaps) < 1e-14 * np.abs(self.values[earlier])] = 0
-        return Estimates(gaps, gradients, self.doubtful[later] - self.doubtful[earlier])
-
-    def logged(self) -> Estimates:
-        return Estimates(
-            np.log(self.values),
-            lambda rows: self.gradients(rows) / self.values[rows, :, None],
-            self.doubtful,
-        )
-
-
-def doubtful_blend(fit: Fitted) -> Array:
-    """A random number for each column with an estimate but no error, and 0 for the others."""
-    lacking = np.isinf(fit.values)
-    if fit.has_errors and fit.covariance.is_costly:  # too many errors to work out unasked
-        lacking |= fit.estimate.layout.spread(fit.unsupported, False) & ~np.isnan(fit.values)
-    elif fit.has_errors:
-        lacking = ~np.isnan(fit.values) & np.isnan(fit.errors)
-    columns = np.zeros(fit.estimate.layout.p, dtype=bool)
-    columns[fit.model.shown] = fit.estimate.layout.split(lacking)[0][:, fit.model.shown].any(axis=0)
-    columns[: fit.model.shown.start] = fit.unsupported[: fit.model.shown.start]
-    return np.asarray(columns * np.random.default_rng(0).uniform(1, 2, columns.shape))
-
-
-def standard_errors(fit: Fitted, estimates: Estimates) -> Array:
-    """By the delta method. NaN where the fit has no errors, or they do not hold."""
-    if not fit.has_errors:
-        return np.full(estimates.values.shape, np.nan)
-    errors, estimate = np.sqrt(np.maximum(_variances(fit, estimates), 0)), fit.estimate
-    errors[estimates.doubtful != 0] = np.nan
-    if estimate.direction is not None:  # rows that are predicted perfectly show no spread
-        errors[errors <= 1e-12 * np.abs(estimates.values)] = np.nan
-    return errors
-
-
-def _variances(fit: Fitted, estimates: Estimates) -> Array:
-    basis, shifts = fit.estimate.basis, estimates.gradients
-    is_plain = isinstance(shifts, ShiftGradients) and not any(
-        own.start in shifts.columns for own, _ in basis.roots
-    )
-    if isinstance(shifts, ShiftGradients) and shifts.is_large and is_plain:
-        shifts = replace(shifts, shared=basis.by_roots(shifts.shared, transposed=True))
-        return fit.variances(partial(shifts.variances, basis=basis))
-    return _by_gradients(fit, estimates, lambda by: fit.variances(methodcaller("variances", by)))
-
-
-def degrees_of_freedom(fit: Fitted, estimates: Estimates) -> Array:
-    """In a linear mixed model each estimate has its own, unless they are too many to form."""
-    is_large = isinstance(estimates.gradients, ShiftGradients) and estimates.gradients.is_large
-    if isinstance(fit, FittedMarginal) and fit.is_linear and not is_large:
-        return _by_gradients(fit, estimates, fit.dfs_of)
-    return np.full(estimates.values.shape, fit.df)
-
-
-def _by_gradients(fit: Fitted, estimates: Estimates, function: Callable[[Array], Array]) -> Array:
-    results = np.empty(estimates.values.shape)
-    for rows in _chunks(estimates, fit.estimate.layout.size):
-        results[rows] = function(as_working(fit, estimates.gradients(rows))).reshape(len(rows), -1)
-    return results
-
-
-def as_working(fit: Fitted, gradients: Array) -> Array:
-    """A column for each, in the working basis, where the covariance is accurate."""
-    layout, basis = fit.estimate.layout, fit.estimate.basis
-    gradients, (k, p) = basis.by_roots(gradients.reshape(-1, layout.size), True), layout[:2]
-    for start in range(0, k * p, p):
-        gradients[:, start + basis.replaced] = gradients[:, start : start + p] @ basis.vectors.T
-    for part, at in zip(basis.parts, layout.places, strict=False):
-        gradients[:, at.start + part.replaced] = gradients[:, at] @ part.vectors.T
-    return gradients.T
-
-
-def _chunks(estimates: Estimates, size: int) -> list[Array]:
-    rows, count = len(estimates.values), math.ceil(estimates.values.size * size / _CHUNK)
-    return np.array_split(np.arange(rows), min(count, rows)) if rows else []
-
-
 def _interpolation(shifts: Array, link: str) -> tuple[Array, Array] | None:
-    """Chebyshev's nodes and each shift's blend of them, if that is shorter than the shifts."""
+    """Chebyshev nodes, and the weights that interpolate each shift from them. It is None if the
+    nodes would be no fewer than the shifts."""
     low, half = shifts.min(), np.ptp(shifts) / 2
     if not half:
         return shifts[:1], np.ones((len(shifts), 1))
@@ -161,8 +54,11 @@ def _interpolation(shifts: Array, link: str) -> tuple[Array, Array] | None:
 
 
 def extrapolated(variable: Input, slopes: Array, size: float, is_infinite: bool = False) -> Array:
-    """The slope at a step of zero, from those over one step and over two. That mends the one-sided
-    differences at the data's ends. It is NaN if the two differ much beside the rows' own `size`."""
+    """The slope at a step of zero, by Richardson's extrapolation from those over one step and over
+    two, which corrects the one-sided differences at the ends of the data.
+
+    It is NaN if the two differ much beside `size`, the mean absolute slope of the rows.
+    """
     is_rough = np.abs(slopes[0] - slopes[1]).max() > 1e-3 * size
     if is_rough and not is_infinite:
         warn(DataWarning(
@@ -179,23 +75,24 @@ def span(training: Training, variable: Input) -> tuple[float, float]:
 
 
 class Averages:
-    """Over the rows of `training`, each of whose observations counts once, however they are
-    grouped. If it `is_link`, the predictors take the place of the means."""
+    """Averages over the rows of `training`, in which each observation counts once.
+
+    With `is_link` the predictors are averaged, and not the means. With `random_sd` the means are
+    also averaged over a normal random intercept of that standard deviation.
+    """
 
     def __init__(
-        self, fit: Fitted, training: Training, spread: float = 0.0, is_link: bool = False
+        self, fit: Fitted, training: Training, random_sd: float = 0.0, is_link: bool = False
     ) -> None:
         self.fit, self.training, self.rows = fit, training, training.rows
         family = Predictors(fit.family) if is_link else fit.family
-        self.mean = mean = replace(Mean.of(family, fit.estimate, self.rows), spread=spread)
-        self.count = self.rows.sum(
-            lambda block: counted(mean.family, block, np.ones(len(block))).sum()
-        )
+        self.mean = mean = replace(Mean.of(family, fit.estimate, self.rows), random_sd=random_sd)
+        self.count = self.rows.sum(lambda block: mean.weights(block).sum())
         self._infinite = np.asarray(np.isinf(mean.layout.split(fit.values)[0]).any(axis=0))
         # A level that is predicted perfectly has a definite mean, and the rest keep their errors.
         self._infinite[: fit.model.shown.start] = False
         is_definite = self._infinite.any() and self.indicators[self._infinite].all()
-        self._doubtful = doubtful_blend(fit) * ~(self._infinite & is_definite)
+        self._marks = unsupported_marks(fit) * ~(self._infinite & is_definite)
 
     @cached_property
     def indicators(self) -> Array:
@@ -218,26 +115,24 @@ class Averages:
         def totals(block: Block) -> tuple[Array, ...]:
             eta, by_node = block.predictor(rest), []
             for node in nodes.T:
-                value, slopes = (
-                    counted(mean.family, block, v) for v in mean.tangent(eta + node[:, None])
-                )
+                value, slopes = (mean.weigh(block, v) for v in mean.tangent(eta + node[:, None]))
                 by_node.append((value.sum(1), slopes[:, :k].sum(2), mean.gradient(block.X, slopes)))
             return tuple(map(np.array, zip(*by_node, strict=True)))
 
         values, slopes, shared = (total / self.count for total in self._sum(totals))
-        doubtful = settings.times(self._doubtful[None, columns])[0]
+        unsupported = settings.times(self._marks[None, columns])[0]
         shared[..., places] = 0
         if blend is not None:
             values, slopes = blend @ values, np.tensordot(blend, slopes, 1)
             gradients = ShiftGradients(mean.layout, blend, shared, slopes, settings, columns)
-            return Estimates(values, gradients, doubtful)
+            return Estimates(values, gradients, unsupported)
 
         def exact(rows: Array) -> Array:
             result, own = shared[rows], settings.take(rows).transposed_times(np.eye(len(rows)))
             result[..., places] = slopes[rows][..., None] * own[:, None, None]
             return np.asarray(result)
 
-        return Estimates(values, exact, doubtful)
+        return Estimates(values, exact, unsupported)
 
     def _nodes(self, shifts: Array, columns: Array) -> tuple[Array, Array | None]:
         """A few shifts of the predictor, and how their averages blend into those of all shifts.
@@ -267,7 +162,7 @@ class Averages:
         return np.append(far, near[0])[None], blend
 
     def _without(self, columns: Array, n_settings: int) -> Array:
-        """The coefficients but for these columns, once it is sure that the gradients will fit."""
+        """The coefficients, zeroed in these columns. It checks the memory for the gradients too."""
         size = 3 * n_settings * len(self.mean.family.outcomes or [0]) * self.mean.layout.size
         require(size, f"The effects at {n_settings:,} values", "Ask `effect` for a few, by `at`.")
         rest = self.mean.coefficients.copy()
@@ -277,7 +172,7 @@ class Averages:
     def set_to(self, reach: Reach, settings: Sequence[Setting]) -> Estimates:
         """The average mean when every row is given each setting, whatever terms hold the inputs."""
         mean, rest = self.mean, self._without(reach.columns, len(settings))
-        own = np.vstack([mean.coefficients, self._doubtful])[:, reach.columns]
+        own = np.vstack([mean.coefficients, self._marks])[:, reach.columns]
 
         def totals(table: Table, block: Block) -> tuple[Array, ...]:
             base = block.X.times(rest) if reach.moves_offset else block.predictor(rest)
@@ -288,39 +183,42 @@ class Averages:
                 eta = add(
                     base + shift[:-1], reach.model.offset(rows) if reach.moves_offset else None
                 )
-                value, slopes = (counted(mean.family, block, v) for v in mean.tangent(eta))
+                value, slopes = (mean.weigh(block, v) for v in mean.tangent(eta))
                 gradient = mean.gradient(block.X, slopes)
                 gradient[:, mean.places(reach.columns)] = mean.by_columns(X, slopes)
                 by_setting.append((value.sum(axis=1), gradient, shift[-1].sum()))
             return tuple(map(np.array, zip(*by_setting, strict=True)))
 
-        values, gradients, doubtful = (total / self.count for total in self._over_tables(totals))
-        return Estimates(values, gradients.__getitem__, doubtful)
+        values, gradients, unsupported = (total / self.count for total in self._over_tables(totals))
+        return Estimates(values, gradients.__getitem__, unsupported)
 
     def linear_slopes(self, columns: Array) -> Estimates:
         """The average slope by each of these columns of the model matrix, all in one pass."""
         mean, k = self.mean, self.mean.layout.k
         coefficients, infinite = mean.coefficients[:, columns].T, self._infinite[columns]
-        # The slopes bend along each column's coefficients, or along each predictor if that is less.
-        is_few = len(columns) < k
-        ways, blend = (coefficients, np.eye(len(columns))) if is_few else (np.eye(k), coefficients)
+        # Second derivatives are taken along each column's coefficients or, if the predictors are
+        # fewer than the columns, along each predictor.
+        if len(columns) < k:
+            directions, blend = coefficients, np.eye(len(columns))
+        else:
+            directions, blend = np.eye(k), coefficients
 
         def totals(block: Block) -> tuple[Array, Array]:
             eta = block.predictor(mean.coefficients)
-            slopes = counted(mean.family, block, mean.tangent(eta).slopes[:, :k]).sum(axis=2)
-            bends = (counted(mean.family, block, mean.bend(eta, way[:, None])) for way in ways)
-            return slopes, np.array([mean.gradient(block.X, bend) for bend in bends])
+            slopes = mean.weigh(block, mean.tangent(eta).slopes[:, :k]).sum(axis=2)
+            seconds = (mean.second_derivatives(eta, own[:, None]) for own in directions)
+            return slopes, np.array([mean.gradient(block.X, mean.weigh(block, s)) for s in seconds])
 
-        slopes, bends = (total / self.count for total in self._sum(totals))
+        slopes, seconds = (total / self.count for total in self._sum(totals))
 
         def gradients(rows: Array) -> Array:
-            result = np.tensordot(blend[rows], bends, 1)
+            result = np.tensordot(blend[rows], seconds, 1)
             for j, places in enumerate(mean.places(columns[rows])):
                 result[np.arange(len(rows)), :, places] += slopes[:, j]
             return result
 
         values = np.where(infinite[:, None], np.nan, coefficients @ slopes.T)
-        return Estimates(values, gradients, self._doubtful[columns])
+        return Estimates(values, gradients, self._marks[columns])
 
     def slope(self, variable: Input, reach: Reach, steps: Sequence[Input]) -> Estimates:
         """The average slope by a variable, where it has a value. The `steps` stay as they are."""
@@ -334,14 +232,16 @@ class Averages:
             if not present.all():
                 table, block = table.take(present), block.take(np.flatnonzero(present))
             eta, sums = block.predictor(mean.coefficients), []
-            slopes = counted(mean.family, block, mean.tangent(eta).slopes)
-            for up, down, width, rate, _ in differences(reach.pinned(table, steps)):
-                gradient = mean.gradient(block.X, counted(mean.family, block, mean.bend(eta, rate)))
+            slopes = mean.weigh(block, mean.tangent(eta).slopes)
+            table = pinned(reach.model.encoder, reach.atoms, steps, table)
+            for up, down, width, rate, _ in differences(table):
+                second = mean.weigh(block, mean.second_derivatives(eta, rate))
+                gradient = mean.gradient(block.X, second)
                 direct = mean.by_columns(up, slopes / width) - mean.by_columns(down, slopes / width)
                 gradient[:, mean.places(reach.columns)] += direct
                 effects = (slopes[:, :k] * rate).sum(axis=1)
                 sums.append((effects.sum(axis=1), gradient, np.abs(effects).sum()))
-            count = counted(mean.family, block, np.ones(len(block))).sum()
+            count = mean.weights(block).sum()
             return count, *map(np.array, zip(*sums, strict=True))
 
         count, *sums = self._over_tables(totals)
@@ -349,8 +249,8 @@ class Averages:
         is_infinite = bool(self._infinite[reach.columns].any())
         is_flat = own.any() and not size[0]
         values = extrapolated(variable, values, -1.0 if is_flat else size[0], is_infinite)
-        doubtful = self._doubtful[reach.columns].sum(keepdims=True)
-        return Estimates(values, (2 * gradients[:1] - gradients[1:]).__getitem__, doubtful)
+        unsupported = self._marks[reach.columns].sum(keepdims=True)
+        return Estimates(values, (2 * gradients[:1] - gradients[1:]).__getitem__, unsupported)
 
     def undetermined(self, estimates: Estimates) -> Array:
         """A mask of the values that would change with an aliased coefficient."""
@@ -376,7 +276,7 @@ class Averages:
         if isinstance(shifts := estimates.gradients, ShiftGradients) and shifts.is_large:
             rounding = 1e-6 * shifts.along(1 / self._lengths, absolute=True)
             return np.asarray((np.abs(shifts.along(direction)) > rounding).any(axis=2))
-        for rows in _chunks(estimates, layout.size):
+        for rows in chunks(estimates, layout.size):
             gradients = estimates.gradients(rows)[..., self.mean.places(np.arange(layout.p))]
             rounding = 1e-6 * np.abs(gradients) @ (1 / self._lengths)
             mask[rows] = (np.abs(gradients @ direction) > rounding).any(axis=2)
@@ -384,10 +284,9 @@ class Averages:
 
     @cached_property
     def _lengths(self) -> Array:
-        family = self.mean.family
-        squares = (
-            self.rows.sum(lambda b: b.X.squares(counted(family, b, np.ones(len(b))))) / self.count
-        )
+        """Each column's root mean square, or 1 if that is zero."""
+        mean = self.mean
+        squares = self.rows.sum(lambda b: b.X.squares(mean.weights(b))) / self.count
         return np.where(squares > 0, np.sqrt(squares), 1.0)
 
     def _sum(self, task: Callable[[Block], Any]) -> Any:

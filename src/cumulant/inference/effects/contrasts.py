@@ -16,8 +16,14 @@ from cumulant.families.base import limit
 from cumulant.fitting import wald
 from cumulant.fitting.fitted import Fitted
 from cumulant.inference import multiplicity, pooling
-from cumulant.inference.effects.averages import Averages, Estimates, as_working
-from cumulant.inference.effects.margins import means_at, stacked, trimmed, with_errors
+from cumulant.inference.effects.averages import Averages
+from cumulant.inference.effects.estimates import Estimates, as_working
+from cumulant.inference.effects.margins import (
+    for_each_outcome,
+    means_at,
+    with_errors,
+    without_unsound_columns,
+)
 from cumulant.inference.effects.means import Question
 from cumulant.inference.effects.population import at_zero
 from cumulant.inference.effects.whole import averages_of
@@ -81,14 +87,16 @@ def contrasts(fits: Sequence[Fitted], question: Question, how: Comparison) -> pd
             )
         index, n_levels, values, errors, dfs, covariances, _ = each[0]
         if len(fits) > 1:
-            stack = np.array([own[2:5] for own in each]).swapaxes(0, 1)
+            stack = _by_imputation(each)
             values, errors, dfs, _ = pooling.rubin(stack[0], stack[1], stack[2], fits)
         columns = wald.columns(values, errors, dfs, how.level)
         if how.adjust:
             columns |= multiplicity.adjusted(columns, dfs, how.adjust, n_levels, how.level)
         columns = wald.exponentiated(columns) if how.is_logged else columns
         names = "estimate", "se", "lower", "upper", "statistic", "pvalue"
-        table = trimmed(fit, pd.DataFrame({name: columns[name].ravel() for name in names}, index))
+        table = without_unsound_columns(
+            fit, pd.DataFrame({name: columns[name].ravel() for name in names}, index)
+        )
         if covariances is not None and "pvalue" in table:
             tests = [_interaction(each, place, fits) for place in np.ndindex(values.shape[1:])]
             table["interaction"] = np.tile(tests, len(values))
@@ -100,6 +108,11 @@ def contrasts(fits: Sequence[Fitted], question: Question, how: Comparison) -> pd
     table.attrs |= {"adjust": how.adjust, "by": question.by, "labels": labels}
     table.attrs |= {"versus": each[0].versus}
     return table
+
+
+def _by_imputation(each: Sequence[Compared]) -> Array:
+    """The values, errors and degrees of freedom, each with the imputations on its first axis."""
+    return np.array([(own.values, own.errors, own.dfs) for own in each]).swapaxes(0, 1)
 
 
 def _measure(fit: Fitted, how: Comparison) -> str:
@@ -115,7 +128,7 @@ def _measure(fit: Fitted, how: Comparison) -> str:
 
 
 def _compared(fit: Fitted, question: Question, how: Comparison) -> Compared:
-    varied, groups = question.settled(fit)
+    varied, groups = question.resolve(fit)
     ((variable, values),) = varied.values()
     if question.at is None and not (variable.levels or variable.is_binary):
         raise ValueError(
@@ -151,7 +164,7 @@ def _compared(fit: Fitted, question: Question, how: Comparison) -> Compared:
     names, sign = list(map(_name, variable.labels(values))), "/" if how.is_logged else "-"
     pairs = [(names[i], names[j]) for i, j in zip(later, earlier, strict=True)]
     labels = [f"{one} {sign} {other}" for one, other in pairs]
-    index = stacked(averages.mean.family.outcomes, pd.Index(labels, name=variable.name))
+    index = for_each_outcome(averages.mean.family.outcomes, pd.Index(labels, name=variable.name))
     if question.by:
         index = pd.concat(dict.fromkeys(groups, pd.Series(0, index)), names=[question.by]).index
     estimates, errors, dfs = np.array(results).transpose(1, 0, 3, 2)
@@ -165,21 +178,19 @@ def _compared(fit: Fitted, question: Question, how: Comparison) -> Compared:
 
 
 def _name(value: Any) -> str:
-    return str(
-        as_level(
-            np.datetime_as_string(value, "auto") if isinstance(value, np.datetime64) else value
-        )
-    )
+    is_date = isinstance(value, np.datetime64)
+    return str(as_level(np.datetime_as_string(value, "auto") if is_date else value))
 
 
-def _in_the_limit(fit: Fitted, gaps: Estimates, found: Array, how: Comparison) -> Array:
-    """A difference of predictors is infinite if it grows along a direction of separation."""
+def _in_the_limit(fit: Fitted, gaps: Estimates, results: Array, how: Comparison) -> Array:
+    """The `results` of `with_errors`, in which a difference of predictors is made infinite if it
+    grows along a direction of separation."""
     if how.scale == "link" and fit.estimate.direction is not None:
         slopes = as_working(fit, gaps.gradients(np.arange(len(gaps.values))))
         drift = (fit.estimate.direction @ slopes).reshape(gaps.values.shape)
-        found[0] += limit(0 * drift, drift)
-    found[1, ~np.isfinite(found[0])] = np.nan
-    return found
+        results[0] += limit(0 * drift, drift)
+    results[1, ~np.isfinite(results[0])] = np.nan
+    return results
 
 
 def _interaction(each: Sequence[Compared], place: tuple[int, ...], fits: Sequence[Fitted]) -> float:
@@ -187,9 +198,7 @@ def _interaction(each: Sequence[Compared], place: tuple[int, ...], fits: Sequenc
 
     Differences that the model itself makes zero are no part of the test.
     """
-    values, errors, dfs = np.array([own[2:5] for own in each])[..., place[0], place[1]].swapaxes(
-        0, 1
-    )
+    values, errors, dfs = _by_imputation(each)[..., place[0], place[1]]
     known = np.flatnonzero(np.isfinite(values + errors).all(axis=0))
     if len(known) < 2:
         return math.nan

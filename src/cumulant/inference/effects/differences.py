@@ -18,6 +18,8 @@ _NUDGE, _AGREEMENT, _MOST_ROUNDS = 1e-5, 1e-6, 16
 
 
 class Difference(NamedTuple):
+    """The columns at the two ends of each row's step, its `width`, and the predictor's slope."""
+
     up: Design
     down: Design
     width: Array
@@ -36,7 +38,8 @@ class Differences:
     high: float
 
     def __call__(self, table: Table) -> list[Difference]:
-        """Over a step and over twice that. It is shortened in each row until the two agree."""
+        """The differences over a step and over twice that. In each row the step is shortened until
+        the two agree."""
         size, scale = np.abs(numbers(table, self.variable.key)), (self.high - self.low) / 10
         steps, rows = _NUDGE * np.clip(size, 1e-3 * scale, scale), np.arange(len(table))
         first = pair = self._pair(table, steps)

@@ -12,6 +12,7 @@ import numpy as np
 
 from cumulant.data.table import Column, Factor, Table, as_level
 from cumulant.design.base import Design
+from cumulant.formula.encoder import Encoder
 from cumulant.formula.evaluate import Evaluator
 from cumulant.formula.naming import atoms_in
 from cumulant.formula.syntax import Atom
@@ -77,7 +78,8 @@ Setting: TypeAlias = Iterable[tuple[Input, Any]]
 
 
 def inputs(model: FormulaModel, tables: Partitions[Table] | None) -> dict[str, Input]:
-    """By name. Without the rows, only the factors that stand in the formula as they are."""
+    """The model's inputs, by name. Without the rows, only those that stand in the formula as they
+    are can be found."""
     evaluator, variables = model.encoder.evaluator, model.encoder.variables
     direct: dict[str, Variable] = {}
     for atom, variable in variables.items():
@@ -177,6 +179,8 @@ def pin(node: ast.expr) -> str:
 
 
 class Pinnable(Evaluator):
+    """It takes an expression's values from the table, where that has a column under its `pin`."""
+
     def value(self, node: ast.expr, table: Table) -> Any:
         pinned = table.columns.get(pin(node))
         return super().value(node, table) if pinned is None else pinned
@@ -190,7 +194,8 @@ def pinnable(model: FormulaModel) -> FormulaModel:
 
 
 class Reach:
-    """The terms that some inputs move: their `columns`, and those columns alone for any rows."""
+    """The terms that change with some inputs. `columns` are their places in the model matrix, and
+    `design` encodes those columns alone."""
 
     def __init__(self, model: FormulaModel, moved: Iterable[Input]) -> None:
         whole, keys = model.encoder, {one.key for one in moved}
@@ -205,7 +210,7 @@ class Reach:
         self.model, self.columns = model, np.array(columns, dtype=int)
         self.atoms = list(dict.fromkeys(a for piece in self._encoder.pieces for a in piece.term))
         self.moves_offset = not keys.isdisjoint(offset_columns(model))
-        # Then the inputs add the same amount to every row's predictor.
+        # Whether the inputs add the same amount to every row's predictor.
         self.is_additive = not self.moves_offset and all(reads(a) <= keys for a in self.atoms)
 
     def design(self, table: Table) -> Design:
@@ -221,14 +226,17 @@ class Reach:
         smooth = (a for a in atoms if not variables[a].levels and pin(a.node) not in keys)
         return [atom for atom in smooth if name in self.model.columns([atom])]
 
-    def pinned(self, table: Table, steps: Iterable[Input]) -> Table:
-        """Rows that stay in their bands, and on their side of a step, when a number is nudged."""
-        encoder, keys = self.model.encoder, {one.key for one in steps}
-        nodes = (a.node for a in self.atoms if encoder.variables[a].levels or pin(a.node) in keys)
-        pinned = {pin(node): encoder.evaluator.value(node, table) for node in nodes}
-        return Table(table.columns | pinned, table.positions)
+
+def pinned(encoder: Encoder, atoms: Iterable[Atom], steps: Iterable[Input], table: Table) -> Table:
+    """The rows with the factors and steps among these atoms fixed at their present values, so that
+    a small change in a number moves no row into another band."""
+    keys = {one.key for one in steps}
+    nodes = (a.node for a in atoms if encoder.variables[a].levels or pin(a.node) in keys)
+    columns = {pin(node): encoder.evaluator.value(node, table) for node in nodes}
+    return Table(table.columns | columns, table.positions)
 
 
 def changed(table: Table, setting: Setting) -> Table:
+    """The rows with these inputs set to these values."""
     columns = {one.key: one.column(values, len(table)) for one, values in setting}
     return Table(table.columns | columns, table.positions)

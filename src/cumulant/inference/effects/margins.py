@@ -11,12 +11,8 @@ from cumulant.data.table import Table
 from cumulant.design.dense import Dense
 from cumulant.fitting import wald
 from cumulant.fitting.fitted import Fitted
-from cumulant.inference.effects.averages import (
-    Averages,
-    Estimates,
-    degrees_of_freedom,
-    standard_errors,
-)
+from cumulant.inference.effects.averages import Averages
+from cumulant.inference.effects.estimates import Estimates, degrees_of_freedom, standard_errors
 from cumulant.inference.effects.inputs import Input, Reach, changed, choose, inputs
 from cumulant.inference.effects.population import over_population
 from cumulant.model.base import Training
@@ -48,18 +44,13 @@ def margins(
     names: list[str] = []
     with computing():
         known = variables(fit)
-        asked = (
-            ordinary(fit, known)
-            if wanted is None
-            else [wanted]
-            if isinstance(wanted, str)
-            else wanted
-        )
+        wanted = ordinary(fit, known) if wanted is None else wanted
+        asked = [wanted] if isinstance(wanted, str) else wanted
         chosen = list({(one := find(fit, known, name)).name: one for name in asked}.values())
         by_name: dict[str, Array] = {}
 
         def in_order(averages: Averages) -> Array:
-            for owners, estimates in _marginal(averages, chosen, known):
+            for owners, estimates in _slopes_and_differences(averages, chosen, known):
                 both = with_errors(averages, estimates, owners)
                 by_name.update(zip(owners, np.split(both, len(owners), axis=1), strict=True))
             own = (by_name[one.name] for one in chosen if one.name in by_name)
@@ -78,7 +69,7 @@ def margins(
     if fit.family.outcomes is not None:
         names = [f"{outcome}:{name}" for outcome in fit.family.outcomes for name in names]
     table = pd.DataFrame(wald.columns(values, errors, dfs, level), names)
-    return trimmed(fit, table.rename(columns={"estimate": "effect"}))
+    return without_unsound_columns(fit, table.rename(columns={"estimate": "effect"}))
 
 
 def ordinary(fit: Fitted, known: Mapping[str, Input]) -> list[str]:
@@ -91,8 +82,8 @@ def ordinary(fit: Fitted, known: Mapping[str, Input]) -> list[str]:
     return [name for name in known if name in names]
 
 
-def trimmed(fit: Fitted, table: pd.DataFrame) -> pd.DataFrame:
-    """Without the columns that this kind of fit cannot honestly fill."""
+def without_unsound_columns(fit: Fitted, table: pd.DataFrame) -> pd.DataFrame:
+    """Without the columns that this kind of fit has no valid values for."""
     absent = [] if fit.has_errors else ["se", "lower", "upper"]
     try:
         fit.require_likelihood("tests")
@@ -101,12 +92,12 @@ def trimmed(fit: Fitted, table: pd.DataFrame) -> pd.DataFrame:
     return table.drop(columns=absent, errors="ignore")
 
 
-def _marginal(
+def _slopes_and_differences(
     averages: Averages, chosen: list[Input], known: Mapping[str, Input]
 ) -> Iterator[tuple[list[str], Estimates]]:
     """Slopes and contrasts, with the variables that they belong to."""
     model, linear = averages.fit.model, {}
-    is_straight = averages.mean.family.link_name == "identity"  # so a difference is the slope
+    is_identity = averages.mean.family.link_name == "identity"  # so a difference is the slope
     steps = [one for one in known.values() if one.is_binary]
     for one in chosen:
         if isinstance(model, FormulaModel):
@@ -118,8 +109,8 @@ def _marginal(
             column = reach.columns[0] if is_plain and not one.levels else None
         else:
             column = model.terms[one.name].start
-            is_binary = not is_straight and averages.indicators[column]
-        if column is not None and (is_straight or not is_binary):
+            is_binary = not is_identity and averages.indicators[column]
+        if column is not None and (is_identity or not is_binary):
             linear[one.name] = column
         elif one.levels or is_binary:
             means = means_at(averages, {one.name: (one, np.arange(len(one.levels or (0, 1))))})
@@ -163,7 +154,7 @@ def with_errors(averages: Averages, estimates: Estimates, names: list[str]) -> A
     return np.stack([values, errors, degrees_of_freedom(averages.fit, estimates)])
 
 
-def stacked(outcomes: Sequence[Level] | None, index: pd.Index) -> pd.Index:
+def for_each_outcome(outcomes: Sequence[Level] | None, index: pd.Index) -> pd.Index:
     """The index once for each outcome, in an order that pandas can look up without sorting."""
     if outcomes is None:
         return index

@@ -50,13 +50,13 @@ class Predictors(MultivariateGaussian):
 
 @dataclass(frozen=True)
 class Mean:
-    """It holds no rows, so it can travel to where they are."""
+    """The mean as a function of the predictors. It holds no rows, so workers can be sent it."""
 
     family: Family
     layout: Layout
     coefficients: Array
     steps: Array  # a small change in each predictor
-    spread: float = 0.0  # the sd of a normal effect on the predictor, which is averaged over
+    random_sd: float = 0.0  # the sd of a normal effect on the predictor, which is averaged over
 
     @classmethod
     def of(cls, family: Family, estimate: Estimate, rows: Rows) -> Mean:
@@ -70,9 +70,8 @@ class Mean:
 
         def curvatures(block: Block) -> tuple[Array, int]:
             row = family.derivatives(block.y, block.predictor(coefficients), "expected")
-            return np.array([np.nansum(row.curvature[j, j]) for j in range(mean.layout.k)]), len(
-                block
-            )
+            totals = [np.nansum(row.curvature[j, j]) for j in range(mean.layout.k)]
+            return np.array(totals), len(block)
 
         # A natural parameter has units, and the curvature says what they are.
         total, n = rows.sum(curvatures)
@@ -85,8 +84,8 @@ class Mean:
 
     def tangent(self, eta: Array) -> Tangent:
         family, k = self.family, len(eta)
-        if self.spread:
-            return Tangent(*over_normal(replace(self, spread=0.0).tangent, eta, self.spread))
+        if self.random_sd:
+            return Tangent(*over_normal(replace(self, random_sd=0.0).tangent, eta, self.random_sd))
         if family.mean_link and family.link_name == "logit":
             against = np.exp(-eta)  # one exponential, where the link's own derivatives take four
             mean = 1 / (1 + against)
@@ -94,7 +93,7 @@ class Mean:
         if link := family.mean_link:
             mean = family.mean(eta)
             first = mean[0] if family.link_name == "log" else link.mean_jet(eta[0]).first
-            return Tangent(mean, self._settled(first, eta))
+            return Tangent(mean, self._finite(first, eta))
         mean = family.mean(eta)
         if family.is_quadratic:
             return Tangent(mean, np.broadcast_to(np.eye(k)[..., None], (k, *eta.shape)))
@@ -108,37 +107,36 @@ class Mean:
         ]
         return Tangent(mean, np.stack(slopes, axis=1))
 
-    def bend(self, eta: Array, way: Array) -> Array:
-        """The derivatives of the tangent's slopes as the predictors move this way, (k, n or 1)."""
+    def second_derivatives(self, eta: Array, direction: Array) -> Array:
+        """How the tangent's slopes change along a (k, n or 1) direction of the predictors."""
         family, k = self.family, len(eta)
-        if self.spread:
-            return over_normal(
-                lambda z: [replace(self, spread=0.0).bend(z, way)], eta, self.spread
-            )[0]
+        if self.random_sd:
+            given = replace(self, random_sd=0.0).second_derivatives
+            return over_normal(lambda z: [given(z, direction)], eta, self.random_sd)[0]
         if link := family.mean_link:
-            return np.asarray(self._settled(link.mean_jet(eta[0]).second, eta) * way)
+            return np.asarray(self._finite(link.mean_jet(eta[0]).second, eta) * direction)
         if family.has_thresholds:
-            return np.asarray(self._by_cuts(eta, 2) * -way)
+            return np.asarray(self._by_cuts(eta, 2) * -direction)
         if family.is_softmax:
             mean = family.mean(eta)
-            way = np.pad(way, [(len(mean) - k, 0), (0, 0)])
-            rate = mean * (way - (mean * way).sum(axis=0))
+            direction = np.pad(direction, [(len(mean) - k, 0), (0, 0)])
+            rate = mean * (direction - (mean * direction).sum(axis=0))
             own = np.eye(len(mean))[:, -k:, None] - mean[-k:]
             return np.asarray(rate[:, None] * own - mean[:, None] * rate[-k:])
-        steps = (np.abs(way) / self.steps[:, None]).max(axis=0).clip(min=1e-300)
-        change = self.tangent(eta + way / steps).slopes - self.tangent(eta - way / steps).slopes
-        return np.asarray(change * steps / 2)
+        steps = (np.abs(direction) / self.steps[:, None]).max(axis=0).clip(min=1e-300)
+        above, below = (self.tangent(eta + side * direction / steps).slopes for side in (1, -1))
+        return np.asarray((above - below) * steps / 2)
 
     def _by_cuts(self, eta: Array, order: int) -> Array:
         """The slopes of ordered classes, from this derivative of the link at each cut."""
         assert self.family.link
         gaps = np.array([0.0, *self.family.auxiliary])[:, None] - eta
-        at_cuts = self._settled(self.family.link.mean_jet(gaps)[order], gaps[None])[0, 0]
+        at_cuts = self._finite(self.family.link.mean_jet(gaps)[order], gaps[None])[0, 0]
         at_cuts = np.pad(at_cuts, [(1, 1), (0, 0)])
         return np.stack([at_cuts[:-1] - at_cuts[1:], at_cuts[1:]], axis=1)
 
     @staticmethod
-    def _settled(derivative: Array, eta: Array) -> Array:
+    def _finite(derivative: Array, eta: Array) -> Array:
         """Far out, where a link's formula may overflow, its mean no longer changes."""
         if not np.isfinite(np.sum(derivative)):
             derivative = np.where(np.isnan(derivative) & (np.abs(eta[0]) > 500), 0.0, derivative)
@@ -164,13 +162,15 @@ class Mean:
         """Where the (k, columns) coefficients stand among the parameters."""
         return np.add.outer(self.layout.p * np.arange(self.layout.k), columns)
 
+    def weigh(self, block: Block, values: Array) -> Array:
+        """The values times the observations that each row stands for.
 
-def counted(family: Family, block: Block, values: Array) -> Array:
-    """The values times the observations that each row stands for.
+        Weights count as trials or time at risk, unless they divide an estimated dispersion.
+        """
+        return block.count(values) if _weighs_precision(self.family) else block.weigh(values)
 
-    Weights count as trials or time at risk, unless they divide an estimated dispersion.
-    """
-    return block.count(values) if _weighs_precision(family) else block.weigh(values)
+    def weights(self, block: Block) -> Array:
+        return self.weigh(block, np.ones(len(block)))
 
 
 def _weighs_precision(family: Family) -> bool:

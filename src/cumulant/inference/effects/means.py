@@ -17,11 +17,11 @@ from cumulant.inference.effects.averages import Averages, span
 from cumulant.inference.effects.inputs import Input
 from cumulant.inference.effects.margins import (
     find,
+    for_each_outcome,
     means_at,
-    stacked,
-    trimmed,
     variables,
     with_errors,
+    without_unsound_columns,
 )
 from cumulant.inference.effects.population import over_population
 from cumulant.model.base import Training
@@ -59,7 +59,7 @@ class Question:
         if self.balanced not in (True, False):
             raise ValueError(f"`balanced` must be True or False, not {self.balanced!r}.")
 
-    def settled(self, fit: Fitted) -> tuple[Held, dict[Any, tuple[Training, Held]]]:
+    def resolve(self, fit: Fitted) -> tuple[Held, dict[Any, tuple[Training, Held]]]:
         """The values of the variables; and for each subgroup, its rows and all that is held."""
         if self.data is None:
             training = fit.rows().training
@@ -128,9 +128,11 @@ def effect(fit: Fitted, question: Question, level: float, random: str = "fitted"
     if question.balanced and random == "fitted" and fit.model.grouped("random"):
         random = "zero"
     with computing():
-        varied, groups = question.settled(fit)
+        varied, groups = question.resolve(fit)
         labels = {one.name: one.labels(values) for one, values in varied.values()}
-        index = stacked(fit.family.outcomes, pd.DataFrame(labels).set_index(list(labels)).index)
+        index = for_each_outcome(
+            fit.family.outcomes, pd.DataFrame(labels).set_index(list(labels)).index
+        )
 
         def table(training: Training, held: Held) -> pd.DataFrame:
             def at_values(own: Averages) -> Array:
@@ -144,7 +146,9 @@ def effect(fit: Fitted, question: Question, level: float, random: str = "fitted"
             return pd.DataFrame({key: values.ravel() for key, values in columns.items()}, index)
 
         tables = {name: table(*own) for name, own in groups.items()}
-    return trimmed(fit, pd.concat(tables, names=[question.by]) if question.by else tables[None])
+    return without_unsound_columns(
+        fit, pd.concat(tables, names=[question.by]) if question.by else tables[None]
+    )
 
 
 def _across(fit: Fitted, training: Training, variable: Input, count: int) -> Array:

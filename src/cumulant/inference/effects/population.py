@@ -28,8 +28,9 @@ def at_zero(fit: Fitted) -> Fitted:
 def over_population(
     fit: Fitted, training: Training, random: str, find: Callable[[Averages], Array]
 ) -> Array:
-    """`find` gives estimates, errors and degrees of freedom, stacked. An average's errors allow
-    for the uncertainty of the variance too, and for how the coefficients move with it."""
+    """The estimates, errors and degrees of freedom that `find` gives, stacked, under a setting of
+    `random`. The errors of an "average" allow for the uncertainty of the random effects' variance,
+    and for how the coefficients move with it."""
     require_random(fit, random)
     if random != "average" or fit.family.link_name == "identity":
         return find(averages_of(fit if random == "fitted" else at_zero(fit), training))
@@ -42,23 +43,24 @@ def over_population(
         )
     laplace, marginal = measures.laplace, measures.laplace.marginal
 
-    def spread(x: Array) -> float:
-        roots = marginal.components.roots(
-            marginal.components.thetas(x[marginal.own], floored=False)
-        )
-        return math.sqrt(marginal.dispersion_at(x, laplace.size, laplace.n_flat)) * float(
-            np.linalg.norm(roots)
-        )
+    def total_sd(x: Array) -> float:
+        """Of the sum of the random intercepts, at these arguments of the evidence."""
+        thetas = marginal.components.thetas(x[marginal.own], floored=False)
+        scale = marginal.dispersion_at(x, laplace.size, laplace.n_flat)
+        return math.sqrt(scale) * float(np.linalg.norm(marginal.components.roots(thetas)))
 
     def moved(change: Array, sd: float) -> Array:
         own = replace(estimate, parameters=estimate.parameters + laplace.moves @ change)
         return find(averages_of(replace(fit, estimate=own), training, sd))
 
-    values, errors, dfs = moved(0 * laplace.x, sd := spread(laplace.x))
-    slopes = np.array([spread(laplace.x + h) - sd for h in 1e-6 * np.eye(len(laplace.x))]) / 1e-6
-    way = measures.hyper_covariance @ slopes
-    if not slopes @ way > 0:
+    values, errors, dfs = moved(0 * laplace.x, sd := total_sd(laplace.x))
+    slopes = np.array([total_sd(laplace.x + h) - sd for h in 1e-6 * np.eye(len(laplace.x))]) / 1e-6
+    step = measures.hyper_covariance @ slopes
+    if not slopes @ step > 0:
         return np.stack([values, errors, dfs])
-    way *= 1e-4 / math.sqrt(slopes @ way)
-    alone, joint = ((moved(way, own)[0] - values) / 1e-4 for own in (sd, spread(laplace.x + way)))
+    # A small step along the sd's own error. The errors so far count what that does through the
+    # coefficients `alone`, which is replaced by what it does through them and the sd together.
+    step *= 1e-4 / math.sqrt(slopes @ step)
+    sds = sd, total_sd(laplace.x + step)
+    alone, joint = ((moved(step, own)[0] - values) / 1e-4 for own in sds)
     return np.stack([values, np.sqrt(errors**2 - alone**2 + joint**2), dfs])

@@ -9,19 +9,19 @@ import pandas as pd
 
 from cumulant.data.table import Table
 from cumulant.design.base import Design
-from cumulant.families.parts.composite import Composite
 from cumulant.fitting import wald
 from cumulant.fitting.fitted import Fitted
 from cumulant.fitting.measures import Measures
 from cumulant.formula.syntax import Atom
 from cumulant.formula.variables import Variable, volumes
-from cumulant.inference.effects.averages import Estimates, doubtful_blend, standard_errors
+from cumulant.inference.effects.estimates import Estimates, standard_errors, unsupported_marks
 from cumulant.inference.effects.inputs import Input, Reach, changed, choose, inputs, pin
-from cumulant.inference.effects.margins import stacked, trimmed
+from cumulant.inference.effects.margins import for_each_outcome, without_unsound_columns
 from cumulant.inference.effects.mean import finite_parameters
 from cumulant.inference.effects.shifts import ShiftGradients
 from cumulant.inference.exponentials import ratio_name
 from cumulant.inference.tests.limits import confint
+from cumulant.inference.tests.nesting import wrappers_of
 from cumulant.model import screening
 from cumulant.model.by_formula import FormulaModel
 from cumulant.support.threads import computing
@@ -41,10 +41,8 @@ def relativities(fit: Fitted, name: str, level: float) -> pd.DataFrame:
             raise ValueError(f"{name!r} is a number, not a factor. Use effect({name!r}).")
         reach, n = Reach(model, [factor]), len(factor.levels)
         elsewhere = set(model.columns(chain(*model.part_terms)))
-        is_cut = (
-            isinstance(family, Composite) and family.wrappers.zero == "hurdle" and family.is_count
-        )
-        if is_cut or {factor.key, *model.columns(reach.atoms)} & elsewhere or not reach.atoms:
+        is_truncated = wrappers_of(family).zero == "hurdle" and family.is_count
+        if is_truncated or {factor.key, *model.columns(reach.atoms)} & elsewhere or not reach.atoms:
             raise ValueError(
                 f"In this model {name!r} does not just multiply the mean, so its levels have "
                 f"no one relativity. Use effect({name!r}), or table(exponentiate=True) for "
@@ -61,11 +59,13 @@ def relativities(fit: Fitted, name: str, level: float) -> pd.DataFrame:
         if has_rows:
             totals = np.tile(_totals(fit, model, factor), family.n_predictors)
             columns |= {"exposure": totals[0], "rows": totals[1].round().astype(int)}
-    index = stacked(
+    index = for_each_outcome(
         family.predictors,
         pd.Index(factor.levels, name=name if name in model.made_factors.values() else factor.name),
     )
-    return trimmed(fit, pd.DataFrame({key: v.ravel() for key, v in columns.items()}, index))
+    return without_unsound_columns(
+        fit, pd.DataFrame({key: v.ravel() for key, v in columns.items()}, index)
+    )
 
 
 def _logs(fit: Fitted, levels: Design, columns: Array, reference: int, level: float) -> Array:
@@ -93,7 +93,9 @@ def _logs(fit: Fitted, levels: Design, columns: Array, reference: int, level: fl
         n, k = levels.n_rows, layout.k
         none = np.empty((n, 0)), np.empty((0, k, layout.size))
         gradients = ShiftGradients(layout, *none, np.tile(np.eye(k), (n, 1, 1)), levels, columns)
-        ratios = Estimates(logs.T, gradients, relative(doubtful_blend(fit))[0]).against(reference)
+        ratios = Estimates(logs.T, gradients, relative(unsupported_marks(fit))[0]).against(
+            reference
+        )
         errors = np.insert(standard_errors(fit, ratios), reference, 0.0, axis=0).T
         limits = np.stack([logs - quantile * errors, logs + quantile * errors])
     aliased = np.abs(relative(fit.estimate.basis.probe)) > 1e-8

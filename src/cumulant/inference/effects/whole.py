@@ -18,16 +18,9 @@ from cumulant.fitting.fitted import Fitted
 from cumulant.fitting.plug_in import PlugIn
 from cumulant.fitting.predictor_covariance import slopes
 from cumulant.inference import delta
-from cumulant.inference.effects.averages import Averages, Estimates, extrapolated, span
-from cumulant.inference.effects.inputs import (
-    Input,
-    Reach,
-    Setting,
-    changed,
-    pin,
-    pinnable,
-)
-from cumulant.inference.effects.mean import counted
+from cumulant.inference.effects.averages import Averages, extrapolated, span
+from cumulant.inference.effects.estimates import Estimates
+from cumulant.inference.effects.inputs import Input, Reach, Setting, changed, pinnable, pinned
 from cumulant.inference.prediction import over_normal
 from cumulant.model.base import Training
 from cumulant.model.by_formula import FormulaModel
@@ -37,20 +30,20 @@ from cumulant.support.types import Array
 _NUDGE = 1e-4
 
 
-def averages_of(fit: Fitted, training: Training, spread: float = 0.0) -> Averages:
-    return (WholeAverages if fit.family.is_composite else Averages)(fit, training, spread)
+def averages_of(fit: Fitted, training: Training, random_sd: float = 0.0) -> Averages:
+    return (CompositeAverages if fit.family.is_composite else Averages)(fit, training, random_sd)
 
 
-class WholeAverages(Averages):
-    def __init__(self, fit: Fitted, training: Training, spread: float = 0.0) -> None:
+class CompositeAverages(Averages):
+    def __init__(self, fit: Fitted, training: Training, random_sd: float = 0.0) -> None:
         if not isinstance(model := fit.model, FormulaModel):
             raise ValueError(f"Effects in a {fit.family.name} model need a formula. Use cm.glm.")
-        super().__init__(fit, training, spread)
+        super().__init__(fit, training, random_sd)
         self._model, estimate = pinnable(model), fit.estimate
         report = replace(fit.parameters, recodings=()).report
         direction, null = (
-            None if way is None else report(way)
-            for way in (estimate.direction, estimate.undetermined)
+            None if own is None else report(own)
+            for own in (estimate.direction, estimate.undetermined)
         )
         in_data = replace(
             estimate,
@@ -61,10 +54,11 @@ class WholeAverages(Averages):
         )
         self._predictor = PlugIn(fit.predictor.family, in_data)
 
-    def _function(self) -> Any:
-        """Of a table: its rows' weighted means, and what sums their slopes into a gradient."""
+    def _weighted_means(self) -> Any:
+        """A function of a table and its rows' factors. It gives the weighted means, the gradient of
+        their sum, and the number of rows that rest on a coefficient with no error."""
         model, predictor, lacking = self._model, self._predictor, self.fit.lacks_error
-        family, layout, spread = self.fit.family, self.fit.estimate.layout, self.mean.spread
+        family, layout, mean = self.fit.family, self.fit.estimate.layout, self.mean
 
         def tangent(block: Block) -> list[Array]:
             eta, m = predictor.eta(block), layout.n_predictors
@@ -76,23 +70,23 @@ class WholeAverages(Averages):
 
         def function(table: Table, factors: Array | float) -> tuple[Array, Array, Any]:
             block = model.block(family, table)
-            if spread:
+            if sd := mean.random_sd:
                 offset = np.zeros(len(block)) + (0.0 if block.offset is None else block.offset)
-                means, by = over_normal(lambda z: tangent(replace(block, offset=z)), offset, spread)
+                means, by = over_normal(lambda z: tangent(replace(block, offset=z)), offset, sd)
             else:
                 means, by = tangent(block)
-            weights = counted(family, block, np.ones(len(block))) * factors
-            doubts = delta.rests_on(block, lacking, predictor).sum()
-            return means * weights, layout.gradient(block, by * weights), doubts
+            weights = mean.weights(block) * factors
+            n_unsupported = delta.rests_on(block, lacking, predictor).sum()
+            return means * weights, layout.gradient(block, by * weights), n_unsupported
 
         return function
 
-    def _estimates(self, values: Array, gradients: Array, doubts: Array) -> Estimates:
-        blend = (doubts > 0) * np.random.default_rng(0).uniform(1, 2, len(doubts))
+    def _estimates(self, values: Array, gradients: Array, n_unsupported: Array) -> Estimates:
+        blend = (n_unsupported > 0) * np.random.default_rng(0).uniform(1, 2, len(n_unsupported))
         return Estimates(values[:, None], gradients[:, None].__getitem__, blend)
 
     def set_to(self, reach: Reach, settings: Sequence[Setting]) -> Estimates:
-        function = self._function()
+        function = self._weighted_means()
 
         def totals(table: Table, block: Block) -> tuple[Array, ...]:
             each = (function(changed(table, setting), 1.0) for setting in settings)
@@ -103,16 +97,16 @@ class WholeAverages(Averages):
 
     def slope(self, variable: Input, reach: Reach, steps: Sequence[Input]) -> Estimates:
         """By central differences over a step and over twice that, within the variable's range."""
-        function, key, (low, high) = self._function(), variable.key, span(self.training, variable)
-        encoder, keys, family = self._model.encoder, {one.key for one in steps}, self.fit.family
-        nodes = [a.node for a, v in encoder.variables.items() if v.levels or pin(a.node) in keys]
+        function, key = self._weighted_means(), variable.key
+        low, high = span(self.training, variable)
+        encoder, mean = self._model.encoder, self.mean
 
         def totals(table: Table, block: Block) -> tuple[Any, ...] | None:
             if not (present := ~np.isnan(numbers(table, key))).any():
                 return None
             table, block = table.take(present), block.take(np.flatnonzero(present))
-            pinned = {pin(node): encoder.evaluator.value(node, table) for node in nodes}
-            table, x, sums = Table(table.columns | pinned, table.positions), numbers(table, key), []
+            table = pinned(encoder, encoder.variables, steps, table)
+            x, sums = numbers(table, key), []
             step = _NUDGE * np.where(x, np.minimum(np.abs(x), (high - low) / 10), (high - low) / 10)
             step = np.maximum(step, 1e-7 * (high - low) * (low <= 0))
             for size in step, 2 * step:
@@ -123,13 +117,13 @@ class WholeAverages(Averages):
                 up, down = (function(end, 1 / width) for end in ends)
                 rates = up[0] - down[0]
                 sums.append((rates.sum(), up[1] - down[1], up[2], np.abs(rates).sum()))
-            count = counted(family, block, np.ones(len(block))).sum()
+            count = mean.weights(block).sum()
             return count, *map(np.array, zip(*sums, strict=True))
 
         count, *sums = self._over_tables(totals)
-        values, gradients, doubts, size = (total / count for total in sums)
+        values, gradients, n_unsupported, size = (total / count for total in sums)
         values = extrapolated(variable, values, size[0])
-        return self._estimates(values, 2 * gradients[:1] - gradients[1:], doubts[:1])
+        return self._estimates(values, 2 * gradients[:1] - gradients[1:], n_unsupported[:1])
 
     def undetermined(self, estimates: Estimates) -> Array:
         basis = self.fit.estimate.basis

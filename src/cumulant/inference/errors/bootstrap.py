@@ -14,7 +14,7 @@ from cumulant.fitting.covariance import Covariance, Inverse, Robust
 from cumulant.fitting.fitted import Fitted
 from cumulant.fitting.numbering import Numbering, cluster_codes, require_clusters
 from cumulant.fitting.stacks import Reweighted
-from cumulant.inference.errors.sandwich import above_noise, described
+from cumulant.inference.errors.sandwich import describe_clusters, reported_variances
 from cumulant.linalg.symmetric import Symmetric
 from cumulant.model.base import Model, Problem, Training
 from cumulant.model.by_arrays import narrowed
@@ -31,7 +31,8 @@ _MOST_UNDEFINED = 0.02  # of the resamples; cutting off this much of a tail take
 
 @dataclass(frozen=True)
 class Resampled(Covariance):
-    """D'D, for the draws' scaled `deviations` D. The model's `own` tells of any large factor."""
+    """D'D, for the draws' scaled `deviations` D. The model's `own` covariance says which entries
+    rows need, where there is a large factor."""
 
     deviations: Array
     own: Covariance
@@ -78,19 +79,19 @@ def bootstrap(fit: Fitted, n: int, seed: int, cluster: Any) -> Robust:
     multipliers, drawn, df = _resampler(fit.model, training, cluster)
     with computing():
         live = ~fit.estimate.basis.aliased
-        live[: fit.model.shown.start] = True  # a resample has references of its own
+        live[: fit.model.shown.start] = True  # each resample chooses its own reference levels
         problem = narrowed(fit.problem(training), live)
         rows = problem.training.rows
         lengths = np.sqrt(column_means(rows, fit.rows().objective.totals.total_weight)[1])
         places = fit.estimate.layout.spread(live, True)
-        together = Reweighted(fit) if Reweighted.suits(fit) else None
-        at_once = 8 * together.at_once if together else 1
+        stack = Reweighted(fit) if Reweighted.suits(fit) else None
+        at_once = 8 * stack.at_once if stack else 1
         for first in range(0, n, at_once):
             advance(f"Bootstrap: resample {first + 1:,} of {n:,}")
             drawing = draws[first : first + at_once]
             batch = multipliers(rng, len(drawing))
-            if together:
-                drawing[:, places] = fit.parameters.report(together.parameters(batch))[:, places]
+            if stack:
+                drawing[:, places] = fit.parameters.report(stack.parameters(batch))[:, places]
             for j in np.flatnonzero(np.isnan(drawing).all(axis=1)):
                 drawing[j, places] = _refit(
                     fit, problem.on(_reweighted(rows, where, batch[j])), lengths
@@ -107,7 +108,7 @@ def bootstrap(fit: Fitted, n: int, seed: int, cluster: Any) -> Robust:
         working = fit.parameters.working(filled)
         own = Inverse(fit.rows().information, ~fit.estimate.held)
         covariance = Resampled((working - working.mean(axis=0)) / np.sqrt(n - 1), own)
-        variances = above_noise(fit, covariance)
+        variances = reported_variances(fit, covariance)
     description = f"bootstrap ({n:,} resamples of {drawn}; seed {seed})"
     coefficients = draws[:, fit.parameters.coefficients]
     return Robust(description, df, unsupported, covariance, variances, coefficients)
@@ -142,8 +143,8 @@ def _too_often_undefined(fit: Fitted, draws: Array) -> list[int]:
 def _resampler(
     model: Model, training: Training, cluster: Any
 ) -> tuple[Callable[[np.random.Generator, int], Array], str, int | None]:
-    """What draws so many rows of multipliers for the weights, what it draws, and any degrees of
-    freedom."""
+    """A function that draws n resamples, each as multipliers of the rows' weights; the name of what
+    is resampled; and the degrees of freedom, if clusters set them."""
     if cluster is None:
         counts = np.concatenate(training.rows.gather(lambda b: b.count(np.ones(len(b)))))
         total = round(counts.sum())
@@ -153,7 +154,7 @@ def _resampler(
     shares = np.full(count, 1 / count)
     return (
         lambda rng, n: rng.multinomial(count, shares, n)[:, codes],
-        described(cluster, count),
+        describe_clusters(cluster, count),
         count - 1,
     )
 

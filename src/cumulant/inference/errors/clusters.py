@@ -24,7 +24,9 @@ _MERGED_FROM = 500_000  # partial sums that may wait to be added up
 
 
 class Sums(NamedTuple):
-    """A row for each of `clusters`. Parameter j is column `places[j]` of [dense, coded]."""
+    """The summed scores, with a row for each of `clusters`. The factors' columns are kept sparse,
+    so parameter j is column `places[j]` of [dense, coded].
+    """
 
     clusters: Array
     dense: Array
@@ -35,9 +37,10 @@ class Sums(NamedTuple):
     def of_scores(cls, X: Design, slope: Array, k: int, codes: Array) -> Sums:
         """From the rows' weighted slopes: by k predictors, and then by auxiliary parameters."""
         dense, coded, places = X.parts()
-        clusters, adder = _adder(codes)
+        clusters, summing = _summing_matrix(codes)
         scaled = [
-            sparse.csr_array((s[adder.indices], adder.indices, adder.indptr)) for s in slope[:k]
+            sparse.csr_array((s[summing.indices], summing.indices, summing.indptr))
+            for s in slope[:k]
         ]
         d, c, n_auxiliary = dense.shape[1], coded.shape[1], len(slope) - k
         own = [
@@ -46,7 +49,7 @@ class Sums(NamedTuple):
         ]
         return cls(
             clusters,
-            np.hstack([*(by @ dense for by in scaled), adder @ slope[k:].T]),
+            np.hstack([*(by @ dense for by in scaled), summing @ slope[k:].T]),
             sparse.hstack([by @ coded for by in scaled], format="csr"),
             np.concatenate([*own, k * d + np.arange(n_auxiliary)]),
         )
@@ -87,7 +90,8 @@ class Scores:
     """S'S, for the matrix S of the clusters' summed scores by the free parameters.
 
     If it `is_lazy`, S is formed only when wanted: a few variances take just one pass without it.
-    Each row's score is multiplied by any `scales`.
+    Each row's score is multiplied by any `scales`. Once `is_checked` is set false, each pass first
+    checks that the rows are still those of the fit.
     """
 
     def __init__(
@@ -116,10 +120,10 @@ class Scores:
 
     @cached_property
     def formed(self) -> Sums | Symmetric:
-        """That of many parameters is left as S."""
+        """S'S or, where the parameters are too many to square, S itself."""
         estimate, rows = self._measures.estimate, self._measures.objective.rows
         k = estimate.layout.k
-        total = merged(self._over_rows(lambda b, s, own: [Sums.of_scores(b.X, s, k, own)], joined))
+        total = merged(self._over_rows(lambda b, s, own: [Sums.of_scores(b.X, s, k, own)], _joined))
         free = total._replace(places=total.places[~estimate.held])
         is_small = not rows.shape.n_large and len(total.clusters) > len(free.places)
         return free.products() if is_small else free
@@ -164,13 +168,13 @@ class Meat(NamedTuple):
 
 
 def merged(parts: Sequence[Sums]) -> Sums:
-    clusters, adder = _adder(np.concatenate([part.clusters for part in parts]))
-    dense = adder @ np.vstack([part.dense for part in parts])
-    coded = adder @ sparse.vstack([part.coded for part in parts], format="csr")
+    clusters, summing = _summing_matrix(np.concatenate([part.clusters for part in parts]))
+    dense = summing @ np.vstack([part.dense for part in parts])
+    coded = summing @ sparse.vstack([part.coded for part in parts], format="csr")
     return Sums(clusters, dense, coded, parts[0].places)
 
 
-def joined(left: list[Sums], right: list[Sums]) -> list[Sums]:
+def _joined(left: list[Sums], right: list[Sums]) -> list[Sums]:
     """Merged now and then, so that memory grows with the clusters and not with the rows."""
     parts = left + right
     waiting = sum(len(part.clusters) for part in parts[1:])
@@ -178,7 +182,7 @@ def joined(left: list[Sums], right: list[Sums]) -> list[Sums]:
     return [merged(parts)] if due else parts
 
 
-def _adder(codes: Array) -> tuple[Array, Any]:
+def _summing_matrix(codes: Array) -> tuple[Array, Any]:
     """The clusters present, and the sparse matrix that adds up the rows of each."""
     low, rows = int(codes.min()), np.arange(len(codes), dtype=np.int32)
     every = sparse.csr_array((np.ones(len(codes)), (codes - low, rows)))

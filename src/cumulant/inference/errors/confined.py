@@ -101,10 +101,11 @@ def confined_parameters(measures: Measures, codes: Array, model: Model) -> Array
 
 
 def _confined(rows: Rows, parameters: Parameters, codes: Array, where: Numbering) -> Array:
-    """A mask of the model's columns, by a random probe that forms no matrix of clusters.
+    """A mask of the columns that rest on one cluster, found without a matrix of the clusters.
 
-    Each round turns the probe's fitted values by a random angle in each cluster, and fits them
-    again. What lies in one cluster is only turned. What clusters share soon cancels.
+    It starts from random complex coefficients. Each round multiplies their fitted values by a
+    random phase in each cluster, and regresses the result on the columns again. A combination of
+    columns that lies in one cluster keeps its length. One that clusters share soon cancels.
     """
     basis, shown = parameters.basis, parameters.shown
     gram, live, rng = rows.gram(), ~basis.aliased, np.random.default_rng(0)
@@ -115,14 +116,14 @@ def _confined(rows: Rows, parameters: Parameters, codes: Array, where: Numbering
         length = float((probe * sums).sum())
         if length < _SHARE / 100 or before - length < 1e-10 * max(1, length / 1000):
             break
-        turns = np.exp(2j * np.pi * rng.random(codes.max() + 1))
+        phases = np.exp(2j * np.pi * rng.random(codes.max() + 1))
 
-        def turned(block: Block, probe: Array = probe, turns: Array = turns) -> Array:
+        def rotated(block: Block, probe: Array = probe, phases: Array = phases) -> Array:
             real, imaginary = block.X.times(probe.T)
-            values = (real + 1j * imaginary) * turns[codes[where(block)]]
+            values = (real + 1j * imaginary) * phases[codes[where(block)]]
             return block.X.transposed_times(block.weigh(np.stack([values.real, values.imag])))
 
-        sums, before = rows.sum(turned).T, length
+        sums, before = rows.sum(rotated).T, length
         probe = np.nan_to_num(inverse @ sums)
     if inverse.is_costly and not shown.start:  # the share is so small that a lower bound will do
         variances = 1 / np.where(live, gram.diag(), 1)

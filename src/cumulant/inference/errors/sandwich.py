@@ -29,6 +29,7 @@ _NOISE = 1e-10  # of the model's own variance: the square of the solver's tolera
 
 
 def sandwich(fit: Fitted, kind: str | None, cluster: Any) -> Robust:
+    """White's (1980) covariance, with the corrections of MacKinnon and White (1985)."""
     fit.require_likelihood("robust errors")
     if kind is None:
         kind = "HC3" if cluster is None and not fit.model.shown.start else "HC1"
@@ -50,7 +51,7 @@ def sandwich(fit: Fitted, kind: str | None, cluster: Any) -> Robust:
             return _clustered(fit, kind, cluster)
         measures, scale = fit.informed(), n / fit.df_resid if kind == "HC1" else 1.0
         covariance = _covariance(fit, measures, _by_row(measures, kind).select(free), scale)
-        return Robust(f"robust ({kind})", None, [], covariance, above_noise(fit, covariance))
+        return Robust(f"robust ({kind})", None, [], covariance, reported_variances(fit, covariance))
 
 
 def _clustered(fit: Fitted, kind: str, cluster: Any) -> Robust:
@@ -83,9 +84,9 @@ def _clustered(fit: Fitted, kind: str, cluster: Any) -> Robust:
     if kind == "HC1":
         scale = (fit.nobs - 1) / (fit.df_resid + _nested_levels(fit, measures, nesting.factors))
     covariance = _covariance(fit, measures, clusters.Meat(parts), scale)
-    name = f"robust ({kind}, {'; '.join(map(described, ways, counts))})"
+    name = f"robust ({kind}, {'; '.join(map(describe_clusters, ways, counts))})"
     unsupported = nesting.confined + np.flatnonzero(confined).tolist()
-    variances = above_noise(fit, covariance)
+    variances = reported_variances(fit, covariance)
     if is_absorbing:  # the few that are shown take one pass, while the rows are known
         known, places = np.full(fit.estimate.layout.size, np.nan), fit.parameters.places
         known[places] = variances(places)
@@ -106,6 +107,7 @@ def _covariance(fit: Fitted, measures: Measures, meat: Any, scale: float) -> San
 
 
 def _crossed(first: Array, second: Array) -> Array:
+    """The codes of the intersections of two clusterings."""
     import pandas as pd
 
     return np.asarray(
@@ -127,9 +129,9 @@ def _nested_levels(fit: Fitted, measures: Measures, nested: list[range]) -> int:
     return int((~Cholesky(gram, 1e-10, accuracy=ROUGH).dependent).sum()) - 1
 
 
-def above_noise(fit: Fitted, covariance: Covariance) -> Callable[[Array], Array]:
-    """The reported variances at some places. Those of rows that are fitted exactly are only
-    rounding, and NaN."""
+def reported_variances(fit: Fitted, covariance: Covariance) -> Callable[[Array], Array]:
+    """A function that gives the variances of the reported parameters at some places. One that is
+    only rounding, as where the rows behind it are fitted exactly, is NaN."""
     measures, parameters, layout = fit.measures, fit.parameters, fit.estimate.layout
     assert isinstance(measures, Measures)
     own = Inverse(measures.information, ~fit.estimate.held)
@@ -146,12 +148,13 @@ def above_noise(fit: Fitted, covariance: Covariance) -> Callable[[Array], Array]
     return at
 
 
-def described(cluster: Any, count: int) -> str:
+def describe_clusters(cluster: Any, count: int) -> str:
     by = f" by {cluster}" if isinstance(cluster, str) else ""
     return counted(count, "cluster") + by + ": too few to rely on" * (count < 20)
 
 
 def _by_row(measures: Measures, kind: str) -> Symmetric:
+    """The meat, where each observation is a cluster of its own."""
     family, derivatives, layout = measures.family, measures.rows_at(), measures.estimate.layout
     power = _POWERS[kind]
     leverage = Leverage(measures) if power else None

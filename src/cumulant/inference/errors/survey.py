@@ -13,14 +13,14 @@ from cumulant.fitting.fitted import Fitted
 from cumulant.fitting.numbering import coded_column
 from cumulant.inference.errors.clusters import Meat, Scores
 from cumulant.inference.errors.confined import absorbed_nesting, confined_parameters
-from cumulant.inference.errors.sandwich import above_noise
+from cumulant.inference.errors.sandwich import reported_variances
 from cumulant.model.base import Problem
 from cumulant.model.survey import Survey
 from cumulant.support.errors import DataError, counted, listing
 from cumulant.support.types import Array
 
 
-class Draws(NamedTuple):
+class SampleDesign(NamedTuple):
     """Each kept row's cluster and stratum, numbered from 0, and how many clusters were drawn in
     its stratum. That count includes those whose rows the fit leaves out."""
 
@@ -29,7 +29,7 @@ class Draws(NamedTuple):
     drawn: Array
 
 
-def draws(problem: Problem, survey: Survey) -> Draws:
+def sample_design(problem: Problem, survey: Survey) -> SampleDesign:
     training, n = problem.training, problem.training.n_read
     strata, clusters, places = np.zeros(n, dtype=int), np.arange(n), None
     if survey.strata:
@@ -55,10 +55,10 @@ def draws(problem: Problem, survey: Survey) -> Draws:
             "similar one, or give lonely='adjust' (--lonely adjust)."
         )
     own = (pd.factorize(codes[places])[0].astype(np.int32) for codes in (clusters, strata))
-    return Draws(next(own), next(own), drawn)
+    return SampleDesign(next(own), next(own), drawn)
 
 
-def linearised(fit: Fitted, survey: Survey, design: Draws) -> Robust:
+def linearised(fit: Fitted, survey: Survey, design: SampleDesign) -> Robust:
     """A stratum of n clusters adds n / (n - 1) times their scores' squares about its mean."""
     measures, n = fit.informed(), design.drawn
     own = np.where(n > 1, n / np.maximum(n - 1, 1), survey.lonely == "adjust")
@@ -77,4 +77,4 @@ def linearised(fit: Fitted, survey: Survey, design: Draws) -> Robust:
     unsupported += np.flatnonzero(
         confined_parameters(measures, design.clusters, fit.model)
     ).tolist()
-    return Robust(name, df, unsupported, covariance, above_noise(fit, covariance))
+    return Robust(name, df, unsupported, covariance, reported_variances(fit, covariance))

@@ -55,7 +55,8 @@ def _check(fits: Sequence[FittedPosterior]) -> None:
 
 
 def _same_rows(one: FittedPosterior, other: FittedPosterior) -> bool:
-    """In one order the responses tell. In another, they might be any with the same tally."""
+    """Rows in the same order are known by their responses. In another order, equal tallies of the
+    responses prove little, so the columns that the fits share must agree too."""
     first, second = one.posterior, other.posterior
     if first.rows == second.rows:
         return True

@@ -105,8 +105,9 @@ def _described(values: Array, weights: Array, level: float) -> Array:
 def smoothed(ratios: Array) -> tuple[Array, float]:
     """The ratios with the largest replaced by quantiles of a generalised Pareto, and its shape k.
 
-    The shape is Zhang and Stephens's estimate, drawn a little towards 1/2. It is minus infinity
-    where the ratios are equal, and infinity where a few of them hold all the weight.
+    This is the method of Vehtari and others (2024). The shape is Zhang and Stephens's (2009)
+    estimate, drawn a little towards 1/2. It is minus infinity where the ratios are equal, and
+    infinity where a few of them hold all the weight.
     """
     m, order = math.ceil(3 * math.sqrt(len(ratios))), np.argsort(ratios)
     floor, tail = ratios[order[-m - 1]], order[-m:]

@@ -21,7 +21,7 @@ from cumulant.formula.naming import find_term
 from cumulant.formula.parser import parse
 from cumulant.formula.syntax import Atom
 from cumulant.formula.terms import Term, products_of
-from cumulant.inference.effects.averages import as_working
+from cumulant.inference.effects.estimates import as_working
 from cumulant.inference.search.call import changed
 from cumulant.inference.tests.hypotheses import wald_test
 from cumulant.inference.tests.ratios import nested_tests
@@ -76,22 +76,22 @@ def _candidates(model: FormulaModel, texts: str | Sequence[str] | None) -> list[
     mains, present = [t for t in fixed if len(t.atoms) == 1], {frozenset(t) for t in fixed}
     if texts is None:
         pairs = (Term(a.atoms + b.atoms) for a, b in combinations(mains, 2))
-        found = [term for term in pairs if frozenset(term) not in present]
-        if not found:
+        terms = [term for term in pairs if frozenset(term) not in present]
+        if not terms:
             raise ValueError("The model has no two terms left to cross. Name the terms to add.")
-        return found
+        return terms
 
     def in_model(atom: Atom) -> Atom:
         term = find_term(mains, model.encoder.evaluator, (atom,))
         return term.atoms[0] if term else atom
 
-    found = []
+    terms = []
     for text in [texts] if isinstance(texts, str) else texts:
         if not isinstance(text, str):
             raise TypeError("Give the terms as text, as in add1(['a:b', 'z']).")
         for atoms in filter(None, products_of(parse(f"_ ~ {text}").right)):
-            found.append(Term(tuple(map(in_model, atoms)) if len(atoms) > 1 else atoms))
-    if not (new := [term for term in dict.fromkeys(found) if frozenset(term) not in present]):
+            terms.append(Term(tuple(map(in_model, atoms)) if len(atoms) > 1 else atoms))
+    if not (new := [term for term in dict.fromkeys(terms) if frozenset(term) not in present]):
         raise ValueError("Those terms are already in the model. For their tests, use drop1().")
     return new
 
@@ -120,8 +120,8 @@ def _by_refit(fit: Fitted, term: Term) -> Test:
 
 
 def _score_tests(fit: Fitted, model: FormulaModel, terms: Sequence[Term]) -> list[Test]:
-    """Rao's: the slope of the likelihood along a term's columns Z, beside the curvature that the
-    model's own columns leave unexplained. One pass serves all the terms."""
+    """Rao's (1948) tests: the slope of the likelihood along a term's columns Z, beside the
+    information that the model's own parameters leave unexplained. One pass serves all the terms."""
     if not terms:
         return []
     old, measures, family = model.encoder, fit.informed(), fit.family

@@ -1,4 +1,4 @@
-"""What a model was asked for with, from which it can be fitted, and fitted again."""
+"""The arguments that a model was fitted with, from which it can be fitted again."""
 
 from __future__ import annotations
 
@@ -29,8 +29,11 @@ _PRIVATE = ("roles", "also", "errors", "announce")
 
 @dataclass(frozen=True, eq=False)
 class Call:
-    """The arguments of `glm`. The rows must have what the atoms `also` need, and the fit is given
-    any other `errors`."""
+    """The arguments of `glm`, and what a refit keeps.
+
+    Rows that lack a value of the atoms `also` are dropped, so that a smaller model has the same
+    rows. `errors` gives the fit its robust or bootstrap errors.
+    """
 
     formula: str
     data: Any
@@ -85,7 +88,7 @@ class Call:
         )  # fmt: skip
 
     def fitted(self, near: Fitted | None = None, with_errors: bool = True) -> Fitted:
-        """It starts from a fit that is `near`, where that can change nothing but the time."""
+        """The solver starts from the fit `near`, where that can change nothing but the time."""
         options = self.options()
         with computing():
             problem = self.problem(options)
@@ -98,9 +101,10 @@ class Call:
                 method = replace(method, solver=replace(method.solver, start=start))
             errors = self.errors if with_errors else None
             if self.survey and with_errors:
-                from cumulant.inference.errors.survey import draws, linearised
+                from cumulant.inference.errors.survey import linearised, sample_design
 
-                errors = partial(linearised, survey=self.survey, design=draws(problem, self.survey))
+                design = sample_design(problem, self.survey)
+                errors = partial(linearised, survey=self.survey, design=design)
             fit = method.fit(problem)
             call = replace(self, data=problem.training.source)
             return replace(fit, call=call, robust=errors(fit) if errors else None)
@@ -134,10 +138,8 @@ def call_of(fit: Fitted) -> Call:
 
 
 def changed(fit: Fitted, formula: str | None, options: Mapping[str, Any]) -> Call:
-    call, known = (
-        call_of(fit),
-        [f.name for f in fields(Call) if f.name not in _PRIVATE],
-    )
+    """The fit's own call, with a change of formula and of options."""
+    call, known = call_of(fit), [f.name for f in fields(Call) if f.name not in _PRIVATE]
     assert isinstance(fit.model, FormulaModel)
     for name in options.keys() - {*known, *ROLES}:
         raise TypeError(unknown("option", name, [*known[1:], *ROLES]))

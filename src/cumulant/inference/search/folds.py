@@ -41,11 +41,11 @@ def cross_validate(
     call = call_of(fit) if isinstance(model, FormulaModel) else None
     with computing():
         codes, labels = whole_rows(fit.problem(training), Folds(folds, groups, seed))
-        rows, failed, together = [], [], _together(fit, codes, len(labels))
+        rows, failed, stacked_scores = [], [], _stacked_scores(fit, codes, len(labels))
         for code, label in enumerate(labels):
             advance(f"Cross-validating: fold {code + 1} of {len(labels)}", code / len(labels))
-            if code in together:
-                rows.append(together[code])
+            if code in stacked_scores:
+                rows.append(stacked_scores[code])
                 continue
             others, held = among(training, codes != code), among(training, codes == code)
             with listening(None):
@@ -54,11 +54,11 @@ def cross_validate(
                         call, data=Kept(others.tables, training.source), where=None, also=()
                     )
                     refit = own.fitted(fit, with_errors=False)
-                    found = scored(refit, Kept(held.tables, training.source), None, unseen)
+                    result = scored(refit, Kept(held.tables, training.source), None, unseen)
                 else:
                     refit = fit.refit(fit.problem(others))
-                    found = of_rows(refit, refit.problem(held), True)
-            rows.append(measures(found.outcomes, found.family))
+                    result = of_rows(refit, refit.problem(held), True)
+            rows.append(measures(result.outcomes, result.family))
             failed += [] if refit.estimate.converged else [label]
     if failed:
         warn(ConvergenceWarning(f"The fit without the fold {listing(failed)} did not converge."))
@@ -68,9 +68,9 @@ def cross_validate(
     return table
 
 
-def _together(fit: Fitted, codes: Array, count: int) -> dict[int, dict[str, float]]:
-    """The scores of the folds that can be fitted in step: the model is small, its formula learns
-    nothing but levels, and the other folds have them all."""
+def _stacked_scores(fit: Fitted, codes: Array, count: int) -> dict[int, dict[str, float]]:
+    """The scores of the folds that can be fitted as one stack: the model is small, its formula
+    learns nothing but levels, and the other folds have them all."""
     model, family = fit.model, fit.family
     if not Reweighted.suits(fit) or model.survey or fit.estimate.basis.aliased.any():
         return {}
@@ -79,7 +79,7 @@ def _together(fit: Fitted, codes: Array, count: int) -> dict[int, dict[str, floa
     block, *more = fit.rows().objective.rows.gather(lambda block: block)
     if more or count * len(codes) > _MOST_WEIGHTS:
         return {}
-    stack, found, dispersion = Reweighted(fit), {}, fit.known_dispersion or 1.0
+    stack, scores, dispersion = Reweighted(fit), {}, fit.known_dispersion or 1.0
     is_kept = codes != np.arange(count)[:, None]
     for code, x in enumerate(stack.parameters(1.0 * is_kept)):
         if np.isnan(x).any():
@@ -89,5 +89,7 @@ def _together(fit: Fitted, codes: Array, count: int) -> dict[int, dict[str, floa
             dispersion = squares @ is_kept[code] / (stack.rows.counts @ is_kept[code] - len(x))
         held = Rows(InMemory([block.take(np.flatnonzero(~is_kept[code]))]))
         predict = partial(at_coefficients, family, x[None])
-        found[code] = measures(outcomes(held, predict, dispersion, exposures(held, family)), family)
-    return found
+        scores[code] = measures(
+            outcomes(held, predict, dispersion, exposures(held, family)), family
+        )
+    return scores

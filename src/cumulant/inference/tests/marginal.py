@@ -111,6 +111,7 @@ def _by_likelihood(fit: Fitted) -> Fitted:
 
 
 def _evidence(fit: Fitted) -> float:
+    """The greatest log-likelihood, with any random effects and smooths integrated out."""
     measures = fit.rows()
     if isinstance(measures, MarginalMeasures):
         return measures.evidence
@@ -161,13 +162,12 @@ def _covariances(fit: Fitted) -> set[tuple[frozenset[str], frozenset[str]]]:
 
 
 def _require_nested(small: Fitted, large: Fitted) -> bool:
-    """Whether they have the same ordinary columns, on whose scale REML depends too."""
+    """Refuse fits that are not nested. The result is whether they have the same ordinary columns on
+    the same scale, as a comparison of restricted likelihoods needs."""
     require_comparable(small, large)
     names = list(map(in_full, (small, large)))
-    if (
-        len({tuple(smooth.term.label for smooth in fit.model.smooths) for fit in (small, large)})
-        > 1
-    ):
+    smooths = [[smooth.term.label for smooth in fit.model.smooths] for fit in (small, large)]
+    if smooths[0] != smooths[1]:
         raise ValueError(
             "Fits with different smooths have no likelihood-ratio test. Use the p-values in "
             "`smooths`, or compare their `aic`."
@@ -208,7 +208,7 @@ def _squares(fit: Fitted) -> tuple[Array, dict[str, float]]:
 
 
 def _ordinary(fit: Fitted) -> Measures:
-    """With every other column taken as aliased."""
+    """The fit's rows, with the columns of random effects and smooths taken as aliased."""
     measures, basis = fit.rows(), fit.estimate.basis
     aliased = np.ones_like(basis.aliased)
     aliased[: fit.model.shown.stop] = basis.aliased[: fit.model.shown.stop]

@@ -47,7 +47,8 @@ def likelihood_rows(fit: Fitted, what: str, instead: str) -> Measures:
 
 
 def with_theta_held(objective: Likelihood, parameters: Array) -> Likelihood:
-    """As in R. The coefficients' information does not involve theta."""
+    """The objective with any theta fixed at its estimate, as in R. The coefficients' information
+    does not involve theta."""
     if not objective.family.n_held_in_tests:
         return objective
     held = objective.layout.spread(np.zeros(objective.layout.p, dtype=bool), True)
@@ -55,7 +56,7 @@ def with_theta_held(objective: Likelihood, parameters: Array) -> Likelihood:
 
 
 def _shift(factor: Cholesky, A: Array, change: Array) -> Array:
-    """The cheapest move that changes A'x by this much."""
+    """The move that changes A'x by this much, and raises a quadratic objective least."""
     directions = factor.solve(A)
     return np.asarray(directions @ np.linalg.solve(A.T @ directions, change))
 

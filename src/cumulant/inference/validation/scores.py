@@ -55,19 +55,15 @@ def scored(fit: Fitted, data: Any = None, where: str | None = None, unseen: str 
             return of_rows(fit, fit.problem(fit.rows().training), False)
         fit = fit.pruned
         problem = fit.model.observe(data, fit.family, where, rule := fit.unseen(unseen))
-        found = of_rows(fit, problem, not rule.stands_in)
-    unscored = found.outcomes.unscored + problem.dropped.rows
-    return found._replace(outcomes=replace(found.outcomes, unscored=unscored))
+        own = of_rows(fit, problem, not rule.stands_in)
+    unscored = own.outcomes.unscored + problem.dropped.rows
+    return own._replace(outcomes=replace(own.outcomes, unscored=unscored))
 
 
 def of_rows(fit: Fitted, problem: Problem, may_lack: bool) -> Scored:
-    """Rows that `may_lack` an aliased coefficient have no prediction if they do."""
-    predictor, mean, family, basis = (
-        fit.predictor,
-        fit.mean,
-        fit.predictor.family,
-        fit.estimate.basis,
-    )
+    """With `may_lack`, a row that needs an aliased coefficient has no prediction."""
+    predictor, mean, basis = fit.predictor, fit.mean, fit.estimate.basis
+    family = predictor.family
     model, training, at_mode = fit.model, problem.training, mean == predictor.mean
 
     def predict(block: Block) -> Predicted:
@@ -84,19 +80,15 @@ def of_rows(fit: Fitted, problem: Problem, may_lack: bool) -> Scored:
         exposure = None if offsets[0] is None else np.exp(np.concatenate(offsets))
     else:
         exposure = exposures(training.rows, family)
-    found = outcomes(
-        training.rows,
-        predict,
-        fit.measures.dispersion if family.estimates_dispersion else 1.0,
-        exposure,
-    )
+    dispersion = fit.measures.dispersion if family.estimates_dispersion else 1.0
+    results = outcomes(training.rows, predict, dispersion, exposure)
     if model.survey:  # its weights count no rows, and its family gives no variance
-        squares = (found.weights * (found.actual - found.expected)) ** 2
-        count = float(np.count_nonzero(found.weights))
-        found = replace(
-            found, nobs=count, loglik=found.loglik * count / found.nobs, variances=squares
+        squares = (results.weights * (results.actual - results.expected)) ** 2
+        count = float(np.count_nonzero(results.weights))
+        results = replace(
+            results, nobs=count, loglik=results.loglik * count / results.nobs, variances=squares
         )
-    return Scored(found, fit.family, model, training)
+    return Scored(results, fit.family, model, training)
 
 
 def of_arrays(actual: Any, predicted: Any, name: str | Family, given: dict[str, Any]) -> Scored:
@@ -155,7 +147,7 @@ def of_means(problem: Problem, means: Array) -> Scored:
         return Predicted(own, family.mean_link.predictor(own) if family.mean_link else own, family)
 
     dispersion = None if family.estimates_dispersion else 1.0
-    found = outcomes(training.rows, predict, dispersion, exposures(training.rows, family))
-    found = replace(found, unscored=found.unscored + problem.dropped.rows)
+    results = outcomes(training.rows, predict, dispersion, exposures(training.rows, family))
+    results = replace(results, unscored=results.unscored + problem.dropped.rows)
     shown = family if dispersion else family._with(has_density=False)
-    return Scored(found, shown, problem.model, training)
+    return Scored(results, shown, problem.model, training)

@@ -109,14 +109,14 @@ def roc(scored: Scored, at: Any) -> pd.DataFrame:
         ranked, chances = plain.ranked(outcome), np.unique(plain.expected[outcome])
         thresholds = np.append(np.inf, chances[ranked[0] > 0][::-1]) if asked is None else asked
         above = np.pad(ranked[:2, ::-1].cumsum(axis=1)[:, ::-1], [(0, 0), (0, 1)])
-        (flagged, found), (total, cases) = (
+        (flagged, true_positives), (total, cases) = (
             above[:, np.searchsorted(chances, thresholds)],
             above[:, 0],
         )
         columns = {
-            "false_positive_rate": (flagged - found) / (total - cases),
-            "recall": found / cases,
-            "precision": found / flagged,
+            "false_positive_rate": (flagged - true_positives) / (total - cases),
+            "recall": true_positives / cases,
+            "precision": true_positives / flagged,
             "flagged": flagged / total,
         }
         return pd.DataFrame(columns, pd.Index(thresholds, name="threshold"))
