@@ -303,7 +303,7 @@ def test_a_smooths_own_straight_part_has_no_test():
 
 
 def test_a_profile_of_a_large_factors_contrast_is_of_that_contrast():
-    rows = pd.DataFrame({"level": np.arange(400) % 200})
+    rows = pd.DataFrame({"level": np.arange(500) % 250})
     rows["count"] = np.random.default_rng(0).poisson(2000 + rows.level)
     fit = cm.glm("count ~ C(level, contr.sum)", rows, "poisson", link="identity")
     names = list(fit.coef.index[:2])
