@@ -271,6 +271,25 @@ def test_laplace_with_crossed_groupings():
     close(fit.random["g"].se, np.sqrt(np.linalg.inv(H).diagonal()[:10]))
 
 
+def linear_counts(seed, base, sd, slope):
+    rng = np.random.default_rng(seed)
+    g, x = np.arange(240) % 12, rng.uniform(0, 1, 240)
+    mu = np.maximum(base + slope * x + rng.normal(0, sd, 12)[g], 0.05)
+    return {"g": g, "x": x, "y": rng.poisson(mu)}
+
+
+def test_an_identity_link_with_small_counts_starts_inside_the_valid_means():
+    fit = glm("y ~ x + (1 | g)", "poisson", linear_counts(0, 0.5, 0.2, 2), link="identity")
+    glmmtmb = [0.3065587, 2.276334, 0.2272928]
+    close([*fit.coef, fit.random["g"].sd.item()], glmmtmb)
+    close(fit.loglik, -343.1764, 1e-6)
+
+
+def test_effects_that_take_a_mean_to_zero_are_refused():
+    with pytest.raises(cm.DataError, match="edge of what the poisson family allows"):
+        glm("y ~ x + (1 | g)", "poisson", linear_counts(0, 1, 0.4, 3), link="identity")
+
+
 def test_the_bias_of_laplace_is_measured():
     rng = np.random.default_rng(0)
     g = np.arange(3000) // 2

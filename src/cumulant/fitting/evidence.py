@@ -95,7 +95,9 @@ def choose(
     count, is_sought = sum(bool(each.rank) for each in penalties), dispersion is None
     components, free = Components(likelihood.size, (), penalties), likelihood.free
     start = find_start(likelihood)
-    marginal = Marginal(likelihood, components, dispersion or "sought", ~free, free, start)
+    marginal = Marginal(
+        likelihood, components, dispersion or "sought", ~free, free, start, allows_edge=True
+    )
     x, floor = np.zeros(count + is_sought), -math.inf
     if is_sought:
         first = 2 * likelihood.evaluate(start).value / likelihood.totals.nobs

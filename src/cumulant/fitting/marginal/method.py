@@ -23,8 +23,8 @@ from cumulant.fitting.marginal.levelwise import Levelwise
 from cumulant.fitting.marginal.measures import MarginalMeasures
 from cumulant.fitting.marginal.objective import Laplace, Marginal
 from cumulant.fitting.marginal.quadrature import Quadrature
-from cumulant.fitting.marginal.refusals import require_determined, require_sensible
-from cumulant.fitting.marginal.search import LEVEL, Ascent, on_boundary
+from cumulant.fitting.marginal.refusals import on_the_edge, require_determined, require_sensible
+from cumulant.fitting.marginal.search import LEVEL, Ascent, climb, is_blocked, on_boundary
 from cumulant.fitting.setup import build
 from cumulant.fitting.start import find_start
 from cumulant.formula.grouped import Grouped
@@ -144,23 +144,25 @@ class Evidence(Method):
                 return marginal, solution
         elif self.quadrature == 1:
             marginal = Levelwise.of(marginal) or marginal
-        best = minimise(self._ascent, marginal, x)
-        if best.value == math.inf:
-            raise DataError(
-                "The evidence cannot be computed at the starting point. Look for extreme values in "
-                "the response, the weights and the offset, or use the family's default link."
-            )
+        best = climb(self._ascent, marginal, x)
         if is_large(likelihood) and best.trace[-1].distance <= best.tolerance:
             best = replace(best, x=best.last.point.x)  # one more step is not worth its factor
-        for other in (
-            () if self._ascent.max_iter != Ascent.max_iter else _other_starts(model, marginal, x)
-        ):
+        has_own_limit = self._ascent.max_iter != Ascent.max_iter
+        for other in () if has_own_limit else _other_starts(model, marginal, x):
             with listening(None):
-                rival = minimise(self._ascent, marginal, other)
+                rival = climb(self._ascent, marginal, other)
             if rival.value < best.value - LEVEL or (
                 rival.converged > best.converged and rival.value < best.value + LEVEL
             ):
                 best = rival
+        is_cut_short = len(best.trace) > self._ascent.max_iter and best.value < math.inf
+        if not (best.converged or is_cut_short) and is_blocked(marginal, best.last):
+            raise on_the_edge(likelihood.family)
+        if best.value == math.inf:
+            raise DataError(
+                "The evidence cannot be computed at the starting point. Look for extreme values in "
+                "the response, the weights and the offset."
+            )
         return marginal, best
 
     def _at_limit(self, marginal: Marginal, solution: Solution) -> tuple[Marginal, Solution]:

@@ -31,6 +31,7 @@ from cumulant.solvers.newton import newton_step, positive_factor
 from cumulant.support.types import Array
 
 LEAST_PIVOT = 1e-13  # of a posterior's precision
+SHORT_STEP = 1e-2  # as a share of the step that was proposed
 _TOLERANCE, _MOST_STEPS = 1e-7, 100  # for the mode
 
 
@@ -204,6 +205,7 @@ class Marginal(Objective):
     integrated: Array
     start: Array  # of the search for the next mode
     last: Laplace | None = None
+    allows_edge: bool = False  # whether a mode may lie on the edge of the valid means
     _normalisers: dict[float, float] = field(default_factory=dict)
 
     @cached_property
@@ -279,9 +281,10 @@ class Marginal(Objective):
         return guess
 
     def find_mode(self, objective: Likelihood, start: Array, thetas: list[Array]) -> Mode | None:
-        """By Newton's method, whose last curvature is the one that is wanted."""
+        """By Newton's method, whose last curvature is the one that is wanted. None if it creeps
+        along the edge of the valid means, since the gradient of the evidence is then wrong."""
         watched = _Watched(objective)
-        point = watched.evaluate(start[objective.free], "observed")
+        point, n_short = watched.evaluate(start[objective.free], "observed"), 0
         for _ in range(_MOST_STEPS):
             (loss, gradient, hessian), own = watched.sums, point.hessian
             if point.value == math.inf or own is None:
@@ -294,7 +297,10 @@ class Marginal(Objective):
             is_last = is_exact or distance(objective, step) <= _TOLERANCE
             if is_last or not (reached := backtrack(watched, step, "observed")):
                 break
-            point = reached[0]
+            point, length = reached
+            n_short = n_short + 1 if length < SHORT_STEP else 0
+            if n_short > 1 and not (objective.is_unbounded or self.allows_edge):
+                return None
         else:
             return None
         x = point.x - step.correction if is_last else point.x

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 
 from cumulant.engine.likelihood import Likelihood
+from cumulant.families.base import Family
 from cumulant.fitting.marginal.objective import Laplace
 from cumulant.model.base import Model, Problem
 from cumulant.support.errors import DataError, FormulaError, counted
@@ -79,6 +80,14 @@ def require_sensible(
             f"absorbed coefficients, and there are {count:,}. Make the large factor a random "
             "effect, or give reml=True."
         )
+
+
+def on_the_edge(family: Family) -> DataError:
+    return DataError(
+        f"The fit puts some rows' means on the edge of what the {family.name} family allows with "
+        f"the {family.link_name} link, where the likelihood cannot be averaged over random effects "
+        "or smooths. Use the family's default link."
+    )
 
 
 def require_determined(model: Model, laplace: Laplace) -> None:

@@ -10,13 +10,14 @@ from typing import NamedTuple
 import numpy as np
 
 from cumulant.fitting.marginal.components import triangular
-from cumulant.fitting.marginal.objective import Laplace, Marginal
-from cumulant.solvers.driver import Solver, Step
+from cumulant.fitting.marginal.objective import SHORT_STEP, Laplace, Marginal
+from cumulant.solvers.driver import Solution, Solver, Step, minimise
 from cumulant.solvers.line_search import backtrack
 from cumulant.support.types import Array
 
 LEVEL = 1e-6  # a change in the log evidence that counts as none
 _UNBALANCED, _MOST_BALANCINGS = 0.7, 8
+_MOST_NARROWINGS = 6  # of the start, each to a third
 _PATIENCE = 15  # steps, after which the curvature is found by differences
 _STEP = 1e-4  # in standard errors
 
@@ -65,6 +66,28 @@ class Ascent(Solver):
                 return
             else:
                 objective.last, before, is_exact, is_far = laplace, None, not is_far, False
+
+
+def climb(ascent: Ascent, marginal: Marginal, x: Array) -> Solution:
+    """Where the link bounds the predictor, widely spread effects can put a row's mean on the bound.
+    So the start is narrowed until they do not, and a climb that runs into the bound ends there."""
+    if marginal.likelihood.is_unbounded:
+        return minimise(ascent, marginal, x)
+    for _ in range(_MOST_NARROWINGS):
+        if marginal.at(x):
+            break
+        x = x.copy()
+        x[marginal.own] /= 3
+
+    def is_stuck(step: Step) -> bool:
+        return 0 < step.size < SHORT_STEP and is_blocked(marginal, step)
+
+    return minimise(ascent, marginal, x, is_stuck=is_stuck)
+
+
+def is_blocked(marginal: Marginal, step: Step) -> bool:
+    """Whether the link's bound leaves no mode where this step leads."""
+    return not (marginal.likelihood.is_unbounded or marginal.at(step.point.x - step.correction))
 
 
 def _reach(laplace: Laplace) -> Array:
