@@ -96,3 +96,11 @@ def test_intervals_that_only_tell_a_sign_do_not_determine_the_scale(seed):
     low = np.where(x + rng.normal(size=20) > 0, 0.0, -40.0)
     with pytest.raises(cm.DataError, match="too wide to tell"):
         cm.glm("interval(low, high) ~ x", {"low": low, "high": low + 40, "x": x})
+
+
+def test_a_mean_that_runs_to_zero_under_the_identity_link_is_refused():
+    rng = np.random.default_rng(0)
+    x = rng.uniform(0, 1, 60)
+    data = {"x": x, "y": rng.poisson(8 * x**3) * (rng.random(60) < 0.8)}
+    with pytest.raises(cm.DataError, match="edge of the means"):
+        cm.glm("y ~ x", data, "poisson", link="identity", zero_inflation="~ 1")

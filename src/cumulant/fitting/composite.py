@@ -332,6 +332,8 @@ def _solve(parts: Parts, solver: Solver, start: Array | None) -> tuple[Solution,
         )
     if solution.trace[-1].distance > 1e-3:
         _require_spread(parts, parameters, 1e-9)
+        if own.max_iter >= Damped.max_iter:
+            _require_inside(objective, solution.last)
         return solution, None
     _require_spread(parts, parameters, 1e-26)
     mean_weight = objective.totals.total_weight / objective.totals.nobs
@@ -352,6 +354,17 @@ def _solve(parts: Parts, solver: Solver, start: Array | None) -> tuple[Solution,
         correction[free] = last.correction
         limit = parts.limit(last.point, correction, flat)
     return solution, limit
+
+
+def _require_inside(objective: Likelihood, last: Step) -> None:
+    """Refuse a climb that ended because its next step would leave the valid means."""
+    family, beyond = objective.family, last.point.x - last.correction
+    if not objective.is_unbounded and objective.evaluate(beyond).value == math.inf:
+        raise DataError(
+            f"The fit runs into the edge of the means that the {family.name} family allows with "
+            f"the {family.link_name} link, which a model of several parts cannot follow. Use the "
+            "family's default link."
+        )
 
 
 def _require_scale(parts: Parts, point: Point, mean_weight: float) -> None:
