@@ -117,6 +117,12 @@ def test_a_small_inverse_gaussian_reaches_the_highest_peak(seed):
     assert_allclose([*fit.coef, fit.deviance], best, 1e-4)
 
 
+def test_one_shared_mean_is_the_mean_response_whatever_the_link():
+    data = with_outliers(28)
+    fit = cm.glm("y ~ 1", data, **CAUCHIT)
+    assert_allclose(fit.coef, stats.cauchy.ppf(data["y"].mean()), atol=1e-8)
+
+
 def test_the_peak_does_not_depend_on_how_the_rows_are_given(tmp_path):
     data = with_outliers(28)
     best = least(cauchit_loss, data)[:2]

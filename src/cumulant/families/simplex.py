@@ -59,7 +59,8 @@ class Beta(ScalarFamily):
     def derivatives(self, y: Array, eta: Array, curvature: Curvature = None) -> Derivatives:
         u, v = self.link.log_mean(eta[0]), self.link.log_complement(eta[0])
         log_y, log_mu = np.stack([np.log(y), np.log1p(-y)]), np.stack([u.value, v.value])
-        loss, misfit, alpha, ratio, part, whole = _LossParts.of(log_y, log_mu, self.auxiliary[0])
+        pieces = _LossParts.of(log_y, log_mu, self.auxiliary[0], curvature)
+        loss, misfit, alpha, ratio, part, whole = pieces
         by_u, by_v = alpha * ratio + part.first
         by_eta = by_u * u.first + by_v * v.first
         by_precision = misfit + part.first.sum(axis=0) - whole.first
@@ -146,7 +147,8 @@ class Dirichlet(Family):
     def derivatives(self, y: Array, eta: Array, curvature: Curvature = None) -> Derivatives:
         log_mu = special.log_softmax(eta, axis=0)
         log_precision = eta.max(axis=0) - log_mu.max(axis=0)
-        loss, _, alpha, ratio, part, whole = _LossParts.of(_log_shares(y), log_mu, log_precision)
+        pieces = _LossParts.of(_log_shares(y), log_mu, log_precision, curvature)
+        loss, _, alpha, ratio, part, whole = pieces
         mu = np.exp(log_mu)
         slope = alpha * ratio + part.first - mu * whole.first
         entries: dict[tuple[int, int], Array] = {}
@@ -193,14 +195,15 @@ class _Remainder(NamedTuple):
 
     value: Array
     first: Array
-    second: Array
+    second: Any  # None unless a curvature is wanted, since it costs as much as all the rest
 
     @classmethod
-    def of(cls, log_x: Any) -> _Remainder:
+    def of(cls, log_x: Any, curvature: Curvature) -> _Remainder:
         held = np.clip(log_x, -200, 200)  # beyond, h is linear in log(x) to the last digit
         x = np.exp(held)
         value = stirling_error(x) + (np.maximum(held - log_x, 0) - log_x) / 2
-        return cls(value, x * stirling_error(x, 1) - 0.5, x**2 * stirling_error(x, 2) + 0.5)
+        second = x**2 * stirling_error(x, 2) + 0.5 if curvature else None
+        return cls(value, x * stirling_error(x, 1) - 0.5, second)
 
 
 class _LossParts(NamedTuple):
@@ -214,10 +217,12 @@ class _LossParts(NamedTuple):
     whole: _Remainder  # at the precision
 
     @classmethod
-    def of(cls, log_y: Array, log_mu: Array, log_precision: Any) -> _LossParts:
+    def of(
+        cls, log_y: Array, log_mu: Array, log_precision: Any, curvature: Curvature
+    ) -> _LossParts:
         ratio, log_alpha = log_mu - log_y, log_mu + log_precision
         alpha = np.exp(log_alpha)
-        part, whole = _Remainder.of(log_alpha), _Remainder.of(log_precision)
+        part, whole = _Remainder.of(log_alpha, curvature), _Remainder.of(log_precision, curvature)
         misfit = (alpha * ratio - np.exp(log_y + log_precision) * np.expm1(ratio)).sum(axis=0)
         loss = misfit + part.value.sum(axis=0) - whole.value + (len(log_y) - 1) * LOG_2PI / 2
         return cls(loss, misfit, alpha, ratio, part, whole)

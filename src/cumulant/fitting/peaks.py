@@ -38,9 +38,7 @@ _STEPS, _RIVALS, _MISFITS = 30, 3, 4
 
 def peaks(objective: Likelihood, x: Array) -> list[Array]:
     """The peak that x leads to, then its best rivals. Nothing, if there is no other."""
-    family, is_held = objective.family, not objective.free[-1]
-    is_concave = family.is_concave or (family.is_concave_given_auxiliary and is_held)
-    if is_concave or objective.is_wide or not objective.size:
+    if _has_one_peak(objective) or objective.is_wide or not objective.size:
         return []
     if objective.gram is not None and is_iterative(objective.gram) and x[-1] < math.inf:
         return []  # each start would cost many fits, and a draw the square of a large factor
@@ -68,6 +66,17 @@ def higher(objective: Likelihood, starts: Sequence[Array], value: float) -> Arra
     ends = (_climbed(objective, x, 1e-3) for x in starts)
     best = min(ends, key=lambda end: end.value, default=None)
     return best.x if best and best.value < value else None
+
+
+def _has_one_peak(objective: Likelihood) -> bool:
+    """Whether the likelihood is concave, or is that of one mean which all rows share. A deviance
+    only rises as such a mean moves away from the mean response, whatever the link."""
+    family, layout = objective.family, objective.layout
+    if family.is_concave or (family.is_concave_given_auxiliary and not objective.free[-1]):
+        return True
+    is_one_mean = layout.intercept and layout.size == 1 and not objective.totals.largest_offset
+    is_deviance = family.has_deviance and objective.is_sum_over_rows and not objective.penalties
+    return is_one_mean and is_deviance
 
 
 class _Search:
@@ -141,10 +150,9 @@ class _Search:
             def is_misfit(block: Block) -> Array:
                 return 1.0 * np.isclose(losses(block), level, rtol=1e-9, atol=0)
 
-            gain = (
-                10 * objective.totals.total_weight / rows.sum(lambda b: b.weigh(is_misfit(b)).sum())
-            )
-            return rows.viewed(lambda b: replace(b, weights=b.weigh(1 + gain * is_misfit(b))))
+            weight = rows.sum(lambda block: block.weigh(is_misfit(block)).sum())
+            gain = 10 * objective.totals.total_weight / weight
+            return rows.reweighted(lambda block: 1 + gain * is_misfit(block))
 
         level = math.inf
         for _ in range(_MISFITS):
