@@ -627,6 +627,7 @@ def gaussian(prior, **options):
         (lambda: cm.Normal(0, -1), "above zero"),
         (lambda: cm.Normal(np.nan, 1), "finite"),
         (lambda: cm.Normal(0, cov=[[1, 2], [2, 1]]), "positive definite"),
+        (lambda: cm.Normal(0, cov={"x": 1}), "square matrix"),
         (lambda: gaussian("flat"), "'weak' or a cm.Normal"),
         (lambda: gaussian(cm.Normal(0, {"xx": 1})), "Did you mean 'x'"),
         (lambda: gaussian(cm.Normal(0, {"x": 1})), "no `sd` for Intercept"),

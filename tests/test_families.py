@@ -359,6 +359,7 @@ def test_impossible_responses_are_not_supported():
         (lambda: resolve("wishart"), r"cm.Wishart\(df"),
         (lambda: resolve("poison"), "Did you mean 'poisson'"),
         (lambda: resolve("multinomial", "logit"), "one link"),
+        (lambda: resolve("gamma", ["log"]), "no link"),
         (lambda: family_from_option("wishart"), "wishart:6"),
         (lambda: family_from_option("poisson:2"), "takes no number"),
         (lambda: family_from_option("wishart:six"), "df as a number"),

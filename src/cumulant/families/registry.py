@@ -11,7 +11,7 @@ from cumulant.families.binomial import Binomial, QuasiBinomial
 from cumulant.families.conditional import ConditionalBinomial
 from cumulant.families.custom import ExponentialFamily
 from cumulant.families.gaussian import Gaussian, MultivariateGaussian
-from cumulant.families.links import Link, Power
+from cumulant.families.links import LINKS, Link, Power
 from cumulant.families.multinomial import multinomial
 from cumulant.families.negative_binomial import NegativeBinomial
 from cumulant.families.ordinal import Ordinal
@@ -58,6 +58,8 @@ FAMILIES: dict[str, Callable[..., Family]] = {
 
 def resolve(family: str | Family, link: str | Link | None = None) -> Family:
     """The family that the user's `family` and `link` arguments mean."""
+    if not isinstance(link, str | Link | None):
+        raise ValueError(unknown("link", link, [*LINKS, "canonical"]))
     if isinstance(family, Family):
         return family.with_link(link)
     if not isinstance(family, str) or family not in FAMILIES:

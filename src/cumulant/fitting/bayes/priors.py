@@ -50,7 +50,10 @@ class Normal:
         if self.sd is not None:
             object.__setattr__(self, "sd", _checked("sd", self.sd))
             return
-        matrix = np.array(self.cov, dtype=float)
+        try:
+            matrix = np.array(self.cov, dtype=float)
+        except (TypeError, ValueError):
+            raise ValueError("The prior's `cov` must be a square matrix of numbers.") from None
         if hasattr(self.cov, "columns") and list(self.cov.index) != list(self.cov.columns):
             raise ValueError("The prior's `cov` must have the same labels on its rows and columns.")
         if not _is_covariance(matrix):
