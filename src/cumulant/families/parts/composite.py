@@ -177,9 +177,8 @@ class Composite(Family):
     def _of_law(self, y: Array, at: At, curved: bool) -> Derivatives:
         value = self.central(y)
         if self.is_continuous and self.wrappers.zero:
-            value = np.where(
-                value == 0, 0.5, value
-            )  # any that the law allows, as it will not count
+            # The law does not count at a zero, so any value that it allows will do.
+            value = np.where(value == 0, 0.5, value)
         row = self.law.derivatives(value, at, curved)
         if len(rows := np.flatnonzero(self.is_censored(y))):
             own = self.law.censored(y[0, rows], y[1, rows], at.take(rows), curved)

@@ -7,7 +7,7 @@ The evidence is even in theta, so a variance of zero is an ordinary point (Bates
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
 
@@ -85,11 +85,12 @@ class Components:
     spreads: Sequence[Spread] = ()
     penalties: Sequence[Penalty] = ()
     floor: float = 0.0  # under theta's diagonal, so that it has an inverse
-    _one: Array = field(default_factory=lambda: np.ones((1, 1), dtype=bool))
 
     @cached_property
     def masks(self) -> list[Array]:
-        return [spread.free for spread in self.spreads] + [self._one] * len(self.penalties)
+        """For each component, which entries of its theta are parameters."""
+        single = np.ones((1, 1), dtype=bool)
+        return [spread.free for spread in self.spreads] + [single] * len(self.penalties)
 
     @cached_property
     def places(self) -> list[slice]:

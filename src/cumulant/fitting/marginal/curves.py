@@ -78,11 +78,8 @@ def _test(f: Array, covariance: Array, rank: float, df: float) -> tuple[float, f
         return math.nan, math.nan
     z = (f @ axes[:, is_real] / np.sqrt(variances[is_real]))[::-1]
     whole, part = divmod(rank := min(max(rank, 1.0), len(z)), 1)
-    whole, statistics, weights = (
-        int(whole),
-        np.array([z[: int(whole)] @ z[: int(whole)]]),
-        np.ones(1),
-    )
+    whole = int(whole)
+    statistics, weights = np.array([z[:whole] @ z[:whole]]), np.ones(1)
     if part:
         # The last two directions are mixed, and the eigenvectors' signs leave two ways to do it.
         mixed = math.sqrt(2 * part * (1 - part)) * z[whole - 1] * z[whole]

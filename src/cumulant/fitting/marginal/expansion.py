@@ -64,10 +64,9 @@ class Expanded(Marginal):
         hessian, mode = penalised(curvature, penalties), x.copy()
         factor = Cholesky(hessian.select(free), LEAST_PIVOT, accuracy=EXACT)
         # From the penalties' centre, so that a very strong one leaves no rounding behind.
-        is_held = objective.penalty_diagonal > 1e4 * curvature.diag()
-        mode[
-            is_held & self.components.is_diagonal & ~np.any([p.centre for p in penalties], axis=0)
-        ] = 0
+        is_strong = objective.penalty_diagonal > 1e4 * curvature.diag()
+        is_about_zero = ~np.any([each.centre for each in penalties], axis=0)
+        mode[is_strong & is_about_zero & self.components.is_diagonal] = 0
         mode[free] -= factor.solve(
             (gradient + curvature @ (mode - x) + penalty_at(penalties, mode)[1])[free]
         )
@@ -145,17 +144,21 @@ def between_passes(
                 expanded.slope = log_det_slope(objective, mode, first.inverse) / 2
                 expanded.last = None
             solution = minimise(solver, expanded, x[exact.own])
-        if not (solution.converged and (found := expanded.at(solution.x))):
+        if not (solution.converged and (laplace := expanded.at(solution.x))):
             break
-        x[exact.own], step, trace = solution.x, found.mode.parameters - mode, trace + solution.trace
+        x[exact.own], step, trace = (
+            solution.x,
+            laplace.mode.parameters - mode,
+            trace + solution.trace,
+        )
         assert likelihood.gram is not None
         own = step[: likelihood.layout.p]
         moved = math.sqrt(abs(own @ (likelihood.gram @ own)) / likelihood.totals.total_weight)
         if moved < _SETTLED and expanded.slope is not None:
             return expanded, solution.x, replace(solution, trace=trace)
-        mode = found.mode.parameters
+        mode = laplace.mode.parameters
         if moved < _NEAR:
-            mode = _polished(found)
+            mode = _polished(laplace)
             if not is_whole:
                 break
     exact.start = mode

@@ -8,10 +8,10 @@ finds its own modes and scores. With so many levels, the scores' outer product i
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass, field, fields, replace
+from dataclasses import dataclass, field
 from functools import partial
 from itertools import pairwise
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -64,9 +64,8 @@ class Levelwise(Marginal):
             return None
         own = components.spreads[0].columns
         is_small = own.shape[1] < _LEAST_LEVELS * marginal.own.stop or outer.sum() > _MOST_COLUMNS
-        is_sound = (
-            family.is_concave or family.is_concave_given_auxiliary
-        ) and likelihood.is_unbounded
+        is_concave = family.is_concave or family.is_concave_given_auxiliary
+        is_sound = is_concave and likelihood.is_unbounded
         is_plain = (
             marginal.integrated.sum() == own.size
             and isinstance(marginal.dispersion, float)
@@ -105,9 +104,7 @@ class Levelwise(Marginal):
             rows = slice(starts[first], starts[last])
             arrays = (np.ascontiguousarray(each[..., rows]) for each in (X, *rest))
             runs.append(_Run(slice(first, last), starts[first : last + 1] - starts[first], *arrays))
-        return cls(
-            **{each.name: getattr(marginal, each.name) for each in fields(Marginal)}, runs=runs
-        )
+        return marginal.recast(cls, runs=runs)
 
     def at(self, x: Array, near: Laplace | None = None) -> Laplace | None:
         if self.last is not None and np.array_equal(self.last.x, x):
@@ -140,13 +137,11 @@ class Levelwise(Marginal):
 
     def whole(self, laplace: Laplace) -> Laplace:
         assert isinstance(laplace, _Summed)
-        own: dict[str, Any] = {each.name: getattr(self, each.name) for each in fields(Marginal)}
         start = laplace.parameters.copy()
         start[self.components.spreads[0].columns] = laplace.u.T
-        marginal = replace(Marginal(**own), start=start, last=None)
-        found = marginal.at(laplace.x)
-        assert found is not None
-        return found
+        whole = self.recast(Marginal, start=start, last=None).at(laplace.x)
+        assert whole is not None
+        return whole
 
 
 class _Summed(Laplace):
@@ -160,9 +155,8 @@ class _Summed(Laplace):
         self.thetas, self.u = [theta], sums.u
         self.parameters = parameters  # of which the random effects are in u
         self.dispersion = marginal.dispersion_at(x, 0.0, 0)
-        self.value = (
-            sums.loss + np.vdot(sums.u, sums.u) / 2
-        ) / self.dispersion + sums.log_determinant / 2
+        penalised_loss = sums.loss + np.vdot(sums.u, sums.u) / 2
+        self.value = penalised_loss / self.dispersion + sums.log_determinant / 2
         self.rows = FromRows(np.empty(0), np.empty(0))
         q, size = len(theta), len(sums.totals)
         own, (expected, observed) = size - 2 * q * q, sums.totals[-2 * q * q :].reshape(2, q, q)
@@ -184,11 +178,8 @@ def _sums(
     """Newton's method for each level's effects, which halves any step that raises its loss."""
     from cumulant.fitting.marginal import kernels
 
-    A, base, eta = (
-        np.dot(root.T, run.Z),
-        np.dot(coefficients, run.X) + run.offset,
-        np.empty((1, len(run.y))),
-    )
+    A, base = np.dot(root.T, run.Z), np.dot(coefficients, run.X) + run.offset
+    eta = np.empty((1, len(run.y)))
     (count, q), rows = u.shape, (run.starts, A, run.weights)
     steps, inverses = np.zeros((count, q)), np.empty((count, q, q))
     sizes, totals = np.full(count, np.inf), np.empty(3)

@@ -8,9 +8,9 @@ gradient follows the minimum by implicit differentiation (Wood, 2011).
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field, fields, replace
 from functools import cached_property
-from typing import Any, ClassVar, Literal, NamedTuple
+from typing import Any, ClassVar, Literal, NamedTuple, Self, TypeVar
 
 import numpy as np
 
@@ -29,6 +29,8 @@ from cumulant.solvers.driver import distance
 from cumulant.solvers.line_search import backtrack
 from cumulant.solvers.newton import newton_step, positive_factor
 from cumulant.support.types import Array
+
+M = TypeVar("M", bound="Marginal")
 
 LEAST_PIVOT = 1e-13  # of a posterior's precision
 SHORT_STEP = 1e-2  # as a share of the step that was proposed
@@ -75,9 +77,8 @@ class Laplace:
         self.size = mode.loss + penalty_at(mode.objective.penalties, mode.parameters)[0]
         self.n_flat = int(integrated.sum()) - rank
         self.dispersion = phi = marginal.dispersion_at(self.x, self.size, self.n_flat)
-        self.log_occam = (mode.loss - self.size) / phi + self.n_flat * math.log(
-            2 * math.pi * phi
-        ) / 2
+        self.log_occam = (mode.loss - self.size) / phi
+        self.log_occam += self.n_flat * math.log(2 * math.pi * phi) / 2
         self.log_occam += (log_prior - self.factor.log_determinant()) / 2
         misfit = mode.loss - marginal.least_loss
         self.value = misfit / phi - marginal.normaliser(mode, phi) - self.log_occam
@@ -110,12 +111,8 @@ class Laplace:
             variances = [self.inverse.at(own[i], own[j]).sum() for i, j in np.ndindex(q, q)]
             expected = own.shape[1] * np.eye(q) - np.reshape(variances, (q, q))
             squares, moved = u @ u.T if rows.squares is None else rows.squares, u @ v[own].T
-            sums.append(
-                (
-                    expected if rows.expected is None else rows.expected,
-                    squares / phi - moved - moved.T,
-                )
-            )
+            observed = squares / phi - moved - moved.T
+            sums.append((expected if rows.expected is None else rows.expected, observed))
         for penalty, share in zip(self.mode.objective.penalties, self._shares, strict=False):
             size, slope = penalty.value_and_gradient(b)
             if isinstance(penalty.precision, Symmetric):
@@ -131,9 +128,8 @@ class Laplace:
         marginal, mode, phi, rows = self.marginal, self.mode, self.dispersion, self.rows
         parts = [np.empty(0), *(balance.gradient() for balance in self.balances)]
         if marginal.outer.any():
-            parts[0] = (rows.gradient / phi + rows.slope - mode.hessian @ self._pull)[
-                marginal.outer
-            ]
+            by_all = rows.gradient / phi + rows.slope - mode.hessian @ self._pull
+            parts[0] = by_all[marginal.outer]
         if marginal.dispersion == "sought":
             above, below = (marginal.normaliser(mode, phi * math.exp(h)) for h in (1e-4, -1e-4))
             own = self.size / phi + self.n_flat / 2 + (above - below) / 2e-4
@@ -227,6 +223,16 @@ class Marginal(Objective):
             return float(block.weigh(own).sum())
 
         return float(self.likelihood.rows.sum(total))
+
+    def recast(self, kind: type[M], **changes: Any) -> M:
+        """The same function, computed by another of these classes."""
+        shared = {each.name: getattr(self, each.name) for each in fields(Marginal)}
+        return kind(**shared | changes)
+
+    def holding(self, held: Array, parameters: Array) -> Self:
+        """With these outer parameters fixed at the values given, and so left out of x."""
+        likelihood, outer = self.likelihood.holding(held, parameters), self.outer & ~held
+        return replace(self, likelihood=likelihood, outer=outer, start=parameters, last=None)
 
     @property
     def passes(self) -> float:
