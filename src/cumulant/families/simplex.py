@@ -232,10 +232,10 @@ def _log_shares(y: Array) -> Array:
     return np.asarray(np.log(y / y.sum(axis=0)))
 
 
-def _log_precision(mean: Array, mixing: float) -> float:
-    """The method of moments' estimate. `mixing` is the mean of the sum of y (1 - y)."""
-    variance = (mean * (1 - mean)).sum() - mixing
-    return math.log(mixing / variance) if variance > 1e-14 * mixing > 0 else 0.0
+def _log_precision(mean: Array, mean_product: float) -> float:
+    """The method of moments' estimate. `mean_product` is the mean of the sum of y (1 - y)."""
+    variance = (mean * (1 - mean)).sum() - mean_product
+    return math.log(mean_product / variance) if variance > 1e-14 * mean_product > 0 else 0.0
 
 
 def _clip_to_support(draws: Array) -> Array:

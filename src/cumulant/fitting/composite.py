@@ -25,10 +25,11 @@ from cumulant.support.errors import DataError
 from cumulant.support.progress import listening
 from cumulant.support.types import Array
 
-_REACH = 4.0  # how far one step may move a row's log or logit, beyond doubling it
+_LONGEST_MOVE = 4.0  # how far one step may move a row's log or logit, beyond doubling it
 _SAMPLE, _ROWS_PER_PARAMETER = 20_000, 200  # for the search
 _OTHER_STARTS = (-3.0, 2.0)  # shifts of the zero part's logit, or of the log of theta
-_FAR, _NEVER = 40.0, 1e12
+_FAR = 40.0  # a log or a logit that is as good as infinite
+_NEVER = 1e12  # minus a logit whose chance is nothing beside that of any count
 _MOST_SINGLY = 50  # coefficients at a limit to try one by one, at two passes each
 _WIDEST_SPREAD = 20.0  # the standard error of its log, beyond which a spread is not determined
 _MOST_POWER = 6.0  # of the logit of a Tweedie power less 1
@@ -36,8 +37,8 @@ _MOST_POWER = 6.0  # of the logit of a Tweedie power less 1
 
 @dataclass(frozen=True, kw_only=True)
 class Damped(Solver):
-    """Newton's method. Where the likelihood bends the wrong way, as much of a positive curvature is
-    added as mends that (Levenberg, 1944)."""
+    """Newton's method. Where the observed curvature is not positive definite, just enough of a
+    positive one is added to make it so (Levenberg, 1944)."""
 
     name, finishes = "newton", True
     max_iter: int = 200
@@ -47,7 +48,7 @@ class Damped(Solver):
         while True:
             yield (step := newton_step(point, size, *_factor(objective, point)))
             if step.decrement > 1e-2 or not step.least_pivot:
-                step = step._replace(correction=step.correction / _excess(objective, step))
+                step = step._replace(correction=step.correction / _overshoot(objective, step))
             if not (reached := backtrack(objective, step, "observed")):
                 return
             point, size = reached
@@ -67,7 +68,7 @@ def _factor(objective: Likelihood, point: Point) -> tuple[Cholesky, float]:
     return positive_factor(objective, positive, "expected")[0], 0.0
 
 
-def _excess(objective: Likelihood, step: Step) -> float:
+def _overshoot(objective: Likelihood, step: Step) -> float:
     """How many times too long the step is. A longer one could land on a flat tail."""
     layout, x = objective.layout, step.point.x
     ends = objective.parameters(x), objective.parameters(x - step.correction)
@@ -76,13 +77,14 @@ def _excess(objective: Likelihood, step: Step) -> float:
     def most(block: Block) -> float:
         both = (layout.predictors(block, end) for end in ends)
         pairs = zip(*([*eta[:is_logged], *own] for eta, own in both), strict=True)
-        return max((np.max(np.abs(b - a) / (_REACH + np.abs(a))) for a, b in pairs), default=0.0)
+        ratios = (np.max(np.abs(b - a) / (_LONGEST_MOVE + np.abs(a))) for a, b in pairs)
+        return max(ratios, default=0.0)
 
     return max(float(objective.rows.sum(most, max)), 1.0)
 
 
 class Limit(NamedTuple):
-    """Vectors over all the parameters, as `Estimate` has them."""
+    """A maximum at infinity. These are vectors over all the parameters, as in `Estimate`."""
 
     parameters: Array
     direction: Array
@@ -113,8 +115,9 @@ class Parts:
 
         return self.objective.rows.sum(totals, load="bulky")
 
-    def unseen(self) -> Limit | None:
-        """What no row beyond a hurdle bears on, such as the mean of a level that has only zeros."""
+    def unidentified(self) -> Limit | None:
+        """The coefficients that no row beyond a hurdle bears on, such as the mean of a level that
+        has only zeros."""
         if not self.family.has_hurdle:
             return None
         free = self.objective.free & (self.objective.penalty_diagonal == 0)
@@ -164,7 +167,7 @@ class Parts:
                 "more than the binomial allows. Give `trials`, or use the plain binomial family."
             )
 
-    def is_lost(self, step: Step) -> bool:
+    def is_power_at_end(self, step: Step) -> bool:
         """Whether a Tweedie power has reached an end of its range."""
         power = self.objective.parameters(step.point.x)[self.places.get("power", slice(0))]
         return bool((np.abs(power) > _MOST_POWER).any())
@@ -174,8 +177,8 @@ class Parts:
         if not objective.size:
             return math.inf, parameters
         with listening(None):
-            solver, is_lost = Damped(tol=tol, max_iter=40), Parts(objective).is_lost
-            end = minimise(solver, objective, parameters[objective.free], is_stuck=is_lost)
+            solver, is_power_at_end = Damped(tol=tol, max_iter=40), Parts(objective).is_power_at_end
+            end = minimise(solver, objective, parameters[objective.free], is_stuck=is_power_at_end)
         return end.value, objective.parameters(end.x)
 
     def best_start(self) -> Array:
@@ -222,37 +225,37 @@ class Parts:
         assert point.hessian is not None
         squares = self._totals[0].diag()[free] / max(objective.totals.nobs, 1)
         units = np.where(self.is_auxiliary[free], 1.0, self._information(parameters)) * squares
-        is_gone = ~(np.abs(point.hessian.diag()) > flat * units)
-        factor = Cholesky(point.hessian.select(~is_gone), flat / 100)
-        if factor.is_definite and not is_gone.any():
+        is_flat = ~(np.abs(point.hessian.diag()) > flat * units)
+        factor = Cholesky(point.hessian.select(~is_flat), flat / 100)
+        if factor.is_definite and not is_flat.any():
             return None
 
         def completed(values: Array) -> Array:
-            way, own = np.zeros(len(free)), values * is_gone
-            own[~is_gone] = factor.complete(values[~is_gone])
+            way, own = np.zeros(len(free)), values * is_flat
+            own[~is_flat] = factor.complete(values[~is_flat])
             sizes = np.abs(own) * np.sqrt(squares)
             way[free] = np.where(sizes > 1e-4 * sizes.max(), own, 0.0) / (sizes.max() or 1)
             return way
 
-        def is_level(moved: Array) -> bool:
+        def is_as_good(moved: Array) -> bool:
             return objective.evaluate(moved[free]).value <= point.value + 10 * flat
 
         held, parameters = np.zeros(len(free), dtype=bool), parameters.copy()
-        held[free] = is_gone
-        held[np.flatnonzero(free)[~is_gone]] = factor.dependent
+        held[free] = is_flat
+        held[np.flatnonzero(free)[~is_flat]] = factor.dependent
         undetermined = completed(np.random.default_rng(0).uniform(1, 2, free.sum()) / squares**0.5)
         whole, rest = np.zeros(len(free)), np.ones(len(free))
         for name, place in self.places.items():  # a part that has one limit in every row
             for side in (-1, 1) if held[place][free[place]].all() and free[place].any() else ():
                 moved, way = parameters.copy(), side * self.constant(name)
                 moved[place] = _FAR * way[place]
-                if is_level(moved):
+                if is_as_good(moved):
                     parameters, whole, rest[place] = moved, whole + way, 0
                     break
         for guess in -correction, parameters:
             way = completed((guess * rest)[free])
-            if (way + whole).any() and is_level(parameters + 5 * way):
-                way = self._needed(way, parameters, held, is_level)
+            if (way + whole).any() and is_as_good(parameters + 5 * way):
+                way = self._pruned(way, parameters, held, is_as_good)
                 return Limit(parameters, way + whole, undetermined, held)
         _require_spread(self, parameters, 1e-9)
         raise DataError(
@@ -260,8 +263,8 @@ class Parts:
             "stand in for others. Use fewer terms in a part, or a simpler family."
         )
 
-    def _needed(
-        self, way: Array, parameters: Array, held: Array, is_level: Callable[[Array], bool]
+    def _pruned(
+        self, way: Array, parameters: Array, held: Array, is_as_good: Callable[[Array], bool]
     ) -> Array:
         """The direction without the pieces that could as well be reversed. Where every zero of a
         level is an extra one, its mean has drifted by chance, and is not determined."""
@@ -274,7 +277,7 @@ class Parts:
             back[piece] = -way[piece]
             if back.any():
                 back *= abs(parameters @ back) / (back @ back) + 5
-                if is_level(parameters + 2 * back) and is_level(after + 2 * back):
+                if is_as_good(parameters + 2 * back) and is_as_good(after + 2 * back):
                     way[piece], after = 0, after + 2 * back
         return way
 
@@ -297,15 +300,15 @@ def solve(
 ) -> tuple[Solution, Limit | None]:
     parts = Parts(objective)
     parts.require_sensible()
-    if (unseen := parts.unseen()) is None:
+    if (unidentified := parts.unidentified()) is None:
         return _solve(parts, solver, start)
-    parameters = unseen.parameters if start is None else objective.parameters(start)
-    rest = objective.holding(unseen.held, parameters)
+    parameters = unidentified.parameters if start is None else objective.parameters(start)
+    rest = objective.holding(unidentified.held, parameters)
     solution, limit = _solve(Parts(rest), solver, None if start is None else parameters[rest.free])
     if limit is None:
-        return solution, unseen._replace(parameters=rest.parameters(solution.x))
-    null = limit.undetermined + unseen.undetermined
-    return solution, limit._replace(undetermined=null, held=limit.held | unseen.held)
+        return solution, unidentified._replace(parameters=rest.parameters(solution.x))
+    null = limit.undetermined + unidentified.undetermined
+    return solution, limit._replace(undetermined=null, held=limit.held | unidentified.held)
 
 
 def _solve(parts: Parts, solver: Solver, start: Array | None) -> tuple[Solution, Limit | None]:
@@ -313,17 +316,20 @@ def _solve(parts: Parts, solver: Solver, start: Array | None) -> tuple[Solution,
     settings = {"tol": solver.tol or Damped.tol, "max_iter": solver.max_iter}
     own = Damped(**{key: value for key, value in settings.items() if value is not None})  # type: ignore[arg-type]
     solution = minimise(
-        own, objective, parts.best_start()[free] if start is None else start, is_stuck=parts.is_lost
+        own,
+        objective,
+        parts.best_start()[free] if start is None else start,
+        is_stuck=parts.is_power_at_end,
     )
     if solution.value == math.inf and start is None:  # a sample's fit need not suit every row
-        solution = minimise(own, objective, parts.start()[free], is_stuck=parts.is_lost)
+        solution = minimise(own, objective, parts.start()[free], is_stuck=parts.is_power_at_end)
     if solution.value == math.inf:
         raise DataError(
             "The likelihood cannot be computed at the starting point. Look for extreme values in "
             "the response, the weights and the offset."
         )
     parameters, correction = objective.parameters(solution.x), np.zeros(len(free))
-    if parts.is_lost(solution.last):
+    if parts.is_power_at_end(solution.last):
         is_low = parameters[parts.places["power"]][0] < 0
         raise DataError(
             f"The Tweedie power runs to {2 - is_low}, the end of its range. Use the "

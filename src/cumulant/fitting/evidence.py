@@ -18,7 +18,7 @@ from cumulant.fitting.estimate import find_mode
 from cumulant.fitting.marginal.components import Components
 from cumulant.fitting.marginal.expansion import Expanded
 from cumulant.fitting.marginal.objective import Marginal
-from cumulant.fitting.marginal.search import LEVEL
+from cumulant.fitting.marginal.search import NEGLIGIBLE
 from cumulant.fitting.start import find_start
 from cumulant.linalg.symmetric import Symmetric
 from cumulant.solvers.auto import Auto
@@ -65,9 +65,9 @@ class _ByStrengths(Objective):
             return Point(x, value, gradient)
         if value == math.inf:
             return Point(x, value, gradient, Symmetric.of(np.eye(len(x))))
-        bends, axes = np.linalg.eigh(self.curvature(x))
-        bends = np.maximum(np.abs(bends), np.abs(gradient @ axes) / 4 + 1e-12)
-        return Point(x, value, gradient, Symmetric.of((axes * bends) @ axes.T))
+        eigenvalues, axes = np.linalg.eigh(self.curvature(x))
+        eigenvalues = np.maximum(np.abs(eigenvalues), np.abs(gradient @ axes) / 4 + 1e-12)
+        return Point(x, value, gradient, Symmetric.of((axes * eigenvalues) @ axes.T))
 
     def curvature(self, x: Array) -> Array:
         above, below = (
@@ -82,7 +82,7 @@ class Choice(NamedTuple):
     log dispersion. For a Gaussian with a flat prior, it is the rows less the coefficients."""
 
     log_strengths: Array
-    is_level: Array  # for each strength, whether the evidence only rises as it grows
+    is_unbounded: Array  # for each strength, whether the evidence only rises as it grows
     dispersion: float
     df: float
     mode: Array
@@ -107,8 +107,8 @@ def choose(
     evidence = expanded if likelihood.is_quadratic else evidence
     solution = minimise(Newton(tol=1e-4), evidence, x, is_stuck=lambda at: at.point.x[-1] <= floor)
     x = solution.x
-    bends = evidence.curvature(x).diagonal()
-    if is_sought and (x[-1] <= floor or bends[-1] < 1e-2):
+    second = evidence.curvature(x).diagonal()
+    if is_sought and (x[-1] <= floor or second[-1] < 1e-2):
         raise DataError(
             "The model can fit these rows exactly, so they do not determine the dispersion. Give "
             "`dispersion`, or more rows."
@@ -118,9 +118,11 @@ def choose(
             "No maximum of the evidence was found. Give the prior's sd as a number and, if the "
             "family has a dispersion, give `dispersion`."
         )
-    df, last = 2 * bends[-1] if is_sought else math.inf, evidence.marginal.last
+    df, last = 2 * second[-1] if is_sought else math.inf, evidence.marginal.last
     assert last is not None
-    return Choice(x[:count], bends[:count] < 1e-5, evidence.dispersion(x), df, last.mode.parameters)
+    return Choice(
+        x[:count], second[:count] < 1e-5, evidence.dispersion(x), df, last.mode.parameters
+    )
 
 
 def _highest_region(
@@ -138,8 +140,8 @@ def _highest_region(
         if is_sought and not attempt and point.value > 0:
             x[-1] = max(math.log(2 * point.value / likelihood.totals.nobs), floor)
         before = x
-        for way in np.eye(len(x))[: len(x) - is_sought]:
-            x = _best_along(expanded, x, 2 * way)
+        for direction in np.eye(len(x))[: len(x) - is_sought]:
+            x = _best_along(expanded, x, 2 * direction)
         if is_sought and likelihood.is_quadratic:
             x = _best_along(expanded, x, -np.eye(len(x))[-1])
         if np.abs(x - before).max() <= 2 or x[-1] <= floor:
@@ -147,8 +149,8 @@ def _highest_region(
     return x, expanded
 
 
-def _best_along(evidence: _ByStrengths, x: Array, way: Array) -> Array:
+def _best_along(evidence: _ByStrengths, x: Array, direction: Array) -> Array:
     """The best point of a coarse grid; of several as good, the first."""
-    points = x + np.outer(_GRID, way)
+    points = x + np.outer(_GRID, direction)
     values = np.array([evidence.value(point) for point in points])
-    return np.asarray(points[np.argmax(values <= values.min() + LEVEL)])
+    return np.asarray(points[np.argmax(values <= values.min() + NEGLIGIBLE)])

@@ -31,9 +31,11 @@ from cumulant.support.types import Array
 _RADII = (1.0, 10.0, 3.0, 100.0, 30.0)  # how far a start moves a typical row, in its own deviations
 _WORST = 10  # the most that a start may add to the loss of the average row
 _LOG_THETAS = (0.0, 4.0, -3.0, 8.0)
-_SAMPLE, _ROWS_PER_COLUMN, _MOST_VALUES = 1000, 50, 20_000_000
+_SAMPLE, _ROWS_PER_COLUMN, _MOST_VALUES = 1000, 50, 20_000_000  # the size of the subsample
 _BUDGET = 1e6  # the starts times the numbers read in a pass
-_STEPS, _RIVALS, _MISFITS = 30, 3, 4
+_STEPS = 30  # of one climb
+_RIVALS = 3  # other peaks to hand back
+_OUTLIERS = 4  # rows that each get a start of their own
 
 
 def peaks(objective: Likelihood, x: Array) -> list[Array]:
@@ -42,11 +44,11 @@ def peaks(objective: Likelihood, x: Array) -> list[Array]:
         return []
     if objective.gram is not None and is_iterative(objective.gram) and x[-1] < math.inf:
         return []  # each start would cost many fits, and a draw the square of a large factor
-    x = neutral = np.where(x == math.inf, 30.0, x)  # an infinite theta
+    x = null = np.where(x == math.inf, 30.0, x)  # an infinite theta
     with contextlib.suppress(DataError):
-        neutral = find_start(objective)
-    small = _miniature(objective, x)
-    shape, search = small.rows.shape, _Search(small, neutral)
+        null = find_start(objective)
+    small = _subsample(objective, x)
+    shape, search = small.rows.shape, _Search(small, null)
     most = np.clip(_BUDGET / (shape.n_rows * shape.row_size * objective.layout.k), 1, 200)
     search.climb(x)
     if not search.peaks:
@@ -80,18 +82,19 @@ def _has_one_peak(objective: Likelihood) -> bool:
 
 
 class _Search:
-    """`neutral` is the intercept-only guess, whose curvature measures the distances."""
+    """The peaks met so far. `null` is the intercept-only guess, whose curvature sets distances."""
 
-    def __init__(self, objective: Likelihood, neutral: Array) -> None:
+    def __init__(self, objective: Likelihood, null: Array) -> None:
         self.objective, self.peaks = objective, list[Solution]()
-        self.neutral = objective.evaluate(neutral, "expected")
-        self.factor = positive_factor(objective, self.neutral, "expected")[0]
-        self.coarseness = max(objective.totals.nobs / _SAMPLE, 1)  # as if rows were no more
+        self.null = objective.evaluate(null, "expected")
+        self.factor = positive_factor(objective, self.null, "expected")[0]
+        # Tolerances are widened by this, to those of a fit to `_SAMPLE` rows.
+        self.coarseness = max(objective.totals.nobs / _SAMPLE, 1)
 
     def climb(self, start: Array) -> None:
         """Keep the peak that is reached from here, if it is a new one."""
         tol = 1e-2 * math.sqrt(self.coarseness)
-        end = _climbed(self.objective, start, tol, self._is_pointless)
+        end = _climbed(self.objective, start, tol, self._can_stop)
         values = np.array([math.inf, *(peak.value for peak in self.peaks)])
         is_new = (np.abs(values - end.value) > 1e-3 * self._unit(end.value)).all()
         if is_new and (end.converged or end.value < values.min()):
@@ -100,31 +103,31 @@ class _Search:
     def _unit(self, value: float) -> float:
         return self.coarseness * self.objective.unit(value)
 
-    def _is_pointless(self, step: Step) -> bool:
+    def _can_stop(self, step: Step) -> bool:
         """Whether the climb creeps along an edge, or is about to end at a peak that is known."""
         point, metric = step.point, self.factor.matrix
         if 0 < step.size < 1e-2 and not self.objective.is_unbounded:
             return True
         if not step.decrement < self._unit(point.value):
             return False
-        ways = [point.x - peak.x for peak in self.peaks if peak.value < point.value]
-        pairs = ((way, way - step.correction) for way in ways)
-        return any(miss @ (metric @ miss) < way @ (metric @ way) / 16 for way, miss in pairs)
+        gaps = [point.x - peak.x for peak in self.peaks if peak.value < point.value]
+        pairs = ((gap, gap - step.correction) for gap in gaps)
+        return any(miss @ (metric @ miss) < gap @ (metric @ gap) / 16 for gap, miss in pairs)
 
     def starts(self) -> Iterator[Array]:
         if self.objective.family.is_concave_given_auxiliary:
             return self._along_profile()
         draws = self._drawn()
-        return itertools.chain(itertools.islice(draws, 8), self._favouring_misfits(), draws)
+        return itertools.chain(itertools.islice(draws, 8), self._fitting_outliers(), draws)
 
     def _drawn(self) -> Iterator[Array]:
         """Opposite pairs, about the best peak so far and the neutral point in turn."""
         objective, rng = self.objective, np.random.default_rng(0)
-        total = objective.totals.nobs * objective.unit(self.neutral.value)
+        total = objective.totals.nobs * objective.unit(self.null.value)
         for count, radius in enumerate(itertools.cycle(_RADII)):
             move = self.factor.draw(rng.normal(size=objective.size))
             move *= radius * math.sqrt(total / objective.size)
-            centre = self.neutral if count % 2 else min(self.peaks, key=lambda peak: peak.value)
+            centre = self.null if count % 2 else min(self.peaks, key=lambda peak: peak.value)
             for side in 1, -1:
                 for _ in range(20):
                     rise = objective.evaluate(centre.x + side * move).value - centre.value
@@ -133,7 +136,7 @@ class _Search:
                     move /= 2
                 yield centre.x + side * move
 
-    def _favouring_misfits(self) -> Iterator[Array]:
+    def _fitting_outliers(self) -> Iterator[Array]:
         """For each of the rows that fit worst, the fit in which it outweighs all the others.
 
         Such a peak can be too narrow for a draw to find, as where a tiny response is met exactly.
@@ -146,16 +149,16 @@ class _Search:
             loss = family.derivatives(block.y, block.predictor(coefficients)).loss
             return np.where(block.sizes > 0, loss, -np.inf)
 
-        def favouring(level: float) -> Rows:  # with the rows that are its twins
-            def is_misfit(block: Block) -> Array:
+        def favouring(level: float) -> Rows:  # all the rows that have this loss
+            def is_outlier(block: Block) -> Array:
                 return 1.0 * np.isclose(losses(block), level, rtol=1e-9, atol=0)
 
-            weight = rows.sum(lambda block: block.weigh(is_misfit(block)).sum())
+            weight = rows.sum(lambda block: block.weigh(is_outlier(block)).sum())
             gain = 10 * objective.totals.total_weight / weight
-            return rows.reweighted(lambda block: 1 + gain * is_misfit(block))
+            return rows.reweighted(lambda block: 1 + gain * is_outlier(block))
 
         level = math.inf
-        for _ in range(_MISFITS):
+        for _ in range(_OUTLIERS):
             level = rows.sum(partial(_next_below, losses, level), max)
             if math.isfinite(level):
                 yield _climbed(replace(objective, rows=favouring(level)), x, 0.1).x
@@ -184,7 +187,7 @@ def _climbed(
         return minimise(Auto(tol=tol, max_iter=_STEPS), objective, x, is_stuck=is_stuck)
 
 
-def _miniature(objective: Likelihood, x: Array) -> Likelihood:
+def _subsample(objective: Likelihood, x: Array) -> Likelihood:
     """The objective on few rows, in memory. Rows that could make a peak of their own are kept.
 
     A row's chance grows with its weight, its leverage and its loss (sensitivity sampling: Langberg

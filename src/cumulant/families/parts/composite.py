@@ -13,7 +13,7 @@ from cumulant.families.base import Curvature, Derivatives, Family
 from cumulant.families.gaussian import Gaussian
 from cumulant.families.links import Link
 from cumulant.families.parts import zeros
-from cumulant.families.parts.laws import At, Dispersed, Law, Plain
+from cumulant.families.parts.laws import Dispersed, Law, Plain, Predictors
 from cumulant.families.parts.location_scale import Normal
 from cumulant.families.power import PowerVariance
 from cumulant.families.recipe import Recipe
@@ -33,7 +33,7 @@ class Composite(Family):
 
     Its auxiliary predictors are the law's own parameters, and then any zero part. Those that are
     `modelled` have a design, so `at` takes a value for each row. `y` has the response, or the two
-    ends that it lies between, and then each row's size, as `At` has it.
+    ends that it lies between, and then each row's size, as `Predictors` has it.
     """
 
     is_composite, information = True, "observed"
@@ -95,14 +95,15 @@ class Composite(Family):
         return self._with(auxiliary=())
 
     def at(self, auxiliary: Sequence[Any] | Array) -> Self:
-        """An array is of coefficients, which for a part that is modelled are no row's values."""
+        """A list has each part's value for the rows. An array has coefficients, which do not give
+        those values where a part has a formula, so the values are then left unset."""
         is_open = isinstance(auxiliary, np.ndarray) and len(auxiliary) and self.modelled
         return self._with(auxiliary=None if is_open else tuple(auxiliary))
 
-    def moved(self, ways: Array) -> Self:
+    def moved(self, moves: Array) -> Self:
         """With each row's auxiliary predictors moved by its own amounts. A power is one number."""
-        own = zip(self.parts, self.auxiliary, ways, strict=True)
-        return self.at([a + (way.mean() if name == "power" else way) for name, a, way in own])
+        own = zip(self.parts, self.auxiliary, moves, strict=True)
+        return self.at([a + (move.mean() if name == "power" else move) for name, a, move in own])
 
     def settings(self) -> Json:
         return {} if self.law.stands_alone else self.law.family.settings()
@@ -170,11 +171,11 @@ class Composite(Family):
         own = self.law.start(means[4:] / (1 - (share if is_mixed else means[0])))
         return np.append(np.delete(own, [1] * bool(self._known)), special.logit(share))
 
-    def _at(self, eta: Array, size: Any) -> At:
+    def _at(self, eta: Array, size: Any) -> Predictors:
         own = self.auxiliary[: self.n_auxiliary - bool(self.wrappers.zero)]
-        return At(eta[0], (math.log(self._known), *own) if self._known else own, size)
+        return Predictors(eta[0], (math.log(self._known), *own) if self._known else own, size)
 
-    def _of_law(self, y: Array, at: At, curved: bool) -> Derivatives:
+    def _of_law(self, y: Array, at: Predictors, curved: bool) -> Derivatives:
         value = self.central(y)
         if self.is_continuous and self.wrappers.zero:
             # The law does not count at a zero, so any value that it allows will do.
@@ -212,8 +213,8 @@ class Composite(Family):
 
     # Results
 
-    def _multiple(self, at: At) -> Any:
-        """Of the law's probabilities above zero."""
+    def _multiple(self, at: Predictors) -> Any:
+        """What the zero part multiplies the law's probabilities above zero by."""
         if not self.wrappers.zero:
             return 1.0
         rest = special.expit(-self.auxiliary[-1]) + np.zeros(len(at.eta))
@@ -222,7 +223,7 @@ class Composite(Family):
         return rest / -np.expm1(-self.law.derivatives(np.zeros(len(rest)), at, False).loss)
 
     def mean(self, eta: Array) -> Array:
-        """Of the whole response, with its zeros and as if it were not censored."""
+        """The mean of the whole response, with its zeros and as if it were not censored."""
         at = self._at(eta, 1.0)
         multiple = self._multiple(at)
         return np.where(multiple == 0, 0.0, multiple * self.law.mean(at))[None]

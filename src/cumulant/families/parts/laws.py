@@ -26,7 +26,7 @@ _MOST_LOG = 60.0  # of a theta or a precision, which is as good as infinite long
 _AS_IF_INFINITE = 1e8  # beyond which SciPy's distributions lose more digits than their limits do
 
 
-class At(NamedTuple):
+class Predictors(NamedTuple):
     """Some rows' predictors. Each of `own` is one number, or has one for each row.
 
     `size` is a row's trials, or the weight that divides its dispersion, or else 1.
@@ -36,13 +36,13 @@ class At(NamedTuple):
     own: Sequence[Any]
     size: Any
 
-    def take(self, rows: Array) -> At:
+    def take(self, rows: Array) -> Predictors:
         eta, size, *own = (v[rows] if np.ndim(v) else v for v in (self.eta, self.size, *self.own))
-        return At(eta, own, size)
+        return Predictors(eta, own, size)
 
-    def moved(self, steps: Sequence[Any]) -> At:
+    def moved(self, steps: Sequence[Any]) -> Predictors:
         own = [value + step for value, step in zip(self.own, steps[1:], strict=True)]
-        return At(self.eta + steps[0], own, self.size)
+        return Predictors(self.eta + steps[0], own, self.size)
 
 
 class Law(ABC):
@@ -50,7 +50,7 @@ class Law(ABC):
     which is fitted as its log, unless `report` says otherwise."""
 
     names: tuple[str, ...] = ()
-    stands_alone = False  # its family is not the same distribution, so it needs a `Composite`
+    stands_alone = False  # `family` is another distribution, so it is always in a `Composite`
 
     def __init__(self, family: ScalarFamily) -> None:
         self.family = family
@@ -65,22 +65,22 @@ class Law(ABC):
         return changed
 
     @abstractmethod
-    def derivatives(self, y: Array, at: At, curved: bool) -> Derivatives:
-        """Of minus the log density, less `log_base`. The curvature is the observed one."""
+    def derivatives(self, y: Array, at: Predictors, curved: bool) -> Derivatives:
+        """The loss is minus the log density, less `log_base`. The curvature is the observed one."""
 
-    def log_base(self, y: Array, at: At) -> Array | float:
+    def log_base(self, y: Array, at: Predictors) -> Array | float:
         """A term in the response and its size alone, which is 0 for a response of 0."""
         return 0.0
 
     @abstractmethod
-    def distribution(self, at: At) -> Any:
-        """A frozen `scipy.stats` one."""
+    def distribution(self, at: Predictors) -> Any:
+        """The rows' distributions, as a frozen `scipy.stats` one."""
 
-    def mean(self, at: At) -> Array:
+    def mean(self, at: Predictors) -> Array:
         return self.family.mean(at.eta)
 
     @abstractmethod
-    def variance(self, at: At) -> Array: ...
+    def variance(self, at: Predictors) -> Array: ...
 
     def statistic(self, y: Array) -> Array:
         return np.stack([y, y * y])
@@ -93,10 +93,10 @@ class Law(ABC):
         """An own parameter as users know it, and the derivative of that."""
         return float(np.exp(value)), float(np.exp(value))
 
-    def censored(self, low: Array, high: Array, at: At, curved: bool) -> Derivatives:
-        """Of minus the log probability of lying between two ends, either of which may be open."""
+    def censored(self, low: Array, high: Array, at: Predictors, curved: bool) -> Derivatives:
+        """The loss is minus the log probability between two ends, either of which may be open."""
 
-        def loss(at: At) -> Array:
+        def loss(at: Predictors) -> Array:
             own = self.distribution(at)
             return -log_between(own.logcdf, own.logsf, low, high)
 
@@ -113,23 +113,23 @@ def log_between(log_below: Any, log_above: Any, low: Array, high: Array) -> Arra
 
 
 def differences(
-    loss: Callable[[At], Array], at: At, steps: Sequence[Any], curved: bool
+    loss: Callable[[Predictors], Array], at: Predictors, steps: Sequence[Any], curved: bool
 ) -> Derivatives:
-    """Central ones, for what has no derivative in closed form. A step of None is not taken."""
-    ways = {i: [0.0] * i + [h] + [0.0] * (len(steps) - i - 1) for i, h in enumerate(steps)}
-    ways = {i: way for i, way in ways.items() if steps[i] is not None}
+    """Central differences, for a loss with no closed derivative. A step of None is not taken."""
+    moves = {i: [0.0] * i + [h] + [0.0] * (len(steps) - i - 1) for i, h in enumerate(steps)}
+    moves = {i: move for i, move in moves.items() if steps[i] is not None}
 
-    def both(way: Sequence[Any]) -> tuple[Array, Array]:
-        return loss(at.moved(way)), loss(at.moved([-h for h in way]))
+    def both(move: Sequence[Any]) -> tuple[Array, Array]:
+        return loss(at.moved(move)), loss(at.moved([-h for h in move]))
 
     centre, entries = loss(at), {}
     slope, bends = np.zeros((2, len(steps), len(centre)))
-    for i, way in ways.items():
-        up, down = both(way)
+    for i, move in moves.items():
+        up, down = both(move)
         slope[i], bends[i] = (up - down) / (2 * steps[i]), up + down - 2 * centre
         entries[i, i] = bends[i] / steps[i] ** 2
-    for j, i in combinations(ways, 2) if curved else ():
-        up, down = both([a + b for a, b in zip(ways[i], ways[j], strict=True)])
+    for j, i in combinations(moves, 2) if curved else ():
+        up, down = both([a + b for a, b in zip(moves[i], moves[j], strict=True)])
         entries[i, j] = (up + down - 2 * centre - bends[i] - bends[j]) / (2 * steps[i] * steps[j])
     return Derivatives(centre, slope, entries if curved else {})
 
@@ -140,32 +140,32 @@ class Plain(Law):
     def __init__(self, family: ScalarFamily) -> None:
         self.family, self.names = family, tuple(family.auxiliary_names)
 
-    def _family(self, at: At, most: Any = math.inf) -> ScalarFamily:
+    def _family(self, at: Predictors, most: Any = math.inf) -> ScalarFamily:
         if not self.names:
             return self.family
         own = np.clip(at.own[0], -_MOST_LOG, _MOST_LOG)
         values = {self.names[0]: np.minimum(np.exp(own), most)}
         return self.family._with(auxiliary=(own,), **values)
 
-    def derivatives(self, y: Array, at: At, curved: bool) -> Derivatives:
+    def derivatives(self, y: Array, at: Predictors, curved: bool) -> Derivatives:
         row = self._family(at).derivatives(y, at.eta[None], "observed" if curved else None)
         if self.family.response != "binary":
             return row
         entries = {place: entry * at.size for place, entry in row.curvature.items()}
         return Derivatives(row.loss * at.size, row.slope * at.size, entries)
 
-    def log_base(self, y: Array, at: At) -> Array:
+    def log_base(self, y: Array, at: Predictors) -> Array:
         size = np.broadcast_to(at.size, y.shape)
         logs = self._family(at).log_density(y, at.eta[None], size, None, 1.0)
         return np.asarray(logs + self.derivatives(y, at, False).loss)
 
-    def distribution(self, at: At) -> Any:
+    def distribution(self, at: Predictors) -> Any:
         is_counts = isinstance(self.family, NegativeBinomial)
         most = _AS_IF_INFINITE * self.mean(at).clip(min=1e-300) if is_counts else math.inf
         size = np.broadcast_to(at.size, at.eta.shape)
         return self._family(at, most).distribution(at.eta[None], size, 1.0)
 
-    def variance(self, at: At) -> Array:
+    def variance(self, at: Predictors) -> Array:
         return np.asarray(self._family(at).variance(self.mean(at)) / at.size)
 
     def start(self, means: Array) -> Array:
@@ -178,10 +178,10 @@ class Dispersed(Law):
     family: PowerVariance
     names: tuple[str, ...] = ("dispersion",)
 
-    def _family(self, at: At) -> PowerVariance:
+    def _family(self, at: Predictors) -> PowerVariance:
         return self.family
 
-    def derivatives(self, y: Array, at: At, curved: bool) -> Derivatives:
+    def derivatives(self, y: Array, at: Predictors, curved: bool) -> Derivatives:
         family, precision = self._family(at), at.size * np.exp(-at.own[0])
         row = family.derivatives(y, at.eta[None], "observed" if curved else None)
         misfit, by_eta = precision * row.loss, precision * row.slope[0]
@@ -192,11 +192,11 @@ class Dispersed(Law):
             entries[1, 1] = misfit + second
         return Derivatives(misfit + rest, np.stack([by_eta, first - misfit]), entries)
 
-    def _normaliser(self, y: Array, at: At, curved: bool) -> tuple[Array, Any, Any]:
+    def _normaliser(self, y: Array, at: Predictors, curved: bool) -> tuple[Array, Any, Any]:
         """Minus the log density where the mean is y, and its derivatives by the log dispersion."""
         family, precision = self._family(at), at.size * np.exp(-at.own[0])
 
-        def loss(at: At) -> Array:
+        def loss(at: Predictors) -> Array:
             return -family.saturated(y, np.broadcast_to(at.size * np.exp(-at.own[0]), y.shape))
 
         if family.power < 2:
@@ -207,11 +207,11 @@ class Dispersed(Law):
         first, second = (precision**d * stirling_error(precision, d) for d in (1, 2))
         return loss(at), 0.5 - first, first + second
 
-    def distribution(self, at: At) -> Any:
+    def distribution(self, at: Predictors) -> Any:
         size = np.broadcast_to(at.size, at.eta.shape)
         return self._family(at).distribution(at.eta[None], size, np.exp(at.own[0]))
 
-    def variance(self, at: At) -> Array:
+    def variance(self, at: Predictors) -> Array:
         return np.asarray(self._family(at).variance(self.mean(at)) * np.exp(at.own[0]) / at.size)
 
     def start(self, means: Array) -> Array:
@@ -229,7 +229,7 @@ class TweediePower(Dispersed):
     def __init__(self) -> None:
         self.family = Tweedie(1.5)
 
-    def _family(self, at: At) -> PowerVariance:
+    def _family(self, at: Predictors) -> PowerVariance:
         return self.family._with(power=self.report(1, at.own[1])[0])
 
     def with_link(self, link: str | Link | None) -> Self:
@@ -237,7 +237,7 @@ class TweediePower(Dispersed):
             raise ValueError("The canonical link depends on the power. Give cm.Tweedie(power).")
         return super().with_link(link)
 
-    def derivatives(self, y: Array, at: At, curved: bool) -> Derivatives:
+    def derivatives(self, y: Array, at: Predictors, curved: bool) -> Derivatives:
         own = super().derivatives
         row = own(y, at, curved)
         up, down = (own(y, at.moved([0, 0, h]), False) for h in (_STEP, -_STEP))
@@ -262,10 +262,10 @@ class BetaBinomial(Law):
     def __init__(self) -> None:
         self.family = Binomial()
 
-    def _precision(self, at: At) -> Any:
+    def _precision(self, at: Predictors) -> Any:
         return np.exp(np.clip(at.own[0], -_MOST_LOG, _MOST_LOG))
 
-    def derivatives(self, y: Array, at: At, curved: bool) -> Derivatives:
+    def derivatives(self, y: Array, at: Predictors, curved: bool) -> Derivatives:
         link, n, precision = self.family.link, at.size + 0 * y, self._precision(at)
         u, v, k = link.log_mean(at.eta), link.log_complement(at.eta), np.rint(y * n)
         a, b = _rising(precision * np.exp(u.value), k), _rising(precision * np.exp(v.value), n - k)
@@ -279,11 +279,11 @@ class BetaBinomial(Law):
         slope = np.stack([by_u * u.first + by_v * v.first, whole[1] - a[1] - b[1]])
         return Derivatives(loss, slope, entries)
 
-    def log_base(self, y: Array, at: At) -> Array:
+    def log_base(self, y: Array, at: Predictors) -> Array:
         n, k = at.size, np.rint(y * at.size)
         return np.asarray(-np.log1p(n) - special.betaln(k + 1, n - k + 1))
 
-    def distribution(self, at: At) -> Any:
+    def distribution(self, at: Predictors) -> Any:
         from scipy import stats
 
         precision = np.minimum(self._precision(at), _AS_IF_INFINITE)
@@ -292,7 +292,7 @@ class BetaBinomial(Law):
         shapes = (np.maximum(precision * share, 1e-300) for share in (self.mean(at), rest))
         return stats.betabinom(trials, *shapes)
 
-    def variance(self, at: At) -> Array:
+    def variance(self, at: Predictors) -> Array:
         precision = self._precision(at)
         share = (precision + at.size) / (precision + 1) / at.size
         return np.asarray(self.family.variance(self.mean(at)) * share)

@@ -1,4 +1,4 @@
-"""Laws in which the response, or its log, is a location plus a scale times a standard error."""
+"""Laws in which the response, or its log, is a location plus a scale times a standard variable."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ from scipy import special
 from cumulant.families.base import Derivatives
 from cumulant.families.gaussian import Gaussian
 from cumulant.families.links import Jet, Link, log1mexp
-from cumulant.families.parts.laws import At, Law, log_between
+from cumulant.families.parts.laws import Law, Predictors, log_between
 from cumulant.families.power import Gamma
 from cumulant.families.special import LOG_2PI
 from cumulant.support.types import Array
@@ -92,20 +92,20 @@ class Normal(Law):
     names = ("dispersion",)
     family: Gaussian
 
-    def derivatives(self, y: Array, at: At, curved: bool) -> Derivatives:
+    def derivatives(self, y: Array, at: Predictors, curved: bool) -> Derivatives:
         m, sd = self.family.link.mean_jet(at.eta), np.sqrt(self.variance(at))
         loss, *rest = _exact(_STANDARDS["lognormal"], (y - m.value) / sd)
         return _chained((loss + np.log(sd), *rest), m, sd, 0.5, curved)
 
-    def censored(self, low: Array, high: Array, at: At, curved: bool) -> Derivatives:
+    def censored(self, low: Array, high: Array, at: Predictors, curved: bool) -> Derivatives:
         m, sd = self.family.link.mean_jet(at.eta), np.sqrt(self.variance(at))
         ends = ((end - m.value) / sd for end in (low, high))
         return _chained(_between(_STANDARDS["lognormal"], *ends), m, sd, 0.5, curved)
 
-    def distribution(self, at: At) -> Any:
+    def distribution(self, at: Predictors) -> Any:
         return self.family.distribution(at.eta[None], at.size, np.exp(at.own[0]))
 
-    def variance(self, at: At) -> Array:
+    def variance(self, at: Predictors) -> Array:
         return np.asarray(np.exp(at.own[0]) / at.size)
 
     def start(self, means: Array) -> Array:
@@ -130,20 +130,20 @@ class Lifetime(Law):
             raise ValueError(f"The {self.name} family has one link, log. Leave out `link`.")
         return self
 
-    def derivatives(self, y: Array, at: At, curved: bool) -> Derivatives:
+    def derivatives(self, y: Array, at: Predictors, curved: bool) -> Derivatives:
         scale = np.exp(at.own[0])
         loss, *rest = _exact(self._standard, (np.log(y) - at.eta) / scale)
         return _chained((loss + at.own[0], *rest), Jet(at.eta, 1.0, 0.0), scale, 1.0, curved)
 
-    def censored(self, low: Array, high: Array, at: At, curved: bool) -> Derivatives:
+    def censored(self, low: Array, high: Array, at: Predictors, curved: bool) -> Derivatives:
         scale = np.exp(at.own[0])
         ends = ((np.log(np.maximum(end, 0)) - at.eta) / scale for end in (low, high))
         return _chained(_between(self._standard, *ends), Jet(at.eta, 1.0, 0.0), scale, 1.0, curved)
 
-    def log_base(self, y: Array, at: At) -> Array:
+    def log_base(self, y: Array, at: Predictors) -> Array:
         return np.asarray(-np.log(y))
 
-    def distribution(self, at: At) -> Any:
+    def distribution(self, at: Predictors) -> Any:
         from scipy import stats
 
         scale, time = np.exp(at.own[0]), np.exp(at.eta)
@@ -151,10 +151,10 @@ class Lifetime(Law):
             return stats.lognorm(scale, scale=time)
         return (stats.weibull_min if self.name == "weibull" else stats.fisk)(1 / scale, scale=time)
 
-    def mean(self, at: At) -> Array:
+    def mean(self, at: Predictors) -> Array:
         return np.asarray(np.exp(at.eta) * self._standard.moments(np.exp(at.own[0])))
 
-    def variance(self, at: At) -> Array:
+    def variance(self, at: Predictors) -> Array:
         once, twice = (self._standard.moments(t * np.exp(at.own[0])) for t in (1, 2))
         return np.asarray(np.exp(2 * at.eta) * (twice - once**2))
 

@@ -26,11 +26,11 @@ def inflated(row: Derivatives, is_zero: Array, z: Any) -> Derivatives:
     rows, last, z = np.flatnonzero(is_zero), len(row.slope), z + np.zeros(len(is_zero))
     chance, rest, excess = _logistic(z)
     loss, slope = row.loss + np.maximum(z, 0) + excess, np.vstack([row.slope, chance])
-    # A zero is extra, or else has its `share` in the law. Each side takes a form that cannot
-    # cancel.
+    # Given a zero, `extra` is the chance that it is an extra one, and `share` that it came from
+    # the law. The forms differ by which is likelier, so that neither cancels.
     odds = z[rows] + row.loss[rows]
     extra, share, saved = _logistic(odds)
-    own, doubt = np.where(share > 0, row.slope[:, rows], 0.0), extra * share
+    own, mixing = np.where(share > 0, row.slope[:, rows], 0.0), extra * share
     loss[rows] = np.where(odds > 0, np.maximum(-z, 0)[rows] + excess[rows], loss[rows]) - saved
     slope[:last, rows] = share * own
     slope[last, rows] = np.where(odds > 0, share - rest[rows], chance[rows] - extra)
@@ -38,7 +38,7 @@ def inflated(row: Derivatives, is_zero: Array, z: Any) -> Derivatives:
     for j, i in combinations_with_replacement(range(last + 1), 2) if row.curvature else ():
         entry = chance * rest if j == last else row.curvature.get((i, j), np.zeros(len(z)))
         kept = entry[rows] if i == last else np.where(share > 0, share * entry[rows], 0.0)
-        entry[rows], entries[i, j] = kept - doubt * own[i] * own[j], entry
+        entry[rows], entries[i, j] = kept - mixing * own[i] * own[j], entry
     return Derivatives(loss, slope, entries)
 
 

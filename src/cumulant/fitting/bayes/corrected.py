@@ -19,14 +19,17 @@ from cumulant.fitting.wald import critical_value
 from cumulant.support.types import Array
 
 _ROWS = 256  # at once, each with a value at every point
-_LEAST_WORTH = 25  # the points that an average must rest on
+_LEAST_EFFECTIVE_SIZE = 25  # the points that an average must rest on
 _HARMLESS = 0.05  # how far averaging may move a probability, if it cannot be checked
 _NODES = (np.arange(200) + 0.5) / 200
 
 
 @dataclass(frozen=True)
 class Corrected:
-    """Its methods take a block in the working basis."""
+    """Predictions by the importance sample if there is one, or else by the variational normal.
+
+    Its methods take a block in the working basis. `stiffened` is as in `Skew.stiffened`.
+    """
 
     laplace: Predictive
     stiffened: PredictorCovariance
@@ -47,7 +50,8 @@ class Corrected:
             terms = self._means(points, etas) * weights[:, None]
             mean = terms.sum(axis=1)
             # A mean that a few far points make is better left to a normal's closed form.
-            sound = is_share | (mean**2 > _LEAST_WORTH * (terms**2).sum(axis=1)).all(axis=0)
+            is_spread_out = mean**2 > _LEAST_EFFECTIVE_SIZE * (terms**2).sum(axis=1)
+            sound = is_share | is_spread_out.all(axis=0)
             result[:, rows] = np.where(sound, mean, result[:, rows])
             unsure[rows] &= ~sound
         if unsure.any():
@@ -81,7 +85,7 @@ class Corrected:
 
     @staticmethod
     def _variances(covariance: PredictorCovariance, block: Block) -> Array:
-        """(rows, k)."""
+        """The variance of each row's predictors, (rows, k)."""
         return covariance(block.X).diagonal()[:, : covariance.layout.k]
 
     def _pieces(self, block: Block) -> Iterator[tuple[slice, Array, Array, Array]]:
@@ -96,7 +100,7 @@ class Corrected:
             yield rows, points, weights, self.laplace.predictor.family.inside(etas.swapaxes(0, 1))
 
     def _means(self, points: Array, etas: Array) -> Array:
-        """(outcomes, points, rows)."""
+        """The rows' means at each point of the sample, (outcomes, points, rows)."""
         family = self.laplace.predictor.family
         if family.response != "ordered":
             return family.mean(etas.reshape(len(etas), -1)).reshape(-1, *etas.shape[1:])

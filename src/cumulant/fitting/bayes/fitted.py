@@ -94,14 +94,14 @@ class FittedPosterior(Fitted):
         return {**columns, "lower": limits[0], "upper": limits[1], "prob_positive": chances}
 
     def generator(self, n: int, seed: int) -> np.random.Generator:
-        """For n draws."""
+        """The random generator for n draws, once n and the seed are checked."""
         require_count("n", n, 1)
         require_count("seed", seed)
         require(6 * n * self.estimate.layout.size, counted(n, "draw"), "Ask for fewer.")
         return np.random.default_rng(seed)
 
     def draws(self, n: int, seed: int) -> Array:
-        """Of the working parameters."""
+        """n draws of the working parameters from the posterior, a row for each."""
         rng, skew, centre = self.generator(n, seed), self.posterior.skew, self.laplace.centre
         if skew and skew.sample:
             points, weights = skew.sample.weighted()
@@ -155,7 +155,7 @@ class FittedPosterior(Fitted):
         return super().rows()
 
     def detached_posterior(self) -> Posterior:
-        """With all of it worked out, so that it no longer needs the rows."""
+        """The posterior with all of it worked out, so that it no longer needs the rows."""
         return Posterior(*(getattr(self.posterior, name) for name in Posterior._fields))
 
     def own_json(self) -> Json:

@@ -46,7 +46,7 @@ class Bayesian(Method):
             stated, used, df = stated.at(best.log_strengths), best.dispersion, best.df
             scale = next((math.exp(-log / 2) for log in best.log_strengths), None)
             start = best.mode if start is None and isinstance(solver, Auto) else start
-            warnings = warnings + [_vanishing()] * bool(best.is_level.any())
+            warnings = warnings + [_zero_sd_warning()] * bool(best.is_unbounded.any())
         mode = posterior_mode(objective, basis, problem.training, stated, used, solver, start)
         name = repr(prior) if isinstance(prior, Normal) else "weak"
         history = History(name, scale, known is None, round(mode.nobs), updates=0, df=df)
@@ -74,7 +74,7 @@ def _check(prior: Any, family: Family, dispersion: float | None) -> None:
         )
 
 
-def _vanishing() -> Warning:
+def _zero_sd_warning() -> Warning:
     return BoundaryWarning(
         "The evidence is highest as the prior's sd goes to zero: the data gives no sign that these "
         "coefficients differ from the prior's mean. Their intervals are then far too narrow, so "

@@ -30,7 +30,7 @@ def has_mean(family: Family) -> bool:
 
 @dataclass(frozen=True)
 class Predictive:
-    """Its methods take a block in the working basis."""
+    """Means under a normal posterior. Its methods take a block in the working basis."""
 
     predictor: PlugIn
     covariance: PredictorCovariance
@@ -70,7 +70,7 @@ class Predictive:
         return np.diff(np.maximum.accumulate(np.minimum(below, 1)), axis=0, prepend=0, append=1)
 
     def _shares(self, block: Block, eta: Array) -> Array:
-        """By a fixed set of points: few where the predictors are sure, and many elsewhere."""
+        """Softmax averaged over fixed points: few where the variances are small, else many."""
         family, (k, n) = self.predictor.family, eta.shape
         Q = self.covariance(block.X)
         total, own = np.trace(Q), roots(Q)

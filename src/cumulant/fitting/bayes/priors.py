@@ -148,7 +148,7 @@ def seeks_scale(normal: Normal) -> bool:
 
 
 def resolve(normal: Normal, model: Model, parameters: Parameters) -> Prior:
-    """An sd that the evidence is to choose is 1 for now."""
+    """The user's prior for this model. An sd that the evidence is to choose is 1 for now."""
     own, size = parameters.coefficients, parameters.layout.size
     keys = _keys(model, parameters)
     mean = np.zeros(size)

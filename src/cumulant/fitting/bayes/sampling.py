@@ -23,8 +23,8 @@ from cumulant.support.types import Array, Json
 MOST_PARAMETERS, MOST_ROWS = 40, 5000
 _POINTS, _DF = 4096, 5
 _MOST_ROUNDS = 6
-_LEAST_WORTH = 200  # draws from the posterior itself
-_AT_ONCE = 2**18  # predictors
+_LEAST_EFFECTIVE_SIZE = 200  # Kish's, which is one over the sum of the squared weights
+_AT_ONCE = 2**18  # the most predictors that are held at a time
 
 
 class Sample(NamedTuple):
@@ -82,19 +82,19 @@ def sample(objective: Likelihood, laplace: Gaussian, dispersion: float) -> Sampl
         if not np.isfinite(weights := weighed(t)).all():
             return None
         # Move to the weighted mean and covariance, as far as so many points can be believed.
-        worth, mean = 1 / (weights @ weights), weights @ t
-        belief = worth / (worth + size)
-        spread = belief * ((t - mean).T * weights) @ (t - mean) + (1 - belief) * np.eye(size)
+        effective_size, mean = 1 / (weights @ weights), weights @ t
+        trust = effective_size / (effective_size + size)
+        spread = trust * ((t - mean).T * weights) @ (t - mean) + (1 - trust) * np.eye(size)
         # An upper triangle keeps the points the same whatever a column's origin.
         upper = np.linalg.cholesky(spread[::-1, ::-1])[::-1, ::-1]
         centre, root = centre + root @ mean, root @ upper
-        if worth > len(t) / 3:
+        if effective_size > len(t) / 3:
             break
     return _if_reliable(Sample(centre, root, weighed(_student(size))))
 
 
 def _if_reliable(candidate: Sample) -> Sample | None:
-    return candidate if candidate.weights @ candidate.weights < 1 / _LEAST_WORTH else None
+    return candidate if candidate.weights @ candidate.weights < 1 / _LEAST_EFFECTIVE_SIZE else None
 
 
 @cache

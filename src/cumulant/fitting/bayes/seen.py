@@ -26,7 +26,7 @@ _ROUND = 252_000  # times a value with three decimals, or a simple fraction, it 
 
 
 class Total(NamedTuple):
-    """Of some consecutive batches. Only `ordered` depends on the order of their rows."""
+    """The sums over consecutive batches. Only `ordered` depends on the order of the rows."""
 
     nobs: int
     point: complex
@@ -66,7 +66,7 @@ class Seen(NamedTuple):
     def of(cls, training: Training) -> Seen:
         def squares(block: Block) -> Array:
             counts = block.count(np.ones(len(block)))
-            own = block.count(_facts(block) ** 2).sum(axis=1)
+            own = block.count(_row_values(block) ** 2).sum(axis=1)
             return np.concatenate([block.X.squares(counts), own, [counts.sum()]])
 
         sums = training.rows.sum(squares)
@@ -76,11 +76,11 @@ class Seen(NamedTuple):
         return empty.then(empty.batch(training))
 
     def batch(self, training: Training) -> Batch:
-        by_column, by_fact = np.split(self.turns, [len(self.products)])
+        by_column, by_value = np.split(self.turns, [len(self.products)])
 
         def sums(block: Block) -> tuple[Any, ...]:
             counts, own = block.count(np.ones(len(block))), hashes(block.y, block.sizes)
-            angles = block.X.times(by_column[None])[0] + by_fact @ _facts(block)
+            angles = block.X.times(by_column[None])[0] + by_value @ _row_values(block)
             angles = np.where(counts > 0, angles, 0.0)
             return (
                 counts @ np.exp(1j * angles),
@@ -94,7 +94,8 @@ class Seen(NamedTuple):
         # The multinomial chance of these counts of equal rows, if their shares were the true ones.
         nobs = round(counts.sum())
         terms = special.xlogy(counts, counts / nobs) - special.gammaln(counts + 1)
-        log_chance = math.lgamma(nobs + 1) + terms.sum() - 30 * training.tables.fold(_measured)
+        n_continuous = training.tables.fold(_count_continuous)
+        log_chance = math.lgamma(nobs + 1) + terms.sum() - 30 * n_continuous
         total = Total(nobs, complex(point), fingerprint(training.rows))
         return Batch(total, responses, products, log_chance, changes)
 
@@ -147,13 +148,13 @@ class Seen(NamedTuple):
         return cls(turns, (_NOTHING, *totals), int(saved["responses"], 16), products)
 
 
-def _facts(block: Block) -> Array:
+def _row_values(block: Block) -> Array:
     """What a row has besides its columns."""
     offset = np.zeros(len(block)) if block.offset is None else block.offset
     return np.vstack([block.y, block.sizes, offset])
 
 
-def _measured(table: Table) -> int:
+def _count_continuous(table: Table) -> int:
     """How many columns have values with so many digits that they never recur by chance."""
     numbers = [c[:100] for c in table.columns.values() if isinstance(c, np.ndarray)]
     scaled = [_ROUND * values for values in numbers if values.dtype.kind == "f"]

@@ -1,8 +1,9 @@
 """Telling where a posterior is far from normal, and sampling it if so.
 
-A row's loss is taken to be a parabola. The *doubt* is X'WX with, for each row, how far its
-curvature strays from the parabola's within two deviations of the mode. The *skew* of a quantity is
-what that doubt would add to its precision, as a share: about 1 / sqrt(events) for a log rate.
+Laplace's approximation takes each row's loss to be a parabola. The matrix `doubt` is X'WX in which
+a row's weight is how far its curvature strays from the parabola's, within two standard deviations
+of the mode. The *skew* of a quantity is the share by which its precision would grow if that matrix
+were added to the posterior's. For a log rate it is about 1 / sqrt(events).
 """
 
 from __future__ import annotations

@@ -74,17 +74,17 @@ def update(fit: FittedPosterior, data: Any, missing: str, allow_repeats: bool) -
     warnings = [*problem.warnings, *findings(model, family, mode.estimate)]
     ratio, df, log_evidence = 1.0, fit.df, mode.log_evidence
     if df < math.inf:
-        ratio, df, log_evidence = _choose_again(mode, df)
+        ratio, df, log_evidence = _updated_dispersion(mode, df)
     elif fit.history.chose_dispersion:
-        warnings += _drift(mode, fit.history)
+        warnings += _dispersion_warnings(mode, fit.history)
     laplace = Gaussian(mode.estimate.parameters, mode.precision * (1 / ratio))
     if skew:
-        _require_reach(fit, parameters.report(laplace.centre)[parameters.coefficients])
+        _require_plausible(fit, parameters.report(laplace.centre)[parameters.coefficients])
         if not 0.8 < ratio < 1.25:  # the sample was weighed at the old dispersion
             skew = skew._replace(sample=None)
         skew = assess(mode.objective, basis, laplace, dispersion * ratio, skew)
     objective = mode.objective
-    if normal:  # the better account of the old rows, where means are concerned
+    if normal:  # for means, it stands for the old rows better than Laplace's does
         objective = replace(
             objective, penalties=(Penalty(normal.precision * dispersion, normal.centre),)
         )
@@ -126,7 +126,7 @@ def update(fit: FittedPosterior, data: Any, missing: str, allow_repeats: bool) -
 
 
 def _likelihood(fit: FittedPosterior, problem: Problem) -> tuple[Likelihood, Basis]:
-    """In the basis that suits whichever are more, the old rows or the new."""
+    """The new rows' likelihood, in the basis that suits whichever are more: old rows or new."""
     rows, old = problem.training.rows, fit.estimate.basis
     objective, basis = build(rows, fit.family, fit.model.intercept, True, True)
     if objective.totals.nobs < fit.nobs and len(old.replaced) + len(basis.replaced):
@@ -151,7 +151,7 @@ def _as_prior(fit: FittedPosterior, new: Parameters) -> tuple[Prior, Skew | None
     return Prior((Penalty(precision, mode),), log_height), skew, normal
 
 
-def _require_reach(fit: FittedPosterior, modes: Array) -> None:
+def _require_plausible(fit: FittedPosterior, modes: Array) -> None:
     """Refuse modes that the old rows rule out, although their normal approximation does not."""
     if not (fit.far.any() and (weighted := fit.weighted)):
         return
@@ -167,7 +167,7 @@ def _require_reach(fit: FittedPosterior, modes: Array) -> None:
         )
 
 
-def _drift(mode: PosteriorMeasures, history: History) -> list[Warning]:
+def _dispersion_warnings(mode: PosteriorMeasures, history: History) -> list[Warning]:
     """Whether the new rows plainly contradict a chosen dispersion that counts as known."""
     most, least = mode.nobs, mode.nobs - len(mode.estimate.parameters)
     if mode.family.has_mass_at_zero:  # the deviance then says little of the dispersion
@@ -183,7 +183,7 @@ def _drift(mode: PosteriorMeasures, history: History) -> list[Warning]:
     return [DataWarning(message)] if above or below else []
 
 
-def _choose_again(mode: PosteriorMeasures, df: float) -> tuple[float, float, float]:
+def _updated_dispersion(mode: PosteriorMeasures, df: float) -> tuple[float, float, float]:
     """After an update: the dispersion's new value over its old, its df, and the rows' log evidence.
 
     The old rows' evidence is an inverse chi-square in the dispersion, and their precision goes as

@@ -19,13 +19,13 @@ from cumulant.support.types import Array
 
 
 @dataclass(frozen=True)
-class Spread:
+class RandomTerm:
     """A random term. Its effects are `scale` times theta times u, where u is standard normal."""
 
     columns: Array  # (q, L)
     scale: Array
     is_correlated: bool
-    information: float  # of a typical level about its intercept
+    information: float  # Fisher's, that a typical level has about its intercept
 
     @cached_property
     def free(self) -> Array:
@@ -34,11 +34,11 @@ class Spread:
         return np.tri(q, dtype=bool) if self.is_correlated else np.eye(q, dtype=bool)
 
 
-class Balance(NamedTuple):
-    """What one component's coefficients should add up to in squares, and what they do.
+class SumsOfSquares(NamedTuple):
+    """The sums of squares and products of one component's coefficients: expected, and observed.
 
-    The evidence is level where the two agree. For one variance they are its effective degrees of
-    freedom, and its penalty over the dispersion.
+    The evidence has a slope of zero where the two agree. For one variance they are its
+    effective degrees of freedom, and its penalty over the dispersion.
     """
 
     theta: Array
@@ -49,7 +49,7 @@ class Balance(NamedTuple):
     def gradient(self) -> Array:
         return np.linalg.solve(self.theta.T, self.expected - self.observed)[self.free]
 
-    def bend(self) -> Array:
+    def curvature(self) -> Array:
         """The curvature that comes of squaring theta, where it is positive. At a variance of zero
         it is all that there is."""
         half = np.linalg.solve(self.theta.T, self.expected - self.observed)
@@ -60,7 +60,7 @@ class Balance(NamedTuple):
         whole = np.kron((axes * sizes.clip(min=0)) @ axes.T, np.eye(len(axes)))
         return np.asarray(whole[np.ix_(self.free.ravel(), self.free.ravel())])
 
-    def balanced(self) -> tuple[Array, float]:
+    def fixed_point(self) -> tuple[Array, float]:
         """The parameters that would make the two agree if nothing else moved (Wood and Fasiolo,
         2017), and the log of the largest ratio of variances that this takes."""
         expected, observed = self.expected, self.observed
@@ -81,20 +81,20 @@ class Balance(NamedTuple):
 class Components:
     """The random terms, and then penalties, each of which is divided by its own theta squared."""
 
-    size: int  # of the coefficients
-    spreads: Sequence[Spread] = ()
+    size: int  # the number of parameters in the likelihood
+    random_terms: Sequence[RandomTerm] = ()
     penalties: Sequence[Penalty] = ()
-    floor: float = 0.0  # under theta's diagonal, so that it has an inverse
+    floor: float = 0.0  # the least size of theta's diagonal, so that theta has an inverse
 
     @cached_property
     def masks(self) -> list[Array]:
         """For each component, which entries of its theta are parameters."""
         single = np.ones((1, 1), dtype=bool)
-        return [spread.free for spread in self.spreads] + [single] * len(self.penalties)
+        return [term.free for term in self.random_terms] + [single] * len(self.penalties)
 
     @cached_property
     def places(self) -> list[slice]:
-        """Of each component's parameters."""
+        """Where each component's parameters stand among those of all."""
         ends = np.cumsum([0, *(mask.sum() for mask in self.masks)]).tolist()
         return list(map(slice, ends, ends[1:]))
 
@@ -115,29 +115,30 @@ class Components:
         return np.concatenate([theta[mask] for theta, mask in zip(thetas, self.masks, strict=True)])
 
     def roots(self, thetas: Sequence[Array]) -> list[Array]:
-        """Of each random term's covariance, over the dispersion."""
-        return [each.scale @ theta for each, theta in zip(self.spreads, thetas, strict=False)]
+        """A square root of each random term's covariance over the dispersion."""
+        return [each.scale @ theta for each, theta in zip(self.random_terms, thetas, strict=False)]
 
     @cached_property
     def _standard(self) -> tuple[Penalty, ...]:
         precision = np.zeros(self.size)
-        for spread in self.spreads:
-            precision[spread.columns] = 1
-        return (Penalty(precision, np.zeros(self.size)),) if self.spreads else ()
+        for term in self.random_terms:
+            precision[term.columns] = 1
+        return (Penalty(precision, np.zeros(self.size)),) if self.random_terms else ()
 
     def scaled(self, thetas: Sequence[Array]) -> tuple[Penalty, ...]:
         """The penalties, and last of all the one on the random effects."""
-        own = zip(self.penalties, thetas[len(self.spreads) :], strict=True)
+        own = zip(self.penalties, thetas[len(self.random_terms) :], strict=True)
         return *(penalty * float(theta.item() ** -2) for penalty, theta in own), *self._standard
 
     @cached_property
     def is_diagonal(self) -> bool:
-        """Such penalties may overlap. Any others have coefficients of their own, and a `rank`."""
+        """Whether every penalty is diagonal. Only then may two act on the same coefficient; any
+        other kind has coefficients of its own, and a `rank`."""
         return not any(isinstance(each.precision, Symmetric) for each in self.penalties)
 
     def log_determinant(self, thetas: Sequence[Array], free: Array) -> tuple[float, int, Array]:
-        """Of the total penalty, without its null space; its rank; and each penalty's share of
-        that."""
+        """The log determinant of the total penalty without its null space, its rank, and each
+        penalty's share of that rank."""
         scaled = self.scaled(thetas)
         if not self.is_diagonal:
             ranks = np.array([each.rank for each in self.penalties])
@@ -150,15 +151,15 @@ class Components:
     def changes(self, thetas: Sequence[Array], b: Array) -> Iterator[tuple[Array, Array]]:
         """For each parameter: how fast the penalty's pull on the coefficients b weakens, and how
         fast they must change to stand for the same effects."""
-        for spread, theta in zip(self.spreads, thetas, strict=False):
-            inverse, u = np.linalg.inv(theta), b[spread.columns]
-            for i, j in zip(*np.nonzero(spread.free), strict=True):
+        for term, theta in zip(self.random_terms, thetas, strict=False):
+            inverse, u = np.linalg.inv(theta), b[term.columns]
+            for i, j in zip(*np.nonzero(term.free), strict=True):
                 E = np.outer(inverse[:, i], np.arange(len(theta)) == j)
                 (pull, shift) = np.zeros((2, *b.shape))
-                pull[spread.columns] = np.tensordot(E + E.T, u, 1)
-                shift[spread.columns] = np.tensordot(-E, u, 1)
+                pull[term.columns] = np.tensordot(E + E.T, u, 1)
+                shift[term.columns] = np.tensordot(-E, u, 1)
                 yield pull, shift
-        for penalty, theta in zip(self.penalties, thetas[len(self.spreads) :], strict=True):
+        for penalty, theta in zip(self.penalties, thetas[len(self.random_terms) :], strict=True):
             yield 2 * theta.item() ** -3 * penalty.value_and_gradient(b)[1], np.zeros(len(b))
 
 

@@ -17,10 +17,10 @@ from cumulant.engine.objective import Point
 from cumulant.engine.penalties import penalised, penalty_at
 from cumulant.fitting.marginal.objective import (
     LEAST_PIVOT,
-    FromRows,
     Laplace,
     Marginal,
     Mode,
+    RowTerms,
     log_det_slope,
 )
 from cumulant.linalg.cholesky import EXACT, ROUGH, Cholesky, is_iterative
@@ -58,12 +58,12 @@ class Expanded(Marginal):
     def find_mode(self, objective: Likelihood, start: Array, thetas: list[Array]) -> Mode | None:
         (x, loss, gradient, curvature, _), penalties = self.about, objective.penalties
         free = objective.free
-        if self.components.spreads:
+        if self.components.random_terms:
             scales = self.scales(thetas)
             x, gradient, curvature = x / scales, gradient * scales, curvature.scaled(scales)
         hessian, mode = penalised(curvature, penalties), x.copy()
         factor = Cholesky(hessian.select(free), LEAST_PIVOT, accuracy=EXACT)
-        # From the penalties' centre, so that a very strong one leaves no rounding behind.
+        # Under a very strong penalty the step starts from zero, since a difference would cancel.
         is_strong = objective.penalty_diagonal > 1e4 * curvature.diag()
         is_about_zero = ~np.any([each.centre for each in penalties], axis=0)
         mode[is_strong & is_about_zero & self.components.is_diagonal] = 0
@@ -76,21 +76,21 @@ class Expanded(Marginal):
 
     def scales(self, thetas: list[Array]) -> Array:
         scales = np.ones(len(self.start))
-        for spread, root in zip(
-            self.components.spreads, self.components.roots(thetas), strict=True
+        for term, root in zip(
+            self.components.random_terms, self.components.roots(thetas), strict=True
         ):
-            scales[spread.columns] = root.diagonal()[:, None]
+            scales[term.columns] = root.diagonal()[:, None]
         return scales
 
     def normaliser(self, mode: Mode, dispersion: float) -> float:
         is_known = not isinstance(self.dispersion, str)
         return 0.0 if is_known else -self.likelihood.totals.nobs * math.log(dispersion) / 2
 
-    def from_rows(self, laplace: Laplace) -> FromRows:
+    def row_terms(self, laplace: Laplace) -> RowTerms:
         mode = laplace.mode
         if self.slope is None:
-            return FromRows(np.zeros(len(mode.parameters)), mode.gradient)
-        return FromRows(
+            return RowTerms(np.zeros(len(mode.parameters)), mode.gradient)
+        return RowTerms(
             self.slope, mode.gradient, float(self.slope @ (mode.parameters - self.about.x))
         )
 
@@ -146,11 +146,8 @@ def between_passes(
             solution = minimise(solver, expanded, x[exact.own])
         if not (solution.converged and (laplace := expanded.at(solution.x))):
             break
-        x[exact.own], step, trace = (
-            solution.x,
-            laplace.mode.parameters - mode,
-            trace + solution.trace,
-        )
+        x[exact.own], step = solution.x, laplace.mode.parameters - mode
+        trace += solution.trace
         assert likelihood.gram is not None
         own = step[: likelihood.layout.p]
         moved = math.sqrt(abs(own @ (likelihood.gram @ own)) / likelihood.totals.total_weight)
@@ -158,14 +155,14 @@ def between_passes(
             return expanded, solution.x, replace(solution, trace=trace)
         mode = laplace.mode.parameters
         if moved < _NEAR:
-            mode = _polished(laplace)
+            mode = _after_one_step(laplace)
             if not is_whole:
                 break
     exact.start = mode
     return exact, x, None
 
 
-def _polished(laplace: Laplace) -> Array:
+def _after_one_step(laplace: Laplace) -> Array:
     """The mode after one more step, by the exact gradient and the last curvature."""
     objective, mode = laplace.mode.objective, laplace.mode.parameters.copy()
     mode[objective.free] -= laplace.mode.factor.solve(
@@ -182,8 +179,8 @@ def backfitted(exact: Marginal, about: Point, x: Array) -> Array:
     """
     components, gram, likelihood = exact.components, about.hessian, exact.likelihood
     assert gram is not None
-    terms = [own for spread in components.spreads for own in spread.columns]
-    scales = np.concatenate([spread.scale.diagonal() for spread in components.spreads])
+    terms = [own for term in components.random_terms for own in term.columns]
+    scales = np.concatenate([term.scale.diagonal() for term in components.random_terms])
     precisions, sizes, ordinary = (scales * x) ** -2, gram.diag(), likelihood.free.copy()
     ordinary[np.concatenate(terms)] = False
     factor = Cholesky(gram.select(ordinary), accuracy=ROUGH)

@@ -55,7 +55,7 @@ class FittedMarginal(Fitted):
         bias: float | None,
     ) -> FittedMarginal:
         warnings = [*problem.warnings, *_boundaries(problem.model, measures)]
-        warnings += _twins(problem)
+        warnings += _identical_groupings(problem)
         if bias is not None and bias > _SERIOUS_BIAS:
             warnings.append(DataWarning(about_bias(bias)))
         own = {"facts": measures, "reml": reml, "quadrature": quadrature, "bias": bias}
@@ -175,7 +175,7 @@ def about_bias(bias: float) -> str:
     )
 
 
-def _twins(problem: Problem) -> Iterator[Warning]:
+def _identical_groupings(problem: Problem) -> Iterator[Warning]:
     """Two groupings are the same if a row's level in one tells its level in the other."""
     terms = problem.model.grouped("random")
     slots = np.cumsum([0, *(term.shape[0] for term in terms)])

@@ -104,7 +104,7 @@ def newton(q: int) -> Any:
 @cache
 def scores(q: int) -> Any:
     """A row of `out` for each level: its part in the gradient by the coefficients and the family's
-    own parameters, and then its `expected` and its `observed` matrix, as in `Balance`."""
+    own parameters, and then its `expected` and its `observed` matrix, as in `SumsOfSquares`."""
 
     def loop(
         starts: Array,

@@ -18,13 +18,14 @@ import numpy as np
 from cumulant.engine.rows import Block
 from cumulant.families.base import Family
 from cumulant.families.elementary import with_compiled
-from cumulant.fitting.marginal.components import Balance
-from cumulant.fitting.marginal.objective import FromRows, Laplace, Marginal
+from cumulant.fitting.marginal.components import SumsOfSquares
+from cumulant.fitting.marginal.objective import Laplace, Marginal, RowTerms
 from cumulant.support.partitions import InMemory
 from cumulant.support.threads import fold
 from cumulant.support.types import Array
 
-_LEAST_LEVELS, _MOST_COLUMNS = 50, 40  # the first is for each parameter
+_LEAST_LEVELS = 50  # for each parameter
+_MOST_COLUMNS = 40
 _RUN = 50_000  # rows
 _TOLERANCE, _MOST_STEPS = 1e-13, 200  # of a run's decrement
 
@@ -60,9 +61,13 @@ class Levelwise(Marginal):
         likelihood, components = marginal.likelihood, marginal.components
         family = marginal.likelihood.family
         parts, outer, p = likelihood.rows.parts, marginal.outer, likelihood.layout.p
-        if len(components.masks) != 1 or not components.spreads or not isinstance(parts, InMemory):
+        if (
+            len(components.masks) != 1
+            or not components.random_terms
+            or not isinstance(parts, InMemory)
+        ):
             return None
-        own = components.spreads[0].columns
+        own = components.random_terms[0].columns
         is_small = own.shape[1] < _LEAST_LEVELS * marginal.own.stop or outer.sum() > _MOST_COLUMNS
         is_concave = family.is_concave or family.is_concave_given_auxiliary
         is_sound = is_concave and likelihood.is_unbounded
@@ -110,10 +115,10 @@ class Levelwise(Marginal):
         if self.last is not None and np.array_equal(self.last.x, x):
             return self.last
         (theta,), before = self.components.thetas(x[self.own]), near or self.last
-        (root,), spread = self.components.roots([theta]), self.components.spreads[0]
+        (root,), term = self.components.roots([theta]), self.components.random_terms[0]
         parameters = self.start.copy()
-        parameters[self.outer], u = x[: self.own.start], np.zeros(spread.columns.shape[::-1])
-        if isinstance(before, _Summed):
+        parameters[self.outer], u = x[: self.own.start], np.zeros(term.columns.shape[::-1])
+        if isinstance(before, _LevelwiseLaplace):
             ratio = np.linalg.solve(theta, before.thetas[0])
             u = before.u @ ratio.T / max(1, np.abs(ratio).max() / 1.5) ** 2
         p, phi = self.likelihood.layout.p, self.dispersion_at(x, 0.0, 0)
@@ -132,44 +137,44 @@ class Levelwise(Marginal):
         sums = _Sums(
             sum(loss), sum(log_determinant), np.concatenate(us), *map(partial(np.sum, axis=0), rest)
         )
-        self.last = _Summed(self, x, theta, sums, parameters)
+        self.last = _LevelwiseLaplace(self, x, theta, sums, parameters)
         return self.last
 
     def whole(self, laplace: Laplace) -> Laplace:
-        assert isinstance(laplace, _Summed)
+        assert isinstance(laplace, _LevelwiseLaplace)
         start = laplace.parameters.copy()
-        start[self.components.spreads[0].columns] = laplace.u.T
+        start[self.components.random_terms[0].columns] = laplace.u.T
         whole = self.recast(Marginal, start=start, last=None).at(laplace.x)
         assert whole is not None
         return whole
 
 
-class _Summed(Laplace):
+class _LevelwiseLaplace(Laplace):
     """All that the search asks of a `Laplace`, and no more."""
 
     def __init__(
         self, marginal: Levelwise, x: Array, theta: Array, sums: _Sums, parameters: Array
     ) -> None:
-        (spread,), p = marginal.components.spreads, marginal.likelihood.layout.p
+        (term,), p = marginal.components.random_terms, marginal.likelihood.layout.p
         self.marginal, self.x = marginal, x
         self.thetas, self.u = [theta], sums.u
         self.parameters = parameters  # of which the random effects are in u
         self.dispersion = marginal.dispersion_at(x, 0.0, 0)
         penalised_loss = sums.loss + np.vdot(sums.u, sums.u) / 2
         self.value = penalised_loss / self.dispersion + sums.log_determinant / 2
-        self.rows = FromRows(np.empty(0), np.empty(0))
+        self.rows = RowTerms(np.empty(0), np.empty(0))
         q, size = len(theta), len(sums.totals)
         own, (expected, observed) = size - 2 * q * q, sums.totals[-2 * q * q :].reshape(2, q, q)
-        self.balances = [Balance(theta, spread.free, expected, observed)]
-        by_theta = np.kron(np.linalg.inv(theta), np.eye(q))[:, spread.free.ravel()]
+        self.sums_of_squares = [SumsOfSquares(theta, term.free, expected, observed)]
+        by_theta = np.kron(np.linalg.inv(theta), np.eye(q))[:, term.free.ravel()]
         is_outer = np.append(np.ones(marginal.outer[:p].sum(), dtype=bool), marginal.outer[p:])
         each = np.eye(size)
-        ways = each[:, own : own + q * q] - each[:, own + q * q :]
-        scoring = np.hstack([each[:, :own][:, is_outer], ways @ by_theta])
+        directions = each[:, own : own + q * q] - each[:, own + q * q :]
+        scoring = np.hstack([each[:, :own][:, is_outer], directions @ by_theta])
         self.gradient = sums.totals @ scoring
         self.information = scoring.T @ sums.products @ scoring
         self.information -= np.outer(self.gradient, self.gradient) / len(sums.u)
-        self.information[marginal.own, marginal.own] += self.balances[0].bend()
+        self.information[marginal.own, marginal.own] += self.sums_of_squares[0].curvature()
 
 
 def _sums(

@@ -14,7 +14,7 @@ from cumulant.fitting.covariance import Adjusted, Covariance, Inverse
 from cumulant.fitting.marginal.curves import CurveFacts, curve_facts
 from cumulant.fitting.marginal.objective import LEAST_PIVOT, Laplace
 from cumulant.fitting.marginal.satterthwaite import Satterthwaite
-from cumulant.fitting.marginal.search import differenced
+from cumulant.fitting.marginal.search import hessian_by_differences
 from cumulant.fitting.measures import Measures, log_likelihood
 from cumulant.linalg.cholesky import EXACT, Cholesky
 from cumulant.model.base import Model
@@ -61,7 +61,8 @@ def facts_json(facts: MarginalMeasures | StoredFacts) -> Json:
 
 @dataclass(frozen=True)
 class MarginalMeasures(Measures):
-    """With a smooth they are mgcv's. Otherwise they are lme4's for a linear model, or glmmTMB's."""
+    """They are defined as in mgcv where there is a smooth, as in lme4 for a linear model, and
+    otherwise as in glmmTMB."""
 
     model: Model = field(kw_only=True)
     laplace: Laplace = field(kw_only=True)
@@ -88,12 +89,12 @@ class MarginalMeasures(Measures):
 
     @cached_property
     def hyper_covariance(self) -> Array:
-        """Of the evidence's own arguments."""
+        """The covariance of the evidence's arguments: outer coefficients and components."""
         laplace = self.searched
         if not laplace.marginal.keeps_rows:
             self.checked()
         with computing():
-            return differenced(laplace, (laplace.x != 0) | ~self._is_own).inverse()
+            return hessian_by_differences(laplace, (laplace.x != 0) | ~self._is_own).inverse()
 
     @property
     def _is_own(self) -> Array:
@@ -178,27 +179,27 @@ class MarginalMeasures(Measures):
 
     @cached_property
     def mean_variance(self) -> float:
-        """That of the predictor there."""
+        """The variance of the predictor at `mean_row`."""
         row = np.pad(self.mean_row, (0, self.estimate.layout.size - len(self.mean_row)))
         with computing():
             return float(self.covariance.variances(row[:, None]).item()) if row.any() else 0.0
 
     @cached_property
     def conditional_sds(self) -> Array:
-        """Of the random effects, given the other coefficients, in the order of their columns."""
-        laplace, spreads = self.laplace, self.laplace.marginal.components.spreads
+        """Each random effect's standard deviation given the other coefficients, by column."""
+        laplace, random_terms = self.laplace, self.laplace.marginal.components.random_terms
         is_random, sds = np.zeros(self.estimate.layout.size, dtype=bool), [np.empty(0)]
-        for spread in spreads:
-            is_random[spread.columns] = True
-        if not spreads:
+        for term in random_terms:
+            is_random[term.columns] = True
+        if not random_terms:
             return sds[0]
         with computing():
             inverse = laplace.inverse
             if (is_random != laplace.marginal.integrated).any():
                 factor = Cholesky(laplace.mode.hessian.select(is_random), accuracy=EXACT)
                 inverse = factor.selected_inverse().padded(is_random)
-        for spread, (_, root) in zip(spreads, self.estimate.basis.roots, strict=True):
-            blocks = np.array([[inverse.at(a, b) for a in spread.columns] for b in spread.columns])
+        for term, (_, root) in zip(random_terms, self.estimate.basis.roots, strict=True):
+            blocks = np.array([[inverse.at(a, b) for a in term.columns] for b in term.columns])
             sds.append(np.sqrt(self.scale * np.einsum("ia,abl,ib->il", root, blocks, root)).ravel())
         return np.concatenate(sds)
 

@@ -6,6 +6,7 @@ import math
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
@@ -21,7 +22,13 @@ from cumulant.fitting.marginal.measures import MarginalMeasures
 from cumulant.fitting.marginal.objective import Laplace, Marginal
 from cumulant.fitting.marginal.quadrature import Quadrature
 from cumulant.fitting.marginal.refusals import on_the_edge, require_determined, require_sensible
-from cumulant.fitting.marginal.search import LEVEL, Ascent, climb, is_blocked, on_boundary
+from cumulant.fitting.marginal.search import (
+    NEGLIGIBLE,
+    AverageInformation,
+    climb,
+    is_blocked,
+    on_boundary,
+)
 from cumulant.fitting.marginal.start import set_up, shrunk_columns
 from cumulant.fitting.setup import build
 from cumulant.model.base import Model, Problem
@@ -44,8 +51,8 @@ _UNBOUNDED = BoundaryWarning(
 
 @dataclass(frozen=True)
 class Evidence(Method):
-    """With `reml`, the ordinary coefficients are integrated out too. None chooses as R's packages
-    do."""
+    """Maximises the marginal likelihood. With `reml`, the ordinary coefficients are integrated
+    out too. None chooses it for a linear model or a model with smooths."""
 
     is_invariant = True
 
@@ -68,9 +75,11 @@ class Evidence(Method):
             marginal, solution, first = self._parts_at_limit(marginal, solution, first)
         stepped, searched = marginal.last, marginal.at(solution.x)
         assert searched is not None
-        is_fresh = stepped and "balances" in vars(stepped) and stepped.x is solution.last.point.x
-        require_determined(model, stepped if stepped and is_fresh else searched)
-        if not solution.converged and _runs_off(searched):
+        # The search's last point serves for this check, if its sums are already worked out.
+        is_last = stepped and stepped.x is solution.last.point.x
+        is_ready = is_last and "sums_of_squares" in vars(stepped)
+        require_determined(model, stepped if stepped and is_ready else searched)
+        if not solution.converged and _variance_diverges(searched):
             solution = replace(solution, converged=True)
             problem = replace(problem, warnings=[*problem.warnings, _UNBOUNDED])
         searched = on_boundary(searched)
@@ -92,39 +101,40 @@ class Evidence(Method):
         return FittedMarginal.found(problem, self, measures, reml, self.quadrature, bias)
 
     @property
-    def _ascent(self) -> Ascent:
-        given = {"tol": self.solver.tol, "max_iter": self.solver.max_iter}
-        return Ascent(**{key: value for key, value in given.items() if value is not None})  # type: ignore[arg-type]
+    def _solver(self) -> AverageInformation:
+        given: dict[str, Any] = {"tol": self.solver.tol, "max_iter": self.solver.max_iter}
+        return AverageInformation(**{key: each for key, each in given.items() if each is not None})
 
     def _highest(self, model: Model, marginal: Marginal, x: Array) -> tuple[Marginal, Solution]:
-        """With few levels the evidence can have a second peak, often on the boundary."""
-        likelihood, spreads = marginal.likelihood, marginal.components.spreads
+        """The cheapest form of the evidence that suits the model, and its highest peak. With few
+        levels there can be a second peak, often on the boundary."""
+        likelihood, random_terms = marginal.likelihood, marginal.components.random_terms
         if likelihood.is_quadratic and all(
-            spread.free.sum() == len(spread.free) for spread in spreads
+            term.free.sum() == len(term.free) for term in random_terms
         ):
             marginal, x = of_least_squares(marginal, x)
         elif (
-            not (spreads or likelihood.family.is_composite)
+            not (random_terms or likelihood.family.is_composite)
             and is_large(likelihood)
             and likelihood.is_unbounded
         ):
-            marginal, x, solution = between_passes(marginal, x, self._ascent)
+            marginal, x, solution = between_passes(marginal, x, self._solver)
             if solution:
                 return marginal, solution
         elif self.quadrature == 1:
             marginal = Levelwise.of(marginal) or marginal
-        best = climb(self._ascent, marginal, x)
+        best = climb(self._solver, marginal, x)
         if is_large(likelihood) and best.trace[-1].distance <= best.tolerance:
             best = replace(best, x=best.last.point.x)  # one more step is not worth its factor
-        has_own_limit = self._ascent.max_iter != Ascent.max_iter
+        has_own_limit = self._solver.max_iter != AverageInformation.max_iter
         for other in () if has_own_limit else _other_starts(model, marginal, x):
             with listening(None):
-                rival = climb(self._ascent, marginal, other)
-            if rival.value < best.value - LEVEL or (
-                rival.converged > best.converged and rival.value < best.value + LEVEL
+                rival = climb(self._solver, marginal, other)
+            if rival.value < best.value - NEGLIGIBLE or (
+                rival.converged > best.converged and rival.value < best.value + NEGLIGIBLE
             ):
                 best = rival
-        is_cut_short = len(best.trace) > self._ascent.max_iter and best.value < math.inf
+        is_cut_short = len(best.trace) > self._solver.max_iter and best.value < math.inf
         if not (best.converged or is_cut_short) and is_blocked(marginal, best.last):
             raise on_the_edge(likelihood.family)
         if best.value == math.inf:
@@ -141,10 +151,10 @@ class Evidence(Method):
         rest = marginal.holding(held, parameters)
         with listening(None):
             start = np.delete(x, np.flatnonzero(held[marginal.outer]))
-            return rest, minimise(self._ascent, rest, start)
+            return rest, minimise(self._solver, rest, start)
 
     def _at_limit(self, marginal: Marginal, solution: Solution) -> tuple[Marginal, Solution]:
-        """With theta infinite, if the counts vary no more than the effects explain."""
+        """The fit with an infinite theta, if the counts vary no more than the effects explain."""
         likelihood, last = marginal.likelihood, marginal.own.start - 1
         if not (likelihood.family.limit() and marginal.outer[-1]):
             return marginal, solution
@@ -154,12 +164,13 @@ class Evidence(Method):
         start = marginal.start.copy()
         start[-1] = math.inf
         limit, other = self._holding(marginal, solution.x, is_last, start)
-        return (limit, other) if other.value <= solution.value + LEVEL else (marginal, solution)
+        is_as_good = other.value <= solution.value + NEGLIGIBLE
+        return (limit, other) if is_as_good else (marginal, solution)
 
     def _parts_at_limit(
         self, marginal: Marginal, solution: Solution, first: Estimate | None
     ) -> tuple[Marginal, Solution, Estimate | None]:
-        """With any coefficients of the other parts held, if they have run off to infinity."""
+        """The fit with those coefficients of the other parts held that have run off to infinity."""
         laplace, limit = marginal.at(solution.x), None
         assert laplace is not None
         assert first is not None
@@ -173,7 +184,7 @@ class Evidence(Method):
         if limit is None:
             return marginal, solution, first
         rest, other = self._holding(marginal, solution.x, limit.held, limit.parameters)
-        if not other.value <= solution.value + 10 * LEVEL:
+        if not other.value <= solution.value + 10 * NEGLIGIBLE:
             return marginal, solution, first
         direction, undetermined = (
             getattr(limit, name) + (0 if getattr(first, name) is None else getattr(first, name))
@@ -200,11 +211,12 @@ def _estimate(
     """The joint mode at the chosen components, in a basis that scales the random effects."""
     marginal, parameters = laplace.marginal, laplace.mode.parameters
     components, free = marginal.components, marginal.likelihood.free
-    thetas = components.thetas(laplace.x[marginal.own], floored=False)[: len(components.spreads)]
+    terms = components.random_terms
+    thetas = components.thetas(laplace.x[marginal.own], floored=False)[: len(terms)]
     objective = marginal.penalised([*thetas, *laplace.thetas[len(thetas) :]]).holding(
         ~free, parameters
     )
-    columns = (range(each.columns.min(), each.columns.max() + 1) for each in components.spreads)
+    columns = (range(term.columns.min(), term.columns.max() + 1) for term in terms)
     is_exact = all(np.array_equal(*pair) for pair in zip(thetas, laplace.thetas, strict=False))
     value = laplace.size if is_exact else objective.evaluate(parameters[free]).value
     estimate = Estimate(
@@ -227,11 +239,11 @@ def _estimate(
     return objective, estimate
 
 
-def _runs_off(laplace: Laplace) -> bool:
+def _variance_diverges(laplace: Laplace) -> bool:
     """Whether some random effects have grown until they separate the responses."""
     marginal = laplace.marginal
-    own = zip(marginal.components.spreads, laplace.thetas, strict=False)
-    is_huge = any(np.square(theta).sum() > _HUGE**2 * spread.information for spread, theta in own)
+    own = zip(marginal.components.random_terms, laplace.thetas, strict=False)
+    is_huge = any(np.square(theta).sum() > _HUGE**2 * term.information for term, theta in own)
     return is_huge and (
         marginal.likelihood.family.is_count or marginal.likelihood.family.has_thresholds
     )

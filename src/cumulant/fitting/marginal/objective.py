@@ -20,7 +20,7 @@ from cumulant.engine.penalties import penalised, penalty_at
 from cumulant.engine.rows import Block
 from cumulant.families.base import Curvature, Family
 from cumulant.fitting.covariance import Explicit
-from cumulant.fitting.marginal.components import Balance, Components
+from cumulant.fitting.marginal.components import Components, SumsOfSquares
 from cumulant.fitting.measures import log_likelihood
 from cumulant.fitting.predictor_covariance import PredictorCovariance, slopes, square
 from cumulant.linalg.cholesky import EXACT, Cholesky
@@ -48,13 +48,13 @@ class Mode(NamedTuple):
     factor: Cholesky  # of that, at the parameters that were sought
 
 
-class FromRows(NamedTuple):
-    """What the rows add to the gradient, beyond what the mode shows."""
+class RowTerms(NamedTuple):
+    """The terms of the evidence and its gradient that take another pass over the rows."""
 
-    slope: Array  # by the parameters, through the curvature at the mode
+    slope: Array  # of log |H| / 2 by the parameters
     gradient: Array  # of the loss
-    value: float = 0.0
-    expected: Array | None = None  # these stand in for the one random term's own
+    value: float = 0.0  # a correction to Laplace's, as by quadrature
+    expected: Array | None = None  # these two replace the one random term's `SumsOfSquares`
     squares: Array | None = None
     by_dispersion: float = 0.0
 
@@ -90,24 +90,25 @@ class Laplace:
         return self.factor.selected_inverse().padded(self.marginal.integrated)
 
     @cached_property
-    def rows(self) -> FromRows:
-        return self.marginal.from_rows(self)
+    def rows(self) -> RowTerms:
+        return self.marginal.row_terms(self)
 
     @cached_property
-    def _pull(self) -> Array:
-        """How the mode's moves count, for each pull on it."""
+    def _adjoint(self) -> Array:
+        """H^-1 times the slope of log |H| / 2. Its product with a change in the gradient gives
+        the change in log |H| / 2 that comes of the mode's moving."""
         integrated, pull = self.marginal.integrated, np.zeros(len(self.mode.parameters))
         if self.rows.slope.any():
             pull[integrated] = self.factor.solve(self.rows.slope[integrated])
         return pull
 
     @cached_property
-    def balances(self) -> list[Balance]:
+    def sums_of_squares(self) -> list[SumsOfSquares]:
         components, b = self.marginal.components, self.mode.parameters
-        v, phi = self._pull, self.dispersion
+        v, phi = self._adjoint, self.dispersion
         sums, rows = [], self.rows
-        for spread in components.spreads:
-            u, own, q = b[spread.columns], spread.columns, len(spread.columns)
+        for term in components.random_terms:
+            u, own, q = b[term.columns], term.columns, len(term.columns)
             variances = [self.inverse.at(own[i], own[j]).sum() for i, j in np.ndindex(q, q)]
             expected = own.shape[1] * np.eye(q) - np.reshape(variances, (q, q))
             squares, moved = u @ u.T if rows.squares is None else rows.squares, u @ v[own].T
@@ -121,14 +122,14 @@ class Laplace:
                 trace = float(self.inverse.diag() @ penalty.precision)
             sums.append((np.array([[share - trace]]), np.array([[2 * (size / phi - v @ slope)]])))
         parts = zip(self.thetas, components.masks, sums, strict=True)
-        return [Balance(theta, mask, *own) for theta, mask, own in parts]
+        return [SumsOfSquares(theta, mask, *own) for theta, mask, own in parts]
 
     @cached_property
     def gradient(self) -> Array:
         marginal, mode, phi, rows = self.marginal, self.mode, self.dispersion, self.rows
-        parts = [np.empty(0), *(balance.gradient() for balance in self.balances)]
+        parts = [np.empty(0), *(squares.gradient() for squares in self.sums_of_squares)]
         if marginal.outer.any():
-            by_all = rows.gradient / phi + rows.slope - mode.hessian @ self._pull
+            by_all = rows.gradient / phi + rows.slope - mode.hessian @ self._adjoint
             parts[0] = by_all[marginal.outer]
         if marginal.dispersion == "sought":
             above, below = (marginal.normaliser(mode, phi * math.exp(h)) for h in (1e-4, -1e-4))
@@ -138,7 +139,8 @@ class Laplace:
 
     @cached_property
     def _changes(self) -> tuple[Array, Array, Array]:
-        """A column for each of x: the pull on the coefficients, the mode's answer, and its move."""
+        """Three matrices with a column for each of x: the derivative of minus the penalised loss's
+        gradient, H^-1 times that, and the derivative of the mode."""
         marginal, mode, outer = self.marginal, self.mode, np.flatnonzero(self.marginal.outer)
         pulls, moves = np.zeros((2, len(mode.parameters), len(self.x)))
         pulls[:, : len(outer)] = -mode.hessian.columns(outer)
@@ -157,7 +159,8 @@ class Laplace:
 
     @property
     def joint_information(self) -> Array:
-        """Of the outer coefficients, with the others at their mode and log |H| left aside."""
+        """The information about the outer coefficients, with the others at their mode and log |H|
+        left aside."""
         (pulls, _, moves), outer = self._changes, slice(self.marginal.own.start)
         return np.asarray(-pulls[:, outer].T @ moves[:, outer] / self.dispersion)
 
@@ -172,8 +175,8 @@ class Laplace:
         prior = np.divide(1, total, out=np.zeros(len(total)), where=total > 0)
         pulls, b = pulls[:, own], np.nan_to_num(self.mode.parameters, posinf=0)
         matrix[own, own] = pulls.T @ (prior[:, None] * pulls - answers[:, own]) / (2 * phi)
-        for place, balance in zip(marginal.components.places, self.balances, strict=True):
-            matrix[own, own][place, place] += balance.bend()
+        for place, squares in zip(marginal.components.places, self.sums_of_squares, strict=True):
+            matrix[own, own][place, place] += squares.curvature()
         across, bend = b @ pulls / (2 * phi), (self.size - marginal.least_loss) / phi
         if marginal.dispersion == "profiled":
             matrix[own, own] -= np.outer(across, across) / bend
@@ -192,14 +195,14 @@ class Marginal(Objective):
     prior is flat, as in REML.
     """
 
-    keeps_rows: ClassVar[bool] = False  # in a copy that the user cannot change
+    keeps_rows: ClassVar[bool] = False  # it has its own copy, which the user cannot change
 
     likelihood: Likelihood
     components: Components
     dispersion: float | Literal["sought", "profiled"]
     outer: Array
     integrated: Array
-    start: Array  # of the search for the next mode
+    start: Array  # where the search for a mode begins, unless a nearby one is known
     last: Laplace | None = None
     allows_edge: bool = False  # whether a mode may lie on the edge of the valid means
     _normalisers: dict[float, float] = field(default_factory=dict)
@@ -211,7 +214,7 @@ class Marginal(Objective):
 
     @cached_property
     def least_loss(self) -> float:
-        """That of a perfect fit, where the dispersion is profiled. For proportions it is not 0."""
+        """The loss of a perfect fit, where the dispersion is profiled. It need not be 0."""
         family = self.likelihood.family
         if self.dispersion != "profiled" or family.is_quadratic:
             return 0.0
@@ -243,7 +246,7 @@ class Marginal(Objective):
         if (laplace := self.at(x)) is None:
             return Point(x, math.inf, np.zeros(len(x)))
         value, gradient = laplace.value + laplace.rows.value, laplace.gradient.copy()
-        if self.components.floor:  # under it, a slope that leads to zero fades as it would without
+        if self.components.floor:  # below it, shrink a slope towards zero in step with theta
             own, floored = gradient[self.own], self.components.packed(laplace.thetas)
             np.multiply(own, x[self.own] / floored, out=own, where=own * floored > 0)
         return Point(x, value if np.isfinite(gradient).all() else math.inf, gradient)
@@ -265,7 +268,7 @@ class Marginal(Objective):
         return None
 
     def whole(self, laplace: Laplace) -> Laplace:
-        """With its mode and curvature, which a quicker way to the evidence may lack."""
+        """The same point with its mode and curvature, which a quicker subclass may lack."""
         return laplace
 
     def penalised(self, thetas: list[Array]) -> Likelihood:
@@ -282,17 +285,17 @@ class Marginal(Objective):
         ratios = [np.linalg.solve(now, before) for now, before in pairs]
         if "_changes" in vars(near) and all(np.abs(r - np.eye(len(r))).max() < 0.4 for r in ratios):
             return np.asarray(guess + near.moves @ (x - near.x))
-        for spread, ratio in zip(self.components.spreads, ratios, strict=False):
-            guess[spread.columns] = ratio @ guess[spread.columns] / max(1, np.abs(ratio).max()) ** 2
+        for term, ratio in zip(self.components.random_terms, ratios, strict=False):
+            guess[term.columns] = ratio @ guess[term.columns] / max(1, np.abs(ratio).max()) ** 2
         return guess
 
     def find_mode(self, objective: Likelihood, start: Array, thetas: list[Array]) -> Mode | None:
         """By Newton's method, whose last curvature is the one that is wanted. None if it creeps
         along the edge of the valid means, since the gradient of the evidence is then wrong."""
-        watched = _Watched(objective)
-        point, n_short = watched.evaluate(start[objective.free], "observed"), 0
+        recording = _Recording(objective)
+        point, n_short = recording.evaluate(start[objective.free], "observed"), 0
         for _ in range(_MOST_STEPS):
-            (loss, gradient, hessian), own = watched.sums, point.hessian
+            (loss, gradient, hessian), own = recording.sums, point.hessian
             if point.value == math.inf or own is None:
                 return None
             factor = steering = Cholesky(own, LEAST_PIVOT, accuracy=EXACT)
@@ -301,7 +304,7 @@ class Marginal(Objective):
             step = newton_step(point, 1.0, steering, 1.0)
             is_exact = objective.is_quadratic and step.decrement < 1.999 * point.value
             is_last = is_exact or distance(objective, step) <= _TOLERANCE
-            if is_last or not (reached := backtrack(watched, step, "observed")):
+            if is_last or not (reached := backtrack(recording, step, "observed")):
                 break
             point, length = reached
             n_short = n_short + 1 if length < SHORT_STEP else 0
@@ -336,17 +339,17 @@ class Marginal(Objective):
             self._normalisers[dispersion] = loglik + mode.loss / dispersion
         return self._normalisers[dispersion]
 
-    def from_rows(self, laplace: Laplace) -> FromRows:
+    def row_terms(self, laplace: Laplace) -> RowTerms:
         mode = laplace.mode
         if self.likelihood.is_quadratic:
-            return FromRows(np.zeros(len(mode.parameters)), mode.gradient)
-        return FromRows(
+            return RowTerms(np.zeros(len(mode.parameters)), mode.gradient)
+        return RowTerms(
             log_det_slope(mode.objective, mode.parameters, laplace.inverse) / 2, mode.gradient
         )
 
 
 @dataclass
-class _Watched:
+class _Recording:
     """Keeps the last sums that had a curvature, which are also for the parameters that are held."""
 
     objective: Likelihood

@@ -11,7 +11,7 @@ import numpy as np
 from scipy import special
 
 from cumulant.engine.rows import Block
-from cumulant.fitting.marginal.objective import FromRows, Laplace, Marginal, log_det_slope
+from cumulant.fitting.marginal.objective import Laplace, Marginal, RowTerms, log_det_slope
 from cumulant.support.types import Array
 
 
@@ -19,10 +19,10 @@ from cumulant.support.types import Array
 class Quadrature(Marginal):
     n_nodes: int = 1
 
-    def from_rows(self, laplace: Laplace) -> FromRows:
+    def row_terms(self, laplace: Laplace) -> RowTerms:
         (objective, mode, *_), phi = laplace.mode, laplace.dispersion
         layout, family = objective.layout, objective.family
-        (own,) = self.components.spreads[0].columns
+        (own,) = self.components.random_terms[0].columns
         nodes, weights = special.roots_hermitenorm(self.n_nodes)
         variances, first, count = laplace.inverse.diag()[own], own[0], len(own)
         shifts = np.outer(np.append(nodes, 0.0), np.sqrt(phi * variances))
@@ -57,12 +57,12 @@ class Quadrature(Marginal):
                 block, np.sum([np.where(s > 0, s * row[1], 0.0) for s, row in pairs], axis=0)
             )
 
-        # Each level's curvature counts for less, as far as its nodes make up for a change in it.
+        # A level's nodes spread with its curvature, which cancels part of the slope of log |H|.
         counted = np.zeros(layout.size)
         counted[own] = -widening * variances
         slopes = log_det_slope(objective, mode, laplace.inverse.plus_diagonal(counted)) / 2
         slopes[own] += pulls.sum(axis=0)
-        return FromRows(
+        return RowTerms(
             slopes,
             objective.rows.sum(averaged),
             value=-float(ratios.sum()),

@@ -92,9 +92,9 @@ def on_the_edge(family: Family) -> DataError:
 
 def require_determined(model: Model, laplace: Laplace) -> None:
     marginal = laplace.marginal
-    for term, balance in zip(model.grouped("random"), laplace.balances, strict=False):
-        least = 1e-9 * min(1.0, abs(balance.theta).max()) ** 2 * term.shape[1]
-        if not (abs(balance.expected).max() < least and balance.theta.max() > 1e-3):
+    for term, squares in zip(model.grouped("random"), laplace.sums_of_squares, strict=False):
+        least = 1e-9 * min(1.0, abs(squares.theta).max()) ** 2 * term.shape[1]
+        if not (abs(squares.expected).max() < least and squares.theta.max() > 1e-3):
             continue
         if laplace.mode.hessian.diag()[term.columns].max() < 1 + least:  # the prior's alone
             raise DataError(

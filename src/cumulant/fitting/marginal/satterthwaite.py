@@ -29,12 +29,12 @@ class Satterthwaite(NamedTuple):
         variances, axes = np.linalg.eigh(covariance)
         changes, falls = (axes * np.sqrt(variances.clip(min=0))).T, []
         rises = np.zeros(len(changes))
-        for spread, place, theta in zip(
-            components.spreads, components.places, laplace.thetas, strict=True
+        for term, place, theta in zip(
+            components.random_terms, components.places, laplace.thetas, strict=True
         ):
             moves = np.zeros((len(changes), *theta.shape))
-            u = laplace.mode.parameters[spread.columns]
-            moves[:, spread.free] = changes[:, place]
+            u = laplace.mode.parameters[term.columns]
+            moves[:, term.free] = changes[:, place]
             falls.append((E := np.linalg.solve(theta, moves)) + E.mT)
             rises -= (falls[-1] * (u @ u.T)).sum(axis=(1, 2)) / (2 * laplace.size)
         if marginal.dispersion != "profiled":

@@ -15,18 +15,18 @@ from cumulant.solvers.driver import Solution, Solver, Step, minimise
 from cumulant.solvers.line_search import backtrack
 from cumulant.support.types import Array
 
-LEVEL = 1e-6  # a change in the log evidence that counts as none
-_UNBALANCED, _MOST_BALANCINGS = 0.7, 8
+NEGLIGIBLE = 1e-6  # a change in the log evidence that counts as none
+_FAR_LOG_RATIO, _MOST_FIXED_POINT_STEPS = 0.7, 8
 _MOST_NARROWINGS = 6  # of the start, each to a third
-_PATIENCE = 15  # steps, after which the curvature is found by differences
+_STEPS_PER_HESSIAN = 15  # after so many steps, the Hessian is found by differences
 _STEP = 1e-4  # in standard errors
 
 
 @dataclass(frozen=True, kw_only=True)
-class Ascent(Solver):
-    """A quasi-Newton method, in which BFGS learns only what the cheap curvature leaves out.
+class AverageInformation(Solver):
+    """A quasi-Newton method, in which BFGS learns only what `Laplace.information` leaves out.
 
-    While a variance is out by a large ratio, it is first set to what its coefficients show.
+    While a variance is out by a large ratio, it takes fixed-point steps (Wood and Fasiolo, 2017).
     """
 
     name = "average_information"
@@ -38,27 +38,29 @@ class Ascent(Solver):
         if point.value == math.inf:
             yield Step(point, size, point.gradient, 0.0)
             return
-        learnt, before, is_far, is_exact = np.zeros((len(x), len(x))), None, True, False
-        # The value has the error of each mode's last step, where the slope has far less.
+        secant_part, before, is_far, is_exact = np.zeros((len(x), len(x))), None, True, False
+        # The value keeps the error of the mode's last step, so the line search must allow for it.
         noise = 1e6 * math.sqrt(objective.integrated.sum())
         for count in range(self.max_iter + 1):
             laplace = objective.at(point.x)
             assert laplace is not None
-            cheap, reach = laplace.information, _reach(laplace)
-            if is_exact or count % _PATIENCE == _PATIENCE - 1:
-                learnt = differenced(laplace, np.ones(len(x), dtype=bool)).positive() - cheap
+            cheap, limits = laplace.information, _step_limits(laplace)
+            if is_exact or count % _STEPS_PER_HESSIAN == _STEPS_PER_HESSIAN - 1:
+                hessian = hessian_by_differences(laplace, np.ones(len(x), dtype=bool))
+                secant_part = hessian.positive() - cheap
             elif before and not is_far:
                 s = point.x - before[0].x
                 y = point.gradient - before[0].gradient + (cheap - before[1]) @ s / 2
-                learnt = _updated(cheap + learnt, s, y) - cheap
-            correction = _limited(cheap + learnt, point.gradient, reach)
+                secant_part = _bfgs_update(cheap + secant_part, s, y) - cheap
+            correction = _damped_step(cheap + secant_part, point.gradient, limits)
             if not point.gradient @ correction > 0:
-                learnt, correction = 0 * learnt, _limited(cheap, point.gradient, reach)
+                secant_part = np.zeros_like(cheap)
+                correction = _damped_step(cheap, point.gradient, limits)
             yield (step := Step(point, size, correction, noise))
-            if is_far := is_far and count < _MOST_BALANCINGS:
-                balanced, ratio = _balanced(laplace, correction)
-                if is_far := bool(ratio > _UNBALANCED and point.gradient @ balanced > 0):
-                    step = step._replace(correction=balanced)
+            if is_far := is_far and count < _MOST_FIXED_POINT_STEPS:
+                fixed_point, ratio = _fixed_point_step(laplace, correction)
+                if is_far := bool(ratio > _FAR_LOG_RATIO and point.gradient @ fixed_point > 0):
+                    step = step._replace(correction=fixed_point)
             objective.last, before = laplace, (point, cheap)
             if reached := backtrack(objective, step):
                 (point, size), is_exact = reached, False
@@ -68,11 +70,11 @@ class Ascent(Solver):
                 objective.last, before, is_exact, is_far = laplace, None, not is_far, False
 
 
-def climb(ascent: Ascent, marginal: Marginal, x: Array) -> Solution:
+def climb(solver: AverageInformation, marginal: Marginal, x: Array) -> Solution:
     """Where the link bounds the predictor, widely spread effects can put a row's mean on the bound.
     So the start is narrowed until they do not, and a climb that runs into the bound ends there."""
     if marginal.likelihood.is_unbounded:
-        return minimise(ascent, marginal, x)
+        return minimise(solver, marginal, x)
     for _ in range(_MOST_NARROWINGS):
         if marginal.at(x):
             break
@@ -82,7 +84,7 @@ def climb(ascent: Ascent, marginal: Marginal, x: Array) -> Solution:
     def is_stuck(step: Step) -> bool:
         return 0 < step.size < SHORT_STEP and is_blocked(marginal, step)
 
-    return minimise(ascent, marginal, x, is_stuck=is_stuck)
+    return minimise(solver, marginal, x, is_stuck=is_stuck)
 
 
 def is_blocked(marginal: Marginal, step: Step) -> bool:
@@ -90,96 +92,99 @@ def is_blocked(marginal: Marginal, step: Step) -> bool:
     return not (marginal.likelihood.is_unbounded or marginal.at(step.point.x - step.correction))
 
 
-def _reach(laplace: Laplace) -> Array:
+def _step_limits(laplace: Laplace) -> Array:
     """How far each of x may move in one step."""
     marginal = laplace.marginal
-    reach = np.full(len(laplace.x), 2.0)
-    reach[: int(marginal.outer[: marginal.likelihood.layout.p].sum())] = np.inf
+    limits = np.full(len(laplace.x), 2.0)
+    limits[: int(marginal.outer[: marginal.likelihood.layout.p].sum())] = np.inf
     if marginal.likelihood.rows.shape.widths:  # other parts' slopes, too, have units of their own
         layout = marginal.likelihood.layout
         is_slope = ~np.isin(np.arange(layout.size), [place.start for place in layout.places])
-        reach[: marginal.own.start][is_slope[marginal.outer]] = np.inf
+        limits[: marginal.own.start][is_slope[marginal.outer]] = np.inf
     for place, theta, mask in zip(
         marginal.components.places, laplace.thetas, marginal.components.masks, strict=True
     ):
-        reach[marginal.own][place] = np.broadcast_to(
+        limits[marginal.own][place] = np.broadcast_to(
             1 + np.abs(theta).max(axis=1, keepdims=True), mask.shape
         )[mask]
-    return reach
+    return limits
 
 
-def _limited(curvature: Array, gradient: Array, reach: Array) -> Array:
-    """Newton's correction, damped by as much as keeps it within reach where the evidence is
+def _damped_step(curvature: Array, gradient: Array, limits: Array) -> Array:
+    """Newton's correction, damped so that it keeps within the limits where the evidence is
     flat."""
-    damped = curvature + np.diag(np.abs(gradient) / reach + 1e-12 / reach**2)
+    damped = curvature + np.diag(np.abs(gradient) / limits + 1e-12 / limits**2)
     scales = np.abs(damped.diagonal()) ** -0.5
-    bends, axes = np.linalg.eigh(damped * np.outer(scales, scales))
-    correction = scales * (axes @ ((scales * gradient) @ axes / np.maximum(np.abs(bends), 1e-10)))
-    return np.asarray(correction / max(1, np.abs(correction / reach).max(initial=0)))
+    eigenvalues, axes = np.linalg.eigh(damped * np.outer(scales, scales))
+    along_axes = (scales * gradient) @ axes / np.maximum(np.abs(eigenvalues), 1e-10)
+    correction = scales * (axes @ along_axes)
+    return np.asarray(correction / max(1, np.abs(correction / limits).max(initial=0)))
 
 
-def _updated(curvature: Array, s: Array, y: Array) -> Array:
+def _bfgs_update(curvature: Array, s: Array, y: Array) -> Array:
     guess = curvature @ s
     if not s @ y > 1e-2 * (s @ guess) > 0:
         return curvature
     return np.asarray(curvature + np.outer(y, y) / (s @ y) - np.outer(guess, guess) / (s @ guess))
 
 
-def _balanced(laplace: Laplace, correction: Array) -> tuple[Array, float]:
+def _fixed_point_step(laplace: Laplace, correction: Array) -> tuple[Array, float]:
     marginal, correction = laplace.marginal, correction.copy()
-    targets, ratios = zip(*(each.balanced() for each in laplace.balances), strict=True)
+    targets, ratios = zip(*(each.fixed_point() for each in laplace.sums_of_squares), strict=True)
     correction[marginal.own] = laplace.x[marginal.own] - np.concatenate(targets)
     if marginal.dispersion == "sought":
         correction[-1] = laplace.gradient[-1] / laplace.information[-1, -1]
     return correction, max(ratios)
 
 
-class Curvature(NamedTuple):
-    """The Hessian along some `ways`, the columns of a matrix, each about one standard error
+class Hessian(NamedTuple):
+    """The Hessian along some `directions`, the columns of a matrix, each about one standard error
     long."""
 
-    ways: Array
+    directions: Array
     hessian: Array
 
     def positive(self) -> Array:
-        """In x, with each eigenvalue's size. The ways must span it."""
-        bends, axes = np.linalg.eigh(self.hessian)
-        root = np.linalg.solve(self.ways.T, axes * np.sqrt(np.abs(bends)))
+        """The Hessian by x, with each eigenvalue made positive. The directions must span x."""
+        eigenvalues, axes = np.linalg.eigh(self.hessian)
+        root = np.linalg.solve(self.directions.T, axes * np.sqrt(np.abs(eigenvalues)))
         return np.asarray(root @ root.T)
 
     def inverse(self) -> Array:
-        """In x. Along a way that is flat, as on the boundary, nothing varies."""
-        bends, axes = np.linalg.eigh(self.hessian)
-        root = self.ways @ (axes[:, bends > 1e-4] / np.sqrt(bends[bends > 1e-4]))
+        """The covariance of x. It is zero along a flat direction, as on the boundary."""
+        eigenvalues, axes = np.linalg.eigh(self.hessian)
+        is_curved = eigenvalues > 1e-4
+        root = self.directions @ (axes[:, is_curved] / np.sqrt(eigenvalues[is_curved]))
         return np.asarray(root @ root.T)
 
 
-def differenced(laplace: Laplace, moving: Array) -> Curvature:
-    """By differences of the exact gradient, in the parameters of the mask."""
-    marginal, cheap, reach = laplace.marginal, laplace.information, _reach(laplace)
-    ways, outer = np.diag((np.abs(cheap.diagonal()) + reach**-2) ** -0.5), np.isinf(reach)
+def hessian_by_differences(laplace: Laplace, moving: Array) -> Hessian:
+    """The Hessian in the `moving` parameters, by differences of the exact gradient."""
+    marginal, cheap, limits = laplace.marginal, laplace.information, _step_limits(laplace)
+    directions, outer = np.diag((np.abs(cheap.diagonal()) + limits**-2) ** -0.5), np.isinf(limits)
     if outer.any():
-        scales = ways[outer, outer]
-        bends, axes = np.linalg.eigh(cheap[np.ix_(outer, outer)] * np.outer(scales, scales))
-        ways[np.ix_(outer, outer)] = scales[:, None] * axes / np.sqrt(np.abs(bends) + 1e-14)
-    ways = (ways * np.where(laplace.x < 0, -1, 1))[:, moving]  # away from theta's floor
+        scales = directions[outer, outer]
+        eigenvalues, axes = np.linalg.eigh(cheap[np.ix_(outer, outer)] * np.outer(scales, scales))
+        lengths = np.sqrt(np.abs(eigenvalues) + 1e-14)
+        directions[np.ix_(outer, outer)] = scales[:, None] * axes / lengths
+    directions = (directions * np.where(laplace.x < 0, -1, 1))[:, moving]  # away from theta's floor
 
-    def change(way: Array) -> Array:
+    def change(direction: Array) -> Array:
         for step in _STEP, -_STEP:
-            if other := marginal.at(laplace.x + step * way, near=laplace):
+            if other := marginal.at(laplace.x + step * direction, near=laplace):
                 return np.asarray((other.gradient - laplace.gradient) / step)
-        return np.asarray(cheap @ way)
+        return np.asarray(cheap @ direction)
 
-    hessian = np.reshape([change(way) for way in ways.T], ways.T.shape) @ ways
+    hessian = np.reshape([change(each) for each in directions.T], directions.T.shape) @ directions
     marginal.last = laplace
-    return Curvature(ways, (hessian + hessian.T) / 2)
+    return Hessian(directions, (hessian + hessian.T) / 2)
 
 
 def on_boundary(laplace: Laplace) -> Laplace:
     """With each variance that is nearly zero made exactly so, unless the evidence is then lower."""
     marginal, components = laplace.marginal, laplace.marginal.components
     for place, mask in zip(
-        components.places[: len(components.spreads)], components.masks, strict=False
+        components.places[: len(components.random_terms)], components.masks, strict=False
     ):
         theta = np.zeros(mask.shape)
         theta[mask] = laplace.x[marginal.own][place]
@@ -191,10 +196,8 @@ def on_boundary(laplace: Laplace) -> Laplace:
             x = laplace.x.copy()
             x[marginal.own][place] = np.where(np.abs(root) > 1e-9, root, 0.0)[mask]
             other = marginal.at(x, near=laplace)
-            if (
-                other
-                and other.value + other.rows.value <= laplace.value + laplace.rows.value + LEVEL
-            ):
+            most = laplace.value + laplace.rows.value + NEGLIGIBLE
+            if other and other.value + other.rows.value <= most:
                 laplace = other
                 break
     marginal.last = laplace

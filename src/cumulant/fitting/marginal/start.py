@@ -14,7 +14,7 @@ from cumulant.engine.penalties import Penalty
 from cumulant.engine.rows import Block
 from cumulant.fitting.composite import Parts
 from cumulant.fitting.estimate import Estimate, maximise
-from cumulant.fitting.marginal.components import Components, Spread
+from cumulant.fitting.marginal.components import Components, RandomTerm
 from cumulant.fitting.marginal.objective import Marginal
 from cumulant.fitting.start import find_start
 from cumulant.formula.grouped import Grouped
@@ -47,7 +47,7 @@ def set_up(
     if not family.is_quadratic:
         # Random effects are left out. Curves cost little, and bring the start closer.
         penalised = replace(likelihood, penalties=components.scaled(thetas))
-        keep = ~is_shrunk if components.spreads else is_shrunk | True
+        keep = ~is_shrunk if components.random_terms else is_shrunk | True
         first = _first_fit(penalised if keep.all() else likelihood, basis, keep)
         likelihood, start = likelihood.holding(first.held, first.parameters), first.parameters
     integrated = likelihood.free & (is_own if reml else is_shrunk)
@@ -117,7 +117,8 @@ def shrunk_columns(model: Model, p: int) -> Array:
 
 
 def _components(model: Model, likelihood: Likelihood) -> tuple[Components, list[Array]]:
-    """With their first thetas. Each is scaled so that at 1 the rows and the penalty weigh alike."""
+    """The variance components and their first thetas. Each is scaled so that at a theta of 1 the
+    rows and the penalty weigh alike."""
     gram, family = likelihood.gram, likelihood.family
     totals, size = likelihood.totals, likelihood.layout.size
     assert gram is not None
@@ -131,9 +132,9 @@ def _components(model: Model, likelihood: Likelihood) -> tuple[Components, list[
 
     typical = abs(likelihood.rows.sum(curvature)) / totals.total_weight
     gram = gram * (typical if 0 < typical < math.inf else 1.0)
-    spreads, penalties, thetas = [], [], []
+    random_terms, penalties, thetas = [], [], []
     for term in model.grouped("random"):
-        spreads.append(_spread(term, gram, typical * totals.total_weight / term.shape[1]))
+        random_terms.append(_random_term(term, gram, typical * totals.total_weight / term.shape[1]))
         worth = 1.0 if family.estimates_dispersion else min(typical, 1.0)  # of one row
         rows = totals.nobs / term.shape[1] * worth
         thetas.append(np.eye(term.shape[0]) * np.clip(0.7 * math.sqrt(rows), 1, 10))
@@ -145,10 +146,10 @@ def _components(model: Model, likelihood: Likelihood) -> tuple[Components, list[
             )
             penalties.append(Penalty(precision, np.zeros(size)))
             thetas.append(np.ones((1, 1)))
-    return Components(size, spreads, penalties, _FLOOR), thetas
+    return Components(size, random_terms, penalties, _FLOOR), thetas
 
 
-def _spread(term: Grouped, gram: Symmetric, information: float) -> Spread:
+def _random_term(term: Grouped, gram: Symmetric, information: float) -> RandomTerm:
     columns = np.arange(term.columns.start, term.columns.stop).reshape(term.shape)
     mean = np.array([[gram.at(a, b).mean() for a in columns] for b in columns])
     sizes = np.sqrt(mean.diagonal())
@@ -159,4 +160,4 @@ def _spread(term: Grouped, gram: Symmetric, information: float) -> Spread:
             "others in every row. Leave it out or, if it is a number far from zero, centre it."
         )
     scale = np.linalg.inv(np.linalg.cholesky(correlation)).T / sizes[:, None]
-    return Spread(columns, scale, term.term.is_correlated, information)
+    return RandomTerm(columns, scale, term.term.is_correlated, information)
