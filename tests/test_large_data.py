@@ -2,7 +2,9 @@
 
 import errno
 import gc
+import io
 import json
+import mmap
 import operator
 import os
 import pickle
@@ -20,7 +22,6 @@ from distributed import Client, LocalCluster
 
 import cumulant as cm
 from cumulant import scan
-from cumulant.data import spill
 from cumulant.data.cluster import OnWorkers
 from cumulant.data.delimited import Delimited
 from cumulant.data.opening import is_large, open_source
@@ -123,10 +124,12 @@ def test_chunks_are_no_longer_than_asked(folders):
 
 def test_spilled_parts_are_not_held_or_written_twice(monkeypatch):
     sizes = []
-    seal = spill._File.seal
-    monkeypatch.setattr(
-        "cumulant.data.spill._File.seal", lambda file: (seal(file), sizes.append(len(file.view)))
-    )
+
+    class Measured(mmap.mmap):
+        def __init__(self, *_, **__):
+            sizes.append(len(self))
+
+    monkeypatch.setattr(mmap, "mmap", Measured)
     tracemalloc.start()
     parts = OnDisk((np.full(100_000, float(i)) for i in range(40)), lambda: None)
     halves = parts.map(lambda values: {"half": values[50_000:]})
@@ -179,10 +182,11 @@ def test_text_is_parsed_once(folders, monkeypatch):
 
 
 def test_full_disk_says_what_to_do(folders, monkeypatch):
-    def full(*_):
-        raise OSError(errno.ENOSPC, "No space left on device")
+    class Full(io.BytesIO):
+        def write(self, data):
+            raise OSError(errno.ENOSPC, "No space left on device")
 
-    monkeypatch.setattr("cumulant.data.spill._File.add", full)
+    monkeypatch.setattr(tempfile, "TemporaryFile", Full)
     with pytest.raises(OSError, match="TMPDIR"):
         scan(folders["csv"]).read(["x"])
 

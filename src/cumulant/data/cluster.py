@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import pickle
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, reduce
@@ -15,6 +14,7 @@ import numpy as np
 
 from cumulant.data.frames import Frame
 from cumulant.data.source import Source
+from cumulant.data.spill import pickled
 from cumulant.data.table import PARTITION_SPAN, Column, Factor, Table, is_missing
 from cumulant.support.errors import DataError
 from cumulant.support.partitions import Partitions, R, T, add
@@ -26,8 +26,7 @@ _BRANCHES = 8
 
 @dataclass(frozen=True)
 class Origin:
-    """For parts not yet computed: a Dask frame, and the part that a partition starting at some
-    position makes."""
+    """How to make parts lazily: `part` takes a partition of `frame`, and its first position."""
 
     frame: Any
     part: Callable[[Any, int], Any]
@@ -50,7 +49,7 @@ class OnWorkers(Partitions[T]):
         if (origin := self.origin) is not None:
             part = origin.part
             origin = Origin(origin.frame, lambda partition, start: function(part(partition, start)))
-        return OnWorkers(lambda: _each(function, self.kept, _make), origin)
+        return OnWorkers(lambda: _each(function, self.kept), origin)
 
     def fold(self, function: Callable[[T], R], combine: Callable[[R, R], R] = add) -> R:
         results = _each(function, self.kept)
@@ -58,46 +57,32 @@ class OnWorkers(Partitions[T]):
         while len(results) > 1:
             groups = (results[i : i + _BRANCHES] for i in range(0, len(results), _BRANCHES))
             results = [dask.delayed(_call)(combine_all, *group) for group in groups]
-        result: R = _value(results[0].compute(optimize_graph=False))
+        result: R = results[0].compute(optimize_graph=False).get()
         return result
 
 
 @dataclass(frozen=True)
-class _Refusal:
-    """An error in the data, carried as a result so that the earliest part's is the one raised."""
-
-    error: ValueError
-
-
-@dataclass(frozen=True)
 class Part:
-    """A part that knows its size. Dask moves what it takes to be small from worker to worker."""
+    """A task's result. An error in the data is one too, so that the earliest part's is raised."""
 
     value: Any
+    error: ValueError | None = None
+
+    def get(self) -> Any:
+        if self.error is not None:
+            raise self.error
+        return self.value
 
     def __sizeof__(self) -> int:
-        arrays: list[pickle.PickleBuffer] = []
-        rest = pickle.dumps(self.value, protocol=5, buffer_callback=arrays.append)
-        return len(rest) + sum(array.raw().nbytes for array in arrays)
+        """Dask moves what it takes to be small from worker to worker."""
+        return sum(map(len, pickled(self.value)))
 
 
-def _make(function: Callable[..., Any], *arguments: Any) -> Part:
-    return Part(_call(function, *arguments))
-
-
-def _call(function: Callable[..., Any], *arguments: Any) -> Any:
+def _call(function: Callable[..., Any], *arguments: Any) -> Part:
     try:
-        return function(*map(_value, arguments))
+        return Part(function(*(a.get() if isinstance(a, Part) else a for a in arguments)))
     except ValueError as error:
-        return _Refusal(error)
-
-
-def _value(result: Any) -> Any:
-    if isinstance(result, Part):
-        result = result.value
-    if isinstance(result, _Refusal):
-        raise result.error
-    return result
+        return Part(None, error)
 
 
 def _shared(function: Callable[..., Any]) -> Delayed:
@@ -105,16 +90,14 @@ def _shared(function: Callable[..., Any]) -> Delayed:
     return dask.delayed(lambda: function, pure=False)()
 
 
-def _each(
-    function: Callable[..., Any], parts: Sequence[Delayed], run: Callable[..., Any] = _call
-) -> list[Delayed]:
+def _each(function: Callable[..., Any], parts: Sequence[Delayed]) -> list[Delayed]:
     shared = _shared(function)
-    return [dask.delayed(run)(shared, part) for part in parts]
+    return [dask.delayed(_call)(shared, part) for part in parts]
 
 
 def consecutive(function: Callable[[Any], Table], pieces: Sequence[Delayed]) -> list[Delayed]:
     """The table of each piece, with its positions counted on from those before it."""
-    tables = OnWorkers[Table](lambda: _each(function, pieces, _make))
+    tables = OnWorkers[Table](lambda: _each(function, pieces))
     starts = accumulate(tables.gather(len), initial=0)
     return list(map(dask.delayed(_starting_at), tables.kept, starts))
 

@@ -6,10 +6,8 @@ import errno
 import mmap
 import pickle
 import tempfile
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Collection, Iterable, Iterator
 from functools import reduce
-from typing import IO, NamedTuple
 
 import numpy as np
 
@@ -21,90 +19,57 @@ _ALIGNMENT = 64
 class OnDisk(Partitions[T]):
     """Pickled parts, whose arrays are used where they lie in a mapped file.
 
-    An array that `map` passes through unchanged is not written a second time.
+    The file has no name, so the system removes it however the process ends. An array that `map`
+    passes through unchanged stays in its `earlier` file, and is not written a second time.
     """
 
     def __init__(
-        self, parts: Iterable[T], before_pass: Callable[[], None], earlier: Sequence[_File] = ()
+        self,
+        parts: Iterable[T],
+        before_pass: Callable[[], None],
+        earlier: Collection[mmap.mmap] = (),
     ) -> None:
-        self._before_pass = before_pass
+        self._before_pass, self._maps = before_pass, set[mmap.mmap]()
 
-        def store(data: memoryview) -> _Extent:
-            return next(filter(None, (old.find(data) for old in earlier)), None) or file.add(data)
+        def store(data: memoryview) -> memoryview | slice:
+            """The bytes themselves if they are on disk already, or else where they are written."""
+            if holders := [old for old in earlier if np.may_share_memory(data, old)]:
+                self._maps.update(holders)
+                return data
+            file.write(bytes(-file.tell() % _ALIGNMENT))
+            file.write(data)
+            return slice(file.tell() - len(data), file.tell())
 
-        def stored(part: T) -> list[_Extent]:
-            arrays: list[pickle.PickleBuffer] = []
-            rest = pickle.dumps(part, protocol=5, buffer_callback=arrays.append)
-            return [file.add(memoryview(rest)), *(store(array.raw()) for array in arrays)]
-
-        with _temporary_file() as handle:
-            file = _File(handle)
-            self._parts = list(map(stored, parts))
-            file.seal()
-        self._files = list({extent.file for part in self._parts for extent in part})
+        try:
+            with tempfile.TemporaryFile() as file:
+                places = [list(map(store, pickled(part))) for part in parts]
+                file.flush()
+                self._maps.add(own := mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ))
+        except OSError as error:
+            if error.errno not in (errno.ENOSPC, errno.EDQUOT):
+                raise
+            advice = "No room to keep the streamed rows (set TMPDIR to a folder on a larger disk)"
+            raise OSError(error.errno, advice, tempfile.gettempdir()) from None
+        view = memoryview(own)
+        self._parts = [[view[p] if isinstance(p, slice) else p for p in part] for part in places]
 
     def map(self, function: Callable[[T], R]) -> OnDisk[R]:
-        return OnDisk(map(function, self), self._before_pass, self._files)
+        return OnDisk(map(function, self), self._before_pass, self._maps)
 
     def fold(self, function: Callable[[T], R], combine: Callable[[R, R], R] = add) -> R:
         return reduce(combine, map(function, self))
 
     def __iter__(self) -> Iterator[T]:
         self._before_pass()
-        for part in self._parts:
-            rest, *arrays = (file.view[start:stop] for file, start, stop in part)
+        for rest, *arrays in self._parts:
             yield pickle.loads(rest, buffers=arrays)
-            for file in self._files:
-                file.release_pages()
+            # Stop what has been read from counting as this process's memory. Views stay valid.
+            for mapped in self._maps if hasattr(mmap, "MADV_DONTNEED") else ():
+                mapped.madvise(mmap.MADV_DONTNEED)
 
 
-@contextmanager
-def _temporary_file() -> Iterator[IO[bytes]]:
-    """A file without a name, which the system removes however the process ends."""
-    try:
-        with tempfile.TemporaryFile() as handle:
-            yield handle
-    except OSError as error:
-        if error.errno not in (errno.ENOSPC, errno.EDQUOT):
-            raise
-        advice = "No room to keep the streamed rows (set TMPDIR to a folder on a larger disk)"
-        raise OSError(error.errno, advice, tempfile.gettempdir()) from None
-
-
-class _Extent(NamedTuple):
-    file: _File
-    start: int
-    stop: int
-
-
-class _File:
-    """Bytes that are added, then sealed, and after that only read."""
-
-    def __init__(self, handle: IO[bytes]) -> None:
-        self._file = handle
-
-    def add(self, data: memoryview) -> _Extent:
-        self._file.write(bytes(-self._file.tell() % _ALIGNMENT))
-        start = self._file.tell()
-        self._file.write(data)
-        return _Extent(self, start, start + len(data))
-
-    def seal(self) -> None:
-        """Map what has been written. The map outlives the handle."""
-        self._file.flush()
-        self._map = mmap.mmap(self._file.fileno(), 0, access=mmap.ACCESS_READ)
-        self.view = memoryview(self._map)
-
-    def find(self, data: memoryview) -> _Extent | None:
-        """Where the data is in this file, if it is a view of it."""
-        start = _address(data) - _address(self.view)
-        return _Extent(self, start, start + len(data)) if 0 <= start < len(self.view) else None
-
-    def release_pages(self) -> None:
-        """Stop what has been read from counting as this process's memory. Views stay valid."""
-        if hasattr(mmap, "MADV_DONTNEED"):
-            self._map.madvise(mmap.MADV_DONTNEED)
-
-
-def _address(data: memoryview) -> int:
-    return np.frombuffer(data, np.uint8).ctypes.data
+def pickled(value: object) -> list[memoryview]:
+    """A pickle without its arrays, and then the bytes of each array, which are not copied."""
+    arrays: list[pickle.PickleBuffer] = []
+    rest = pickle.dumps(value, protocol=5, buffer_callback=arrays.append)
+    return [memoryview(rest), *(array.raw() for array in arrays)]
