@@ -183,6 +183,9 @@ def test_broken_file_is_refused(content, message, opener, saved):
         (["US$1,250.00", "-US$5", "(US$2)"], {"signs": "US$"}, [1250, -5, -2]),
         (["15 kr", "2,5\u00a0kr", "7"], {"signs": ["$", "kr"]}, [15, 2.5, 7]),
         (["12%", "-0.5 %", ""], {"signs": ["%"]}, [0.12, -0.005, None]),
+        (["12%", "-99%"], {"signs": "%", "na": -99}, [0.12, None]),
+        (["1e3", "5e"], {"signs": "e"}, [1000, 5]),
+        (["1", "\\E"], {"na": "\\E"}, [1, None]),
         (["1.10", "1.1"], {"text": "X"}, ["1.10", "1.1"]),
         (["a", "n/a"], {"na": "n/a"}, ["a", None]),
     ],
@@ -206,6 +209,8 @@ def test_values(cells, options, expected, column):
         (["12,5", "1,234"], {"thousands": ","}),
         (["0,123", "1,234"], {"thousands": ","}),
         (["1.2.10", "1.3.11"], {}),
+        (["12€50", "5€"], {"signs": "€"}),
+        (["1h30", "2h"], {"signs": "h"}),
     ],
 )
 def test_stays_text(cells, options, column):
@@ -318,6 +323,7 @@ def test_what_is_written_is_read(tmp_path_factory, words, numbers, separator):
         {"encoding": "utf-9"},
         {"date_format": "dd/mm/yyyy"},
         {"date_format": "%Q"},
+        {"date_format": "%d/%d/%Y"},
     ],
 )
 def test_bad_option_is_named(options, saved):
@@ -602,6 +608,11 @@ def test_a_last_row_of_data_is_not_taken_for_a_note(dose, gap, opener, saved):
         cm.glm("y ~ ward", opener(saved(f"{DOSES}{dose},3\n")))
 
 
+def test_a_last_row_with_a_long_name_and_no_numbers_is_data(opener, saved):
+    path = saved("bank,failed,size\nAsh,no,3\nElm,yes,5\nOak,no,4\nBank of New York,yes,\n")
+    assert contents(opener(path))["failed"] == ["no", "yes", "no", "yes"]
+
+
 @pytest.mark.parametrize(
     "foot", ["\nTotal,31,", "Total,31", "Total,31,\nMean,7.75,", "Total (both wards),31,"]
 )
@@ -621,6 +632,7 @@ def test_totals_in_the_first_row_are_refused(opener, saved):
     ("content", "names"),
     [
         ("Weight, kg;Height, cm\n70,5;180,2\n60,1;170,3\n", ["Weight, kg", "Height, cm"]),
+        ("FEA1,FEA2\n1,2\n", ["FEA1", "FEA2"]),
         ("y,g,\nyes,a,\nno,b,unsure\nyes,b,\n", ["y", "g"]),
         ("y,x,\nNA,NA,lost\n1,2,\n3,4,late\n", ["y", "x"]),
     ],

@@ -2,6 +2,7 @@
 
 import datetime
 import io
+import subprocess
 import sys
 from pathlib import Path
 
@@ -241,6 +242,59 @@ def test_a_labelled_value_may_be_listed_as_missing(na):
     rows = pd.DataFrame({"y": [1.0, 3, 6, 8, 4], "g": [1, 1, 2, 2, 9]})
     pyreadstat.write_sav(rows, "s.sav", variable_value_labels={"g": {1: "b", 2: "a", 9: "refused"}})
     assert_allclose(cm.glm("y ~ g", cm.read("s.sav", na=na)).coef, [2, 5])
+
+
+@pytest.mark.parametrize("write", ["to_csv", "to_parquet", "to_feather", "to_stata"])
+def test_na_covers_single_precision_and_dates_in_every_format(write):
+    days = pd.to_datetime(["2024-01-01", "2024-01-02", "1900-01-01", "2024-01-04"])
+    rows = pd.DataFrame({"y": [1.0, 2, 9, 5], "x": np.float32([1, 2, -99.9, 4]), "day": days})
+    getattr(rows, write)("rows.dta" if write == "to_stata" else "rows")
+    source = cm.read("rows*", na=["-99.9", "1900-01-01", "0000-00-00"])
+    for name in "x", "day":
+        assert cm.glm(f"y ~ {name}", source).coef[name] == pytest.approx(19 / 14)
+
+
+def test_the_files_of_a_folder_share_the_order_of_their_labels_or_are_refused():
+    def write(name, codes):
+        rows = pd.DataFrame({"y": [1.0, 2, 4, 8], "g": codes * 2})
+        pyreadstat.write_dta(rows, name, variable_value_labels={"g": dict(enumerate(GRADES))})
+
+    write("a.dta", [1, 2])
+    write("b.dta", [0, 2])
+    assert list(cm.glm("y ~ g", "*.dta").coef.index[1:]) == ["g[T.medium]", "g[T.high]"]
+    write("c.dta", [0, 9])
+    with pytest.raises(cm.DataError, match=r"'g' holds numbers in data row 9.*have labels"):
+        cm.glm("y ~ C(g)", "*.dta")
+
+
+def test_times_with_and_without_a_zone_are_refused_in_a_list_and_a_folder():
+    plain = ROWS.assign(when=ROWS.when.dt.tz_localize(None))
+    ROWS.to_parquet("a.parquet")
+    plain.to_parquet("b.parquet")
+    for data in "*.parquet", {"y": [*ROWS.y] * 2, "when": [*ROWS.when, *plain.when]}:
+        with pytest.raises(cm.DataError, match="a zone"):
+            cm.glm("y ~ when", data)
+
+
+@pytest.mark.parametrize("name", ["month", "band"])
+def test_periods_and_intervals_are_named_in_a_process_that_has_not_met_them(name):
+    rows = ROWS.assign(band=pd.interval_range(0, 3)[NUMBERS["k"]])[["y", name]]
+    for path in "a.parquet", "b.parquet":
+        rows.to_parquet(path)
+    script = f"import cumulant as cm; print(list(cm.glm('y ~ {name}', '*.parquet').coef.index))"
+    shown = subprocess.check_output([sys.executable, "-c", script], text=True)
+    assert shown.strip() == str(list(cm.glm(f"y ~ {name}", rows).coef.index))
+
+
+@pytest.mark.parametrize(
+    "x",
+    [
+        pa.array(["a", "b", None, "b"]).dictionary_encode(null_encoding="encode"),
+        pl.Series([0, 1, None, 1], dtype=pl.Int128),
+    ],
+)
+def test_rarer_types_of_arrow_and_polars(x):
+    assert_allclose(cm.glm("y ~ x", {"y": [1, 2, 9, 4], "x": x}).coef, [1, 2])
 
 
 def test_a_sas_transport_file():

@@ -41,15 +41,17 @@ def _has(cells: Any, mark: str) -> bool:
     return mark.encode() in bytes(cells.buffers()[2] or b"")
 
 
-def _either(words: Sequence[str]) -> str:
-    return "|".join(f"\\Q{word}\\E" for word in words)
-
-
 class Cells:
-    """Reads one column, a batch at a time, as the first kind that fits every cell."""
+    """Reads one column, a batch at a time, as the first kind that fits every cell.
+
+    Whether the cells have two readings is known only after the last. Until then, the first cell of
+    each telling sort is noted: 12.340 is "unclear" and "padded" with a zero, 950 is "whole", and
+    12.5 or 13/01/2024 has "settled" how its column is written.
+    """
 
     def __init__(self, name: str, style: Style, is_text: bool, is_code: bool) -> None:
         self._name, self._style, self._is_text, self._is_code = name, style, is_text, is_code
+        self._absent = [*_ABSENT, *style.options.na]
         kinds = [partial(self._numbers, *marks) for marks in style.marks()]
         self._usual = kinds[:1] if style.marks()[0][0] == "." else None
         kinds.append(partial(self._booleans))
@@ -57,14 +59,14 @@ class Cells:
         if form := style.options.date_format:
             kinds.insert(0, partial(self._dates, None, [form.replace("%-", "%")]))
         self._kinds: list[Callable[[Any], Column | None]] = [] if is_text else [*kinds]
-        self._seen: dict[str, tuple[int, str]] = {}  # the first cell of each telling sort
+        self._seen: dict[str, tuple[int, str]] = {}  # the position and the text of each noted cell
         self._spellings: dict[float, str] = {}
         self._start: int | None = None
 
     def __call__(self, raw: Any, start: int) -> Column:
         """`start` is the position of the first of these cells."""
         is_first, self._start, before = self._start is None, start, len(self._kinds)
-        self._typed(raw[:_HEAD])
+        self._typed(raw[:_HEAD])  # cheaply rules out the kinds that do not fit
         column: Column | None = self._bare_numbers(raw)
         column = self._typed(raw) if column is None else column
         if len(self._kinds) < before and not is_first:
@@ -74,7 +76,7 @@ class Cells:
     def _typed(self, raw: Any) -> Column | None:
         if self._kinds:
             cells = pc.utf8_trim(raw, SPACES)
-            absent = f"{_either([*_ABSENT, *self._style.options.na])}|{NO_NUMBER}"
+            absent = "|".join([*map(re.escape, self._absent), NO_NUMBER])
             cells = pc.if_else(matches(cells, absent), pa.nulls(len(raw), raw.type), cells)
         while self._kinds:
             if (column := self._kinds[0](cells)) is not None:
@@ -122,12 +124,12 @@ class Cells:
             if mark != meant and _has(digits, mark):
                 digits = pc.replace_substring(digits, mark, meant)
         values = np.asarray(from_arrow(self._name, digits.cast(pa.float64())))
+        values = self._without_gaps(values, point)
         for sign, flags in signs.items():
             self._note(f"sign {sign}", cells, flags)
         if "%" in signs:
             self._note("no sign", cells, pc.invert(signs["%"]))
             values = np.where(as_mask(signs["%"]), values / 100, values)
-        values = self._without_gaps(values, point)
         if (np.abs(values) >= EXACT).any() and _all(matches(digits, r"-?\d+")):
             whole = pc.if_else(pa.array(np.isnan(values)), None, digits)
             with suppress(pa.ArrowInvalid):
@@ -143,9 +145,10 @@ class Cells:
         """The cells without their currency or percent signs, and which of them had each."""
         flags = {}
         for sign in sorted(self._style.options.signs, key=len, reverse=True):
-            flags[sign] = pc.match_substring(cells, sign)
-            spaced = f"[{SPACES}]*{_either([sign])}[{SPACES}]*"
-            cells = pc.replace_substring_regex(cells, spaced, "")
+            spaced = f"[{SPACES}]*{re.escape(sign)}[{SPACES}]*"
+            at_an_end = rf"^([-+(\x{{2212}}]?){spaced}|{spaced}(\)?)$"  # 1h30 is not 130
+            signed, cells = cells, pc.replace_substring_regex(cells, at_an_end, r"\1\2")
+            flags[sign] = pc.not_equal(signed, cells)
         return (pc.replace_substring_regex(cells, r"^\((.*)\)$", r"-\1") if flags else cells), flags
 
     def _require_one_spelling(self, digits: Any) -> None:
@@ -183,17 +186,14 @@ class Cells:
 
     def _text(self, raw: Any) -> Factor:
         """A bare NA is missing already. One that is left was quoted, or has spaces round it."""
-        coded, absent = as_factor(from_arrow(self._name, raw)), {*_ABSENT, *self._style.options.na}
+        coded, absent = as_factor(from_arrow(self._name, raw)), self._absent
         is_level = self._is_text or self._style.has_bare_na
         if "NA" in coded.levels and "NA" not in absent and not is_level:
             self._note("quoted", raw, matches(raw, "NA"))
-        levels: dict[str, int] = {}
-        places = []
-        for cell in coded.levels:
-            word = str(cell).strip(SPACES)
-            is_gap = word in absent or word == "NA" != cell
-            places.append(-1 if is_gap else levels.setdefault(word, len(levels)))
-        return Factor(np.array([*places, -1], coded.codes.dtype)[coded.codes], list(levels))
+        words = ((cell, str(cell).strip(SPACES)) for cell in coded.levels)
+        return coded.relabelled(
+            None if word in absent or word == "NA" != cell else word for cell, word in words
+        )
 
     def require_one_reading(self) -> None:
         """Refuse the cells seen so far if they could mean something else, and then forget them."""

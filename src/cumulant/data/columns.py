@@ -55,7 +55,7 @@ def _from_library(name: str, values: Any, library: str) -> Column:
     try:
         array = pa.chunked_array(values) if library == "polars" else pa.array(values)
     except (pa.ArrowException, TypeError):
-        return _from_objects(name, np.asarray(values, dtype=object))
+        return _from_objects(name, np.fromiter(values, object))
     # A Polars Categorical lists its levels as they came. An Enum declares them.
     return from_arrow(name, array, library != "polars" or getattr(array.type, "ordered", False))
 
@@ -77,6 +77,10 @@ def _from_objects(name: str, values: Array) -> Column:
     if len(distinct) and are(datetime.date):
         moments = pd.to_datetime(distinct, utc=True).tz_localize(None).to_numpy()
         zones = {getattr(value, "tzinfo", None) for value in distinct}
+        if None in zones and len(zones) > 1:
+            raise DataError(
+                f"Only some of the times in {name!r} have a zone. Write them all alike."
+            )
         zone = zones.pop() if len(zones) == 1 else dates.MIXED_ZONES
         return dates.spread(dates.in_zone(moments, zone), codes)
     if len(distinct) and are(datetime.timedelta):
@@ -96,17 +100,16 @@ def meaning(name: str, kind: Any) -> str:
     """What an Arrow type holds, as far as a model cares."""
     from pyarrow import types
 
-    if types.is_dictionary(kind):
-        return "text"
+    if types.is_nested(kind):
+        raise _unusable(name, str(kind))
     tests = {
         "nothing": [types.is_null],
         "booleans": [types.is_boolean],
         "numbers": [types.is_integer, types.is_floating, types.is_decimal],
+        "times with a zone": [lambda kind: types.is_timestamp(kind) and kind.tz],
         "dates": [types.is_timestamp, types.is_date],
         "durations": [types.is_duration],
     }
-    if types.is_nested(kind):
-        raise _unusable(name, str(kind))
     return next((word for word, own in tests.items() if any(test(kind) for test in own)), "text")
 
 
@@ -116,7 +119,7 @@ def from_arrow(name: str, array: Any, declares: bool = True) -> Column:
 
     if isinstance(array, pa.ChunkedArray) and array.num_chunks != 1:
         if pa.types.is_dictionary(array.type) and array.type.value_type == pa.string_view():
-            array = pa.chunked_array([_with_plain_levels(chunk) for chunk in array.chunks] or [[]])
+            array = array.cast(pa.dictionary(pa.int32(), pa.large_string()))  # which can be joined
         array = array.combine_chunks()
     array = array.chunk(0) if isinstance(array, pa.ChunkedArray) else array
     kind, missing = array.type, is_null(array)
@@ -132,7 +135,7 @@ def from_arrow(name: str, array: Any, declares: bool = True) -> Column:
         case "numbers":
             exact = array.cast(pa.string()) if pa.types.is_decimal(kind) else array
             return _filled(exact.cast(pa.float64()), "f8", missing, np.nan)
-        case "dates":
+        case "dates" | "times with a zone":
             zone = getattr(kind, "tz", None)
             ticks = array.cast(pa.timestamp("us", zone), safe=False)
             values = _filled(ticks, "M8[us]", missing, np.datetime64("NaT", "us"))
@@ -145,15 +148,12 @@ def from_arrow(name: str, array: Any, declares: bool = True) -> Column:
     is_declared = declares and pa.types.is_dictionary(kind)
     coded = array if pa.types.is_dictionary(kind) else array.dictionary_encode()
     distinct, missing = coded.dictionary, is_null(coded.indices)
-    if isinstance(distinct.type, pa.BaseExtensionType) or distinct.null_count:
-        return to_column(name, coded.to_pandas())
+    if distinct.null_count:
+        return from_arrow(name, coded.dictionary_decode())
     codes = _filled(coded.indices.cast(pa.int32()), "i4", missing, -1)
-    levels = list(map(as_level, distinct.to_pylist()))
+    is_extension = isinstance(distinct.type, pa.BaseExtensionType)
+    levels = list(map(as_level, distinct.to_pandas() if is_extension else distinct.to_pylist()))
     return Factor(codes.astype(np.min_scalar_type(-len(levels) - 1)), levels, is_declared)
-
-
-def _with_plain_levels(coded: Any) -> Any:
-    return type(coded).from_arrays(coded.indices, coded.dictionary.cast("large_string"))
 
 
 def is_null(array: Any) -> Array:

@@ -47,6 +47,7 @@ class Delimited:
         pad = "" if layout.style.separator == " " else " *+"
         field = rf'(?:{pad}{_QUOTED}{pad}|(?!{pad}")[^{mark}\n]*+)'
         self._row = re.compile(rf"{field}(?:{mark}{field})*+\n")
+        self._cell = re.compile(rf"({field})[{mark}\n]")
 
     @contextmanager
     def _opened(self) -> Iterator[TextIO]:
@@ -82,10 +83,14 @@ class Delimited:
     def batches(self, names: Sequence[str]) -> Iterator[Any]:
         """At least one Arrow table of these columns."""
         for line, block in self._blocks():
-            yield self._table(self._tidied(block), line, names)
+            block = self._tidied(block)
+            try:
+                yield self._table(block, names)
+            except pa.ArrowInvalid:
+                yield self._table("\n".join(self._fitted_rows(block, line)), names)
 
     def _blocks(self) -> Iterator[tuple[int, str]]:
-        """Whole rows, with the number of the line before them."""
+        """Whole rows, with the number of the line before them. The last block has no notes."""
         line, rest = self.layout.lines_above, ""
         with self._opened() as text:
             for _ in range(line):
@@ -108,6 +113,7 @@ class Delimited:
                 line += block.count("\n")
 
     def _without_notes(self, block: str) -> str:
+        """The end of the file without its notes, and without its totals if they are to go."""
         layout, separator = self.layout, self.layout.style.separator
         rows = self._row.findall(block) if '"' in block else io.StringIO(block, "\n").readlines()
         tail = range(len(rows))[-_TAIL_ROWS:]
@@ -137,20 +143,29 @@ class Delimited:
         quoted = rf"((?<=[\n {mark}]){_QUOTED})"
         return re.sub("|".join([*junk, quoted]), r"\1", block) if junk else block
 
-    def _table(self, block: str, line: int, names: Sequence[str]) -> Any:
-        header, separator = self.layout.header, self.layout.style.separator
-        places, mended = {name: str(j) for j, name in enumerate(header)}, {}
+    def _fitted_rows(self, block: str, line: int) -> Iterator[str]:
+        """The rows without any surplus separators at their ends. Other misfits are refused."""
+        width = len(self.layout.header)
+        for row in self._row.findall(block):
+            cells = self._cell.findall(row)
+            if (len(cells) < width and row != "\n") or "".join(cells[width:]).strip(" "):
+                raise DataError(
+                    f"Line {line:,} of {self.path} has {counted(len(cells), 'cell')}, but the "
+                    f"header has {width:,}: {row[:-1][:60]!r}. Remove the line if it is not data, "
+                    "or put quotes round a cell that holds the separator."
+                )
+            yield self.layout.style.separator.join(cells[:width])
+            line += row.count("\n")
 
-        def misfit(row: Any) -> str:
-            surplus = f"([{re.escape(separator)}] *){{{max(row.actual_columns - len(header), 0)}}}$"
-            mended[row.text] = re.sub(surplus, "", row.text), row.actual_columns
-            return "skip"
-
-        wanted, content = [places[name] for name in names] or ["0"], block.encode()
-        numbers, size = list(map(str, range(len(header)))), len(content) + 1
-        reading = pa.csv.ReadOptions(use_threads=False, block_size=size, column_names=numbers)
+    def _table(self, block: str, names: Sequence[str]) -> Any:
+        header, content = self.layout.header, block.encode()
+        places = {name: str(j) for j, name in enumerate(header)}
+        wanted, numbers = [places[name] for name in names] or ["0"], map(str, range(len(header)))
+        reading = pa.csv.ReadOptions(
+            use_threads=False, block_size=len(content) + 1, column_names=list(numbers)
+        )
         parsing = pa.csv.ParseOptions(
-            delimiter=separator, newlines_in_values=True, invalid_row_handler=misfit
+            delimiter=self.layout.style.separator, newlines_in_values=True
         )
         as_text = pa.csv.ConvertOptions(
             column_types=dict.fromkeys(wanted, pa.string()),
@@ -160,15 +175,4 @@ class Delimited:
             quoted_strings_can_be_null=self.layout.quotes_all,
         )
         table = pa.csv.read_csv(pa.BufferReader(content), reading, parsing, as_text)
-        for row, (shorter, count) in mended.items():
-            if shorter == row:
-                number = line + block.count("\n", 0, block.find(f"\n{row}\n") + 1)
-                raise DataError(
-                    f"Line {number:,} of {self.path} has {counted(count, 'cell')}, but the "
-                    f"header has {len(header):,}: {row[:60]!r}. Remove the line if it is not data, "
-                    "or put quotes round a cell that holds the separator."
-                )
-        if mended:  # some rows end in separators that the others lack
-            rows = (mended.get(row[:-1], [row[:-1]])[0] + "\n" for row in self._row.findall(block))
-            return self._table("".join(rows), line, names)
         return table.rename_columns(list(names) or [""])

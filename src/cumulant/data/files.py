@@ -9,23 +9,19 @@ from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
-from functools import partial
 from typing import Any, NamedTuple
 
-import numpy as np
 import pyarrow as pa
 
 from cumulant.data.cells import Cells, Mistyped
-from cumulant.data.columns import from_arrow, meaning
 from cumulant.data.delimited import Delimited
-from cumulant.data.formats import Arrow, Statistical, sheet_as_text
-from cumulant.data.frames import undeclared
+from cumulant.data.formats import Arrow, Statistical, Typed, sheet_as_text
 from cumulant.data.layout import Style
 from cumulant.data.options import ReadOptions
-from cumulant.data.paths import FileVersions, Stored, folder_values, stored
+from cumulant.data.paths import Stored, folder_values, stored
 from cumulant.data.source import Source
 from cumulant.data.spill import OnDisk
-from cumulant.data.table import Column, Factor, Table, as_factor, integers, is_float, is_missing
+from cumulant.data.table import Column, Table, as_factor
 from cumulant.data.totals import Totals
 from cumulant.support.errors import DataError, listing
 from cumulant.support.partitions import InMemory, Partitions, add
@@ -44,7 +40,7 @@ _USABLE = {
 }
 
 
-class Wanted(NamedTuple):
+class Selection(NamedTuple):
     """The columns that were asked for, and how each is read."""
 
     own: dict[str, str]  # the file's name for each
@@ -73,7 +69,6 @@ class Files(Source):
     ) -> None:
         self._path, self._given, self._chunk_rows = path, given, chunk_rows
         self._stored = stored(path)
-        self._stamps = FileVersions([file.path for file in self._stored if file.content is None])
         self._open(remembered)
 
     def _open(self, remembered: Json) -> None:
@@ -111,6 +106,10 @@ class Files(Source):
                 return Arrow(file, folder_values(file.path, self._path))
         return Statistical(file, self._options, self._given.encoding)
 
+    def _require_unchanged(self) -> None:
+        for file in self._stored:
+            file.require_unchanged()
+
     def __repr__(self) -> str:
         return f"<{self._path}, to give as `data`; its columns are {listing(self.names, 30)}>"
 
@@ -140,17 +139,17 @@ class Files(Source):
         text = {own.get(name, name) for name in text} | {self.resolve(n) for n in self._given.text}
         codes = {own[name] for name in codes if name in own}
         readers = {name: self._reader(name, name in text, name in codes) for name in own.values()}
-        self._stamps.check()
+        self._require_unchanged()
         try:
             while True:
                 with suppress(Mistyped):
-                    return self._parts(Wanted(own, readers, text))
+                    return self._parts(Selection(own, readers, text))
         finally:
-            self._stamps.check()
+            self._require_unchanged()
 
     def as_stored(self, names: Sequence[str]) -> Iterator[Any]:
         """These columns as Arrow tables, with a text file's cells as they are written."""
-        self._stamps.check()
+        self._require_unchanged()
         return (table for file in self.files for table in file.batches(names))
 
     def _reader(self, name: str, is_text: bool, is_code: bool) -> Reader:
@@ -161,7 +160,7 @@ class Files(Source):
                 style = style._replace(separator=";", point=None)
             return Cells(name, style, is_text, is_code)
         if isinstance(first, Statistical):
-            return lambda array, start: from_arrow(name, array)
+            return Typed(name, self._options)
         files = [file for file in self.files if isinstance(file, Arrow)]
         noted = first.pandas.get(name, {})
         is_factor = noted.get("pandas_type") == "categorical"
@@ -176,61 +175,42 @@ class Files(Source):
             cells = Cells(name, Style(self._options), is_text, is_code=True)
             cells(pa.array([file.folders.get(name) for file in files], pa.string()), 0)
             return lambda array, start: as_factor(cells(array, 0)) if is_factor else cells(array, 0)
-        kinds = {meaning(name, f.schema.field(name).type): f for f in files[::-1]}
-        if len(held := [kind for kind in kinds if kind != "nothing"] or list(kinds)) > 1:
-            raise DataError(
-                f"{name!r} holds {held[0]} in {kinds[held[0]].path}, but {held[1]} in "
-                f"{kinds[held[1]].path}. Save it as one type in every file."
-            )
-        return partial(_typed, kinds[held[0]].schema.field(name), is_factor, self._options)
+        typed = Typed(name, self._options, is_factor)
+        for file in files:
+            typed.require_one_type(file.schema.field(name), file.path)
+        return typed
 
-    def _parts(self, wanted: Wanted) -> Partitions[Table]:
-        return InMemory(list(self._tables(wanted, 4 * _CHUNK_CELLS)))
+    def _parts(self, selection: Selection) -> Partitions[Table]:
+        return InMemory(list(self._tables(selection, 4 * _CHUNK_CELLS)))
 
-    def _tables(self, wanted: Wanted, cells: int = _CHUNK_CELLS) -> Iterator[Table]:
+    def _tables(self, selection: Selection, cells: int = _CHUNK_CELLS) -> Iterator[Table]:
         """All the rows in order; a file that has none gives an empty table."""
-        start, size = 0, self._chunk_rows or cells // min(max(len(wanted.own), 4), 2048)
+        start, size = 0, self._chunk_rows or cells // min(max(len(selection.own), 4), 2048)
         for _, alike in itertools.groupby(self.files, _dialect):
             for file in alike:
                 totals = Totals()
                 if isinstance(file, Delimited):
-                    file.require_no_units(wanted.readers.keys() - wanted.text)
-                for chunk in _regrouped(file.batches(list(wanted.readers)), size):
-                    yield (table := wanted.table(chunk, start))
+                    file.require_no_units(selection.readers.keys() - selection.text)
+                for chunk in _regrouped(file.batches(list(selection.readers)), size):
+                    yield (table := selection.table(chunk, start))
                     start += len(table)
                     if isinstance(file, Delimited):
                         totals.add(table)
                     advance(f"Reading: {start:,} rows")
                 if isinstance(file, Delimited) and not self._options.totals:
                     totals.require_none(file.path, file.labels)
-            for reader in wanted.readers.values():
+            for reader in selection.readers.values():
                 if isinstance(reader, Cells):
                     reader.require_one_reading()
 
 
 class Scan(Files):
-    def _parts(self, wanted: Wanted) -> Partitions[Table]:
-        return OnDisk(self._tables(wanted), self._stamps.check)
+    def _parts(self, selection: Selection) -> Partitions[Table]:
+        return OnDisk(self._tables(selection), self._require_unchanged)
 
 
 def _dialect(file: File) -> str | None:
     return file.layout.style.separator if isinstance(file, Delimited) else None
-
-
-def _typed(field: Any, is_factor: bool, options: ReadOptions, array: Any, start: int) -> Column:
-    """A column that has a type of its own, less the values that `na` lists."""
-    array = pa.nulls(len(array), field.type) if array.type == pa.null() else array
-    column = from_arrow(field.name, undeclared(field, array))
-    if isinstance(column, Factor):
-        if not options.na:
-            return column
-        is_absent = np.array([*(str(level) in options.na for level in column.levels), True])
-        return replace(column, codes=np.where(is_absent[column.codes], -1, column.codes))
-    if options.na and column.dtype.kind != "M":
-        gaps = np.isin(column, options.missing_numbers()) | is_missing(column)
-        values = np.asarray(column)
-        column = np.where(gaps, np.nan, values) if is_float(values) else integers(values, gaps)
-    return replace(as_factor(column), declared=True) if is_factor else column
 
 
 def _regrouped(batches: Iterable[Any], size: int) -> Iterator[Any]:

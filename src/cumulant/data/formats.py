@@ -7,20 +7,28 @@ import datetime
 import importlib
 import io
 import itertools
+import re
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 
+from cumulant.data import dates
+from cumulant.data.columns import from_arrow, meaning
+from cumulant.data.frames import undeclared
 from cumulant.data.options import ReadOptions, give
 from cumulant.data.paths import Stored
-from cumulant.data.table import as_level
+from cumulant.data.table import Column, Factor, as_factor, as_level, integers, is_missing, row_name
 from cumulant.support.errors import DataError, listing, unknown
+from cumulant.support.extras import extra
 
 _ROWS = 2**16
+_EXTENSION = b"ARROW:extension:name"
 
 
 @contextmanager
@@ -39,16 +47,24 @@ class Arrow:
 
     def __init__(self, file: Stored, folders: Mapping[str, str | None]) -> None:
         self._file, self.path = file, file.path
-        with self._opened() as reader:
-            self.schema = reader.schema_arrow if file.kind == "parquet" else reader.schema
-            self.n_groups = reader.num_row_groups if file.kind == "parquet" else 0
+        self.schema, self.n_groups = self._outline()
+        plain = (field for field in self.schema if not pa.types.is_dictionary(field.type))
+        if any(b"pandas." in (field.metadata or {}).get(_EXTENSION, b"") for field in plain):
+            # Arrow knows periods and intervals only once pandas has told it of them.
+            importlib.import_module("pandas.core.arrays.arrow.extension_types")
+            self.schema, self.n_groups = self._outline()
         noted = self.schema.pandas_metadata or {}
         self.pandas = {column["field_name"]: column for column in noted.get("columns", ())}
         self.folders = {name: folders[name] for name in folders if name not in self.schema.names}
         index = noted.get("index_columns", ())
         self.names = [name for name in [*self.schema.names, *self.folders] if name not in index]
-        if any(column["numpy_type"].startswith("period") for column in self.pandas.values()):
-            importlib.import_module("pandas.core.arrays.arrow.extension_types")  # teaches Arrow
+
+    def _outline(self) -> tuple[Any, int]:
+        """The schema, and the number of row groups."""
+        with self._opened() as reader:
+            if self._file.kind == "feather":
+                return reader.schema, 0
+            return reader.schema_arrow, reader.num_row_groups
 
     @contextmanager
     def _opened(self) -> Iterator[Any]:
@@ -92,12 +108,7 @@ class Statistical:
         self.names, self.labels = list(meta.column_names), dict(meta.column_names_to_labels)
 
     def _read(self, **options: Any) -> tuple[Any, Any]:
-        try:
-            import pyreadstat
-        except ImportError:
-            raise ImportError(
-                f"Reading {self.path} needs pyreadstat. Install it with: pip install pyreadstat"
-            ) from None
+        pyreadstat = extra("pyreadstat")
         read = getattr(pyreadstat, f"read_{self._file.kind}")
         errors = pyreadstat.ReadstatError, pyreadstat.PyreadstatError, UnicodeError
         with naming(self.path, *errors), self._file.open() as file:
@@ -117,13 +128,61 @@ class Statistical:
             labels = meta.value_labels.get(meta.variable_to_label.get(name), {})
             absent = [code for code, label in labels.items() if label in self._options.na]
             values = values.mask(values.isin([*na, *absent]))
+            used = set(values.dropna().unique()) if labels else set()
             # Labels on some values alone, such as 'refused' among ages, leave a number a number.
-            if labels and (codes := sorted(values.dropna().unique())) and set(codes) <= set(labels):
-                counts = Counter(labels[code] for code in codes)
+            if used and used <= labels.keys():
+                codes = sorted(labels, key=lambda code: (isinstance(code, str), code))
+                counts = Counter(labels.values())
                 levels = [labels[c] + f" ({as_level(c)})" * (counts[labels[c]] > 1) for c in codes]
                 values = pd.Categorical(values, codes).rename_categories(levels)
+            elif meta.readstat_variable_types[name] == "float" and values.dtype.kind == "f":
+                values = values.astype("float32")  # as it was stored
             frame[name] = values
         yield pa.Table.from_pandas(frame, preserve_index=False, nthreads=1)
+
+
+class Typed:
+    """Reads one column of files that have types of their own, less the values that `na` lists."""
+
+    def __init__(self, name: str, options: ReadOptions, is_factor: bool = False) -> None:
+        self._name, self._options, self._is_factor = name, options, is_factor
+        self._field, self._where = pa.field(name, pa.null()), ""
+
+    def require_one_type(self, field: Any, where: object, advice: str = "") -> None:
+        """Refuse a part of the column that holds another kind of values than the earlier parts."""
+        earlier, held = meaning(self._name, self._field.type), meaning(self._name, field.type)
+        if earlier == "nothing":
+            self._field, self._where = field, str(where)
+        elif held not in (earlier, "nothing"):
+            raise DataError(
+                f"{self._name!r} holds {held} in {where}, but {earlier} in {self._where}. Save it "
+                f"as one type in every file.{advice}"
+            )
+
+    def __call__(self, array: Any, start: int) -> Column:
+        if array.null_count < len(array):  # a Stata file's type shows only once it is read
+            advice = " A column is text if all its values in that file have labels."
+            self.require_one_type(self._field.with_type(array.type), row_name(start), advice)
+        elif self._where:  # a file without values takes the type of the others
+            array = pa.nulls(len(array), self._field.type)
+        column = from_arrow(self._name, undeclared(self._field, array))
+        if self._options.na:
+            column = _without(self._options, column, array.type == pa.float32())
+        return replace(as_factor(column), declared=True) if self._is_factor else column
+
+
+def _without(options: ReadOptions, column: Column, is_single: bool) -> Column:
+    if isinstance(column, Factor):
+        return column.relabelled(None if str(x) in options.na else x for x in column.levels)
+    if column.dtype.kind == "M":
+        column = column.copy()
+        for cell in filter(lambda cell: re.fullmatch(dates.ISO, cell), options.na):
+            with suppress(ValueError):  # such as 0000-00-00, which no date equals
+                column[column == dates.moment(cell, dates.zone_of(column))] = "NaT"
+        return column
+    codes = np.array(options.missing_numbers(), "float32" if is_single else float)
+    gaps, values = np.isin(column, codes) | is_missing(column), np.asarray(column)
+    return np.where(gaps, np.nan, values) if values.dtype.kind == "f" else integers(values, gaps)
 
 
 def sheet_as_text(file: Stored, options: ReadOptions) -> Stored:

@@ -15,6 +15,7 @@ from cumulant.data.totals import LABEL
 
 _NO_SEPARATOR = "\x1f"
 _GROUPERS = " \u00a0\u202f'\u2019"
+# A number whose mark M cannot be one that groups thousands. G is the mark that can.
 _DECIMAL = r"[-+]?(\d*M(\d\d?|\d{4,})|(0|\d{4,}|\d[\dG ]*[G ]\d{3})M\d+)([eE][-+]?\d+)?"
 _VALUE = rf"(?i)[-+(<>\u2212]?([.,]?\d[\d.,' ]*(e[-+]?\d+)?[-+)]?|inf|infinity|nan)|{NO_NUMBER}"
 _PROSE = r"(?i)[*#\u00a9(\u2020]|(source|note|quelle)s?\b|.*(: |\w \w+ \w+ \w)|-{3}|={3}"
@@ -100,6 +101,12 @@ class Layout(NamedTuple):
         if len(cells) != len(self.header):
             is_misplaced = 0 in self.numeric and not has_values
             return bool(is_prose or is_phrase or after_gap or is_misplaced)
+        if (
+            len(filled) > 1
+            and not after_gap
+            and not any(cells[j] for j in self.numeric if j < len(cells))
+        ):
+            return False  # a row that only lacks its numbers, though its text may read as prose
         if 0 in self.numeric:
             return bool(is_phrase or is_aside or (not has_values and (is_prose or after_gap)))
         return bool(self.numeric and not has_values and (is_prose or is_aside))

@@ -15,7 +15,7 @@ MARKS = ("decimal", "thousands")
 NO_NUMBER = r"(?i:n/?a|#n/a( n/a)?|#null!|null|<na>|nat|\\N|\.)"  # missing, but not among text
 _LISTS = ("na", "signs", "text")
 _THOUSANDS = (None, *",.'_ \u2019\u00a0\u202f")
-_DATE_FORMAT = r"[^%]*(%-?[aAbBdfHIjmMpSyYz][^%]*)+"
+_DATE_FORMAT = r"(?!.*%-?(\w).*%-?\1)[^%]*(%-?[aAbBdfHIjmMpSyYz][^%]*)+"  # each code at most once
 
 
 @dataclass(frozen=True)

@@ -30,7 +30,7 @@ _LOGS = {
 # What a file is, by its first bytes, or else by its suffix. Any other is taken for text.
 _SIGNATURES = {
     rb"PAR1\x15": "parquet",
-    rb"ARROW1|FEA1": "feather",
+    rb"(ARROW1|FEA1)\0": "feather",
     rb"\x1f\x8b": "gzip",
     rb"PK\x03\x04|\xd0\xcf\x11\xe0": "workbook",
     rb"<stata_dta>": "dta",
@@ -49,9 +49,17 @@ class Stored:
     path: Path
     content: bytes | None = None
     is_sheet: bool = False  # a workbook's, written out as CSV
+    version: tuple[int, int] | None = None  # the file's size and time when it was found
 
     def open(self) -> BinaryIO:
         return self.path.open("rb") if self.content is None else io.BytesIO(self.content)
+
+    def require_unchanged(self) -> None:
+        if self.version and self.path.exists() and _version(self.path) != self.version:
+            raise DataError(
+                f"{self.path} has changed since it was opened. Start again once nothing is "
+                "writing to it."
+            )
 
     @cached_property
     def kind(self) -> str:
@@ -68,8 +76,14 @@ class Stored:
 def stored(path: str | os.PathLike[str]) -> list[Stored]:
     if os.fspath(path) == "-":
         return [Stored(Path("standard input"), sys.stdin.buffer.read() if sys.stdin else b"")]
-    files = list_files(path)
-    return [Stored(file, None if file.is_file() else file.read_bytes()) for file in files]
+    return [
+        Stored(file, version=_version(file)) if file.is_file() else Stored(file, file.read_bytes())
+        for file in list_files(path)
+    ]
+
+
+def _version(path: Path) -> tuple[int, int]:
+    return (status := path.stat()).st_size, status.st_mtime_ns
 
 
 def list_files(path: str | os.PathLike[str]) -> list[Path]:
@@ -130,23 +144,3 @@ def folder_values(file: Path, given: str | os.PathLike[str]) -> dict[str, str | 
     above = Path(given).expanduser().absolute().parts
     pairs = (part.split("=", 1) for part in file.parent.parts if "=" in part and part not in above)
     return {unquote(name): None if value == _NO_VALUE else unquote(value) for name, value in pairs}
-
-
-class FileVersions:
-    """The size and time of some files, to tell later whether they are still the same."""
-
-    def __init__(self, paths: Sequence[Path]) -> None:
-        self._stamps = {path: self._stamp(path) for path in paths}
-
-    def check(self) -> None:
-        for path, stamp in self._stamps.items():
-            if path.exists() and self._stamp(path) != stamp:
-                raise DataError(
-                    f"{path} has changed since it was opened. Start again once nothing is "
-                    "writing to it."
-                )
-
-    @staticmethod
-    def _stamp(path: Path) -> tuple[int, int]:
-        status = path.stat()
-        return status.st_size, status.st_mtime_ns

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from concurrent.futures import CancelledError
 from contextlib import contextmanager
 
-from cumulant.data.files import Files, Wanted
+from cumulant.data.files import Files, Selection
 from cumulant.data.formats import Arrow
 from cumulant.data.options import ReadOptions
 from cumulant.data.table import Table
@@ -49,7 +49,7 @@ def read_on_cluster(
 class _Remote(Files):
     """Workers read Parquet themselves, by groups of rows. Other files are parsed here, and sent."""
 
-    def _parts(self, wanted: Wanted) -> Partitions[Table]:
+    def _parts(self, selection: Selection) -> Partitions[Table]:
         import dask
         import pyarrow as pa
         from distributed import default_client
@@ -58,13 +58,15 @@ class _Remote(Files):
 
         files = [file for file in self.files if isinstance(file, Arrow)]
         if not any(file.n_groups for file in files):
-            chunks = self._tables(wanted)
+            chunks = self._tables(selection)
             sent = [default_client().scatter(Part(chunk), hash=False) for chunk in chunks]
             return OnWorkers(lambda: [dask.delayed(future) for future in sent])
 
         def table(piece: tuple[Arrow, int | None]) -> Table:
             file, group = piece
-            return wanted.table(pa.concat_tables(file.batches(list(wanted.readers), group)), 0)
+            return selection.table(
+                pa.concat_tables(file.batches(list(selection.readers), group)), 0
+            )
 
         pieces = [(file, group) for file in files for group in range(file.n_groups) or [None]]
         tables = consecutive(table, [dask.delayed(piece, traverse=False) for piece in pieces])

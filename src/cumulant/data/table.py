@@ -38,6 +38,14 @@ class Factor:
     def __getitem__(self, rows: Array | slice) -> Factor:
         return replace(self, codes=self.codes[rows])
 
+    def relabelled(self, labels: Iterable[Level | None]) -> Factor:
+        """With a new label for each level. Equal labels become one level, and None is missing."""
+        places: dict[Level, int] = {}
+        new = [-1 if label is None else places.setdefault(label, len(places)) for label in labels]
+        is_kept = len(places) == len(new)
+        codes = self.codes if is_kept else np.array([*new, -1], self.codes.dtype)[self.codes]
+        return Factor(codes, list(places), self.declared)
+
     @property
     def is_boolean(self) -> bool:
         return bool(self.levels) and all(isinstance(level, bool) for level in self.levels)
@@ -204,10 +212,7 @@ def as_factor(column: Column) -> Factor:
     codes[present] = inverse
     if values.dtype.kind == "M":
         values = np.datetime_as_string(values, unit="auto")
-    places: dict[Level, int] = {}
-    merged = [places.setdefault(as_level(value), len(places)) for value in values.tolist()]
-    codes = codes if len(places) == len(values) else np.append(merged, -1)[codes]
-    return Factor(codes, list(places))
+    return Factor(codes, ()).relabelled(map(as_level, values.tolist()))
 
 
 def days(dates: Array) -> Array:

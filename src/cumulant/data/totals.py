@@ -30,7 +30,7 @@ class Totals:
 
     def __init__(self) -> None:
         self._sums: dict[str, Array] = {}  # of the values, their sizes and squares, and the count
-        self._units: dict[str, int] = {}  # in thousandths, a step of which the first are multiples
+        self._units: dict[str, int] = {}  # the step, in thousandths, that values are rounded to
         self._first = self._last = Table({}, range(0))
 
     @np.errstate(all="ignore")
@@ -62,7 +62,10 @@ class Totals:
 
     @np.errstate(all="ignore")
     def _summing(self, row: Table) -> str:
-        """Where this row is the sum of the others, if it is so beyond chance."""
+        """The columns in which this row is the sum of the others, if it is so beyond chance.
+
+        The evidence is the number of digits that match, and a little more for each row added up.
+        """
         digits = {}
         for name, x in row.columns.items():
             if is_float(x):
