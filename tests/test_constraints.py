@@ -100,6 +100,12 @@ def test_a_constraint_that_does_not_bind_changes_nothing():
     assert not fit.constraints["active"].any()
 
 
+def test_a_threshold_is_monotone_in_its_column_whichever_way_it_is_written():
+    for rule, formula in ("decreasing", "claims ~ I(age < 40)"), ("increasing", "claims ~ 1"):
+        fit = cm.glm("claims ~ I(age < 40)", DATA, "poisson", monotone={"age": rule})
+        close(fit.fitted, cm.glm(formula, DATA, "poisson").fitted, rtol=1e-7)
+
+
 def test_separation_under_a_constraint():
     data = DATA.assign(claims=DATA.claims * ~DATA.bonus.isin([2, 5]))
     with pytest.warns(cm.SeparationWarning):
@@ -118,6 +124,7 @@ def test_separation_under_a_constraint():
         ("claims ~ age", {"monotone": {"age": "down"}}, "decreasing"),
         ("claims ~ age", {"monotone": {"aeg": "decreasing"}}, "Did you mean 'age'"),
         ("claims ~ age", {"bounds": {"age": (1, 0)}}, "lower first"),
+        ("claims ~ age", {"bounds": {1: (0, 1)}}, "by name"),
         (
             "claims ~ age",
             {"bounds": {"age": (0.01, 1)}, "monotone": {"age": "decreasing"}},

@@ -222,6 +222,12 @@ def test_a_date_is_a_number_of_days():
         ("y ~ bs(x, df=2)", "`df` must be"),
         ("y ~ C(g, reference='d')", "no level 'd'"),
         ("y ~ cut(x, [3, 1])", "rising list"),
+        ("y ~ cut(x, [0, 3, 9], ['a', 'b'])", "labels by name"),
+        ("y ~ s(x, by=g, by=h)", "same setting twice"),
+        ("y ~ C(g, contr.sum, contrasts=contr.poly)", "one contrast"),
+        ("y ~ interaction(g, by=h)", "no settings"),
+        ("y ~ lump(C(g, reference='b'), min=2)", "outermost"),
+        ("C(h, reference='v') ~ x", "reference first"),
     ],
 )
 def test_a_bad_formula_is_explained(formula, message):
@@ -392,3 +398,68 @@ def test_a_fit_to_named_columns_predicts_by_name(tmp_path):
     assert_allclose(fit.predict(X.assign(c="x")[["c", "b", "a"]]), fit.predict(X))
     with pytest.raises(cm.DataError, match="lacks the fit's columns 'b'"):
         fit.predict(X.rename(columns={"b": "c"}))
+
+
+@pytest.mark.parametrize(
+    ("terms", "as_r_reads_it"),
+    [
+        ("(x - 1)", "0 + x"),
+        ("(0 + x + z) ** 2", "0 + x * z"),
+        ("g / (x - 1)", "0 + g + g:x"),
+        ("x - (z - 1)", "x"),
+        ("(x - 1) + (z + 1)", "x + z"),
+    ],
+)
+def test_brackets_do_not_keep_an_intercept_that_is_removed(terms, as_r_reads_it):
+    assert list(matrix(f"y ~ {terms}")) == list(matrix(f"y ~ {as_r_reads_it}"))
+
+
+FEW = DATA[["y", "x", "z", "g"]]
+
+
+def test_a_column_in_another_letter_case_is_removed_from_interactions_and_parts():
+    assert list(matrix("y ~ (. - X) ** 2", FEW)) == list(matrix("y ~ z * g"))
+    assert list(matrix("y ~ . ** 2 - X:z", FEW)) == list(matrix("y ~ x + z + g + x:g + z:g"))
+    names = cm.glm("y ~ 1", FEW, dispersion="~ . - X - g").coef.index
+    assert list(names) == ["Intercept", "dispersion~Intercept", "dispersion~z"]
+    with pytest.raises(cm.DataError, match="no column 'gg'"):
+        cm.glm("y ~ 1", FEW, dispersion="~ . - gg")
+    with pytest.raises(cm.FormulaError, match="Rename it"):
+        cm.glm("y ~ 1", FEW.assign(Intercept=FEW.x), dispersion="~ Intercept")
+
+
+def test_a_dot_leaves_out_absorbed_factors():
+    assert_allclose(cm.glm("y ~ . | g", FEW).coef, cm.glm("y ~ x + z + g", FEW).coef[["x", "z"]])
+
+
+@pytest.mark.parametrize("terms", ["g / .", ". ** 2 - x", "0 + . + offset(z)", "x | g[{z * 2}]"])
+def test_a_refit_keeps_every_term(terms):
+    fit = cm.glm(f"y ~ {terms}", FEW)
+    pd.testing.assert_series_equal(fit.refit(". ~ .").coef, fit.coef)
+
+
+def test_a_random_term_is_removed_with_any_spacing():
+    fit = cm.glm("y ~ x + (1 | g)", FEW.assign(y=FEW.y + 3 * (FEW.g == "a")))
+    assert not fit.refit(". ~ . - (1|g)").random
+
+
+def test_a_comparison_with_no_number_is_neither_true_nor_false():
+    fit = cm.glm("y ~ I(log(x) > 1)", DATA)
+    with pytest.raises(cm.DataError, match="not a finite number in data row 2"):
+        fit.predict({"x": [2, -2]})
+    for term in "I(log(z) > 0)", "I(not log(z) > 0)", "where(log(z) > 0, x, 0)":
+        with pytest.raises(cm.DataError, match="not a finite number"):
+            cm.glm(f"y ~ {term}", DATA)
+    for term in (
+        "z > 0 and log(z) > 0",
+        "not (z <= 0 or log(z) <= 0)",
+        "where(z > 0, log(z) > 0, 0)",
+    ):
+        assert_allclose(cm.glm(f"y ~ I({term})", DATA).design().iloc[:, 1], DATA.z > 1)
+    assert cm.glm("y ~ x", DATA, where="not log(z) > 0").nobs == DATA.z.between(0, 1).sum()
+
+
+def test_the_ends_of_an_interval_may_have_any_names():
+    data = DATA.assign(low=DATA.x, high=DATA.x + 1, **{"from": DATA.x})
+    fits = (cm.glm(f"interval({low}, high) ~ z", data) for low in ("`from`", "low"))
+    assert_allclose(*(fit.coef for fit in fits))

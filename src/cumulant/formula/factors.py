@@ -1,15 +1,17 @@
-"""Factors that a formula makes: bands of a number, and levels that are merged."""
+"""Factors that a formula makes: bands of a number, and levels that are merged or crossed."""
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+import re
+from collections.abc import Iterable, Mapping, Sequence
+from functools import reduce
 from itertools import pairwise
 from typing import Any
 from unicodedata import normalize
 
 import numpy as np
 
-from cumulant.data.table import Factor, as_level, in_single
+from cumulant.data.table import Factor, as_factor, as_level, in_single
 from cumulant.formula.column import WholeColumn
 from cumulant.support.types import Array, Json, Level
 
@@ -22,6 +24,8 @@ def cut(
     """Bands that hold their right edge, or else their left. Both outer edges are included."""
     if not isinstance(edges, list) or len(edges) < 2 or not (np.diff(edges) > 0).all():
         raise ValueError("the edges must be a rising list, such as [0, 18, 65, inf]")
+    if right not in (True, False):
+        raise ValueError("`right` is True or False. Give labels by name, as in labels=['a', 'b']")
     if labels is None:
         labels = []
         for low, high in pairwise(edges):
@@ -49,7 +53,9 @@ def snap_to_edges(x: Any, edges: Sequence[Any]) -> Any:
 
 def learn_qcut(x: WholeColumn, q: Any = None, labels: list[str] | None = None) -> Json:
     """`q` is the number of bands, or a list of the shares of rows that lie below their edges.
-    Edges that tie are one, and one at the greatest value would leave an empty band."""
+
+    Edges that tie count once. An edge at the greatest value is left out, as its band is empty.
+    """
     if isinstance(q, int | float) and q % 1 == 0 and 2 <= q <= _MOST_BANDS:
         q = (np.arange(1, q) / q).tolist()
     if not (isinstance(q, list) and all(isinstance(s, int | float) and 0 <= s <= 1 for s in q)):
@@ -59,6 +65,7 @@ def learn_qcut(x: WholeColumn, q: Any = None, labels: list[str] | None = None) -
     if not len(edges := edges[edges < high]):
         raise ValueError("so many values tie that there is one band. Use cut() with your own edges")
     if labels is None:
+        # The edges are shown with the fewest digits, from five, that tell them apart.
         shown = ([f"{as_level(float(f'{e:.{n}g}'))}" for e in edges] for n in range(5, 18))
         ends = ["-inf", *next(own for own in shown if len(set(own)) == len(own)), "inf"]
         labels = [f"({a}, {b}{')' if b == 'inf' else ']'}" for a, b in pairwise(ends)]
@@ -84,7 +91,7 @@ def members(groups: Any) -> dict[str, str]:
 
 
 def group(factor: Factor, groups: Any = None) -> Factor:
-    """In a declared order, a group takes the place of its first level."""
+    """Merge each group's levels. In a declared order, it takes the place of the first of them."""
     names = members(groups)
     levels = [names.get(normalize("NFC", str(level)), level) for level in factor.levels]
     distinct = {str(level): level for level in levels}
@@ -100,9 +107,47 @@ def learn_lump(counts: Mapping[Level, float], min: Any = None, other: Any = "oth
     return {"kept": [x for x, rows in counts.items() if rows >= min and x != other], "other": other}
 
 
+def apply_lump(factor: Factor, state: Json) -> Factor:
+    codes = recode(factor, list(map(str, state["kept"])))
+    levels = [*state["kept"], state["other"]]
+    return Factor(np.where(codes < 0, len(levels) - 1, codes), levels, declared=True)
+
+
 def with_level(factor: Factor, is_absent: Array, name: Any) -> Factor:
-    """The factor of some rows, spread out among others that take this level."""
+    """A factor for all rows, from that of the present ones. The absent take the level `name`."""
     levels = list(dict.fromkeys([*factor.levels, name := as_level(name)]))
     codes = np.full(len(is_absent), levels.index(name), dtype=np.int32)
     codes[~is_absent] = factor.codes
     return Factor(codes, levels, factor.declared)
+
+
+def interaction(factors: Iterable[Factor]) -> Factor:
+    """A level for each combination that occurs, named by its parts with colons between them."""
+
+    def escaped(factor: Factor) -> Factor:
+        """A colon within a name must not be mistaken for one that joins two names."""
+        return Factor(factor.codes, [re.sub(r"[:\\]", r"\\\g<0>", str(x)) for x in factor.levels])
+
+    def crossed(first: Factor, second: Factor) -> Factor:
+        pairs = as_factor(first.codes.astype(np.int64) * len(second.levels) + second.codes)
+        indices = (divmod(int(code), len(second.levels)) for code in pairs.levels)
+        return Factor(pairs.codes, [f"{first.levels[i]}:{second.levels[j]}" for i, j in indices])
+
+    return reduce(crossed, map(escaped, factors))
+
+
+def recode(factor: Factor, labels: list[str]) -> Array:
+    """Each row's place among the labels, or -1."""
+    return places(factor, labels)[factor.codes]
+
+
+def places(factor: Factor, labels: list[str]) -> Array:
+    """Each level's place among the labels, or -1."""
+    known = {label: place for place, label in enumerate(labels)}
+    codes = np.array([known.get(str(level), -1) for level in factor.levels], dtype=np.int32)
+    unmatched = np.flatnonzero(codes < 0).tolist()
+    # Unicode can store an accent as part of its letter or after it, and both mean the same level.
+    if accented := [j for j in unmatched if not str(factor.levels[j]).isascii()]:
+        known = {normalize("NFC", label): place for label, place in known.items()} | known
+        codes[accented] = [known.get(normalize("NFC", str(factor.levels[j])), -1) for j in accented]
+    return codes

@@ -9,13 +9,14 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from cumulant.data.table import Table
-from cumulant.formula.evaluate import ELEMENTWISE, TESTS, Evaluator
+from cumulant.formula.evaluate import TESTS, Evaluator
+from cumulant.formula.functions import ELEMENTWISE
 from cumulant.formula.syntax import Atom
 
 # For some columns, a mask of the rows that need a value there. All rows need one in the others.
 Needs: TypeAlias = Callable[[Table], Mapping[str, Any]]
 
-_SIGNS = (*TESTS, "fill(", "missing=")
+_SIGNS = (*TESTS, "fill(", "missing=")  # the text by which a formula deals with missing values
 
 
 def needs(evaluator: Evaluator, atoms: Sequence[Atom], others: Iterable[str]) -> Needs | None:

@@ -51,8 +51,13 @@ class Chain:
 
 @dataclass(frozen=True)
 class Bar(Atom):
-    """A random term, `(effects | groups)`. With two bars, its effects are not correlated."""
+    """A random term, `(effects | groups)`. With two bars, its effects are not correlated.
 
+    Random terms are compared by their `tokens`, so that spacing makes no difference.
+    """
+
+    name: str = field(compare=False)
+    tokens: tuple[Atom | str, ...]
     effects: Node = field(compare=False)
     groups: Node = field(compare=False)
     is_correlated: bool
@@ -64,6 +69,10 @@ class Sloped(Atom):
 
     group: Atom
     slopes: tuple[Atom, ...]
+
+    @property
+    def written(self) -> str:
+        return self.name
 
 
 Node: TypeAlias = Atom | Number | Dot | Chain
@@ -138,7 +147,8 @@ def _closing(text: str, start: int) -> int:
 
 class _Parser:
     def __init__(self, text: str) -> None:
-        self.text, self.tokens, self.at = text, list(_tokens(text)), 0
+        self.text, self.tokens = text, list(_tokens(text))
+        self.at = 0  # the index of the next token
         self.tilde = next((i for i, token in enumerate(self.tokens) if token.text == "~"), 0)
 
     def take(self, *choices: str) -> str | None:
@@ -200,14 +210,17 @@ class _Parser:
             return Dot()
         if not self.take("("):
             raise self.error("a column or a function of columns")
-        start, inside = self.tokens[self.at - 1].position, self.sum(ZERO, depth + 1)
+        opening, inside = self.at - 1, self.sum(ZERO, depth + 1)
         if not (bar := self.at > self.tilde and self.take("|", "||")):
             self.expect(")")
             return inside
         groups = self.sum(ZERO, depth + 1)
         self.expect(")")
-        name = " ".join(self.text[start : self.tokens[self.at - 1].position + 1].split())
-        return Bar(name, False, ast.Name(name), Chain(ONE, inside.steps), groups, bar == "|")
+        span = self.tokens[opening : self.at]
+        name = self.text[span[0].position : span[-1].position + 1]
+        tokens = tuple(token.atom or token.text for token in span)
+        effects = Chain(ONE, inside.steps)  # with an intercept, unless the term removes it
+        return Bar(name, False, ast.Name(name), tokens, effects, groups, bar == "|")
 
     def sloped(self, group: Atom) -> Sloped:
         slopes: list[Atom] = []
@@ -217,5 +230,5 @@ class _Parser:
             slopes.append(atom)
             self.at += 1
         self.expect("]")
-        name = f"{group.name}[{', '.join(atom.name for atom in slopes)}]"
+        name = f"{group.written}[{', '.join(atom.written for atom in slopes)}]"
         return Sloped(name, False, group.node, group, tuple(slopes))

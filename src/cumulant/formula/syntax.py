@@ -62,7 +62,7 @@ class Atom:
     def written(self) -> str:
         """As it would stand in a formula."""
         if self.is_column:
-            return self.name if self.name.isidentifier() else f"`{self.name}`"
+            return self.name if re.fullmatch(r"(?!\d)\w+", self.name) else f"`{self.name}`"
         return self.name if isinstance(self.node, ast.Call | ast.Name) else f"{{{self.name}}}"
 
     @property
@@ -115,6 +115,8 @@ def _check(node: ast.AST, text: str) -> None:
             f"In {text[:80]!r}, & or | would be worked out before the comparisons. Write `and` or "
             "`or`, or put each comparison in brackets, as in I((x > 1) & (z < 2))."
         )
+    if isinstance(node, ast.Call) and len({k.arg for k in node.keywords}) < len(node.keywords):
+        raise FormulaError(f"{text[:80]!r} gives the same setting twice. Keep one.")
     allowed = isinstance(node, _ALLOWED)
     if isinstance(node, ast.Attribute):
         allowed = isinstance(node.value, (ast.Name, ast.Attribute))

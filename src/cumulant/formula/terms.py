@@ -5,11 +5,11 @@ from __future__ import annotations
 import ast
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from itertools import product
+from itertools import chain, product
 from typing import Literal, NamedTuple, TypeAlias
 
 from cumulant.formula.parser import ONE, ZERO, Bar, Chain, Dot, Node, Number, Sloped, Tilde
-from cumulant.formula.syntax import Atom, dotted
+from cumulant.formula.syntax import Atom
 from cumulant.support.errors import FormulaError
 
 MOST_TERMS = 20_000
@@ -21,19 +21,21 @@ _TOO_MANY = (
 
 # Products of atoms in the order written. The key is a set, so that x:z and z:x are one term.
 _Products: TypeAlias = dict[frozenset[Atom], tuple[Atom, ...]]
+Role: TypeAlias = Literal["fixed", "offset", "absorbed", "random", "smooth", "strata"]
 
 
 @dataclass(frozen=True)
 class Term:
     """A fixed term is a product of atoms, and has coefficients; an offset is added as it is.
 
-    An absorbed or a random term gives each level of its first atom, which users know as `label`,
-    coefficients of its own for the terms `effects`. Its other atoms are theirs. The
-    matched sets of "strata" take the intercept's place, and have no coefficients.
+    In an absorbed or a random term, the first atom is the grouping, and `label` is its name for
+    users. Each level has its own coefficients for the terms `effects`, whose atoms follow the
+    first. A smooth's label is its call. The matched sets of "strata" take the intercept's place,
+    and have no coefficients.
     """
 
     atoms: tuple[Atom, ...]
-    role: Literal["fixed", "offset", "absorbed", "random", "smooth", "strata"] = "fixed"
+    role: Role = "fixed"
     label: str = ""
     effects: tuple[Term, ...] = ()
     is_correlated: bool = True
@@ -52,37 +54,47 @@ INTERCEPT = Term(())
 class Formula(NamedTuple):
     responses: tuple[Atom, ...]
     terms: list[Term]  # main effects come before interactions
-    absent: list[str]  # columns that a minus sign removes, but were not among the terms
 
 
 def expand(
-    tree: Tilde, others: Callable[[Sequence[Atom]], Iterable[str]], own: Collection[str] = ()
+    tree: Tilde,
+    others: Callable[[Sequence[Atom]], Iterable[str]],
+    functions: Collection[str] = (),
+    resolve: Callable[[str], str] = str,
 ) -> Formula:
-    """`others` gives the columns that `.` stands for, from the responses and groupings. The user
-    has `own` functions of these names."""
-    expander = Expander(
-        lambda: ((Atom.column(name),) for name in others([*responses, *_groupings(tree.right)]))
-    )
-    left = expander.expand(tree.left).values()
+    """`others` gives the columns that `.` stands for, from the responses and the groupings.
+
+    `functions` are the names of the user's own functions. `resolve` gives the data's spelling of a
+    column that a minus sign removes, and refuses one that the data lacks.
+    """
+
+    def dot() -> Iterator[tuple[Atom, ...]]:
+        factors = (a.group if isinstance(a, Sloped) else a for a in chain(*after_bar))
+        taken = [*responses, *_groupings(tree.right), *(a for a in factors if a.is_column)]
+        return ((Atom.column(name),) for name in others(taken))
+
+    left = products_of(tree.left)
     if not left or any(len(atoms) != 1 for atoms in left) or not _only_adds(tree.left):
         raise FormulaError(
             "The left of ~ must be a column or a function of columns, or several joined by +. Put "
             "arithmetic inside I(), as in I(claims / years)."
         )
-    responses: tuple[Atom, ...] = tuple(atom for (atom,) in left)
+    responses = tuple(atom for (atom,) in left)
+    after_bar = products_of(tree.absorbed)
+    expander = Expander(dot, resolve)
     right = expander.expand(tree.right)
-    terms = [t for atoms in sorted(right.values(), key=len) for t in _terms(atoms, expander, own)]
+    by_order = sorted(right.values(), key=len)
+    terms = [term for atoms in by_order for term in _terms(atoms, expander, functions)]
     if tree.absorbed != ZERO:
-        terms += _absorbed(Expander(tuple).expand(tree.absorbed).values())
+        terms += _absorbed(after_bar)
     for atom in responses:
         is_inside = any(t.label == atom.name or (t.label and atom in t.atoms) for t in terms)
         if frozenset([atom]) in right or is_inside:
             raise FormulaError(f"The response {atom.name!r} is also on the right of ~. Remove it.")
     _require_distinct([term for term in terms if term.role == "smooth"])
-    absent = [atoms[0] for atoms in expander.not_found if len(atoms) == 1]
-    if any(atom.function == "offset" for atom in absent):
+    if any(len(atoms) == 1 and atoms[0].function == "offset" for atoms in expander.not_found):
         raise FormulaError("To subtract an offset, put the sign inside it, as in + offset(-x).")
-    return Formula(responses, terms, [atom.name for atom in absent if atom.is_column])
+    return Formula(responses, terms)
 
 
 def products_of(node: Node, dot: Sequence[tuple[Atom, ...]] = ()) -> list[tuple[Atom, ...]]:
@@ -90,22 +102,24 @@ def products_of(node: Node, dot: Sequence[tuple[Atom, ...]] = ()) -> list[tuple[
     return list(Expander(lambda: dot).expand(node).values())
 
 
-def _terms(atoms: tuple[Atom, ...], expander: Expander, own: Collection[str]) -> list[Term]:
+def _terms(atoms: tuple[Atom, ...], expander: Expander, functions: Collection[str]) -> list[Term]:
+    """The terms that one product stands for, each with its role."""
     for atom in atoms:
-        if atom.function in ("s", "te") and atom.function not in own:
+        if atom.function in ("s", "te") and atom.function not in functions:
             if len(atoms) > 1:
                 raise FormulaError(
                     f"{atom.name} cannot be part of an interaction. For a curve at each level of g "
                     "write s(x, by=g), and for a surface te(x, z)."
                 )
-            return [_smooth(atom)]
-        if atom.function == "strata" and "strata" not in own:
-            if len(atoms) > 1 or not (columns := _smooth(atom).atoms) or atom.node.keywords:  # type: ignore[attr-defined]
+            return [Term(_variables_in(atom), "smooth", atom.name)]
+        if atom.function == "strata" and "strata" not in functions:
+            assert isinstance(atom.node, ast.Call)
+            if len(atoms) > 1 or not (columns := _variables_in(atom)) or atom.node.keywords:
                 raise FormulaError(
                     "strata() takes the columns that number the matched sets, and stands by "
                     "itself, as in case ~ x + strata(set)."
                 )
-            return [replace(_grouped(columns, "absorbed", ()), role="strata", label=atom.name)]
+            return [replace(_grouped(columns, "strata", ()), label=atom.name)]
         if isinstance(atom, Sloped):
             raise FormulaError(f"{atom.name} goes after a bar, as in y ~ x | {atom.name}.")
         if len(atoms) > 1 and (isinstance(atom, Bar) or atom.function == "offset"):
@@ -114,38 +128,36 @@ def _terms(atoms: tuple[Atom, ...], expander: Expander, own: Collection[str]) ->
                 f"{what} cannot be part of an interaction. Add it as a term of its own."
             )
         if isinstance(atom, Bar):
-            return _random(atom, Expander(expander.dot))
+            return _random(atom, Expander(expander.dot, expander.resolve))
         if atom.function == "offset":
             return [Term(atoms, "offset")]
     return [Term(atoms)]
 
 
 def _groupings(node: Node) -> list[Atom]:
-    """Of the random effects, and of any matched sets."""
+    """The atoms that give the groups of any random effects and matched sets."""
     if isinstance(node, Atom) and node.function == "strata":
-        return list(_smooth(node).atoms)
+        return list(_variables_in(node))
     if isinstance(node, Bar):
-        return [atom for atoms in Expander(tuple).expand(node.groups).values() for atom in atoms]
+        return [atom for atoms in products_of(node.groups) for atom in atoms]
     parts = [node.first, *(part for _, part in node.steps)] if isinstance(node, Chain) else []
     return [atom for part in parts for atom in _groupings(part)]
 
 
-def _smooth(atom: Atom) -> Term:
+def _variables_in(atom: Atom) -> tuple[Atom, ...]:
+    """The arguments of s(), te() or strata() that are data, with any `by` last."""
     assert isinstance(atom.node, ast.Call)
     nodes = [*atom.node.args, *(item.value for item in atom.node.keywords if item.arg == "by")]
-    atoms = tuple(
-        Atom.column(dotted(n)) if isinstance(n, ast.Name) else Atom.expression(ast.unparse(n))
-        for n in nodes
-    )
+    atoms = tuple(Atom.expression(ast.unparse(node)) for node in nodes)
     if len(set(atoms)) < len(atoms) or any(isinstance(node, ast.Constant) for node in nodes):
         raise FormulaError(
             f"{atom.name} takes different columns, and settings by name, as in s(x, k=20)."
         )
-    return Term(atoms, "smooth", atom.name)
+    return atoms
 
 
 def _require_distinct(smooths: Iterable[Term]) -> None:
-    """A curve is named without its settings."""
+    """Smooths that differ only in their settings would give curves of the same name."""
     seen: dict[tuple[object, ...], Term] = {}
     for term in smooths:
         call = Atom.expression(term.label)
@@ -190,10 +202,8 @@ def _is_plain(atom: Atom) -> bool:
     return type(atom) is Atom and atom.function != "offset"
 
 
-def _grouped(
-    groups: Sequence[Atom], role: Literal["absorbed", "random"], effects: tuple[Term, ...]
-) -> Term:
-    """A grouping is a factor whatever its type, and several have the combinations that occur."""
+def _grouped(groups: Sequence[Atom], role: Role, effects: tuple[Term, ...]) -> Term:
+    """A grouping is a factor whatever its type. Several give a level for each combination."""
     factors = [atom if atom.function == "C" else _call("C", [atom]) for atom in groups]
     group = factors[0] if len(factors) == 1 else _call("interaction", factors)
     atoms = dict.fromkeys([group, *(atom for term in effects for atom in term)])
@@ -218,8 +228,15 @@ def _distinct(products: Iterable[tuple[Atom, ...]]) -> _Products:
 
 
 class Expander:
-    def __init__(self, dot: Callable[[], Iterable[tuple[Atom, ...]]]) -> None:
-        self.dot, self.n_products = dot, 0
+    """Applies the operators. `dot` gives the products that `.` stands for, and `resolve` the data's
+    spelling of a column."""
+
+    def __init__(
+        self, dot: Callable[[], Iterable[tuple[Atom, ...]]], resolve: Callable[[str], str] = str
+    ) -> None:
+        self.dot, self.resolve = dot, resolve
+        self.n_products = 0
+        self.n_intercepts_removed = 0
         self.not_found: list[tuple[Atom, ...]] = []  # what a minus sign had no term to remove for
 
     def expand(self, node: Node) -> _Products:
@@ -245,12 +262,18 @@ class Expander:
             return self.power(left, operator, operand.text)
         if operand == ZERO:  # + 0 means - 1, and - 0 means + 1
             operator, operand = "+" if operator == "-" else "-", ONE
+        removed_before = self.n_intercepts_removed
         right = self.expand(operand)
-        if operator in ("+", "-"):
+        if operator == "+":
+            if self.n_intercepts_removed > removed_before:  # as in R, y ~ g / (x - 1) has none
+                left.pop(frozenset(), None)
             for key, atoms in right.items():
-                if operator == "+":
-                    left.setdefault(key, atoms)
-                elif left.pop(key, None) is None and atoms:
+                left.setdefault(key, atoms)
+            return left
+        if operator == "-":
+            self.n_intercepts_removed = removed_before + (frozenset() in right)
+            for key, atoms in right.items():
+                if left.pop(key if key in left else self._respelt(key), None) is None and atoms:
                     self.not_found.append(atoms)
             return left
         if operator == ":":
@@ -261,6 +284,9 @@ class Expander:
         outer, inner = (left, right) if operator == "/" else (right, left)
         whole = tuple(dict.fromkeys(atom for atoms in outer.values() for atom in atoms))
         return _distinct([*outer.values(), *self.cross(_distinct([whole]), inner).values()])
+
+    def _respelt(self, atoms: frozenset[Atom]) -> frozenset[Atom]:
+        return frozenset(Atom.column(self.resolve(a.name)) if a.is_column else a for a in atoms)
 
     def power(self, base: _Products, operator: str, order: str) -> _Products:
         """All the interactions of up to `order` terms."""

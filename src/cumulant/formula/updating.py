@@ -7,7 +7,7 @@ from collections.abc import Iterable, Sequence
 
 from cumulant.formula.encoder import Encoder
 from cumulant.formula.naming import find_term
-from cumulant.formula.parser import ZERO, Chain, Node, parse
+from cumulant.formula.parser import ONE, ZERO, Chain, Node, parse
 from cumulant.formula.syntax import Atom
 from cumulant.formula.terms import Expander, Term, products_of
 from cumulant.support.errors import FormulaError, unknown
@@ -19,23 +19,30 @@ def updated(old: str, change: str, encoder: Encoder) -> str:
     """`encoder` is the old formula's. Absorbed factors stay, unless the change has a bar."""
     if not isinstance(change, str) or "~" not in change:
         raise FormulaError("A change of formula is text such as '. ~ . + a:b' or '. ~ . - x'.")
-    first, is_same_left = parse(old), re.match(r"\s*\.?\s*(?=~)", change)
-    second = parse(f"_{change[is_same_left.end() :]}" if is_same_left else change)
-    columns = [
-        term.atoms for term in encoder.terms if len(term.atoms) == 1 and term.role == "fixed"
-    ]
-    before = products_of(first.right, [atoms for atoms in columns if atoms[0].is_column])
-    terms = [atoms for atoms in before if atoms]
-    right = second.right
-    assert isinstance(right, Chain)
-    after = _changed(right if () in before else Chain(ZERO, right.steps), terms, encoder)
+    same_left = re.match(r"\s*\.?\s*(?=~)", change)
+    first, second = parse(old), parse(f"_{change[same_left.end() :]}" if same_left else change)
+    before = _as_fitted(first.right, encoder)
+    assert isinstance(second.right, Chain)
+    right = Chain(ONE if () in before else ZERO, second.right.steps)
+    after = _changed(right, [atoms for atoms in before if atoms], encoder)
     absorbed = products_of(first.absorbed)
     if second.absorbed != ZERO:
         absorbed = _changed(second.absorbed, absorbed, encoder)
-    left = _written(products_of((first if is_same_left else second).left))
-    text = _written(after)
-    text = (text or "1") if () in after else f"0 + {text}" if text else "0"
-    return f"{left} ~ {text}" + f" | {_written(absorbed)}" * bool(absorbed)
+    left = _written(products_of((first if same_left else second).left))
+    terms = _written(after)
+    text = (terms or "1") if () in after else " + ".join(filter(None, ["0", terms]))
+    return f"{left} ~ {text}" + (f" | {_written(absorbed)}" if absorbed else "")
+
+
+def _as_fitted(right: Node, encoder: Encoder) -> list[Product]:
+    """The old formula's right side. Its ordinary terms come from the fit, which alone knows what a
+    `.` stood for. The intercept, offsets, smooths, random terms and strata come from the text."""
+    products = [term.atoms for term in encoder.terms if term.role == "fixed" and term.atoms]
+    columns = [(atom,) for atom in encoder.variables if atom.is_column]
+    for place, atoms in enumerate(sorted(products_of(right, columns), key=len)):
+        if not any(atom.is_column or atom in encoder.variables for atom in atoms):
+            products.insert(place, atoms)
+    return products
 
 
 def _changed(node: Node, terms: Sequence[Product], encoder: Encoder) -> list[Product]:

@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from cumulant.data.table import Factor, Table, as_factor, as_level
+from cumulant.data.table import Factor, Table, as_factor, as_level, is_float
 from cumulant.data.text import Use, doubts, refuse_values, uses
 from cumulant.formula.column import Values, WholeColumn
 from cumulant.formula.contrasts import Coding, coding, wants_largest
@@ -22,11 +22,10 @@ from cumulant.formula.evaluate import (
     Evaluator,
     as_number,
     blaming,
-    places,
     require_finite,
     shown,
 )
-from cumulant.formula.factors import learn_lump, members
+from cumulant.formula.factors import learn_lump, members, places
 from cumulant.formula.syntax import Atom, arguments, literal
 from cumulant.formula.transforms import TRANSFORMS, Columns
 from cumulant.support.errors import DataError, DataWarning, unknown
@@ -81,6 +80,8 @@ class Variable:
         value = evaluator.value(self.atom.node, table)
         if not isinstance(value, (Factor, np.ndarray)):
             raise DataError(f"{self.atom.name} must give a level for each row.")
+        if is_float(value):
+            require_finite(value, self.atom.node, table)
         factor = as_factor(value)
         if factor.levels == self.levels:
             return factor, np.arange(len(factor.levels))
@@ -189,7 +190,7 @@ def collect_levels(
             value = as_factor(value)
         if isinstance(value, Columns):
             is_whole = evaluator.builtin(node) in ("cr", "cc")
-            is_whole = is_whole and "means" not in evaluator.states[ast.unparse(node)]
+            is_whole = is_whole and "means" not in evaluator.state(node)
             return AtomSummary(labels=value.labels, add_to_one=is_whole)
         if not isinstance(value, Factor):
             is_comparison = np.ndim(value) == 1 and getattr(value, "dtype", None) == np.bool_

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import ast
 import math
 from collections.abc import Iterator, Mapping, Sequence
 from itertools import pairwise
@@ -30,7 +29,7 @@ _STEPS = 4000  # along a curve
 
 
 class Inequalities(NamedTuple):
-    """Those of one request. A has a column for each of `columns`, and `places` names its rows."""
+    """One constraint, as A b >= c in the coefficients `columns`. `places` names the rows of A."""
 
     name: str
     rule: str
@@ -46,6 +45,9 @@ def check_constraints(monotone: Any, bounds: Any) -> None:
             "`monotone` and `bounds` are dicts, such as {'bonus': 'decreasing'} and "
             "{'x': (0, None)}."
         )
+    for name in (*(monotone or ()), *(bounds or ())):
+        if not isinstance(name, str):
+            raise ValueError(f"`monotone` and `bounds` go by name, such as 'x0', and not {name!r}.")
     for name, rule in (monotone or {}).items():
         if not isinstance(rule, str) or rule not in _SIGNS:
             raise ValueError(f"In `monotone`, for {name!r}: {unknown('direction', rule, _SIGNS)}")
@@ -59,9 +61,8 @@ def check_constraints(monotone: Any, bounds: Any) -> None:
 
 
 def _ends(ends: Sequence[Any]) -> tuple[float, float]:
-    return -math.inf if ends[0] is None else float(ends[0]), math.inf if ends[1] is None else float(
-        ends[1]
-    )
+    low, high = ends
+    return -math.inf if low is None else float(low), math.inf if high is None else float(high)
 
 
 def inequalities(
@@ -71,6 +72,7 @@ def inequalities(
         columns, steps, places = _steps(problem, name)
         sizes = np.abs(steps).max(axis=1)
         A = _SIGNS[rule] * steps / np.where(sizes > 0, sizes, 1)[:, None]
+        # Steps that repeat an earlier one, or that change nothing, add no constraint.
         firsts = np.sort(np.unique(A.round(11) + 0.0, axis=0, return_index=True)[1])
         kept = [j for j in firsts if sizes[j] > 1e-13 * sizes.max()]
         if len(kept) == 1 and not isinstance(places[0], str) and sizes.all():  # a straight line
@@ -79,10 +81,8 @@ def inequalities(
             name, rule, columns, A[kept], np.zeros(len(kept)), [places[j] for j in kept]
         )
     for name, ends in bounds.items():
-        columns, (low, high) = (
-            _named(problem.model, name, problem.family.has_thresholds),
-            _ends(ends),
-        )
+        columns = _named(problem.model, name, problem.family.has_thresholds)
+        low, high = _ends(ends)
         names = [problem.model.shown_names[j - problem.model.shown.start] for j in columns]
         for sign, end, word in (1, low, "at least"), (-1, high, "at most"):
             if math.isfinite(end):
@@ -101,10 +101,10 @@ def _named(model: Model, name: str, has_thresholds: bool) -> Array:
     if (term := model.term_named(name)) is None:
         choices = [*model.terms, *places]
         raise ValueError(f"In `bounds`: {unknown('term or coefficient', name, choices)}")
-    return _few(name, np.array(model.terms[term]))
+    return _require_few(name, np.array(model.terms[term]))
 
 
-def _few(name: str, columns: Array) -> Array:
+def _require_few(name: str, columns: Array) -> Array:
     if len(columns) >= LARGE_FACTOR:
         raise ValueError(
             f"A constraint takes fewer than {LARGE_FACTOR} coefficients, and {name!r} has "
@@ -122,19 +122,21 @@ def _steps(problem: Problem, name: str) -> tuple[Array, Array, list[Any]]:
     encoder, atoms = model.encoder, atoms_in(name)
     named = find_term([Term((atom,)) for atom in encoder.variables], encoder.evaluator, atoms)
     read = model.columns(named or atoms) if len(atoms) == 1 else []
-    own = [a for a in encoder.variables if set(read) & set(model.columns([a]))]
-    if not own:
+    moved = [a for a in encoder.variables if set(read) & set(model.columns([a]))]
+    if not moved:
         raise ValueError(
             f"In `monotone`: {unknown('variable', name, model.columns(encoder.variables))}"
         )
-    terms = [term for term in encoder.terms if set(term) & set(own)]
-    others = list(dict.fromkeys(atom for term in terms for atom in term if atom not in own))
-    is_factor = len(own) == 1 and encoder.variables[own[0]].levels is not None
-    is_tangled = any(not encoder.variables[atom].levels for atom in others)
+    terms = [term for term in encoder.terms if set(term) & set(moved)]
+    others = list(dict.fromkeys(atom for term in terms for atom in term if atom not in moved))
+    variable = encoder.variables[moved[0]]
+    # A comparison such as I(x < 3) falls as x rises, so where x is named the steps go along x.
+    is_threshold = variable.is_comparison and atoms[0].is_column and read[0] not in model.kinds
+    is_factor = len(moved) == 1 and variable.levels is not None and not is_threshold
     if (
-        is_tangled
-        or any(t.role != "fixed" for t in terms)
-        or not (is_factor or len(model.columns(own)) == 1)
+        any(not encoder.variables[atom].levels for atom in others)
+        or any(term.role != "fixed" for term in terms)
+        or not (is_factor or len(model.columns(moved)) == 1)
     ):
         raise ValueError(
             f"`monotone` cannot hold {name!r}, whose effect depends on another number or on "
@@ -145,15 +147,14 @@ def _steps(problem: Problem, name: str) -> tuple[Array, Array, list[Any]]:
     }
     places: list[Any]
     if is_factor:
-        variable = encoder.variables[own[0]]
-        axes[own[0]] = order = _ordered(model, variable)
+        axes[variable.atom] = order = _ordered(model, variable)
         places = [
             f"{variable.level_names[i]} = {variable.level_names[j]}" for i, j in pairwise(order)
         ]
     else:
         axes[read[0]] = x = _along(problem, read[0])
         places = list(pairwise(x.tolist()))
-    _few(name, np.concatenate([model.terms.get(term.name, []) for term in terms]))
+    _require_few(name, np.concatenate([model.terms.get(term.name, []) for term in terms]))
     size = math.prod(map(len, axes.values()))
     require(5 * size * LARGE_FACTOR, f"The constraint on {name!r}", "Use fewer interactions.")
     X, columns = on_grid(encoder, terms, grid(axes))
@@ -165,17 +166,18 @@ def _steps(problem: Problem, name: str) -> tuple[Array, Array, list[Any]]:
 
 
 def _ordered(model: FormulaModel, variable: Variable) -> Array:
-    """The places of the levels that are in order: not that for missing values, nor a lump."""
+    """The indices of the levels that have an order: all but those for missing and rare values."""
     evaluator, apart = model.encoder.evaluator, set()
     for function, call in evaluator.calls([variable.atom]):
         if function == "lump":
-            apart.add(evaluator.states[ast.unparse(call)]["other"])
+            apart.add(evaluator.state(call)["other"])
         apart |= {str(as_level(literal(k.value))) for k in call.keywords if k.arg == "missing"}
     return np.array([j for j, level in enumerate(variable.level_names) if level not in apart], int)
 
 
 def _along(problem: Problem, name: str) -> Array:
-    """Even steps across the range and across the quantiles, with shorter ones towards the ends."""
+    """The values of a column at which a curve is held: even steps across its range and across its
+    quantiles, with shorter ones towards the ends."""
     if isinstance(problem.model, FormulaModel) and problem.model.kinds.get(name) == "text":
         raise ValueError(f"`monotone` needs {name!r} in one term, as it is not a number.")
     x = np.concatenate(problem.training.tables.gather(lambda table: numbers(table, name)))

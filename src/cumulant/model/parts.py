@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 from cumulant.families.base import Family
 from cumulant.families.parts.composite import Composite, Wrappers
-from cumulant.formula.parser import parse
+from cumulant.formula.parser import Tilde, parse
 from cumulant.formula.syntax import Atom
-from cumulant.formula.terms import Term, expand
+from cumulant.formula.terms import Formula, Term
 from cumulant.support.errors import FormulaError
 
 
@@ -23,12 +23,13 @@ class PartOptions(NamedTuple):
     def family(self, family: Family, is_censored: bool = False) -> Family:
         if self.zero_inflation is not None and self.hurdle is not None:
             raise ValueError("`zero_inflation` and `hurdle` both model the zeros. Choose one.")
-        kinds: list[Any] = [name for name in self._fields[:2] if getattr(self, name) is not None]
-        for name in (name for name in kinds if not isinstance(getattr(self, name), str)):
-            raise ValueError(f"`{name}` is a formula such as '~ z', or '~ 1' for a constant.")
+        given = (name for name in ("zero_inflation", "hurdle") if getattr(self, name) is not None)
+        zero: Any = next(given, None)
+        if zero and not isinstance(getattr(self, zero), str):
+            raise ValueError(f"`{zero}` is a formula such as '~ z', or '~ 1' for a constant.")
         varies = isinstance(self.dispersion, str)
         known = None if varies else self.dispersion
-        return Composite.of(family, Wrappers(next(iter(kinds), None), varies, is_censored, known))
+        return Composite.of(family, Wrappers(zero, varies, is_censored, known))
 
     def formulas(self, family: Family) -> dict[str, tuple[str, str]]:
         """For each part that is modelled: its option, and its text."""
@@ -39,19 +40,16 @@ class PartOptions(NamedTuple):
 
 
 def terms_of(
-    option: str,
-    text: str,
-    response: Sequence[Atom],
-    others: Callable[[Sequence[Atom]], Iterable[str]],
-    functions: Collection[str],
+    option: str, text: str, response: Sequence[Atom], expand: Callable[[Tilde], Formula]
 ) -> list[Term]:
+    """The terms of the formula that an option such as `zero_inflation` holds."""
     left, tilde, right = text.partition("~")
     if left.strip() or not tilde:
         raise FormulaError(
             f"`{option}` is a formula with nothing on its left, such as '~ z', not {text!r}."
         )
     try:
-        formula = expand(parse(f"`{option}=` ~{right}"), lambda _: others(response), functions)
+        formula = expand(parse(f"`{option}=` ~{right}"))
     except FormulaError as error:
         raise FormulaError(f"In `{option}`: {error}") from None
     for term in formula.terms:

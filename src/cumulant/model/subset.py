@@ -6,11 +6,12 @@ import ast
 import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property, reduce
+from functools import cached_property
 
 import numpy as np
 
 from cumulant.data.table import Factor, Table
+from cumulant.formula.conditions import LOGIC, join
 from cumulant.formula.evaluate import LEARNT, Evaluator, as_number, shown
 from cumulant.formula.missing import needs
 from cumulant.formula.syntax import QUOTED, Atom
@@ -18,12 +19,10 @@ from cumulant.formula.variables import unmatched
 from cumulant.model import kinds, screening
 from cumulant.model.base import Dropped
 from cumulant.model.response import Response
-from cumulant.model.screening import complete_rows
 from cumulant.support.errors import DataError, FormulaError
 from cumulant.support.partitions import Partitions
 from cumulant.support.types import Array
 
-_UNKNOWN = 0.5
 _FORM = """such as "age >= 65 and sex == 'F'"."""
 
 
@@ -48,14 +47,16 @@ class Subset:
         return atom
 
     def choose(self, tables: Partitions[Table], names: list[str]) -> Partitions[Table]:
-        """These columns of the rows that meet the condition. Where a missing value leaves that
-        open, a row has a missing value in one more column, which has the condition's name."""
+        """These columns of the rows that do not fail the condition, and one more for its truth.
+
+        That is missing where the condition is undecided, so that such rows are then dropped and
+        counted like any others with a missing value.
+        """
 
         def chosen(table: Table) -> Table:
             truth = self._truth(self.atom.node, table)
             columns = {name: table.columns[name] for name in names}
-            columns[self.name] = np.where(truth == _UNKNOWN, np.nan, truth)
-            return replace(table, columns=columns).take(truth > 0)
+            return replace(table, columns=columns | {self.name: truth}).take(truth != 0)
 
         subset, doubts = tables.map(chosen), list(unmatched(self.evaluator, [self.atom], tables))
         if doubts:
@@ -64,7 +65,7 @@ class Subset:
             raise DataError(f"No row meets `where`: {self.text}.")
         return subset
 
-    def without_mark(self, table: Table) -> Table:
+    def without_truth(self, table: Table) -> Table:
         return replace(table, columns={k: v for k, v in table.columns.items() if k != self.name})
 
     @property
@@ -72,22 +73,23 @@ class Subset:
         return f"where {self.text}"
 
     def _truth(self, node: ast.expr, table: Table) -> Array:
-        """1, 0 or unknown, so that `true or unknown` is true and `false and unknown` is false."""
-        operator, evaluator = getattr(node, "op", None), self.evaluator
-        if isinstance(operator, ast.And | ast.BitAnd | ast.Or | ast.BitOr | ast.Not | ast.Invert):
+        """1 or 0 for each row, or NaN where a missing value leaves the condition undecided."""
+        evaluator = self.evaluator
+        if isinstance(operator := getattr(node, "op", None), LOGIC):
             parts = [self._truth(part, table) for part in evaluator.children(node)]
-            join = np.minimum if isinstance(operator, ast.And | ast.BitAnd) else np.maximum
-            return 1 - parts[0] if isinstance(node, ast.UnaryOp) else reduce(join, parts)
-        own = Table({n: table.columns[n] for n in evaluator.columns(node)}, table.positions)
-        known = complete_rows(own, needs(evaluator, [Atom(shown(node), False, node)], ()))
-        own, truth = own if known is None else own.take(known), np.full(len(table), _UNKNOWN)
-        value = evaluator.value(node, own)
+            return np.asarray(join(operator, parts), dtype=float)
+        inputs = Table({n: table.columns[n] for n in evaluator.columns(node)}, table.positions)
+        needed = needs(evaluator, [Atom(shown(node), False, node)], ())
+        known = screening.complete_rows(inputs, needed)
+        inputs = inputs if known is None else inputs.take(known)
+        value, truth = evaluator.value(node, inputs), np.full(len(table), np.nan)
         is_text = isinstance(value, Factor) and any(isinstance(x, str) for x in value.levels)
-        if is_text or not np.isin(value := as_number(value, node, own), [0, 1]).all():
+        if not is_text:
+            truth[slice(None) if known is None else known] = as_number(value, node, inputs)
+        if is_text or not ((truth == 0) | (truth == 1) | np.isnan(truth)).all():
             raise FormulaError(
                 f"{shown(node)} is not true or false. `where` takes a condition, {_FORM}"
             )
-        truth[slice(None) if known is None else known] = value
         return truth
 
 
@@ -109,4 +111,4 @@ def kept_rows(
     tables = read(list(dict.fromkeys([*names, *evaluator.read_by([subset.atom])])))
     chosen = subset.choose(kinds.learn(subset.evaluator, [*atoms, subset.atom], tables)[0], names)
     chosen, dropped, _ = screening.keep_rows(chosen, roles, response.name, missing, needed)
-    return chosen.map(subset.without_mark), dropped, tables.fold(len)
+    return chosen.map(subset.without_truth), dropped, tables.fold(len)
