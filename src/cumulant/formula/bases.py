@@ -26,7 +26,7 @@ _MOST_K, _MOST_CENTRES = 1000, 2000
 
 @dataclass(frozen=True)
 class BSplines:
-    """Cubic ones, of which a row touches four. Beyond the ends they are straight, or wrap round."""
+    """Cubic B-splines. A row touches four. Beyond the ends they are straight, or wrap round."""
 
     knots: Array
     is_cyclic: bool
@@ -38,7 +38,8 @@ class BSplines:
 
     @property
     def k(self) -> int:
-        """A P-spline's knots run on evenly beyond its ends, and each of its functions counts."""
+        """The formula's `k`. For a P-spline, whose knots run on beyond its ends, that is the number
+        of B-splines. For the others it is the number of knots, which is two fewer."""
         return self.size if self.knots[0] < self.knots[3] and not self.is_cyclic else self.size - 2
 
     def at(self, xs: Sequence[Array], compiled: bool = False) -> tuple[Array, Array]:
@@ -62,7 +63,7 @@ class BSplines:
 
     @cached_property
     def _polynomials(self) -> Array:
-        """(intervals, 4, 4): each interval's four splines, by powers of the way along it."""
+        """(intervals, 4, 4): each interval's four splines, as cubics in the offset within it."""
         from scipy.interpolate import BSpline
 
         every, starts = BSpline(self.knots, np.eye(self.size), 3), self.knots[3:-4]
@@ -131,6 +132,8 @@ def from_json(saved: Json) -> Basis:
 
 
 class Learnt(NamedTuple):
+    """The columns are the basis times `matrix`, and `penalty` is the diagonal of theirs."""
+
     basis: Basis
     matrix: Array
     penalty: Array
@@ -169,8 +172,8 @@ def learn(
 
 
 def _size(k: Any, usual: int, least: int, distinct: int) -> int:
-    """The number of basis functions. The usual one gives way to the data, and the user's does
-    not."""
+    """The number of basis functions. Too few distinct values lower the usual number, but are an
+    error if the user gave `k`."""
     if k is not None and (not isinstance(k, int | float) or k % 1 or not least <= k <= _MOST_K):
         shown = f"{k:g}" if isinstance(k, float) else repr(k)
         raise ValueError(f"`k` must be a whole number from {least} to {_MOST_K:,}, not {shown}")
@@ -233,29 +236,30 @@ def _spline(column: WholeColumn, kind: str, k: Any, knots: Any, is_margin: bool)
     return _diagonalised(BSplines(knots, kind == "cc"), spline.c, root, 2 if kind == "cr" else 1)
 
 
-def _diagonalised(basis: Basis, matrix: Array, root: Array, n_flat: int) -> Learnt:
-    """For the penalty root'root, on coefficients in which a constant is all ones."""
+def _diagonalised(basis: Basis, matrix: Array, root: Array, n_null: int) -> Learnt:
+    """Rotate the columns so that the penalty root'root is diagonal. The `n_null` that it leaves
+    free come first, led by the constant, whose coefficients before the rotation are all ones."""
     _, sizes, axes = np.linalg.svd(root)
-    rank, ones = matrix.shape[1] - n_flat, np.ones(matrix.shape[1])
+    rank, ones = matrix.shape[1] - n_null, np.ones(matrix.shape[1])
     flat = axes[rank:].T @ np.linalg.qr((axes[rank:] @ ones)[:, None], "complete")[0]
     flat[:, 0] = ones / np.sqrt(len(ones))
-    penalty = np.append(np.zeros(n_flat), (sizes[:rank][::-1] / sizes[0]) ** 2)
+    penalty = np.append(np.zeros(n_null), (sizes[:rank][::-1] / sizes[0]) ** 2)
     return Learnt(basis, matrix @ np.hstack([flat, axes[:rank][::-1].T]), penalty)
 
 
 def _thin_plate(
     tables: Partitions[Any], read: Callable[[Any], list[Array]], k: Any, count: int
 ) -> Learnt:
-    """The leading eigenvectors of the full spline (Wood, 2003), about some of the distinct
-    points."""
+    """A thin plate regression spline: the leading eigenvectors of the full spline (Wood, 2003),
+    with a subsample of the distinct points as its centres."""
     from scipy.linalg import null_space
     from scipy.sparse.linalg import eigsh
 
     points = tables.fold(
-        lambda t: _some(np.transpose(read(t))), lambda a, b: _some(np.vstack([a, b]))
+        lambda t: _subsample(np.transpose(read(t))), lambda a, b: _subsample(np.vstack([a, b]))
     )
-    origin, n_flat = points.mean(axis=0), _polynomials(points[:1]).shape[1]
-    size = _size(k, n_flat + (8, 27, 100)[count - 1], n_flat + 1, len(points))
+    origin, n_null = points.mean(axis=0), _polynomials(points[:1]).shape[1]
+    size = _size(k, n_null + (8, 27, 100)[count - 1], n_null + 1, len(points))
     centres = (points - origin) / (unit := float(np.abs(points - origin).max()))
     E = _radial(centres, centres)
     if len(E) > max(300, 5 * size):
@@ -264,17 +268,18 @@ def _thin_plate(
         sizes, axes = np.linalg.eigh(E)
         sizes, axes = (each[..., np.argsort(-np.abs(sizes))[:size]] for each in (sizes, axes))
     free = null_space(_polynomials(centres).T @ axes)
-    if free.shape[1] != size - n_flat:
+    if free.shape[1] != size - n_null:
         raise ValueError("its variables lie along a line, so one of them is enough")
     penalty, turn = np.linalg.eigh(free.T * sizes @ free)
     penalty = penalty.clip(min=1e-14 * penalty.max())
     weights = axes @ free @ turn / penalty
     basis = ThinPlate(origin, unit, centres, weights * np.sqrt(len(E)))
-    return Learnt(basis, np.eye(size), np.append(np.zeros(n_flat), penalty.min() / penalty))
+    return Learnt(basis, np.eye(size), np.append(np.zeros(n_null), penalty.min() / penalty))
 
 
-def _some(points: Array) -> Array:
-    """The distinct points or, of many, those first in an order that looks random and is fixed."""
+def _subsample(points: Array) -> Array:
+    """The distinct points or, of many, those with the lowest hashes. The choice is thus the same
+    however the rows are ordered or divided."""
     keys = np.zeros(len(points), dtype=np.uint64)
     for column in points.T:
         keys ^= (column + 0.0).view(np.uint64)

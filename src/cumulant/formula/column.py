@@ -1,5 +1,5 @@
-"""Statistics of one numeric column over all parts of the data, with each row counted as often as it
-stands. Memory does not grow with the rows."""
+"""Statistics of one numeric column over all parts of the data, with each row counted by its
+frequency. Memory does not grow with the rows."""
 
 from __future__ import annotations
 
@@ -51,12 +51,12 @@ class WholeColumn:
         return float(min(least)), float(max(greatest)), sum(counts)
 
     def values(self) -> Array:
-        """The distinct ones, sorted."""
+        """The distinct values, sorted."""
         parts = self._gather(lambda x, _: _distinct(x))
         return parts[0] if len(parts) == 1 else _distinct(np.concatenate(parts))
 
     def distinct(self, low: float, high: float) -> tuple[Array, Array]:
-        """The sorted values in [low, high], and how often each stands."""
+        """The sorted values in [low, high], and each one's total frequency."""
 
         def tally(x: Array, frequencies: Array) -> tuple[Array, Array]:
             inside = (x >= low) & (x <= high)

@@ -20,8 +20,9 @@ from cumulant.support.types import Array
 class Recoding(NamedTuple):
     """The linear map from the levels' effects e to a contrast's coefficients, with no matrix.
 
-    Coefficient j is own e[j] + next e[j + 1] + running (e[0] + ... + e[j]) + total sum(e), with one
-    multiple, or one for each j. `effects` is its inverse, and gives effects that add up to zero.
+    Coefficient j is own * e[j] + next * e[j + 1] + running * (e[0] + ... + e[j]) + total * sum(e).
+    The first three multipliers may differ with j. `effects` is the inverse map, and gives effects
+    that add up to zero.
     """
 
     effects: Callable[[Array], Array]
@@ -31,7 +32,7 @@ class Recoding(NamedTuple):
     total: float = 0.0
 
     def coefficients(self, e: Array) -> Array:
-        """On the last axis."""
+        """From the effects, which lie along the last axis."""
         sums = e.cumsum(axis=-1)
         near = self.own * e[..., :-1] + self.next * e[..., 1:]
         return np.asarray(near + self.running * sums[..., :-1] + self.total * sums[..., -1:])
@@ -66,7 +67,7 @@ class Coding:
 
     @cached_property
     def matrix(self) -> Array:
-        """A contrast's, (columns, levels)."""
+        """The contrast matrix, with a row for each of its columns and an entry for each level."""
         if self.recoding is None:
             return np.asarray(self.given)
         require(6 * len(self.labels) ** 2, "This contrast", "Use the default one.")

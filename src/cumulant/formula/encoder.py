@@ -11,8 +11,9 @@ from cumulant.design.base import Design
 from cumulant.formula.contrasts import Recoding
 from cumulant.formula.evaluate import Evaluator
 from cumulant.formula.grouped import Grouped
-from cumulant.formula.pieces import Piece, TableEncoder, assemble
+from cumulant.formula.pieces import Piece, assemble
 from cumulant.formula.products import Product, spanning
+from cumulant.formula.rows import TableEncoder
 from cumulant.formula.smooths import Smooth
 from cumulant.formula.terms import INTERCEPT, Term
 from cumulant.formula.variables import Variable
@@ -22,8 +23,9 @@ MOST_COLUMNS = 2_000_000  # of the ordinary terms
 
 
 class Encoder:
-    """The intercept comes first, and then the absorbed factors, so that it is a column which they
-    explain that is aliased. The ordinary terms' columns, which are `shown`, follow; then the rest.
+    """The columns are the intercept, the absorbed factors, the ordinary terms (which are `shown`),
+    the random effects and the smooths. Of dependent columns the last is aliased, so an ordinary
+    column gives way to the absorbed factors that explain it.
 
     If it `recodes`, a large factor that asks for a contrast gets indicators instead. They span the
     same columns beside an intercept, and the `recodings` give the contrast's coefficients.
@@ -93,7 +95,7 @@ class Encoder:
     def part(
         self, is_wanted: Callable[[Term], bool], evaluator: Evaluator, intercept: bool = False
     ) -> tuple[Encoder, list[int]]:
-        """An encoder of some terms' columns alone, and which those are."""
+        """An encoder of some terms' columns alone, and their places in the whole matrix."""
         part, columns = copy.copy(self), [0] * intercept
         part.evaluator, part.intercept, part.pieces = evaluator, intercept, []
         part.n_columns = len(columns)
@@ -106,8 +108,7 @@ class Encoder:
 
     def keeping(self, terms: Sequence[Term]) -> tuple[Encoder, list[int]]:
         """As `part`, with any intercept, and with no variables but those of these terms."""
-        names = set(terms)
-        kept, columns = self.part(names.__contains__, self.evaluator, self.intercept)
+        kept, columns = self.part(set(terms).__contains__, self.evaluator, self.intercept)
         kept.terms, atoms = list(terms), {atom for term in terms for atom in term}
         kept.variables = {atom: own for atom, own in self.variables.items() if atom in atoms}
         kept.shown = slice(0, kept.n_columns)

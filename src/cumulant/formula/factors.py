@@ -82,12 +82,12 @@ def members(groups: Any) -> dict[str, str]:
     """Each level that is listed, with the name of its group."""
     if not isinstance(groups, dict) or not all(isinstance(own, list) for own in groups.values()):
         raise ValueError("give each group's name and levels, as in {'sporty': ['coupe', 'cabrio']}")
-    found: dict[str, str] = {}
+    group_of: dict[str, str] = {}
     for name, levels in groups.items():
         for level in (str(as_level(level)) for level in levels):
-            if found.setdefault(level, name) != name:
+            if group_of.setdefault(level, name) != name:
                 raise ValueError(f"the level {level!r} is in two groups")
-    return found
+    return group_of
 
 
 def group(factor: Factor, groups: Any = None) -> Factor:

@@ -11,7 +11,7 @@ import numpy as np
 from cumulant.data.table import Table
 from cumulant.design.base import Design
 from cumulant.formula.encoder import Encoder
-from cumulant.formula.pieces import TableEncoder
+from cumulant.formula.rows import TableEncoder
 from cumulant.formula.syntax import Atom
 from cumulant.formula.terms import Term
 from cumulant.support.errors import DataWarning

@@ -9,7 +9,8 @@ from typing import Protocol
 import numpy as np
 
 from cumulant.design.base import Design
-from cumulant.formula.pieces import Piece, TableEncoder, look_up
+from cumulant.formula.pieces import Piece, look_up
+from cumulant.formula.rows import TableEncoder
 from cumulant.formula.variables import Variable
 from cumulant.support.types import Array
 
@@ -26,7 +27,7 @@ class Effects(Protocol):
 
 @dataclass(frozen=True)
 class Grouped(Piece):
-    """Effect a of level l has the column a L + l, for L levels."""
+    """The columns run through all the levels for the first effect, then for the next, and so on."""
 
     group: Variable
     effects: Effects
@@ -37,7 +38,7 @@ class Grouped(Piece):
 
     @property
     def n_plain(self) -> int:
-        """A random intercept has values too, since the fit scales them."""
+        """An absorbed factor's indicators. A random intercept is valued, as the fit scales it."""
         return int(self.term.role == "absorbed")
 
     @property
@@ -54,8 +55,8 @@ class Grouped(Piece):
     def fill(
         self, rows: TableEncoder, first: int, none: int, codes: Sequence[Array], values: Array
     ) -> None:
-        (own, places) = rows.levels(self.group, self.term.role == "random", self.term.label)
-        (q, count) = self.shape
+        own, places = rows.levels(self.group, self.term.role == "random", self.term.label)
+        q, count = self.shape
         for a, out in enumerate(codes):
             columns = np.where(places < 0, none, first + a * count + places)
             look_up(columns.astype(out.dtype), own, out)

@@ -10,7 +10,7 @@ from cumulant.support.types import Array
 
 def _b_splines(x: Array, knots: Array, polynomials: Array, firsts: Array, values: Array) -> None:
     firsts[:], span = 0, len(knots) - 1
-    while span > 1:  # a bisection of all rows at once, in which none waits for another
+    while span > 1:  # bisect for all rows together, with no branch, so that their steps overlap
         half = span // 2
         later = knots[half:]
         for i in range(len(x)):

@@ -17,7 +17,7 @@ _MADE = ("cut", "qcut", "group", "lump")
 
 
 def atoms_in(name: str) -> tuple[Atom, ...]:
-    """Those of the one term that this text is, or none."""
+    """The atoms of the one term that this text is. Any other text is a column's name."""
     try:
         (atoms,) = (own for own in products_of(parse(f"_ ~ {name}").right) if own)
     except (FormulaError, ValueError):
@@ -26,23 +26,26 @@ def atoms_in(name: str) -> tuple[Atom, ...]:
 
 
 def find_term(terms: Iterable[Term], evaluator: Evaluator, atoms: tuple[Atom, ...]) -> Term | None:
+    """The term of these atoms, or else the only one that is made from these columns."""
     terms = [term for term in terms if len(term.atoms) == len(atoms)]
-    found = [term for term in terms if set(term) == set(atoms)]
+    exact = [term for term in terms if set(term) == set(atoms)]
 
     def matches(own: Atom) -> bool:
         return own in atoms or any(
             a.is_column and evaluator.read_by([own]) == [a.name] for a in atoms
         )
 
-    def is_whole(term: Term) -> bool:
+    def reads_the_same(term: Term) -> bool:
         return set(evaluator.read_by(term)) == set(evaluator.read_by(atoms))
 
-    found = found or [term for term in terms if all(map(matches, term)) and is_whole(term)]
-    return found[0] if len(found) == 1 else None
+    candidates = exact or [
+        term for term in terms if all(map(matches, term)) and reads_the_same(term)
+    ]
+    return candidates[0] if len(candidates) == 1 else None
 
 
 def made_factors(encoder: Encoder) -> dict[Atom, str]:
-    """Bands and merged levels, each with its column, where that is in no other factor."""
+    """Bands and merged levels that can go by their column's name, as no other factor reads it."""
     evaluator = encoder.evaluator
     factors = {
         a: evaluator.read_by([a])

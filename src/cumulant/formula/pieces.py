@@ -2,37 +2,40 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import TypeAlias
 
 import numpy as np
 
-from cumulant.data.table import Table
 from cumulant.design.banded import Banded
 from cumulant.design.base import Design
 from cumulant.design.coded import Coded, LevelSlot
 from cumulant.design.dense import Dense
 from cumulant.design.mapped import Mapped
-from cumulant.formula.evaluate import Evaluator
-from cumulant.formula.syntax import Atom
+from cumulant.formula.rows import TableEncoder
 from cumulant.formula.terms import Term
-from cumulant.formula.variables import Variable
-from cumulant.support.errors import counted, unknown
+from cumulant.support.errors import counted
 from cumulant.support.memory import require
 from cumulant.support.threads import each
 from cumulant.support.types import Array
 
-COMPILED_FROM = 100_000  # rows
+COMPILED_FROM = 100_000  # rows, from which loading the compiled loops pays
 LARGE_FACTOR = 200  # columns, from which a factor's square is not worth forming
 _LARGE_TABLE = 1e6  # cells of its table with the largest factor, from which that is kept sparse
+_SMALL_FACTOR = 10  # columns, below which a factor is never treated as large
+_FEW_LEVELS = 20  # below which the largest factor is not either, however many slopes it has
 
 Numeric: TypeAlias = Iterator[tuple[int, "Array | float"]]
 
 
 @dataclass(frozen=True)
 class Piece:
-    """Consecutive columns of one term. They are dense, or fill slots as `Coded` describes."""
+    """Consecutive columns of one term.
+
+    They are dense, or else are stored in slots. A slot is a group of columns of which each row
+    fills at most one: with a 1 if the slot is plain, and with a number if it is valued.
+    """
 
     term: Term
     columns: range
@@ -46,7 +49,6 @@ class Piece:
 
     @property
     def n_plain(self) -> int:
-        """The slots that hold a 1."""
         return 0
 
     @property
@@ -74,152 +76,130 @@ class Piece:
     def fill(
         self, rows: TableEncoder, first: int, none: int, codes: Sequence[Array], values: Array
     ) -> None:
-        """Write the slots, for columns that start at `first`."""
+        """Write each slot's `codes`, and the valued slots' `values`. The columns start at `first`,
+        and a row that fills none of a slot's has the code `none`."""
         raise NotImplementedError
 
     def by_level(self) -> tuple[object, Sequence[Array]]:
-        """A key for the factor that its slots go by, if any, and each slot's column for each level:
-        counted from the piece's first, or -1 for none."""
-        return None, ()
+        """A key for the factor whose level decides which columns a row fills, and each slot's
+        column for each level: counted from the piece's first, or -1 for none."""
+        raise NotImplementedError
 
 
-class TableEncoder:
-    """The variables' values on one table.
-
-    A level that the fit never saw is a fault of its rows, unless there is a `stand_in` for it. In a
-    random term it may have the "average" effect. Unless the `random` effects are to be the "fitted"
-    ones, no row has any.
-    """
-
-    def __init__(
-        self,
-        evaluator: Evaluator,
-        table: Table,
-        random: str = "fitted",
-        stand_in: Callable[[Variable], int] | None = None,
-    ) -> None:
-        self.evaluator, self.table, self.random, self._stand_in = evaluator, table, random, stand_in
-        self.unseen: dict[Atom, Array] = {}  # masks of the rows that have a stand-in
-        self._codes: dict[Atom, tuple[Array, Array]] = {}
-
-    def set(self, variable: Variable, places: Array) -> None:
-        """Give the rows these levels of a factor, whatever its columns hold."""
-        self._codes[variable.atom] = places, np.arange(len(variable.levels or ()))
-
-    def levels(
-        self, variable: Variable, is_random: bool = False, name: str = ""
-    ) -> tuple[Array, Array]:
-        """The rows' own codes, and the fit's code for each of those: -1 for no random effect."""
-        if is_random and self.random != "fitted":
-            return np.zeros(len(self.table), dtype=np.int8), np.array([-1])
-        if is_random and self._stand_in:
-            factor, places = variable.codes(self.evaluator, self.table)
-            return factor.codes, places
-        if variable.atom not in self._codes:
-            factor, places = variable.codes(self.evaluator, self.table)
-            if (places < 0).any() and (unseen := places[factor.codes] < 0).any():
-                if not self._stand_in:
-                    row = int(np.argmax(unseen))
-                    level = str(factor.levels[factor.codes[row]])
-                    raise self.table.fault(
-                        unseen,
-                        f"{name or variable.atom.name!r} has a level in {self.table.row(row)} "
-                        "that the fit never saw. "
-                        f"{unknown('level', level, variable.level_names)} To get NaN for such "
-                        "rows, give unseen='nan' (--unseen nan), or for the levels' average "
-                        "effect, unseen='average'.",
-                    )
-                self.unseen[variable.atom] = unseen
-                places = np.where(places < 0, self._stand_in(variable), places)
-            self._codes[variable.atom] = factor.codes, np.maximum(places, 0)
-        return self._codes[variable.atom]
+_Placed: TypeAlias = tuple[Piece, range]  # a piece, and the stored columns that its slots fill
 
 
 def assemble(pieces: Sequence[Piece], rows: TableEncoder, p: int, intercept: bool) -> Design:
     """The rows' block of a model matrix of p columns."""
-    n, table = len(rows.table), rows.table
-    n_dense, n_plain, n_valued = (
-        sum(getattr(piece, count) for piece in pieces)
-        for count in ("n_dense", "n_plain", "n_valued")
-    )
+    n = len(rows.table)
     require(
-        n * (n_dense + 1.5 * n_valued + n_plain / 2),
+        n * sum(piece.n_dense + 1.5 * piece.n_valued + piece.n_plain / 2 for piece in pieces),
         f"The model matrix for {counted(n, 'row')}",
         "Use fewer terms, or stream the data with cm.scan.",
     )
-    dense_columns, is_compiled = [0] * intercept, n >= COMPILED_FROM
-    n_banded = is_compiled * sum(piece.n_valued for piece in pieces if piece.is_banded)
-    n_valued -= n_banded
-
-    def dense_values() -> Iterator[Array | float]:
-        for column, values in (c for piece in pieces if piece.n_dense for c in piece.numeric(rows)):
-            dense_columns.append(column)
-            yield values
-
-    numeric = Dense(table.stacked(dense_values(), n_dense).T, intercept)
-    if not (coded := [piece for piece in pieces if piece.n_plain + piece.n_valued]):
-        return numeric
-    mapped = [(piece.columns, m) for piece in coded if (m := piece.mapping) is not None]
-    none = p + sum(len(mapping) for _, mapping in mapped)
-    width = np.uint16 if none < 2**15 else np.uint32  # the sum of two codes must fit
-    codes, values = np.empty((n_plain + n_valued, n), width), np.empty((n_valued, n))
-    starts, bands = np.empty((n, n_banded // 4), np.uint32), np.empty((n, n_banded // 4, 4))
-    plain, valued, banded, local, random = 0, 0, 0, p, []
-    spans = [range(0)] * len(codes)
-    factors: dict[object, list[LevelSlot]] = {}
-    for piece in coded:
-        if n_banded and piece.is_banded and piece.mapping is not None:
-            own = slice(banded, banded := banded + piece.n_valued // 4)
-            piece.fill_bands(rows, local, starts[:, own], bands[:, own])
-            local += len(piece.mapping)
-            continue
-        own, first = slice(valued, valued + piece.n_valued), piece.columns.start
-        slots = [*range(plain, plain + piece.n_plain), *range(n_plain + valued, n_plain + own.stop)]
-        plain, valued = plain + piece.n_plain, own.stop
+    dense, dense_columns = _dense(pieces, rows, intercept)
+    slotted: list[_Placed] = []
+    banded: list[_Placed] = []
+    n_stored = p  # the local columns of the pieces that have a mapping follow the model's own
+    for piece in (piece for piece in pieces if piece.n_plain + piece.n_valued):
+        columns = piece.columns
         if piece.mapping is not None:
-            first, local = local, local + len(piece.mapping)
-        elif len(piece.columns) >= 10:
-            key, columns = piece.by_level()
-            for slot, shifts in zip(slots, columns, strict=True):
-                factors.setdefault(key, []).append(
-                    LevelSlot(slot, np.where(shifts < 0, -1, first + shifts))
-                )
-        for slot in slots:
-            spans[slot] = range(
-                first, first + len(piece.columns if piece.mapping is None else piece.mapping)
-            )
-        piece.fill(rows, first, none, [codes[slot] for slot in slots], values[own])
-        random += [own] * (piece.term.role == "random")
-    places, large = np.array(dense_columns, dtype=int), _large(list(factors.values()))
-    X = Coded(
-        numeric,
-        places,
-        codes,
-        values,
-        none,
-        n >= COMPILED_FROM,
-        *large,
-        tuple(spans),
-        tuple(random),
-    )
-    X = Banded.of(X, starts, bands) if n_banded else X
-    if not mapped:
+            columns = range(n_stored, n_stored + len(piece.mapping))
+            n_stored = columns.stop
+        (banded if piece.is_banded and n >= COMPILED_FROM else slotted).append((piece, columns))
+    if not (slotted or banded):
+        return dense
+    X = _coded(slotted, rows, dense, dense_columns, n_stored)
+    if banded:
+        X = Banded.of(X, *_bands(banded, rows))
+    if n_stored == p:
         return X
     from scipy.linalg import block_diag
 
-    columns, mappings = zip(*mapped, strict=True)
-    return Mapped(X, np.concatenate(columns), block_diag(*mappings))
+    mapped = [piece for piece in pieces if piece.mapping is not None]
+    mapping = block_diag(*(piece.mapping for piece in mapped))
+    return Mapped(X, np.concatenate([piece.columns for piece in mapped]), mapping)
+
+
+def _dense(pieces: Sequence[Piece], rows: TableEncoder, intercept: bool) -> tuple[Dense, Array]:
+    """The dense columns, and their places in the model matrix."""
+    places = [0] * intercept
+
+    def columns() -> Iterator[Array | float]:  # one at a time, to save memory
+        for piece in (piece for piece in pieces if piece.n_dense):
+            for place, values in piece.numeric(rows):
+                places.append(place)
+                yield values
+
+    matrix = rows.table.stacked(columns(), sum(piece.n_dense for piece in pieces))
+    return Dense(matrix.T, intercept), np.array(places, dtype=int)
+
+
+def _coded(
+    placed: Sequence[_Placed], rows: TableEncoder, dense: Dense, dense_columns: Array, p: int
+) -> Coded:
+    """The dense columns and the pieces' slots, of which all the plain ones come first."""
+    n = len(rows.table)
+    n_plain = sum(piece.n_plain for piece, _ in placed)
+    n_valued = sum(piece.n_valued for piece, _ in placed)
+    dtype = np.uint16 if p < 2**15 else np.uint32  # the sum of two codes must fit
+    codes, values = np.empty((n_plain + n_valued, n), dtype), np.empty((n_valued, n))
+    spans = [range(0)] * len(codes)
+    factors: dict[object, list[LevelSlot]] = {}
+    random = []
+    plain = valued = range(0)
+    for piece, columns in placed:
+        plain = range(plain.stop, plain.stop + piece.n_plain)
+        valued = range(valued.stop, valued.stop + piece.n_valued)
+        slots = [*plain, *(n_plain + row for row in valued)]
+        value_rows = slice(valued.start, valued.stop)
+        piece.fill(rows, columns.start, p, [codes[slot] for slot in slots], values[value_rows])
+        for slot in slots:
+            spans[slot] = columns
+        if piece.term.role == "random":
+            random.append(value_rows)
+        if piece.mapping is None and len(columns) >= _SMALL_FACTOR:
+            factor, by_slot = piece.by_level()
+            for slot, shifts in zip(slots, by_slot, strict=True):
+                by_level = np.where(shifts < 0, -1, columns.start + shifts)
+                factors.setdefault(factor, []).append(LevelSlot(slot, by_level))
+    blocked, linked = _large(list(factors.values()))
+    return Coded(
+        dense,
+        dense_columns,
+        codes,
+        values,
+        n_columns=p,
+        compiled=n >= COMPILED_FROM,
+        blocked=blocked,
+        linked=linked,
+        spans=tuple(spans),
+        random=tuple(random),
+    )
+
+
+def _bands(placed: Sequence[_Placed], rows: TableEncoder) -> tuple[Array, Array]:
+    """The `starts` and the `bands` of a `Banded` design."""
+    n, count = len(rows.table), sum(piece.n_valued // 4 for piece, _ in placed)
+    starts, bands = np.empty((n, count), np.uint32), np.empty((n, count, 4))
+    own = slice(0, 0)
+    for piece, columns in placed:
+        own = slice(own.stop, own.stop + piece.n_valued // 4)
+        piece.fill_bands(rows, columns.start, starts[:, own], bands[:, own])
+    return starts, bands
 
 
 def _large(factors: list[list[LevelSlot]]) -> tuple[tuple[LevelSlot, ...], tuple[LevelSlot, ...]]:
-    """The slots that are blocked, and those that are linked. The rows have no say, so that every
-    part of the data makes the same choice."""
+    """The largest factor's slots, which are blocked, and other large factors', which are linked.
+
+    Only the numbers of levels count, so that every part of the data makes the same choice.
+    """
 
     def size(slots: list[LevelSlot]) -> int:
         return len(slots) * len(slots[0].columns)
 
     largest, *others = sorted(factors, key=size, reverse=True) or [[]]
-    if not largest or len(largest[0].columns) < 20 or size(largest) < LARGE_FACTOR:
+    if not largest or len(largest[0].columns) < _FEW_LEVELS or size(largest) < LARGE_FACTOR:
         return (), ()
     linked = (
         slots
@@ -231,6 +211,6 @@ def _large(factors: list[list[LevelSlot]]) -> tuple[tuple[LevelSlot, ...], tuple
 
 
 def look_up(table: Array, codes: Array, out: Array) -> None:
-    """table[codes], in pieces, since `take` first copies its codes to 64-bit integers."""
-    pieces = [slice(start, start + 2**16) for start in range(0, len(codes), 2**16)]
-    each(lambda rows: table.take(codes[rows], out=out[rows], mode="clip"), pieces)
+    """table[codes], in runs of rows, since `take` first copies its codes to 64-bit integers."""
+    runs = [slice(start, start + 2**16) for start in range(0, len(codes), 2**16)]
+    each(lambda rows: table.take(codes[rows], out=out[rows], mode="clip"), runs)

@@ -12,7 +12,8 @@ from typing import NamedTuple, TypeAlias
 import numpy as np
 
 from cumulant.formula.contrasts import Coding, Recoding
-from cumulant.formula.pieces import LARGE_FACTOR, Numeric, Piece, TableEncoder, look_up
+from cumulant.formula.pieces import LARGE_FACTOR, Numeric, Piece, look_up
+from cumulant.formula.rows import TableEncoder
 from cumulant.formula.syntax import Atom
 from cumulant.formula.terms import Term
 from cumulant.formula.variables import Variable
@@ -83,12 +84,9 @@ class Product(Piece):
     @property
     def recoding(self) -> Recoding | None:
         """That of a large factor's contrast, if the product is nothing else."""
+        variable = self.parts[0].variable
         is_large = len(self.parts) == 1 and len(self.columns) >= LARGE_FACTOR
-        return (
-            self.parts[0].variable.reduced.recoding
-            if is_large and self.parts[0].variable.levels
-            else None
-        )
+        return variable.reduced.recoding if is_large and variable.levels else None
 
     def as_indicators(self) -> Product:
         """Under the same names, the indicators of all its factor's levels but the first."""
@@ -102,7 +100,7 @@ class Product(Piece):
 
     @cached_property
     def _stored(self) -> list[_Component]:
-        """The parts as the rows store them."""
+        """The parts as the rows store them: with indicators in place of many contrasts."""
         sizes = [len(p.coding.labels) for p in self.parts if p.coding.is_contrast]
         if math.prod(sizes) <= _MOST_DENSE_CONTRASTS:
             return self.parts
@@ -123,6 +121,7 @@ class Product(Piece):
 
     @cached_property
     def _counts(self) -> tuple[int, int, int]:
+        """The numbers of dense columns, of plain slots and of valued slots."""
         indicators = [part.is_indicator for part in self._stored]
         if all(indicators):
             return 0, 1, 0
@@ -169,6 +168,8 @@ class Product(Piece):
         self, rows: TableEncoder, first: int, none: int, codes: Sequence[Array], values: Array
     ) -> None:
         for slot, (column, numbers) in enumerate(self.numeric(rows)):
+            # A row's column is the sum of its levels' shifts. `none` exceeds every column, so
+            # capping the sum leaves that code wherever one of the levels is a reference.
             out, start = codes[slot], first + column - self.columns.start
             for done, part in enumerate(part for part in self._stored if part.is_indicator):
                 own, places = rows.levels(part.variable)

@@ -1,13 +1,16 @@
-"""A formula's atoms, terms and variables as JSON, and back."""
+"""A formula's atoms, terms, variables and learnt states as JSON, and back."""
 
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any
 
+from cumulant.formula.evaluate import Evaluator, Functions
 from cumulant.formula.syntax import Atom
 from cumulant.formula.terms import Term
 from cumulant.formula.variables import Variable
+from cumulant.support.errors import FormulaError
 from cumulant.support.types import Json
 
 
@@ -53,3 +56,20 @@ def variable_from(saved: Json) -> Variable:
             raise ValueError("a variable's levels are not a list of different values")
     traits = bool(saved["comparison"]), bool(saved.get("add_to_one")), saved.get("largest")
     return Variable(atom_from(saved), saved["levels"], saved["labels"], *traits)
+
+
+def evaluator_from(saved: Json, functions: Functions) -> Evaluator:
+    """A user's function that is not given again is missed only when the model meets data."""
+    own = {name: functions.get(name) or _MissingFunction(name) for name in saved["functions"]}
+    return Evaluator(own, dict(saved["transforms"]), dict(saved["zones"]))
+
+
+@dataclass(frozen=True)
+class _MissingFunction:
+    name: str
+
+    def __call__(self, *args: Any, **keywords: Any) -> None:
+        raise FormulaError(
+            f"This model uses your function {self.name!r}, which a file cannot hold. Open it from "
+            f"Python with cm.load(path, functions={{{self.name!r}: ...}})."
+        )

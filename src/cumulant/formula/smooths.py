@@ -7,6 +7,7 @@ that no penalty holds, such as a straight line, are then like those of any other
 from __future__ import annotations
 
 import ast
+import math
 import operator
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -20,11 +21,12 @@ from cumulant.data.table import Table
 from cumulant.formula import bases
 from cumulant.formula.bases import Basis
 from cumulant.formula.column import Values, WholeColumn
-from cumulant.formula.evaluate import Evaluator, as_number, blaming
-from cumulant.formula.pieces import COMPILED_FROM, Piece, TableEncoder
+from cumulant.formula.evaluate import Evaluator, blaming
+from cumulant.formula.pieces import COMPILED_FROM, Piece
+from cumulant.formula.rows import TableEncoder
 from cumulant.formula.syntax import Atom, literal
 from cumulant.formula.terms import Term
-from cumulant.formula.variables import Variable
+from cumulant.formula.variables import Variable, row_counts
 from cumulant.support.errors import DataWarning, FormulaError, unknown, warn
 from cumulant.support.json_numbers import decode, packed
 from cumulant.support.partitions import Partitions
@@ -85,15 +87,12 @@ class Smooth(Piece):
 
     @property
     def n_valued(self) -> int:
-        return int(np.prod([basis.width for basis in self.bases]))
+        return math.prod(basis.width for basis in self.bases)
 
     @cached_property
     def mapping(self) -> Array:
-        own = decode(
-            self.state["matrix"],
-            int(np.prod([b.size for b in self.bases])),
-            len(self.state["penalties"][0]),
-        )
+        n_local = math.prod(basis.size for basis in self.bases)
+        own = decode(self.state["matrix"], n_local, len(self.state["penalties"][0]))
         return np.asarray(block_diag(*[own] * len(self.curves)))
 
     @property
@@ -111,8 +110,8 @@ class Smooth(Piece):
         self._evaluate(rows, first, put)
 
     def fill_bands(self, rows: TableEncoder, first: int, starts: Array, bands: Array) -> None:
-        def put(own: slice, *found: Array) -> None:
-            starts[own], bands[own] = found
+        def put(own: slice, *evaluated: Array) -> None:
+            starts[own], bands[own] = evaluated
 
         self._evaluate(rows, first, put)
 
@@ -130,12 +129,12 @@ class Smooth(Piece):
         elif by:
             factors = evaluator.finite(by.atom.node, table)
 
-        def some(own: slice) -> None:
+        def evaluate_run(own: slice) -> None:
             starts, bands = _local(self.bases, [x[own] for x in xs], n >= COMPILED_FROM)
             bands = bands if factors is None else bands * factors[own, None, None]
             put(own, starts + shifts[own, None], bands)
 
-        each(some, [slice(start, start + _ROWS) for start in range(0, n, _ROWS)])
+        each(evaluate_run, _runs(n))
 
     def _warn_beyond(self, xs: list[Array]) -> None:
         is_cyclic = [b.is_cyclic for b in self.bases for _ in range(b.n_variables)]
@@ -148,6 +147,10 @@ class Smooth(Piece):
                     f"Some values of {atom.name} lie beyond the fit's, which span {low:g} to "
                     f"{high:g}. The smooth {self.term.label} goes on there {way}."
                 ))  # fmt: skip
+
+
+def _runs(n: int) -> list[slice]:
+    return [slice(start, start + _ROWS) for start in range(0, n, _ROWS)]
 
 
 def _local(
@@ -172,8 +175,9 @@ def learn_smooth(
     frequencies: str | None,
     **changed: Any,
 ) -> Json:
-    """Its state. Any settings that are `changed` take the place of the formula's."""
-    call = Atom.expression(term.label).node
+    """A smooth's state. Any settings that are `changed` take the place of the formula's."""
+    smooth = Atom.expression(term.label)
+    call = smooth.node
     assert isinstance(call, ast.Call)
     atoms, by = term.atoms[: len(call.args)], [variables[a] for a in term.atoms[len(call.args) :]]
     for variable in (variables[atom] for atom in term.atoms):
@@ -183,27 +187,22 @@ def learn_smooth(
                 "curve at each level of a factor write s(x, by=g), and for random effects (1 | g)."
             )
 
-    def read(table: Table) -> tuple[list[Array], Array]:
-        counts = (
-            as_number(table.columns[frequencies], call, table)
-            if frequencies
-            else np.ones(len(table))
-        )
-        return [evaluator.finite(atom.node, table) for atom in atoms], counts
+    def read(table: Table) -> list[Array]:
+        return [evaluator.finite(atom.node, table) for atom in atoms]
 
-    def values(index: int, table: Table) -> Values:
-        return Values(evaluator.finite(atoms[index].node, table), np.empty(0))
+    def values(atom: Atom, table: Table) -> Values:
+        """The knots depend on the distinct values alone, so no frequencies are needed."""
+        return Values(evaluator.finite(atom.node, table), np.empty(0))
 
-    columns = [WholeColumn(tables, partial(values, index)) for index in range(len(atoms))]
+    columns = [WholeColumn(tables, partial(values, atom)) for atom in atoms]
     with blaming(call):
         settings = {str(k.arg): literal(k.value) for k in call.keywords if k.arg != "by"} | changed
         for name in set(settings) - {"k", "bs", "knots"}:
             raise ValueError(unknown("setting", name, ["k", "bs", "by", "knots"]).rstrip("."))
-        is_product = Atom.expression(term.label).function == "te"
-        learnt = bases.learn(columns, tables, lambda table: read(table)[0], is_product, **settings)
+        learnt = bases.learn(columns, tables, read, smooth.function == "te", **settings)
         parts, matrices, diagonals = zip(*learnt, strict=True)
         ones = [np.ones(len(own)) for own in diagonals]
-        penalties = [
+        penalties = [  # one for each margin of a tensor product
             reduce(np.kron, [*ones[:j], own, *ones[j + 1 :]]) for j, own in enumerate(diagonals)
         ]
         if (size := len(penalties[0]) * len((by and by[0].levels) or [0])) > _MOST_COLUMNS:
@@ -212,21 +211,9 @@ def learn_smooth(
             )
     matrix = reduce(np.kron, matrices)
 
-    def sums(table: Table) -> Any:
-        (xs, counts), n = read(table), len(table)
-
-        def some(own: slice) -> Array:
-            starts, bands = _local(parts, [x[own] for x in xs], n >= COMPILED_FROM)
-            bands = bands * counts[own, None, None] if frequencies else bands
-            starts, by_step = starts.ravel().astype(np.intp), bands.reshape(starts.size, -1).T
-            totals = (np.bincount(starts, values, len(matrix)) for values in by_step)
-            return np.asarray(sum(np.roll(total, step) for step, total in enumerate(totals)))
-
-        return (
-            fold(some, [slice(start, start + _ROWS) for start in range(0, n, _ROWS)], operator.add)
-            if n
-            else None
-        )
+    def sums(table: Table) -> Array:
+        counts = row_counts(table, frequencies) if frequencies else None
+        return _column_sums(parts, read(table), counts)
 
     if not by or by[0].levels:  # the first column is constant, so it can centre the others
         totals = tables.fold(sums) @ matrix
@@ -238,3 +225,17 @@ def learn_smooth(
         "matrix": packed(matrix.ravel()),
         "penalties": [own.tolist() for own in penalties],
     }
+
+
+def _column_sums(parts: Sequence[Basis], xs: Sequence[Array], counts: Array | None) -> Array:
+    """Each local column's sum over the rows, for a product of bases."""
+    n, size = len(xs[0]), math.prod(basis.size for basis in parts)
+
+    def of_run(own: slice) -> Array:
+        starts, bands = _local(parts, [x[own] for x in xs], n >= COMPILED_FROM)
+        bands = bands if counts is None else bands * counts[own, None, None]
+        starts, by_step = starts.ravel().astype(np.intp), bands.reshape(starts.size, -1).T
+        totals = (np.bincount(starts, values, size) for values in by_step)
+        return np.asarray(sum(np.roll(total, step) for step, total in enumerate(totals)))
+
+    return fold(of_run, _runs(n), operator.add) if n else np.zeros(size)

@@ -165,6 +165,7 @@ def _learn_ns(
         inner = x.quantiles(np.linspace(0, 1, count + 2)[1:-1], low, high)
         if count and (inner.max() == low or inner.min() == high):
             raise ValueError("so many values lie at one end that every knot would. Give `knots`")
+        # As in R, a knot on a bound moves an eighth of the way towards the nearest other knot.
         for bound, nearest in (low, np.min), (high, np.max):
             if (tied := inner == bound).any():
                 inner[tied] += (nearest(inner[~tied]) - bound) / 8

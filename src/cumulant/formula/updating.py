@@ -48,14 +48,14 @@ def _as_fitted(right: Node, encoder: Encoder) -> list[Product]:
 def _changed(node: Node, terms: Sequence[Product], encoder: Encoder) -> list[Product]:
     """A term to leave out may be named by its variables. One that is not there is a mistake."""
     expander = Expander(lambda: terms)
-    found = list(expander.expand(node).values())
+    kept = list(expander.expand(node).values())
     for atoms in expander.not_found:
-        term = find_term(map(Term, found), encoder.evaluator, atoms)
+        term = find_term(map(Term, kept), encoder.evaluator, atoms)
         if term is None:
             names = [Term(own).name for own in terms]
             raise FormulaError(f"To leave out: {unknown('term', Term(atoms).name, names)}")
-        found.remove(term.atoms)
-    return found
+        kept.remove(term.atoms)
+    return kept
 
 
 def _written(terms: Iterable[Product]) -> str:

@@ -26,7 +26,7 @@ from cumulant.formula.evaluate import (
     shown,
 )
 from cumulant.formula.factors import learn_lump, members, places
-from cumulant.formula.syntax import Atom, arguments, literal
+from cumulant.formula.syntax import Atom, arguments
 from cumulant.formula.transforms import TRANSFORMS, Columns
 from cumulant.support.errors import DataError, DataWarning, unknown
 from cumulant.support.partitions import Partitions
@@ -49,7 +49,7 @@ class Variable:
     labels: Sequence[str] | None = None
     is_comparison: bool = False
     add_to_one: bool = False
-    largest: str | None = None  # the level, where that is to be the reference
+    largest: str | None = None  # the reference level, if the formula asks for the largest
 
     @cached_property
     def level_names(self) -> list[str]:
@@ -57,6 +57,7 @@ class Variable:
 
     @cached_property
     def reduced(self) -> Coding:
+        """Its columns where the model already has their sum."""
         if self.add_to_one:
             return Coding((self.labels or ())[:-1])
         node = self.atom.node
@@ -132,30 +133,34 @@ def _sorted(levels: Iterable[Level]) -> list[Level]:
     return sorted(levels, key=lambda x: (isinstance(x, str), x))
 
 
+def row_counts(table: Table, frequencies: str | None) -> Array:
+    """How many observations each row stands for."""
+    if not frequencies:
+        return np.ones(len(table))
+    return np.asarray(as_number(table.columns[frequencies], Atom.column(frequencies).node, table))
+
+
+def _present(evaluator: Evaluator, node: ast.expr, table: Table) -> Table:
+    """The rows where an expression has a value, which inside fill() need not be all."""
+    return table.take(~lacks) if (lacks := evaluator.lacks(node, table)).any() else table
+
+
 def learn_states(
     evaluator: Evaluator, atoms: Iterable[Atom], tables: Partitions[Table], frequencies: str | None
 ) -> None:
     """Fill in the evaluator's states, inner transforms first."""
 
-    def counts(table: Table) -> Array:
-        own = table.columns[frequencies] if frequencies else np.ones(len(table))
-        return np.asarray(as_number(own, ast.Name(str(frequencies)), table))
-
-    def present(node: ast.expr, table: Table) -> Table:
-        """Inside a function that fills gaps, some rows may still lack a value."""
-        return table.take(~lacks) if (lacks := evaluator.lacks(node, table)).any() else table
-
     def values(node: ast.expr, table: Table) -> Values:
-        table = present(node, table) if has_gaps else table
-        return Values(evaluator.finite(node, table), counts(table))
+        table = _present(evaluator, node, table) if has_gaps else table
+        return Values(evaluator.finite(node, table), row_counts(table, frequencies))
 
     def tally(node: ast.expr, table: Table) -> tuple[AtomSummary, Counter[Level]]:
-        if not len(table := present(node, table)):
+        if not len(table := _present(evaluator, node, table)):
             return AtomSummary(), Counter()
         factor = as_factor(evaluator.value(node, table))
-        rows = np.bincount(factor.codes, counts(table), len(factor.levels))
-        own = Counter({level: n for level, n in zip(factor.levels, rows, strict=True) if n})
-        return AtomSummary(list(own), factor.levels if factor.declared else ()), own
+        rows = np.bincount(factor.codes, row_counts(table, frequencies), len(factor.levels))
+        counts = Counter({level: n for level, n in zip(factor.levels, rows, strict=True) if n})
+        return AtomSummary(list(counts), factor.levels if factor.declared else ()), counts
 
     calls = evaluator.calls(atoms)
     has_gaps = any(evaluator.fills(call) for _, call in calls)
@@ -189,26 +194,31 @@ def collect_levels(
         if classes and isinstance(value, np.ndarray):
             value = as_factor(value)
         if isinstance(value, Columns):
-            is_whole = evaluator.builtin(node) in ("cr", "cc")
-            is_whole = is_whole and "means" not in evaluator.state(node)
-            return AtomSummary(labels=value.labels, add_to_one=is_whole)
+            is_cubic = evaluator.builtin(node) in ("cr", "cc")
+            add_to_one = is_cubic and "means" not in evaluator.state(node)  # unless it is centred
+            return AtomSummary(labels=value.labels, add_to_one=add_to_one)
         if not isinstance(value, Factor):
             is_comparison = np.ndim(value) == 1 and getattr(value, "dtype", None) == np.bool_
             return AtomSummary(is_comparison=is_comparison)
         if not value.declared:
             return AtomSummary(dict(uses(value, table)))
-        is_used, start = np.zeros(len(value.levels) + 1, dtype=bool), 0
-        while start < len(value) and not is_used[:-1].all():
-            is_used[value.codes[start : (start := 2 * start + _FIRST_ROWS)].astype(np.intp)] = True
-        used = (
-            value.levels if is_used[:-1].all() else list(compress(value.levels, is_used.tolist()))
-        )
-        return AtomSummary(used, value.levels)
+        return AtomSummary(_used_levels(value), value.levels)
 
     return tables.fold(
         lambda table: [summarise(atom, table) for atom in atoms],
         lambda before, after: list(map(AtomSummary.merged, before, after)),
     )
+
+
+def _used_levels(factor: Factor) -> Sequence[Level]:
+    """It looks at ever longer runs of rows, and stops once every level has been seen."""
+    is_used = np.zeros(len(factor.levels) + 1, dtype=bool)  # the last is for missing values
+    start = 0
+    while start < len(factor) and not is_used[:-1].all():
+        stop = 2 * start + _FIRST_ROWS
+        is_used[factor.codes[start:stop].astype(np.intp)] = True
+        start = stop
+    return factor.levels if is_used[:-1].all() else list(compress(factor.levels, is_used.tolist()))
 
 
 def checked_variable(
@@ -232,31 +242,40 @@ def unmatched(
 ) -> Iterator[DataWarning]:
     """A warning for each text that a factor is compared with or grouped by, and never holds, as
     if misspelt."""
-    nodes = [node for atom in atoms if not atom.is_column for node in evaluator.nodes(atom.node)]
-    for call in (node for node in nodes if evaluator.builtin(node) == "group"):
-        inside, (args, keywords) = call.args[0], arguments(call, skip=1)  # type: ignore[attr-defined, arg-type]
-        own = tables.map(lambda table, node=inside: table.take(~evaluator.lacks(node, table)))  # type: ignore[misc]
-        (seen,) = collect_levels(evaluator, [Atom(shown(inside), False, inside)], own, True)
-        levels = list(map(str, seen.sorted_levels()))
-        for text in (text for text in members(*args, **keywords) if text not in levels):
-            yield DataWarning(
-                f"In group(), {shown(inside)} is never {text!r} in the rows kept. "
-                f"{unknown('level', text, levels)}"
-            )
-    for node in (node for node in nodes if isinstance(node, ast.Compare)):
-        for pair in pairwise([node.left, *node.comparators]):
-            for column, other in pair, pair[::-1]:
-                items = other.elts if isinstance(other, (ast.List, ast.Tuple)) else [other]
-                values = [literal(item) for item in items if isinstance(item, ast.Constant)]
-                if texts := [value for value in values if isinstance(value, str)]:
-                    atom = Atom(shown(column), False, column)
-                    (seen,) = collect_levels(evaluator, [atom], tables)
-                    levels = list(map(str, seen.sorted_levels()))
-                    for text in (text for text in texts if levels and text not in levels):
-                        yield DataWarning(
-                            f"In {shown(node)}, {shown(column)} is never {text!r} in the rows "
-                            f"kept. {unknown('level', text, levels)}"
-                        )
+
+    def levels_of(node: ast.expr, tables: Partitions[Table], classes: bool) -> list[str]:
+        (seen,) = collect_levels(evaluator, [Atom(shown(node), False, node)], tables, classes)
+        return list(map(str, seen.sorted_levels()))
+
+    def never(place: str, node: ast.expr, text: str, levels: list[str]) -> DataWarning:
+        choices = unknown("level", text, levels)
+        return DataWarning(
+            f"In {place}, {shown(node)} is never {text!r} in the rows kept. {choices}"
+        )
+
+    for node in (
+        node for atom in atoms if not atom.is_column for node in evaluator.nodes(atom.node)
+    ):
+        if isinstance(node, ast.Call) and evaluator.builtin(node) == "group":
+            inside, (args, keywords) = node.args[0], arguments(node, skip=1)
+            levels = levels_of(inside, tables.map(partial(_present, evaluator, inside)), True)
+            for text in (text for text in members(*args, **keywords) if text not in levels):
+                yield never("group()", inside, text, levels)
+        elif isinstance(node, ast.Compare):
+            for side, texts in _compared_texts(node):
+                levels = levels_of(side, tables, False)
+                for text in (text for text in texts if levels and text not in levels):
+                    yield never(shown(node), side, text, levels)
+
+
+def _compared_texts(node: ast.Compare) -> Iterator[tuple[ast.expr, list[str]]]:
+    """Each side of a comparison that is set against text, with that text."""
+    for pair in pairwise([node.left, *node.comparators]):
+        for side, other in pair, pair[::-1]:
+            items = other.elts if isinstance(other, (ast.List, ast.Tuple)) else [other]
+            values = (item.value for item in items if isinstance(item, ast.Constant))
+            if texts := [value for value in values if isinstance(value, str)]:
+                yield side, texts
 
 
 def volumes(
@@ -274,7 +293,7 @@ def with_reference(
     volume: Callable[[Table], Array],
     tables: Partitions[Table],
 ) -> Variable:
-    """Knowing its largest level, if that is asked for as the reference."""
+    """The variable with its `largest` level, if that is asked for as the reference."""
     node = variable.atom.node
     if not (isinstance(node, ast.Call) and evaluator.builtin(node) == "C" and node.keywords):
         return variable

@@ -16,29 +16,20 @@ from cumulant.data.source import Source, require_column
 from cumulant.data.table import Table
 from cumulant.engine.rows import Block, Rows
 from cumulant.families.base import Family
+from cumulant.formula import saving
 from cumulant.formula.contrasts import Recoding
 from cumulant.formula.encoder import Encoder
-from cumulant.formula.evaluate import Evaluator, Functions
+from cumulant.formula.evaluate import Functions
 from cumulant.formula.grouped import Grouped
 from cumulant.formula.missing import needs
 from cumulant.formula.naming import atoms_in, find_term, made_factors
-from cumulant.formula.pieces import TableEncoder
-from cumulant.formula.saving import (
-    atom_from,
-    atom_json,
-    term_from,
-    term_json,
-    variable_from,
-    variable_json,
-)
+from cumulant.formula.rows import TableEncoder
 from cumulant.formula.smooths import Smooth
 from cumulant.formula.syntax import Atom
 from cumulant.formula.terms import Term
-from cumulant.formula.variables import (
-    Variable,
-)
 from cumulant.model import exposure, kinds, screening
 from cumulant.model.base import Dropped, Model, NewRows, Part, Problem, Training, saved_roles
+from cumulant.model.parts import part_from, part_json
 from cumulant.model.response import Response
 from cumulant.model.subset import kept_rows
 from cumulant.model.survey import Survey
@@ -113,7 +104,7 @@ class FormulaModel(Model):
         )
 
     def problem(self, family: Family, training: Training, dropped: Dropped) -> Problem:
-        """Of this model, for rows that were read and screened for one of the same variables."""
+        """This model's problem, on rows that were screened for a model of the same variables."""
         rows = Rows(training.tables.map(lambda table: self.block(family, table)))
         return Problem(self, family, replace(training, rows=rows), dropped)
 
@@ -138,7 +129,7 @@ class FormulaModel(Model):
         return [self.encoder.evaluator.finite(atom.node, table) for atom in atoms]
 
     def block(self, family: Family, table: Table, unseen: Unseen = Unseen()) -> Block:
-        """Rows with a response, none of whose values is missing."""
+        """Encode rows that have a response, and no missing values."""
         rows = self._rows(table, unseen)
         X, y = self.encoder.encode(rows), self.response.values(family, table)
         offsets, name = self._offsets(self.offsets, table), self.response.name
@@ -152,32 +143,29 @@ class FormulaModel(Model):
         return TableEncoder(self.encoder.evaluator, table, random, stand_in)
 
     def _completed(self, block: Block, rows: TableEncoder, unseen: Unseen) -> Block:
-        """With the other parts, and with the average effect for any level that is new."""
+        """The block with its other parts, and with the average effect for any new level."""
         if rows.unseen and (shift := unseen.shift(self.encoder, rows)) is not None:
             block = replace(block, offset=add(block.offset, shift[0] if len(shift) == 1 else shift))
         if not self.parts:
             return block
         designs, shifts = tuple(part and part.encoder.encode(rows) for part in self.parts), []
         for j, part in enumerate(self.parts, 1):
-            own = self._offsets(part.offsets if part else (), rows.table)
-            own += (
-                list(moved)
-                if part and (moved := unseen.shift(part.encoder, rows, j)) is not None
-                else []
-            )
-            shifts.append(np.sum(own, axis=0) if own else None)
+            offsets = self._offsets(part.offsets if part else (), rows.table)
+            if part and (shift := unseen.shift(part.encoder, rows, j)) is not None:
+                offsets.extend(shift)
+            shifts.append(np.sum(offsets, axis=0) if offsets else None)
         return replace(block, designs=designs, shifts=tuple(shifts))
 
     @property
     def offset_atoms(self) -> list[Atom]:
-        """Those of the formula, and any column that is the `offset`."""
+        """The formula's offsets, and any column that is the `offset`."""
         return [
             *self.offsets,
             *(Atom.column(name) for role, name in self.roles.items() if role == "offset"),
         ]
 
     def offset(self, table: Table) -> Array | None:
-        """With the log of any exposure."""
+        """The sum of all offsets, and the log of any exposure."""
         return screening.total_offset(table, self.roles, self._offsets(self.offsets, table), False)
 
     def volume(self, family: Family) -> Callable[[Table], Array]:
@@ -186,7 +174,7 @@ class FormulaModel(Model):
 
     @property
     def part_terms(self) -> list[Term]:
-        """Of the other parts, with their offsets."""
+        """The terms of the other parts, with their offsets."""
         own = [part for part in self.parts if part]
         offsets = [Term((atom,), "offset") for part in own for atom in part.offsets]
         return [term for part in own for term in part.encoder.terms] + offsets
@@ -206,18 +194,45 @@ class FormulaModel(Model):
         )
         if "date" in self.kinds.values():
             tables = tables.map(self._conformed)
-        else:
+        else:  # nothing to convert, but dates where the fit had none are refused
             tables.gather(lambda table: len(self._conformed(table)))
         encode = partial(self.block, family, unseen=unseen)
         if unseen.rule != "raise":
             usable = tables.map(lambda table: table.without_faults(encode)[0])
             if count := usable.fold(len):  # or else the first fault is raised
-                tables, dropped = (
-                    usable,
-                    dropped._replace(rows=dropped.rows + tables.fold(len) - count),
-                )
+                dropped = dropped._replace(rows=dropped.rows + tables.fold(len) - count)
+                tables = usable
         rows = Rows(tables.map(encode))
         return Problem(self, family, Training(rows, tables, source, n_read), dropped)
+
+    def _new_roles(
+        self, source: Source, given: Mapping[str, Any]
+    ) -> tuple[dict[str, str], dict[str, Any]]:
+        """Each role's column in new data. Values that were given in place of a column's name get
+        a made-up name, and are the second result."""
+        roles, values = {}, {}
+        for role, value in given.items():
+            if value is None and role in self.roles:
+                roles[role] = self.roles[role]
+                advice = f"It is the fit's {role}: add it, or give `{role}=`."
+                require_column(source, roles[role], advice)
+            elif isinstance(value, str):
+                roles[role] = value
+            elif value is not None:
+                roles[role] = f"{role}="
+                values[f"{role}="] = value
+        return roles, values
+
+    def _predictors(self, random: str) -> list[Atom]:
+        """The atoms that a prediction needs. An average over the random effects needs no groups,
+        and with those effects at zero their slopes' variables are not needed either."""
+        needed = {"fitted": slice(None), "average": slice(1, None), "zero": slice(0)}[random]
+        terms = self.encoder.terms
+        return [
+            *chain(*(term for term in terms if term.role != "random")),
+            *chain(*(term.atoms[needed] for term in terms if term.role == "random")),
+            *chain(*self.part_terms),
+        ]
 
     def new_rows(
         self,
@@ -227,32 +242,11 @@ class FormulaModel(Model):
         random: str = "fitted",
         also: Sequence[Atom] = (),
     ) -> NewRows:
-        """The tables have the columns of the atoms `also`."""
-        source, roles, values = open_source(data, self.reading), {}, {}
-        for role, value in given.items():
-            if isinstance(value, str) or (value is None and role in self.roles):
-                roles[role] = value or self.roles[role]
-            elif value is not None:
-                roles[role] = f"{role}="
-                values[f"{role}="] = value
+        """The tables also hold the columns that the atoms `also` read."""
+        source = open_source(data, self.reading)
+        roles, values = self._new_roles(source, given)
         offsets = self.offsets if given.get("offset") is None else ()
-        for role in set(roles) & set(self.roles):
-            if given[role] is None:
-                advice = f"It is the fit's {role}: add it, or give `{role}=`."
-                require_column(source, roles[role], advice)
-        # Without their own effects, rows need no group; at zero, no variable of a random term.
-        skipped = {"fitted": 0, "average": 1, "zero": None}[random]
-        used = (
-            term.atoms[skipped:] if skipped is not None else ()
-            for term in self.encoder.terms
-            if term.role == "random"
-        )
-        atoms = [
-            *(a for term in self.encoder.terms if term.role != "random" for a in term),
-            *chain(*used, *self.part_terms),
-            *offsets,
-            *also,
-        ]
+        atoms = [*self._predictors(random), *offsets, *also]
         names = [*self.columns(atoms), *set(roles.values()) - set(values)]
         tables = self._read(source, names, also)
         needed = needs(self.encoder.evaluator, atoms, roles.values())
@@ -309,75 +303,51 @@ class FormulaModel(Model):
     def to_json(self) -> Json:
         variables = list(self.encoder.variables.values())
         place = {variable.atom: index for index, variable in enumerate(variables)}
+        optional = {
+            "recodes": bool(self.recodings),
+            "parts": [part and part_json(part, place) for part in self.parts],
+            "where": self.where,
+            "survey": self.survey and asdict(self.survey),
+            "mean_weight": self.survey and self.mean_weight,
+            "labels": dict(self.column_labels),
+        }
         return {
             "kind": "formula",
             "formula": self.description,
-            "responses": [atom_json(atom) for atom in self.response.atoms],
-            "offsets": [atom_json(atom) for atom in self.offsets],
-            "variables": list(map(variable_json, variables)),
-            "terms": [term_json(term, place) for term in self.encoder.terms],
-            **({"recodes": True} if self.recodings else {}),
-            **({"parts": [p and _part_json(p, place) for p in self.parts]} if self.parts else {}),
+            "responses": list(map(saving.atom_json, self.response.atoms)),
+            "offsets": list(map(saving.atom_json, self.offsets)),
+            "variables": list(map(saving.variable_json, variables)),
+            "terms": [saving.term_json(term, place) for term in self.encoder.terms],
             "transforms": self.encoder.evaluator.states,
             "functions": sorted(self.functions),
             "roles": dict(self.roles),
             "columns": dict(self.kinds),
             "zones": self.encoder.evaluator.zones,
             "reading": self.reading,
-            **({"where": self.where} if self.where else {}),
-            **(
-                {"survey": asdict(self.survey), "mean_weight": self.mean_weight}
-                if self.survey
-                else {}
-            ),
-            **({"labels": dict(self.column_labels)} if self.column_labels else {}),
+            **{key: value for key, value in optional.items() if value},
         }
 
     @classmethod
     def from_json(cls, saved: Json, functions: Functions) -> FormulaModel:
-        """A function that is not given again is needed only when the model meets data."""
-        own = {name: functions.get(name) or _MissingFunction(name) for name in saved["functions"]}
-        evaluator = Evaluator(own, dict(saved["transforms"]), dict(saved["zones"]))
-        variables = [variable_from(variable) for variable in saved["variables"]]
-        terms = [term_from(term, variables) for term in saved["terms"]]
-        response = Response([atom_from(atom) for atom in saved["responses"]], evaluator)
-        offsets = [atom_from(atom) for atom in saved["offsets"]]
-        parts = [own and _part(own, variables, evaluator) for own in saved.get("parts", ())]
+        evaluator = saving.evaluator_from(saved, functions)
+        variables = list(map(saving.variable_from, saved["variables"]))
+        terms = [saving.term_from(term, variables) for term in saved["terms"]]
+        response = Response(list(map(saving.atom_from, saved["responses"])), evaluator)
+        offsets = list(map(saving.atom_from, saved["offsets"]))
+        parts = [part and part_from(part, variables, evaluator) for part in saved.get("parts", ())]
         shifts = [atom for part in parts if part for atom in part.offsets]
         evaluator.validate([*response.inputs, *(v.atom for v in variables), *offsets, *shifts])
-        encoder = Encoder(terms, variables, evaluator, "recodes" in saved)
-        text = str(saved["formula"])
-        roles, reading = saved_roles(saved), ReadOptions(**saved["reading"]).given()
-        model = cls(text, encoder, response, offsets, roles, dict(saved["columns"]), reading, parts)
-        return replace(
-            model,
+        return cls(
+            description=str(saved["formula"]),
+            encoder=Encoder(terms, variables, evaluator, "recodes" in saved),
+            response=response,
+            offsets=offsets,
+            roles=saved_roles(saved),
+            kinds=dict(saved["columns"]),
+            reading=ReadOptions(**saved["reading"]).given(),
+            parts=parts,
             where=str(saved["where"]) if "where" in saved else None,
             survey=Survey(**saved["survey"]) if "survey" in saved else None,
             mean_weight=float(saved.get("mean_weight", 1)),
             column_labels={name: str(label) for name, label in saved.get("labels", {}).items()},
         )
-
-
-@dataclass(frozen=True)
-class _MissingFunction:
-    name: str
-
-    def __call__(self, *args: Any, **keywords: Any) -> None:
-        raise FormulaError(
-            f"This model uses your function {self.name!r}, which a file cannot hold. Open it from "
-            f"Python with cm.load(path, functions={{{self.name!r}: ...}})."
-        )
-
-
-def _part_json(part: Part, place: Mapping[Atom, int]) -> Json:
-    terms = [term_json(term, place) for term in part.encoder.terms]
-    own = {"name": part.name, "option": part.option, "formula": part.text}
-    return {**own, "terms": terms, "offsets": list(map(atom_json, part.offsets))}
-
-
-def _part(saved: Json, variables: Sequence[Variable], evaluator: Evaluator) -> Part:
-    encoder = Encoder(
-        [term_from(list(own), variables) for own in saved["terms"]], variables, evaluator
-    )
-    name, option, text = (str(saved[key]) for key in ("name", "option", "formula"))
-    return Part(name, option, text, encoder, list(map(atom_from, saved["offsets"])))

@@ -47,7 +47,8 @@ class Censoring:
 
     @property
     def atoms(self) -> list[Atom]:
-        """What is evaluated. An interval needs one end in each row, and so tests for them."""
+        """What is evaluated. A row of an interval needs only one end, so its atoms are the two
+        ends, each filled from the other where it is missing, and then the tests for those gaps."""
         if self.kind != "interval":
             return [atom for atom in self.arguments.values() if self.evaluator.columns(atom.node)]
         ends = low, high = [ast.unparse(atom.node) for atom in self.arguments.values()]
@@ -61,7 +62,7 @@ class Censoring:
         return " or ".join(f"isnan(`{name}`)" for name in names)
 
     def ends(self, family: Family, table: Table) -> Array:
-        """(2, n). They are equal where the response is known, and infinite where it is open."""
+        """The (2, n) ends: equal where the response is known, and infinite where it is open."""
 
         def values(atom: Atom) -> Array:
             return np.broadcast_to(self.evaluator.number(atom.node, table), len(table))
@@ -72,6 +73,7 @@ class Censoring:
             low, high = np.where(lacks[0], -np.inf, low), np.where(lacks[1], np.inf, high)
             what, should = f"The ends {first.name!r} and {others[0].name!r}", "in order"
             refuse(low > high, what, should, np.stack([low, high]), table, "Put the lower first.")
+            # A lower end at the least possible value, such as a time of 0, is an open end.
             is_least = (low == family.means[0]) & (low < high) & (high < np.inf)
             return np.stack([np.where(is_least, -np.inf, low), high])
         y = self.evaluator.finite(first.node, table)

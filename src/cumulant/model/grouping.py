@@ -21,8 +21,10 @@ from cumulant.support.types import Array, Level
 
 @dataclass(frozen=True)
 class Groups:
-    """The combinations of levels that occur, in the levels' order. `places` is (columns,
-    groups)."""
+    """The combinations of levels that occur, in the levels' order.
+
+    `places` has a row for each column, with the index of each group's level in it.
+    """
 
     names: Sequence[str]
     levels: Sequence[Sequence[Level]]
@@ -35,8 +37,8 @@ class Groups:
         every = cls(names, levels, np.arange(len(levels[0]))[None])
         if len(names) == 1:
             return every
-        found = tables.gather(lambda table: np.unique(every._places(table), axis=1))
-        return replace(every, places=np.unique(np.hstack(found), axis=1))
+        combinations = tables.gather(lambda table: np.unique(every._places(table), axis=1))
+        return replace(every, places=np.unique(np.hstack(combinations), axis=1))
 
     def __len__(self) -> int:
         return int(self.places.shape[1])
@@ -66,7 +68,7 @@ class Groups:
 
 
 class GroupedRows:
-    """The rows that were kept, in memory. `order` has each group's together."""
+    """The rows that were kept, in memory. `order` lists them group by group."""
 
     def __init__(self, groups: Groups, training: Training) -> None:
         self._training = training

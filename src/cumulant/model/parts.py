@@ -2,15 +2,21 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from cumulant.families.base import Family
 from cumulant.families.parts.composite import Composite, Wrappers
+from cumulant.formula.encoder import Encoder
+from cumulant.formula.evaluate import Evaluator
 from cumulant.formula.parser import Tilde, parse
+from cumulant.formula.saving import atom_from, atom_json, term_from, term_json
 from cumulant.formula.syntax import Atom
 from cumulant.formula.terms import Formula, Term
+from cumulant.formula.variables import Variable
+from cumulant.model.base import Part
 from cumulant.support.errors import FormulaError
+from cumulant.support.types import Json
 
 
 class PartOptions(NamedTuple):
@@ -63,3 +69,17 @@ def terms_of(
     if not any(term.role == "fixed" for term in formula.terms):
         raise FormulaError(f"`{option}` leaves nothing to estimate. Add a term, or the intercept.")
     return formula.terms
+
+
+def part_json(part: Part, place: Mapping[Atom, int]) -> Json:
+    terms = [term_json(term, place) for term in part.encoder.terms]
+    own = {"name": part.name, "option": part.option, "formula": part.text}
+    return {**own, "terms": terms, "offsets": list(map(atom_json, part.offsets))}
+
+
+def part_from(saved: Json, variables: Sequence[Variable], evaluator: Evaluator) -> Part:
+    encoder = Encoder(
+        [term_from(list(own), variables) for own in saved["terms"]], variables, evaluator
+    )
+    name, option, text = (str(saved[key]) for key in ("name", "option", "formula"))
+    return Part(name, option, text, encoder, list(map(atom_from, saved["offsets"])))

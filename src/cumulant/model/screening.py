@@ -120,6 +120,7 @@ def numbers(table: Table, name: str) -> Array:
 
 
 def refuse(wrong: Array, what: str, should: str, values: Array, table: Table, remedy: str) -> None:
+    """Raise for the first row where the mask `wrong` is true, and show its values."""
     if wrong.any():
         row = int(wrong.argmax())
         held = listing(map(as_level, np.atleast_1d(values[..., row])))
@@ -140,7 +141,7 @@ def total_offset(
     return sum(parts[1:], parts[0]) if parts else None
 
 
-def _row_facts(table: Table, roles: Mapping[str, str]) -> dict[str, Any]:
+def _row_weights(table: Table, roles: Mapping[str, str]) -> dict[str, Any]:
     """The block's weights, frequencies, trials and first row."""
     given = {role: numbers(table, roles[role]) for role in _WEIGHTS if role in roles}
     weights = None
@@ -161,12 +162,10 @@ def training_block(
     roles: Mapping[str, str],
     offsets: list[Array],
 ) -> Block:
-    facts, shown = _row_facts(table, roles), y
+    facts, shown = _row_weights(table, roles), y
     if (own := family.trials_of(y)) is not None:
-        facts |= {
-            "trials": own,
-            "weights": own * (1 if facts["weights"] is None else facts["weights"]),
-        }
+        weights = facts["weights"]
+        facts |= {"trials": own, "weights": own * (1 if weights is None else weights)}
     if (trials := facts["trials"]) is not None:
         y = y / trials
     y = family.packed(y, trials, numbers(table, roles["weights"]) if "weights" in roles else None)
@@ -188,7 +187,7 @@ def sampled(block: Block, table: Table, name: str, mean: float) -> Block:
 def new_block(X: Design, table: Table, roles: Mapping[str, str], offsets: list[Array]) -> Block:
     """Rows to predict, which have no response."""
     offset = total_offset(table, roles, offsets, fitting=False)
-    return Block(X, np.empty((0, len(table))), offset=offset, **_row_facts(table, roles))
+    return Block(X, np.empty((0, len(table))), offset=offset, **_row_weights(table, roles))
 
 
 def require_new_offset(table: Table, roles: Mapping[str, str]) -> None:

@@ -10,7 +10,7 @@ import numpy as np
 
 from cumulant.families.base import NO_DRIFT
 from cumulant.formula.encoder import Encoder
-from cumulant.formula.pieces import TableEncoder
+from cumulant.formula.rows import TableEncoder
 from cumulant.formula.tabulated import Tabulated, tabulated
 from cumulant.formula.terms import Term
 from cumulant.formula.variables import Variable
@@ -34,15 +34,15 @@ class Unseen:
         return self.rule in ("reference", "average")
 
     def stand_in(self, variable: Variable) -> int:
-        """The level that such rows are encoded with. The average is a shift from the heaviest."""
+        """The level that rows with a new one are encoded with. For the average it is the level
+        with the most weight, and `shift` then adds the difference."""
         if self.rule == "reference":
             return max(variable.reduced.reference, 0)
         if variable.atom.name not in self.weights:
             raise DataError(
                 f"{variable.atom.name!r} has a new level, and there is no average effect to give "
-                "it: "
-                "that needs the levels' weights, which a model saved in format version 1 lacks, "
-                "and it has no interval. Give unseen='reference' or unseen='nan'."
+                "it: that needs the levels' weights, which a model saved in format version 1 "
+                "lacks, and it has no interval. Give unseen='reference' or unseen='nan'."
             )
         return int(np.argmax(self.weights[variable.atom.name]))
 
@@ -62,15 +62,13 @@ class Unseen:
         return tables
 
     def shift(self, encoder: Encoder, rows: TableEncoder, part: int = 0) -> Array | None:
-        """What takes the rows' (k, n) predictors from their stand-ins to the average."""
+        """What to add to the rows' (k, n) predictors, to turn their stand-ins into the average."""
         terms = [t for t in encoder.terms if t.role != "random" and rows.unseen.keys() & t.atoms]
         if self.rule != "average" or not terms:
             return None
         is_new = reduce(np.logical_or, rows.unseen.values())
-        shifts, table = (
-            np.zeros((self.coefficients[part].shape[1], len(is_new))),
-            rows.table.take(is_new),
-        )
+        new_rows = rows.table.take(is_new)
+        shifts = np.zeros((self.coefficients[part].shape[1], len(is_new)))
         for term in terms:
             if term.role == "smooth":
                 raise DataError(
@@ -78,19 +76,19 @@ class Unseen:
                     "or unseen='nan'."
                 )
             for variables, effects in self.averaged(encoder, term, part):
+                # The factors' axes go first, then the numbers', and the predictors' last.
                 order = sorted(range(len(variables)), key=lambda j: not variables[j].levels)
                 effects = effects.transpose(*(j + 1 for j in order), 0)
-                old, new = [], []
+                encoded, wanted = [], []
                 for variable in (variable for variable in variables if variable.levels):
                     codes, places = rows.levels(variable)
-                    old.append(places[codes[is_new]])
-                    new.append(
-                        np.where(rows.unseen.get(variable.atom, ~is_new)[is_new], -1, old[-1])
-                    )
-                gaps = effects[tuple(new)] - effects[tuple(old)]
+                    encoded.append(places[codes[is_new]])
+                    wanted.append(encoded[-1].copy())
+                    if variable.atom in rows.unseen:  # the average is the last level
+                        wanted[-1][rows.unseen[variable.atom][is_new]] = -1
+                gaps = effects[tuple(wanted)] - effects[tuple(encoded)]
                 for variable in (variable for variable in variables if not variable.levels):
-                    gaps = np.einsum(
-                        "nm...,mn->n...", gaps, variable.numbers(rows.evaluator, table)
-                    )
+                    values = variable.numbers(rows.evaluator, new_rows)
+                    gaps = np.einsum("nm...,mn->n...", gaps, values)
                 shifts[:, is_new] += gaps.T
         return shifts
