@@ -3,6 +3,7 @@ from decimal import Decimal
 import numpy as np
 import pandas as pd
 import pytest
+from scipy import special
 
 import cumulant as cm
 from cumulant.families.elementary import exp, is_compiled, log, with_compiled
@@ -52,3 +53,12 @@ def test_a_fit_is_the_same_with_compiled_code(family, monkeypatch, calls):
     np.testing.assert_allclose(compiled.coef, plain.coef, atol=1e-9)
     np.testing.assert_allclose(compiled.se, plain.se, rtol=1e-9)
     assert compiled.loglik == pytest.approx(plain.loglik, rel=1e-12)
+
+
+@pytest.mark.parametrize("odd", [3.0, 1023.0, 1024.0, 2.5])
+def test_compiled_poisson_rows_take_any_count(odd):
+    y, eta = np.array([0, 1, 7, odd]), np.array([0.3, -1, 2, 1])
+    loss = with_compiled(
+        cm.glm("y ~ 1", {"y": [1, 2]}, "poisson").family.derivatives, y, eta[None]
+    ).loss
+    np.testing.assert_allclose(loss, special.kl_div(y, np.exp(eta)), 1e-13)

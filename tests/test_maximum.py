@@ -66,6 +66,21 @@ def test_one_huge_row_counts_for_the_rank_wherever_it_stands(place):
     assert aliased("y ~ 0 + a + b", {"y": y, "a": a, "b": b}) == ["b"]
 
 
+def test_many_dense_columns_have_their_rank_from_double_precision(calls):
+    """Part of a sample may prove it, and then the whole sample only steers."""
+    rng = np.random.default_rng(0)
+    X = rng.random((66_000, 200))
+    y = X[:, 0] + rng.normal(size=len(X))
+    samples = calls("cumulant.engine.rows.Rows.sample")
+    ones = np.column_stack([np.ones(len(X)), X])
+    exact = np.linalg.solve(ones.T @ ones, ones.T @ y)
+    assert_allclose(cm.glm_arrays(X, y).coef, exact, atol=1e-7)
+    assert len(samples) == 2
+    X[:, 1] += 1000
+    X[:, 7] = X[:, 2] + X[:, 1]
+    assert list(np.flatnonzero(cm.glm_arrays(X, y).coef.isna())) == [8]
+
+
 @pytest.mark.parametrize("unit", [1e-30, 1e25])
 def test_a_large_lasso_takes_columns_beyond_single_precision(unit):
     rng = np.random.default_rng(0)

@@ -96,9 +96,10 @@ def glm(
     _refuse(unknown_keywords, glm)
     roles = _given(weights, frequencies, trials, offset, exposure)
     call = Call(
-        formula, data, family, roles, link, dispersion, zero_inflation, hurdle, penalty, prior,
-        firth, monotone, bounds, reml, quadrature, solver, missing, where, survey, functions,
-        announce=announced,
+        formula, data, family, roles, link=link, dispersion=dispersion,
+        zero_inflation=zero_inflation, hurdle=hurdle, penalty=penalty, prior=prior, firth=firth,
+        monotone=monotone, bounds=bounds, reml=reml, quadrature=quadrature, solver=solver,
+        missing=missing, where=where, survey=survey, functions=functions, announce=announced,
     )  # fmt: skip
     return announced(call.fitted())
 

@@ -123,9 +123,8 @@ class Coded(Design):
         # `half` has each pair of different columns once, with an eliminated column as its row.
         half, squares = np.zeros((p + 1, len(retained) + 1)), np.zeros(p + 1)
         cross = np.zeros((len(dense), p))
-        squares_are_sums = (
-            self.dense.first and not len(self.values) and type(self) is Coded
-        )  # as 1 * 1 = 1
+        # An indicator's square is its product with the intercept.
+        squares_are_sums = self.dense.first and not len(self.values) and type(self) is Coded
         for start in range(0, self.n_rows, size := max(2 * self.dense.block_rows, 2 * p)):
             rows = slice(start, start + size)
             block, w = self.take(rows), np.ascontiguousarray(weights[rows])

@@ -12,9 +12,8 @@ from numba.extending import intrinsic
 from cumulant.support.compiling import compile_loop
 from cumulant.support.types import Array
 
-_1, _2, _3, _FOUR = np.arange(
-    1, 5, dtype=np.uint64
-)  # unsigned places spare the test for a negative index
+# Unsigned places spare the test for a negative index.
+_1, _2, _3, _FOUR = np.arange(1, 5, dtype=np.uint64)
 
 
 def _in_one_instruction(

@@ -9,6 +9,7 @@ import numpy as np
 from scipy import sparse
 
 from cumulant.design.base import Design
+from cumulant.design.dense import Dense
 from cumulant.linalg.symmetric import Entries, Symmetric
 from cumulant.support.types import Array
 
@@ -69,7 +70,9 @@ class Sparse(Design):
         parts = values.data[stored], values.indices[stored], starts - starts[0]
         return Sparse(_view(sparse.csr_array, shape, *parts), bool(self.first))
 
-    def select(self, keep: Array) -> Sparse:
+    def select(self, keep: Array) -> Design:
+        if not keep[self.first :].any():
+            return Dense(np.empty((self.n_rows, 0)), bool(self.first))
         return Sparse(self.values[:, np.flatnonzero(keep[self.first :])], bool(self.first))
 
     def parts(self) -> tuple[Array, Any, Array]:

@@ -27,6 +27,7 @@ WELL_CONDITIONED = 1e-5  # the least pivot that X'WX resolves to about ten digit
 RESOLVED = 1e-8  # the same beside all the columns that cancel in it, to about seven
 ALIASED = 1e-11  # a residual's length over its column's: the tolerance of R's glm
 _ROUNDS = 50
+_FEW_COLUMNS = 100  # up to which a factor costs less than preparing to search for dependent ones
 
 
 @dataclass(frozen=True)
@@ -55,8 +56,11 @@ class Basis:
         return Rebased(X, self.replaced, self.vectors) if len(self.replaced) else X
 
     def apply(self, rows: Rows) -> Rows:
-        is_changed = self.roots or any(len(each.replaced) for each in (self, *self.parts))
-        return rows.viewed(self.block) if is_changed else rows
+        return rows.viewed(self.block) if self.changes_columns else rows
+
+    @property
+    def changes_columns(self) -> bool:
+        return bool(self.roots or len(self.replaced) or any(p.changes_columns for p in self.parts))
 
     def block(self, block: Block) -> Block:
         own = (Z and part.design(Z) for Z, part in zip(block.designs, self.parts, strict=False))
@@ -132,6 +136,10 @@ def find_basis(
     `shrunk` by a penalty of their own are left as they are.
     """
     require_finite(raw.diag())
+    if raw.is_dense and given is None and shrunk is None and len(raw.diag()) <= _FEW_COLUMNS:
+        factor = Cholesky(raw, WELL_CONDITIONED, RESOLVED)
+        if factor.is_definite:
+            return Basis.plain(len(raw.diag())), raw, factor
     gram, lengths, columns = raw, np.sqrt(raw.diag() / total_weight), np.arange(len(raw))
     basis, empty = Basis.plain(len(raw)), lengths == 0
     rng = cache(lambda: np.random.default_rng(0))  # slow to make, and most fits draw nothing
@@ -188,7 +196,7 @@ def find_basis(
 
 
 def require_finite(squares: Array) -> None:
-    if not np.isfinite(squares).all():
+    if not squares.max(initial=0) < math.inf:
         raise DataError(
             "A column of the model holds values too large to square. Divide it by a large number."
         )

@@ -69,6 +69,8 @@ class Layout(NamedTuple):
 
     def spread(self, by_column: Array, auxiliary: Any) -> Array:
         """A value for each parameter, from one for each column of X."""
+        if self.k == 1 and not self.widths:
+            return by_column.copy()
         return np.concatenate([*[by_column] * self.k, np.full(self.n_auxiliary, auxiliary)])
 
     def predictors(self, block: Block, parameters: Array) -> tuple[Array, Any]:

@@ -24,13 +24,8 @@ class Moments(NamedTuple):
 
 def column_means(rows: Rows, total_weight: float) -> tuple[Array, Array]:
     """Of each column, and of its square."""
-
-    def shares(block: Block) -> tuple[Array, Array]:
-        weights = np.ones(len(block)) if block.weights is None else block.weights / total_weight
-        share = 1 / total_weight if block.weights is None else 1.0
-        return share * block.X.transposed_times(weights[None])[0], share * block.X.squares(weights)
-
-    return rows.sum(shares)
+    sums, squares = rows.column_sums
+    return sums / total_weight, squares / total_weight
 
 
 def moments(rows: Rows, total_weight: float, intercept: bool) -> Moments:

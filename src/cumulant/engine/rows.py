@@ -198,9 +198,19 @@ class Rows:
         """The task's result for each block."""
         return self.sum(lambda block: [task(block)], operator.add)
 
-    def gram(self) -> Symmetric:
+    def gram(self, float32: bool = False) -> Symmetric:
         """X'WX with the rows' own weights."""
-        return self.sum(lambda b: b.X.gram(b.weigh(np.ones(len(b)))), load="bulky")
+        return self.sum(lambda b: b.X.gram(b.weigh(np.ones(len(b))), float32), load="bulky")
+
+    @cached_property
+    def column_sums(self) -> tuple[Array, Array]:
+        """The weighted sums of each column and of its square."""
+
+        def sums(block: Block) -> tuple[Array, Array]:
+            weights = block.weigh(np.ones(len(block)))
+            return block.X.transposed_times(weights[None])[0], block.X.squares(weights)
+
+        return self.sum(sums)
 
     def sample(self, stride: int) -> Rows | None:
         """One row in `stride`, the same each time, with that much more weight and in memory."""

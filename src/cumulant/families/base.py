@@ -7,7 +7,6 @@ floating-point warnings, and take a loss that is not finite to mean "outside the
 
 from __future__ import annotations
 
-import copy
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
@@ -110,8 +109,8 @@ class Family(ABC):
         return {}
 
     def _with(self, **changes: Any) -> Self:
-        changed = copy.copy(self)
-        vars(changed).update(changes)
+        changed = object.__new__(type(self))
+        vars(changed).update(vars(self), **changes)
         return changed
 
     @property

@@ -170,8 +170,7 @@ def _nearest(objective: Likelihood, basis: Basis, solver: Solver, start: Array) 
             "The likelihood cannot be computed at the starting point. Check the start if you gave "
             "one, and look for extreme values in the response, the weights and the offset."
         )
-    chosen = solver.choose(objective)
-    cut_short = not own.converged and len(own.trace) > chosen.max_iter < type(chosen).max_iter
+    cut_short = not own.converged and _was_cut_short(solver.choose(objective), own)
     # Newton may show that there is no regular maximum, but never finishes another method's work.
     goes_on = isinstance(solver, Auto) or (own.solver == "newton" and solver.tol <= Newton.tol)
     boundary: Literal["mean"] | None = None
@@ -197,6 +196,11 @@ def _nearest(objective: Likelihood, basis: Basis, solver: Solver, start: Array) 
                 settled = sound and not is_moving(objective, probe)
                 solution = replace(probe if goes_on and sound else solution, converged=settled)
     return as_estimate(objective, basis, solution, boundary)
+
+
+def _was_cut_short(solver: Solver, solution: Solution) -> bool:
+    """Whether it stopped at a limit on its iterations that the user had lowered."""
+    return len(solution.trace) > solver.max_iter < type(solver).max_iter
 
 
 def _may_separate(objective: Likelihood) -> bool:

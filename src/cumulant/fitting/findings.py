@@ -26,9 +26,8 @@ _RISK_RATIOS = " For risk ratios, fit the poisson family and take robust errors 
 
 
 def findings(model: Model, family: Family, estimate: Estimate) -> Iterator[Warning]:
-    if (is_aliased := estimate.basis.aliased[model.shown]).any() or np.any(
-        estimate.basis.parts_aliased
-    ):
+    is_aliased = estimate.basis.aliased[model.shown]
+    if np.count_nonzero(is_aliased) or any(part.aliased.any() for part in estimate.basis.parts):
         parameters = Parameters.of(model, family, estimate.layout, estimate.basis)
         if model.recodings:  # one aliased level leaves many of its contrasts open
             is_aliased = np.isnan(parameters.values(estimate)[: estimate.layout.p])[model.shown]

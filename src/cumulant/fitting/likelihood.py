@@ -39,7 +39,8 @@ class MaximumLikelihood(Method):
             if len(basis.replaced):
                 start = given_start(problem, better, basis, solver)
                 objective, estimate = better, maximise(better, basis, solver, start)
-        objective = replace(objective, first=None)  # the fit need not keep it
+        if objective.first:  # the fit need not keep it
+            objective = replace(objective, first=None)
         return Fitted.of(
             problem,
             self,

@@ -41,7 +41,7 @@ class Options:
         """Random effects and smooths are fitted by their evidence."""
         model, method = problem.model, self.method
         if problem.family.is_composite and not isinstance(method, Constrained):
-            method = _for_parts(method, problem.family.name)
+            method = _for_parts(method, problem.family)
         terms = [*model.grouped("random"), *model.smooths]
         if isinstance(method, Constrained):
             _require_constrainable(problem, bool(terms))
@@ -103,12 +103,14 @@ def _require_constrainable(problem: Problem, is_marginal: bool) -> None:
         )
 
 
-def _for_parts(method: Method, name: str) -> Method:
+def _for_parts(method: Method, family: Family) -> Method:
     """Their family holds any known dispersion."""
+    name = family.name
     if not isinstance(method, MaximumLikelihood):
+        other = ", or fix the power, as in cm.Tweedie(1.5)" * ("power" in family.auxiliary_names)
         raise ValueError(
             f"This {name} model has several parts, which are fitted by maximum likelihood, so it "
-            "does not go with `penalty`, `prior` or `firth`. Leave that out."
+            f"does not go with `penalty`, `prior` or `firth`. Leave that out{other}."
         )
     if not isinstance(method.solver, Auto) and method.solver.name != "newton":
         raise ValueError(
@@ -170,7 +172,9 @@ def check(
         raise ValueError(f"`reml` must be True, False or None, not {reml!r}.")
     require_count("quadrature", quadrature, 1)
     if quadrature > _MOST_NODES:
-        raise ValueError(f"The limit of `quadrature` is {_MOST_NODES} nodes. Mostly 15 are enough.")
+        raise ValueError(
+            f"The limit of `quadrature` is {_MOST_NODES} nodes. For most models 15 will do."
+        )
     common, method = (solvers.resolve(solver), dispersion), Firth if firth else MaximumLikelihood
     own = Penalised(*common, penalty) if penalty is not None else method(*common)
     chosen_method: Method = own if prior is None else Bayesian(*common, prior)

@@ -23,18 +23,19 @@ def find_start(objective: Likelihood) -> Array:
     layout, family, totals = objective.layout, objective.family, objective.totals
     guess, parameters = family.start(totals.means), objective.held_values.copy()
     coefficients, target = layout.split(parameters)[0], guess[: layout.k]
-    for place, value in zip(layout.places, guess[layout.k :], strict=True):
-        parameters[place.start] = value  # the intercept of its design
+    if layout.widths:  # the intercepts of their designs
+        parameters[[place.start for place in layout.places]] = guess[layout.k :]
     if layout.intercept:
         coefficients[:, 0] = target - totals.typical_offset
-    parameters = np.where(objective.free, parameters, objective.held_values)
+    if holds_any := objective.size < len(parameters):
+        parameters = np.where(objective.free, parameters, objective.held_values)
     if (first := objective.first) and not layout.split(objective.held_values)[0].any():
         coefficients = layout.split(parameters)[0]
         coefficients[0, first.live] = first.factor.solve(first.pull[first.live])
         return parameters[objective.free]
     bears_offsets = objective.is_unbounded and family.link_name in ("log", "logit")
     is_safe = totals.largest_offset <= (_SAFE_OFFSET if bears_offsets else 0)
-    if layout.intercept and is_safe and not objective.held_values.any():
+    if layout.intercept and is_safe and not (holds_any and objective.held_values.any()):
         return parameters[objective.free]
     if layout.intercept and _is_valid(objective, parameters):
         return parameters[objective.free]

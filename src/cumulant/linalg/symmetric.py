@@ -128,7 +128,7 @@ class Symmetric:
         return cls(core, Levels(blocks, links, slots), border, places)
 
     def __len__(self) -> int:
-        return len(self.core) + len(self.eliminated)
+        return len(self.core) + (0 if self.is_dense else len(self.eliminated))
 
     @property
     def is_dense(self) -> bool:

@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 
+from cumulant.data.columns import to_column
 from cumulant.data.frames import Frame
 from cumulant.data.identity import common_index, index_of, is_pandas
 from cumulant.data.table import Factor, Table
@@ -21,11 +22,11 @@ from cumulant.families.base import Family
 from cumulant.formula.evaluate import Evaluator
 from cumulant.formula.syntax import Atom
 from cumulant.model import exposure, screening
-from cumulant.model.base import Model, NewRows, Problem, Training, saved_roles
+from cumulant.model.base import Dropped, Model, NewRows, Problem, Training, saved_roles
 from cumulant.model.response import Response
 from cumulant.model.unseen import Unseen
 from cumulant.support.errors import DataError, listing
-from cumulant.support.partitions import InMemory
+from cumulant.support.partitions import InMemory, Partitions
 from cumulant.support.types import Array, Json
 
 _NUMERIC_TYPE = re.compile(r"(u?int|float|U?Int|Float)\d+|bool|Boolean|float|double")
@@ -227,14 +228,17 @@ def prepare(
     responses = _responses(y, family)
     screening.require_lengths({**responses, **given}, X.n_rows)
     source = Frame(responses, index)
-    table = screening.with_given(source.table(list(responses)), given)
+    columns = {name: to_column(name, values) for name, values in responses.items()}
+    table = screening.with_given(Table(columns, range(X.n_rows)).detached(), given)
     roles = {role: role for role in given}
-    if screen or screening.has_gaps(table):
+    if screen := screen or screening.has_gaps(table):
         table = Table(table.columns | missing_cells(X), table.positions)
-    tables, dropped, n_read = screening.keep_rows(InMemory([table]), roles, "y", missing)
-    (table,) = tables.gather(lambda kept: kept)
-    if len(table) < X.n_rows:
-        X = X.take(np.asarray(table.positions))
+    tables: Partitions[Table] = InMemory([table])
+    dropped, n_read = Dropped(0, {}), len(table)
+    if screen or roles or not n_read:
+        tables, dropped, n_read = screening.keep_rows(tables, roles, "y", missing)
+        (table,) = tables.gather(lambda kept: kept)
+        X = X if len(table) == n_read else X.take(np.asarray(table.positions))
     warnings: list[Warning] = []
     response = Response([Atom.column(name) for name in responses], Evaluator({}))
     if fitted is None:

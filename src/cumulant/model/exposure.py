@@ -29,6 +29,8 @@ def require_once(
     divisor: Shift | None = None,
 ) -> None:
     """`terms` are the formula's offsets. `divisor` is what the response was divided by, if any."""
+    if not (terms or "offset" in roles or "exposure" in roles):
+        return
     shifts = dict(terms)
     for role in ("offset", "exposure"):
         if role in roles:

@@ -27,6 +27,9 @@ class PartOptions(NamedTuple):
     dispersion: Any = None
 
     def family(self, family: Family, is_censored: bool = False) -> Family:
+        is_plain = self.zero_inflation is None and self.hurdle is None and self.dispersion is None
+        if is_plain and not (is_censored or family.is_composite):
+            return family
         if self.zero_inflation is not None and self.hurdle is not None:
             raise ValueError("`zero_inflation` and `hurdle` both model the zeros. Choose one.")
         given = (name for name in ("zero_inflation", "hurdle") if getattr(self, name) is not None)

@@ -20,7 +20,7 @@ from cumulant.solvers.scales import Centred, centred_at
 from cumulant.solvers.secants import Secants
 from cumulant.support.types import Array
 
-_RENEWALS = (4, 40, 400)  # the iterations at which the diagonal is computed again
+_RENEWALS = (12, 40, 400)  # the iterations at which the diagonal is computed again
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -59,8 +59,8 @@ class Proximal:
             if settled and not entering.any():
                 break
             # Letting in too many at once would only make the system singular.
-            urgency = np.where(entering, np.abs(pull) / lengths, 0)
-            entering[np.argsort(-urgency)[max(10, int(active.sum())) :]] = False
+            excess = np.where(entering, np.abs(pull) / lengths, 0)
+            entering[np.argsort(-excess)[max(10, int(active.sum())) :]] = False
             move = self._solve(active | entering, -pull)
             while (backward := entering & (move * pull >= 0)).any():
                 entering &= ~backward

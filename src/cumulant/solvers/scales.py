@@ -49,13 +49,26 @@ class Centred:
 
 def centred_at(objective: Likelihood, x: Array) -> Centred:
     """By the expected curvature at this point."""
-    return Centred(objective, *objective.diagonal(x))
+    layout = objective.layout
+    coefficients = layout.split(objective.parameters(x))[0]
+    if (
+        objective.totals.largest_offset
+        or coefficients[:, layout.intercept :].any()
+        or layout.widths
+    ):
+        return Centred(objective, *objective.diagonal(x))
+    # Every row has the same predictors, so the columns' own sums will do.
+    return _pooled(objective, x, coefficients[:, 0] * layout.intercept)
 
 
 def standardised(objective: Likelihood, x: Array) -> Centred:
     """By the mean curvature of the model with no terms, so that a method learns nothing from it."""
+    return _pooled(objective, x)
+
+
+def _pooled(objective: Likelihood, x: Array, level: Array | None = None) -> Centred:
     layout, weight = objective.layout, objective.totals.total_weight
-    k, own = layout.k, _total_curvature(objective, x).diagonal()
+    k, own = layout.k, _total_curvature(objective, x, level).diagonal()
     totals, diagonal = (
         np.append(np.outer(own[:k], means), own[k:])
         for means in column_means(objective.rows, weight)
@@ -93,14 +106,15 @@ def inverse_curvature(
     return lambda v: np.asarray(cg(curvature, v, rtol=1e-2, maxiter=max_iter, M=guide)[0])
 
 
-def _total_curvature(objective: Likelihood, x: Array) -> Array:
-    """The sums of the rows' second derivatives, where every row has the same predictor."""
+def _total_curvature(objective: Likelihood, x: Array, level: Array | None = None) -> Array:
+    """The sums of the rows' second derivatives, where every row has these predictors: by default,
+    those of the model with no terms."""
     layout = objective.layout
     family = objective.family.at(layout.split(objective.parameters(x))[1])
-    level = family.start(objective.totals.means)[: layout.k]
+    shared = family.start(objective.totals.means)[: layout.k] if level is None else level
 
     def totals(block: Block) -> Array:
-        row = family.derivatives(block.y, np.outer(level, np.ones(len(block))), "expected")
+        row = family.derivatives(block.y, np.outer(shared, np.ones(len(block))), "expected")
         return layout.summed({place: block.weigh(entry) for place, entry in row.curvature.items()})
 
     sums = objective.rows.sum(totals)

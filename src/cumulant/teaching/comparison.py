@@ -217,7 +217,14 @@ def compare_solvers(
     columns = zip(ROLES, (weights, frequencies, trials, offset, exposure), strict=True)
     roles = {role: name for role, name in columns if name is not None}
     call = Call(
-        formula, data, family, roles, link, solver="newton", missing=missing, functions=functions
+        formula,
+        data,
+        family,
+        roles,
+        link=link,
+        solver="newton",
+        missing=missing,
+        functions=functions,
     )
     options = call.options()
     wanted = _labelled([name for name in SOLVERS if name != "auto"] if solvers is None else solvers)

@@ -2,6 +2,8 @@
 
 Most of a lasso's coefficients stay at zero, so the solver is given a working set of columns. One
 pass over all the columns then checks a whole stretch of alphas, and names any that were missed.
+The set has the columns that are expected to leave zero, much as in the strong rule (Tibshirani and
+others, 2012).
 """
 
 from __future__ import annotations
@@ -42,8 +44,9 @@ def descend(
     if not problem.absolute.any() or objective.layout.p <= _FEW_COLUMNS:
         yield from _in_turn(problem, alphas, solver, start)
         return
-    urge, waiting = entry_alphas(problem, [start])[0], list(alphas)
-    previous, trend = float(urge.max()), np.zeros(len(urge))
+    # The alpha at which each parameter would enter the model, and its slope along the path.
+    entries, waiting = entry_alphas(problem, [start])[0], list(alphas)
+    previous, trend = float(entries.max()), np.zeros(len(entries))
     needed = problem.absolute == 0
     while waiting:
         # An alpha far below the last is reached by stages, each with a working set of its size.
@@ -53,7 +56,7 @@ def descend(
             yield from _in_turn(problem, waiting, solver, start)
             return
         ahead = np.array([_STRETCH**3 * previous] if is_stage else waiting[:_MOST_IN_STRETCH])
-        expected = np.where(needed, np.inf, urge + trend * (ahead[:, None] - previous))
+        expected = np.where(needed, np.inf, entries + trend * (ahead[:, None] - previous))
         count, wanted = _plan(expected, ahead, previous)
         stretch, keep = ahead[:count].tolist(), problem.columns(wanted)
         inside = objective.layout.spread(keep, True)
@@ -70,8 +73,8 @@ def descend(
         start = fits[last].parameters
         if good:
             if stretch[last] < previous:
-                trend = np.clip((urge - table[last]) / (previous - stretch[last]), -1, 1)
-            urge, previous = table[last], min(previous, stretch[last])
+                trend = np.clip((entries - table[last]) / (previous - stretch[last]), -1, 1)
+            entries, previous = table[last], min(previous, stretch[last])
         if not is_stage:
             del waiting[:good]
             yield from fits[:good]
@@ -87,7 +90,8 @@ def with_tolerance(solver: Solver, objective: Likelihood) -> Solver:
 def _plan(expected: Array, alphas: Array, previous: float) -> tuple[int, Array]:
     """How many of these alphas the next working set is to serve, and a mask of its parameters.
 
-    `expected` has their entry_alphas at each alpha, and infinity for those that must be in the set.
+    `expected` has their entry alphas as forecast at each alpha, and infinity for those that must be
+    in the set.
     """
     sizes = (expected > _NEAR * alphas[:, None]).sum(axis=1)
     least = min(expected.shape[1] // 16, _FEW_COLUMNS)  # these cost little beside the check of all

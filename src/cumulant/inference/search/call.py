@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, fields, replace
+from dataclasses import KW_ONLY, dataclass, fields, replace
 from functools import partial
 from typing import Any
 
@@ -39,6 +39,7 @@ class Call:
     data: Any
     family: Any
     roles: Mapping[str, Any]
+    _: KW_ONLY
     link: Any = None
     dispersion: Any = None
     zero_inflation: str | None = None
