@@ -257,6 +257,36 @@ def test_ambiguous_dates_need_a_format(cell, spelling, column):
     assert column([cell], date_format=spelling) == [pd.to_datetime(cell, format=spelling)]
 
 
+@pytest.mark.parametrize(
+    ("spelling", "good", "odd"),
+    [
+        ("%d/%m/%Y", "01/02/2024", "03/25/2024"),
+        ("%m/%d/%Y", "01/02/2024", "25/03/2024"),
+        ("%d/%m/%Y", "25/02/2024", "31/02/2024"),
+        ("%d.%m.%y", "01.02.24", "03.25.24"),
+        ("%Y-%d-%m", "2024-01-02", "2024-03-25"),
+    ],
+)
+def test_a_stated_format_is_obeyed(spelling, good, odd, column):
+    with pytest.raises(DataError, match=f"'x', data row 3 holds '{odd}'.*format '{spelling}'"):
+        column([good, good, odd], date_format=spelling)
+
+
+@pytest.mark.parametrize("cell", ["2024-03-25", "25 March 2024", "03/25/2024 00:00"])
+def test_other_columns_may_have_spellings_that_agree_with_the_format(cell, column):
+    assert column([cell], date_format="%m/%d/%Y") == [pd.Timestamp("2024-03-25")]
+
+
+@pytest.mark.parametrize(
+    "x", [pd.cut([1, 3], [0, 2, 4]), pd.period_range("2020-01", "2020-02", freq="M")]
+)
+def test_categories_that_feather_cannot_give_back_are_refused(x, tmp_path):
+    frame = pd.DataFrame({"y": [1, 3], "x": pd.Categorical(x)})
+    frame.to_feather(tmp_path / "x.feather")
+    with pytest.raises(DataError, match="intervals or periods"):
+        cm.glm("y ~ x", tmp_path / "x.feather")
+
+
 def test_dates_that_look_like_numbers(column):
     assert column(["20240201"], date_format="%Y%m%d") == [pd.Timestamp("2024-02-01")]
 

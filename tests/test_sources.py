@@ -351,3 +351,21 @@ def test_a_limit_on_threads_holds_for_the_readers(by_variable, monkeypatch):
     monkeypatch.setenv("CUMULANT_NUM_THREADS", "1" if by_variable else "")
     with threadpool_limits(4 if by_variable else 1):
         assert cm.glm("y ~ word + day", "rows.csv").nobs == cm.glm("y ~ day", "rows.parquet").nobs
+
+
+@pytest.mark.parametrize(
+    ("x", "problem"),
+    [
+        ([10**400, 1, 2], "too large"),
+        (np.array([1, 2, 3], "m8[M]"), "months or years"),
+        (["80 mg", "1", "2"], "In a frame, convert the column to numbers"),
+    ],
+)
+def test_columns_that_are_not_quite_numbers_are_refused(x, problem):
+    with pytest.raises(cm.DataError, match=f"'x'.*{problem}"):
+        cm.glm("y ~ x", {"y": [1, 2, 4], "x": x})
+
+
+def test_a_list_of_numpy_durations_is_in_days():
+    x = [np.timedelta64(1, "D"), None, np.timedelta64(48, "h")]
+    assert cm.glm("y ~ 0 + x", {"y": [3, 5, 6], "x": x}).coef["x"] == pytest.approx(3)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from bisect import bisect_left
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import partial
@@ -55,9 +56,11 @@ class Cells:
         kinds = [partial(self._numbers, *marks) for marks in style.marks()]
         self._usual = kinds[:1] if style.marks()[0][0] == "." else None
         kinds.append(partial(self._booleans))
-        kinds += [partial(self._dates, *spelling) for spelling in dates.SPELLINGS]
-        if form := style.options.date_format:
-            kinds.insert(0, partial(self._dates, None, [form.replace("%-", "%")]))
+        self._format = form = (style.options.date_format or "").replace("%-", "%")
+        spellings = sorted(dates.SPELLINGS, key=lambda own: dates.contradicts(form, own[1][0]))
+        kinds += [partial(self._dates, *spelling) for spelling in spellings]
+        if form:
+            kinds.insert(0, partial(self._dates, None, [form]))
         self._kinds: list[Callable[[Any], Column | None]] = [] if is_text else [*kinds]
         self._seen: dict[str, tuple[int, str]] = {}  # the position and the text of each noted cell
         self._spellings: dict[float, str] = {}
@@ -173,7 +176,12 @@ class Cells:
         if shape and not _all(matches(cells, shape)):
             return None
         coded = as_factor(from_arrow(self._name, cells))
-        if (parsed := dates.parse(list(map(str, coded.levels)), formats, shape is None)) is None:
+        texts = list(map(str, coded.levels))
+        is_guess = "%y" in formats[0] or dates.contradicts(self._format, formats[0])
+        if shape and self._format and is_guess:
+            self._require_format(texts, coded.codes)
+            return None
+        if (parsed := dates.parse(texts, formats, shape is None)) is None:
             return None
         if shape == dates.ISO:
             self._note("zone", cells, zoned := matches(cells, dates.ZONED))
@@ -183,6 +191,19 @@ class Cells:
             if "%y" not in formats[0]:
                 self._note("settled", cells, matches(cells, r"(1[3-9]|[23]\d)\D.*"))
         return dates.spread(parsed, coded.codes)
+
+    def _require_format(self, texts: list[str], codes: Array) -> None:
+        """Refuse the first date that the user's format does not fit, rather than guess at it."""
+
+        def fail(last: int) -> bool:
+            return dates.parse(texts[: last + 1], [self._format], exactly=True) is None
+
+        if (first := bisect_left(range(len(texts)), True, key=fail)) < len(texts):
+            row = row_name((self._start or 0) + int(np.argmax(codes == first)))
+            raise DataError(
+                f"In {self._name!r}, {row} holds {texts[first]!r}, which is not a date in the "
+                f"format {self._format!r}. Correct it, or change date_format= (--date-format)."
+            )
 
     def _text(self, raw: Any) -> Factor:
         """A bare NA is missing already. One that is left was quoted, or has spaces round it."""

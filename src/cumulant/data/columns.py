@@ -42,6 +42,8 @@ def to_column(name: str, values: Any) -> Column:
             return array.astype(float, copy=False)
         case "b":
             return as_factor(array)
+        case "m" if np.datetime_data(array.dtype)[0] in ("M", "Y"):
+            raise _unusable(name, "durations in months or years, whose lengths differ")
         case "m":
             return np.asarray(array / np.timedelta64(1, "D"))
     return _from_objects(name, array.astype(object, copy=False))
@@ -83,6 +85,8 @@ def _from_objects(name: str, values: Array) -> Column:
             )
         zone = zones.pop() if len(zones) == 1 else dates.MIXED_ZONES
         return dates.spread(dates.in_zone(moments, zone), codes)
+    if len(distinct) and are(np.timedelta64):
+        return to_column(name, np.array([*distinct, np.timedelta64("NaT")])[codes])
     if len(distinct) and are(datetime.timedelta):
         distinct = pd.to_timedelta(distinct).to_numpy() / np.timedelta64(1, "D")
     if len(distinct) and are(numbers.Integral):
@@ -93,7 +97,10 @@ def _from_objects(name: str, values: Array) -> Column:
         return Factor(codes, list(map(as_level, distinct)))
     if any(isinstance(value, complex) for value in distinct):
         raise _unusable(name, "complex numbers")
-    return np.asarray(np.array([*distinct, np.nan], dtype=float)[codes])
+    try:
+        return np.asarray(np.array([*distinct, np.nan], dtype=float)[codes])
+    except OverflowError:
+        raise DataError(f"{name!r} holds a number that is too large to compute with.") from None
 
 
 def meaning(name: str, kind: Any) -> str:

@@ -37,6 +37,13 @@ _TIMES = ["", " %H %M", " %H %M %S", " %H %M %S %f", " %I %M %p", " %I %M %S %p"
 _BETWEEN_PARTS = r"[-/.,: ]+|(?<=\d)T(?=\d)|(?<=\d)(?=[A-Za-z])|(?<=[A-Za-z])(?=\d)"
 
 
+def contradicts(stated: str, form: str) -> bool:
+    """Whether two formats differ in order only by having the day and the month swapped."""
+    both = stated, form.replace("ISO8601", "%Y%m%d")
+    orders = {"".join(re.findall("%([dmyY])", own)).lower() for own in both}
+    return orders in ({"dmy", "mdy"}, {"ymd", "ydm"})
+
+
 def in_zone(dates: Array, zone: object) -> Array:
     kind = np.dtype("M8[us]", metadata={"zone": str(zone)}) if zone else np.dtype("M8[us]")
     return dates.astype("M8[us]").view(kind)

@@ -28,7 +28,15 @@ from cumulant.support.errors import DataError, listing, unknown
 from cumulant.support.extras import extra
 
 _ROWS = 2**16
-_EXTENSION = b"ARROW:extension:name"
+_NAMES_LOST = (
+    "{} holds categories of intervals or periods, such as pd.cut makes, which Feather cannot give "
+    "back. Save them as text, with .cat.rename_categories(str)."
+)
+
+
+def _is_from_pandas(field: Any) -> bool:
+    """Whether it holds periods or intervals, which Arrow knows only once pandas has told it."""
+    return b"pandas." in (field.metadata or {}).get(b"ARROW:extension:name", b"")
 
 
 @contextmanager
@@ -48,9 +56,7 @@ class Arrow:
     def __init__(self, file: Stored, folders: Mapping[str, str | None]) -> None:
         self._file, self.path = file, file.path
         self.schema, self.n_groups = self._outline()
-        plain = (field for field in self.schema if not pa.types.is_dictionary(field.type))
-        if any(b"pandas." in (field.metadata or {}).get(_EXTENSION, b"") for field in plain):
-            # Arrow knows periods and intervals only once pandas has told it of them.
+        if any(_is_from_pandas(f) and not pa.types.is_dictionary(f.type) for f in self.schema):
             importlib.import_module("pandas.core.arrays.arrow.extension_types")
             self.schema, self.n_groups = self._outline()
         noted = self.schema.pandas_metadata or {}
@@ -72,7 +78,12 @@ class Arrow:
         path = str(self.path)
         with naming(self.path), pa.BufferReader(content) if content else pa.OSFile(path) as source:
             if self._file.kind == "feather":
-                yield pa.ipc.open_file(source, options=pa.ipc.IpcReadOptions(use_threads=False))
+                options = pa.ipc.IpcReadOptions(use_threads=False)
+                try:
+                    file = pa.ipc.open_file(source, options=options)
+                except TypeError:  # from pandas, as it rebuilds their type
+                    raise DataError(_NAMES_LOST.format(path)) from None
+                yield file
             else:
                 from pyarrow.parquet import ParquetFile
 
@@ -150,6 +161,10 @@ class Typed:
 
     def require_one_type(self, field: Any, where: object, advice: str = "") -> None:
         """Refuse a part of the column that holds another kind of values than the earlier parts."""
+        # Once pandas has told Arrow of periods, such a column's codes would be read as its values.
+        is_extension = _is_from_pandas(field) or isinstance(field.type, pa.BaseExtensionType)
+        if is_extension and self._is_factor:
+            raise DataError(_NAMES_LOST.format(f"{self._name!r} in {where}"))
         earlier, held = meaning(self._name, self._field.type), meaning(self._name, field.type)
         if earlier == "nothing":
             self._field, self._where = field, str(where)

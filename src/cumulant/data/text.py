@@ -127,21 +127,22 @@ def _cause(levels: dict[Level, Use]) -> str:
             "point though `decimal` is a comma (if it groups digits, give `thousands`), or for "
             "text in a row that has a missing value."
         )
+    either = f"{where} In a frame, convert the column to numbers. In a file,"
     if signed := _MONEY.fullmatch(text) or _MEASURE.fullmatch(text):
         sign = next(filter(None, signed.groups()))
-        return f"{where} To read numbers beside this sign, {give('signs', sign)}."
+        return f"{either} {give('signs', sign)}."
     if not _DECORATED.fullmatch(text) or not re.search("[0-9]", text):
-        return f"{where} Correct it or, if it means missing, {give('na', text)}."
+        return f"{where} Correct it or, if it means missing and is in a file, {give('na', text)}."
     if text.endswith((")", "-")):
         return f"{where} Write negative numbers with a minus sign in front."
     as_decimal = give("decimal", ",")
     mark = next(iter(re.findall(r"(?<=\d)\D", text)), ",")
     as_groups = give("thousands", mark)
     if re.search(r"[.\s'\u2019]\d{3},\d", text):
-        return f"{where} To read it, {as_decimal} and {as_groups}."
+        return f"{either} {as_decimal} and {as_groups}."
     if "," in text and "." not in text:
-        return f"{where} If the comma is the decimal mark, {as_decimal}; if not, {as_groups}."
-    return f"{where} If {mark!r} groups thousands, {as_groups}."
+        return f"{either} if the comma is the decimal mark, {as_decimal}; if not, {as_groups}."
+    return f"{either} if {mark!r} groups thousands, {as_groups}."
 
 
 def doubts(name: str, levels: dict[Level, Use], is_grouped: bool) -> list[DataWarning]:
