@@ -463,3 +463,18 @@ def test_the_ends_of_an_interval_may_have_any_names():
     data = DATA.assign(low=DATA.x, high=DATA.x + 1, **{"from": DATA.x})
     fits = (cm.glm(f"interval({low}, high) ~ z", data) for low in ("`from`", "low"))
     assert_allclose(*(fit.coef for fit in fits))
+
+
+@pytest.mark.parametrize("right", ["x + 0:z", "0 * x", "x + z - 0 / x"])
+def test_zero_is_not_part_of_a_term(right):
+    with pytest.raises(cm.FormulaError, match="0 removes the intercept"):
+        cm.glm(f"y ~ {right}", {"y": [1, 2, 4, 3], "x": [1, 2, 3, 5], "z": [2, 1, 1, 3]})
+
+
+def test_a_backtick_in_a_name_is_doubled(tmp_path):
+    y, x = [1, 2, 4, 3, 7], np.array([1, 2, 3, 5, 6])
+    data = {"y": y, "`o`x": x}
+    fit = cm.glm("y ~ .", data).refit(". ~ . + I(```o``x` ** 2)")
+    np.testing.assert_allclose(fit.coef, np.polyfit(x, y, 2)[::-1])
+    fit.save(tmp_path / "fit.json")
+    np.testing.assert_allclose(cm.load(tmp_path / "fit.json").predict(data), fit.predict(data))

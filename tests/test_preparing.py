@@ -190,3 +190,63 @@ def test_class_weights_are_scikit_learns(weights):
     ours = GLMClassifier(class_weight=weights).fit(X, OLD.claimed)
     theirs = LogisticRegression(C=1e12, class_weight=weights, solver="newton-cholesky", tol=1e-10)
     close(ours.predict_proba(X), theirs.fit(X, OLD.claimed).predict_proba(X), rtol=1e-6)
+
+
+def test_bands_of_an_expression_are_labelled_by_it():
+    text = str(cm.glm("claims ~ qcut(log(power), 2) + qcut(age, 2)", OLD, "poisson"))
+    assert f"\nlog(power)[T.({np.log(OLD.power).median():.5g}, inf)]" in text
+    assert "\nage[T.(" in text
+
+
+def test_a_new_level_is_named_though_lump_had_nothing_to_merge():
+    fit = cm.glm("claims ~ lump(body, min=1)", OLD, "poisson")
+    with pytest.raises(cm.DataError, match=r"no level 'tank'.*no rare level"):
+        fit.predict({"body": [OLD.body[0], "tank"]})
+
+
+@pytest.mark.parametrize("values", [["a", "b", "a"], pd.date_range("2024-01-01", periods=3)])
+@pytest.mark.parametrize("test", ["isnan", "isfinite"])
+def test_any_kind_of_column_is_tested_for_missing_values(test, values):
+    data = pd.DataFrame({"y": [1, 2, 6, 7, 9], "g": pd.Series(values).reindex(range(5))})
+    fit = cm.glm(f"y ~ {test}(g)", data)
+    close(fit.predict(data), [3, 3, 3, 8, 8])
+    close(fit.predict({"g": [None]}), [8])
+
+
+def test_text_is_compared_where_it_is_not_missing():
+    data = {"y": [1, 3, 6, 8], "g": ["a", "a", "b", None]}
+    fit = cm.glm("y ~ where(isnan(g), 0, g == 'a')", data)
+    close(fit.predict(data), [2, 2, 7, 7])
+    close(fit.predict({"g": [None]}), [7])
+
+
+@pytest.mark.parametrize(
+    ("term", "name", "problem"),
+    [
+        ("I(1 / age)", "I(1 / age)", "two readings.*name 'age'"),
+        ("ns(-age, df=3)", "I(-age)", "two readings.*name 'age'"),
+        ("qcut(1 / age, 3)", "age", r"two readings.*name 'qcut\(1 / age, 3\)'"),
+        ("qcut(age / power, 3)", "age", "two readings"),
+        ("age", "I(-age)", "no variable"),
+    ],
+)
+def test_monotone_refuses_a_name_that_points_two_ways(term, name, problem):
+    with pytest.raises(ValueError, match=problem):
+        cm.glm(f"claims ~ {term}", OLD, "poisson", monotone={name: "increasing"})
+
+
+@pytest.mark.parametrize(
+    ("term", "name", "sign"),
+    [
+        ("I(1 / age)", "age", 1),
+        ("log(age)", "log(age)", 1),
+        ("qcut(log(age), 3)", "age", 1),
+        ("qcut(log(age), 3)", "log(age)", 1),
+        ("qcut(1 / age, 3)", "qcut(1 / age, 3)", -1),
+    ],
+)
+def test_monotone_goes_along_what_is_named(term, name, sign):
+    for rule, direction in ("increasing", 1), ("decreasing", -1):
+        fit = cm.glm(f"claims ~ {term}", OLD, "poisson", monotone={name: rule})
+        steps = np.diff(fit.predict({"age": np.linspace(20, 80, 7)}))
+        assert (sign * direction * steps > -1e-9).all()

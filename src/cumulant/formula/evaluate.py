@@ -38,8 +38,8 @@ Functions: TypeAlias = Mapping[str, Callable[..., Any]]
 LEARNT = ("lump", *TRANSFORMS)  # the functions that have a state
 OF_LEVELS = ("C", "group", "lump")  # their column's values are names, whatever they look like
 TESTS = ("isnan", "isfinite")  # for missing values
-_OF_ONE_COLUMN = ("cut", *OF_LEVELS, *TRANSFORMS)  # their other arguments are settings
-_SPECIAL = ("I", "Q", "offset", "interaction", *_OF_ONE_COLUMN)
+OF_ONE_COLUMN = ("cut", *OF_LEVELS, *TRANSFORMS)  # their other arguments are settings
+_SPECIAL = ("I", "Q", "offset", "interaction", *OF_ONE_COLUMN)
 
 
 @dataclass(frozen=True)
@@ -148,7 +148,7 @@ class Evaluator:
         if name in _SPECIAL and not node.args:
             hint = " To compare, write ==." * (name == "I")
             raise FormulaError(f"{ast.unparse(node)} needs a column as its first argument.{hint}")
-        if name in _OF_ONE_COLUMN:
+        if name in OF_ONE_COLUMN:
             return node.args[:1]
         return [*node.args, *(item.value for item in node.keywords)]
 
@@ -189,6 +189,10 @@ class Evaluator:
         name = self.builtin(call)
         if name is None:
             return from_user(apply(self.functions[dotted(call.func)], self._for_user), len(table))
+        if self.tests_for_missing(call) and call.args:
+            column = self.value(call.args[0], table)
+            if isinstance(column, Factor):
+                return is_missing(column) == (name == "isnan")
         if name in ELEMENTWISE:
             return apply(ELEMENTWISE[name], self.number)
         inside = call.args[0]

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import ast
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 
 from cumulant.formula.encoder import Encoder
 from cumulant.formula.evaluate import Evaluator
@@ -14,6 +14,7 @@ from cumulant.formula.terms import Term, products_of
 from cumulant.support.errors import FormulaError
 
 _MADE = ("cut", "qcut", "group", "lump")
+_PREPARATIONS = (*_MADE, "C", "I", "fill")
 
 
 def atoms_in(name: str) -> tuple[Atom, ...]:
@@ -58,6 +59,21 @@ def made_factors(encoder: Encoder) -> dict[Atom, str]:
         for atom, names in factors.items()
         if len(names) == counts[names[0]] == 1 and _is_made(evaluator, atom.node)
     }
+
+
+def subject(
+    evaluator: Evaluator, node: ast.expr, functions: Collection[str] = _PREPARATIONS
+) -> ast.expr:
+    """What the outer functions are applied to, such as `log(age)` in qcut(log(age), 4)."""
+    while isinstance(node, ast.Call) and evaluator.builtin(node) in functions:
+        node = node.args[0]
+    return node
+
+
+def short_name(evaluator: Evaluator, atom: Atom) -> str:
+    """That of the column, or of the expression, whose values a made factor's levels describe."""
+    node = subject(evaluator, atom.node)
+    return evaluator.column(node) or ast.unparse(node)
 
 
 def _is_made(evaluator: Evaluator, node: ast.expr) -> bool:

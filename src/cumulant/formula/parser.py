@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import NamedTuple, TypeAlias
 
-from cumulant.formula.syntax import MOST_NESTING, ODD_NAME, QUOTED, Atom
+from cumulant.formula.syntax import BACKTICKED, MOST_NESTING, ODD_NAME, QUOTED, Atom, dotted
 from cumulant.support.errors import FormulaError
 from cumulant.support.hints import advice_on_spelling
 
@@ -16,7 +16,7 @@ MOST_CHARACTERS = 100_000
 
 _PRECEDENCE = {"+": 1, "-": 1, "*": 2, "/": 2, "%in%": 2, ":": 3, "**": 4, "^": 4}
 # A name in backticks; a word that opens a call; any other word; an operator or a stray character.
-_TOKEN = re.compile(r"\s*(?:(`[^`]+`)|([\w.]+)(?=\s*[(\[])|([\w.]+)|(\*\*|\|\||%in%|\S))")
+_TOKEN = re.compile(rf"\s*(?:({BACKTICKED})|([\w.]+)(?=\s*[(\[])|([\w.]+)|(\*\*|\|\||%in%|\S))")
 _BRACKET = re.compile(rf"{QUOTED}|[][(){{}}]")
 _STRAY_TOKENS = {
     r"\|\|?": "Absorbed factors follow one bar, as in y ~ x | firm + year. A random effect has "
@@ -122,7 +122,7 @@ def _tokens(text: str) -> Iterator[_Token]:
         if function and is_absorbed and text[end:].lstrip()[0] == "[":
             function, word = None, function
         if quoted:
-            yield _Token(quoted, start, Atom.column(quoted[1:-1]))
+            yield _Token(quoted, start, Atom.column(dotted(ast.Name(quoted))))
         elif function:
             end = _closing(text, end)
             yield _Token(function, start, Atom.expression(text[start:end]))
@@ -195,6 +195,11 @@ class _Parser:
             self.at += 1
             return Number(order)
         if operator in ("+", "-") and self.take("0"):
+            if _PRECEDENCE.get(self.tokens[self.at].text, 0) > _PRECEDENCE[operator]:
+                raise FormulaError(
+                    "0 removes the intercept, and cannot be part of a term. Add it by itself, as "
+                    "in y ~ 0 + x."
+                )
             return ZERO
         first = self.primary(depth)
         steps = self.steps(_PRECEDENCE[operator] + 1, depth)

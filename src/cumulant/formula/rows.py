@@ -6,7 +6,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from cumulant.data.table import Table
+from cumulant.data.table import Table, as_factor
 from cumulant.formula.evaluate import Evaluator
 from cumulant.formula.syntax import Atom
 from cumulant.formula.variables import Variable
@@ -55,12 +55,21 @@ class TableEncoder:
                     raise self.table.fault(
                         unseen,
                         f"{name or variable.atom.name!r} has a level in {self.table.row(row)} "
-                        "that the fit never saw. "
-                        f"{unknown('level', level, variable.level_names)} To get NaN for such "
-                        "rows, give unseen='nan' (--unseen nan), or for the levels' average "
-                        "effect, unseen='average'.",
+                        f"that the fit never saw. {self._not_among(variable, level, row)} To get "
+                        "NaN for such rows, give unseen='nan' (--unseen nan), or for the levels' "
+                        "average effect, unseen='average'.",
                     )
                 self.unseen[variable.atom] = unseen
                 places = np.where(places < 0, self._stand_in(variable), places)
             self._codes[variable.atom] = factor.codes, np.maximum(places, 0)
         return self._codes[variable.atom]
+
+    def _not_among(self, variable: Variable, level: str, row: int) -> str:
+        """Name a row's new level as the data has it, though lump() may have renamed it."""
+        evaluator, note = self.evaluator, ""
+        for name, call in reversed(evaluator.calls([variable.atom])):
+            if name == "lump" and level == evaluator.state(call)["other"]:
+                note = f" lump() found no rare level, so the fit has no {level!r} to put it in."
+                own = as_factor(evaluator.value(call.args[0], self.table.take(slice(row, row + 1))))
+                level = str(own.levels[own.codes[0]])
+        return unknown("level", level, variable.level_names) + note

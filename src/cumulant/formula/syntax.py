@@ -18,7 +18,8 @@ from cumulant.support.hints import advice_on_spelling
 MOST_NESTING = 100
 ODD_NAME = "A column with an odd name goes between backticks."
 OWN_FUNCTION = "In Python, `functions` adds a function of your own."
-QUOTED = r"""`[^`]*`|"(?:[^"\\]|\\.)*"|'(?:[^'\\]|\\.)*'"""
+BACKTICKED = "`(?:[^`]|``)*`"  # a backtick within the name is doubled
+QUOTED = rf"""{BACKTICKED}|"(?:[^"\\]|\\.)*"|'(?:[^'\\]|\\.)*'"""
 ARITHMETIC: dict[type, Any] = {
     ast.Add: np.add,
     ast.Sub: np.subtract,
@@ -49,7 +50,7 @@ class Atom:
 
     @classmethod
     def column(cls, name: str) -> Atom:
-        return cls(name, True, ast.Name(f"`{name}`"))
+        return cls(name, True, ast.Name(f"`{name.replace('`', '``')}`"))
 
     @classmethod
     def expression(cls, text: str) -> Atom:
@@ -62,7 +63,7 @@ class Atom:
     def written(self) -> str:
         """As it would stand in a formula."""
         if self.is_column:
-            return self.name if re.fullmatch(r"(?!\d)\w+", self.name) else f"`{self.name}`"
+            return self.name if re.fullmatch(r"(?!\d)\w+", self.name) else ast.unparse(self.node)
         return self.name if isinstance(self.node, ast.Call | ast.Name) else f"{{{self.name}}}"
 
     @property
@@ -141,7 +142,7 @@ def dotted(node: ast.expr) -> str:
     if isinstance(node, ast.Attribute):
         return f"{dotted(node.value)}.{node.attr}"
     assert isinstance(node, ast.Name)
-    return node.id[1:-1] if node.id.startswith("`") else node.id
+    return node.id[1:-1].replace("``", "`") if node.id.startswith("`") else node.id
 
 
 def function_name(call: ast.Call) -> str:

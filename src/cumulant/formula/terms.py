@@ -211,7 +211,7 @@ def _grouped(groups: Sequence[Atom], role: Role, effects: tuple[Term, ...]) -> T
 
 
 def _call(function: str, atoms: Sequence[Atom]) -> Atom:
-    inside = (f"`{atom.name}`" if atom.is_column else atom.name for atom in atoms)
+    inside = (ast.unparse(atom.node) for atom in atoms)
     return Atom.expression(f"{function}({', '.join(inside)})")
 
 

@@ -22,7 +22,7 @@ from cumulant.formula.encoder import Encoder
 from cumulant.formula.evaluate import Functions
 from cumulant.formula.grouped import Grouped
 from cumulant.formula.missing import needs
-from cumulant.formula.naming import atoms_in, find_term, made_factors
+from cumulant.formula.naming import atoms_in, find_term, made_factors, short_name
 from cumulant.formula.rows import TableEncoder
 from cumulant.formula.smooths import Smooth
 from cumulant.formula.syntax import Atom
@@ -290,8 +290,8 @@ class FormulaModel(Model):
         return made_factors(self.encoder)
 
     def shortened(self, text: str) -> str:
-        for atom, name in self.made_factors.items():
-            text = text.replace(atom.name, name)
+        for atom in self.made_factors:
+            text = text.replace(atom.name, short_name(self.encoder.evaluator, atom))
         return text
 
     def remarks(self) -> list[str]:

@@ -59,7 +59,7 @@ class Censoring:
     def _lacks(self, atom: Atom) -> str:
         if not (names := self.evaluator.columns(atom.node)):
             raise FormulaError(f"Each end of interval() must be a column, and {atom.name} is not.")
-        return " or ".join(f"isnan(`{name}`)" for name in names)
+        return " or ".join(f"isnan({ast.unparse(Atom.column(name).node)})" for name in names)
 
     def ends(self, family: Family, table: Table) -> Array:
         """The (2, n) ends: equal where the response is known, and infinite where it is open."""

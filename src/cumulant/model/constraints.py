@@ -10,9 +10,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from cumulant.data.table import as_level
+from cumulant.data.table import Table, as_level, is_missing
+from cumulant.formula.evaluate import OF_ONE_COLUMN, shown
 from cumulant.formula.grids import grid, on_grid
-from cumulant.formula.naming import atoms_in, find_term
+from cumulant.formula.naming import atoms_in, find_term, subject
 from cumulant.formula.pieces import LARGE_FACTOR
 from cumulant.formula.syntax import Atom, literal
 from cumulant.formula.terms import Term
@@ -26,6 +27,7 @@ from cumulant.support.types import Array
 
 _SIGNS = {"increasing": 1.0, "decreasing": -1.0}
 _STEPS = 4000  # along a curve
+_ALONG = ("I", *OF_ONE_COLUMN)  # the functions whose steps follow their first argument
 
 
 class Inequalities(NamedTuple):
@@ -120,10 +122,10 @@ def _steps(problem: Problem, name: str) -> tuple[Array, Array, list[Any]]:
     if not isinstance(model, FormulaModel):
         return _named(model, name, True), np.ones((1, 1)), [f"{name} = 0"]
     encoder, atoms = model.encoder, atoms_in(name)
-    named = find_term([Term((atom,)) for atom in encoder.variables], encoder.evaluator, atoms)
-    read = model.columns(named or atoms) if len(atoms) == 1 else []
+    named = _variable_named(model, atoms)
+    read = model.columns([named]) if named else []
     moved = [a for a in encoder.variables if set(read) & set(model.columns([a]))]
-    if not moved:
+    if not (named and moved):
         raise ValueError(
             f"In `monotone`: {unknown('variable', name, model.columns(encoder.variables))}"
         )
@@ -142,6 +144,8 @@ def _steps(problem: Problem, name: str) -> tuple[Array, Array, list[Any]]:
             f"`monotone` cannot hold {name!r}, whose effect depends on another number or on "
             "absorbed levels. Take it out of that interaction, or put the other in bands."
         )
+    if is_factor == atoms[0].is_column:  # a factor named by its column, or a curve by its term
+        _require_one_direction(problem, model, name, moved[0] if is_factor else named)
     axes: dict[Atom | str, Array] = {
         a: np.arange(len(encoder.variables[a].level_names)) for a in others
     }
@@ -163,6 +167,47 @@ def _steps(problem: Problem, name: str) -> tuple[Array, Array, list[Any]]:
     if not steps.any():
         raise ValueError(f"`monotone` needs two or more values of {name!r} that are in order.")
     return np.array(columns), steps, places * len(values)
+
+
+def _variable_named(model: FormulaModel, atoms: tuple[Atom, ...]) -> Atom | None:
+    """A variable, a column, or the variable that bands or curves this expression."""
+    evaluator, variables = model.encoder.evaluator, model.encoder.variables
+    if term := find_term([Term((atom,)) for atom in variables], evaluator, atoms):
+        return term.atoms[0]
+    if len(atoms) > 1 or not model.columns(atoms):
+        return None
+    if atoms[0].is_column:
+        return atoms[0]
+    wanted = shown(subject(evaluator, atoms[0].node, _ALONG))
+    return next((a for a in variables if shown(subject(evaluator, a.node, _ALONG)) == wanted), None)
+
+
+def _require_one_direction(problem: Problem, model: FormulaModel, name: str, atom: Atom) -> None:
+    """A factor goes along its levels, and a curve along its column. Refuse a name that suggests the
+    other, where the two differ: `x` for cut(1 / x, ...), or `I(1 / x)` for itself."""
+    evaluator = model.encoder.evaluator
+    node = subject(evaluator, atom.node, _ALONG)
+    column, *others = model.columns([atom])
+    if evaluator.column(node) or (model.kinds.get(column) == "text" and not others):
+        return
+
+    def pairs(table: Table) -> Array:
+        table = table.take(~is_missing(table.columns[column]))
+        x, value = numbers(table, column), evaluator.value(node, table)
+        return np.stack([x, value if isinstance(value, np.ndarray) else x])
+
+    if not others:
+        x, values = np.hstack(problem.training.tables.gather(pairs))
+        if not (np.diff(values[np.argsort(x)]) < 0).any():
+            return
+    if model.encoder.variables[atom].levels:
+        advice = f"To go along its levels, name {atom.name!r}."
+    else:
+        advice = f"To go along {column}, name {column!r}; for a coefficient's sign, give `bounds`."
+    raise ValueError(
+        f"`monotone` has two readings for {name!r}, since {shown(node)} does not simply rise with "
+        f"{name if others else column}. {advice}"
+    )
 
 
 def _ordered(model: FormulaModel, variable: Variable) -> Array:

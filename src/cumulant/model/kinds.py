@@ -5,8 +5,10 @@ from __future__ import annotations
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
 
+import numpy as np
+
 from cumulant.data.dates import MIXED_ZONES, zone_of
-from cumulant.data.table import Column, Factor, Table
+from cumulant.data.table import Column, Factor, Table, is_missing
 from cumulant.data.text import as_dates
 from cumulant.formula.evaluate import OF_LEVELS, Evaluator
 from cumulant.formula.syntax import Atom
@@ -57,6 +59,9 @@ def conformed(table: Table, kinds: Mapping[str, str], zones: Mapping[str, str]) 
     columns = dict(table.columns)
     for name, column in table.columns.items():
         was = kinds.get(name, "number")
+        if was != "number" and _kind(column) != was and is_missing(column).all():
+            columns[name] = _gaps(was, len(table))  # a column without values shows no kind
+            continue
         if was == "date" and isinstance(column, Factor) and (dates := as_dates(column)) is not None:
             columns[name] = column = dates
         if len(table) and (_kind(column) == "date") != (was == "date"):
@@ -69,6 +74,10 @@ def conformed(table: Table, kinds: Mapping[str, str], zones: Mapping[str, str]) 
                 "Give them their zone, or an offset such as +01:00."
             )
     return replace(table, columns=columns)
+
+
+def _gaps(kind: str, n: int) -> Column:
+    return np.full(n, "NaT", "M8[us]") if kind == "date" else Factor(np.full(n, -1), [""])
 
 
 def _kind(column: Column) -> str | None:

@@ -60,7 +60,8 @@ class Subset:
 
         subset, doubts = tables.map(chosen), list(unmatched(self.evaluator, [self.atom], tables))
         if doubts:
-            raise DataError(f"`where` is mistaken. {doubts[0]}".replace(" in the rows kept", ""))
+            doubt = str(doubts[0]).replace(" in the rows kept", "")
+            raise DataError(f"`where` names a value that no row has. {doubt}")
         if not subset.fold(len):
             raise DataError(f"No row meets `where`: {self.text}.")
         return subset
