@@ -104,3 +104,12 @@ def test_a_mean_that_runs_to_zero_under_the_identity_link_is_refused():
     data = {"x": x, "y": rng.poisson(8 * x**3) * (rng.random(60) < 0.8)}
     with pytest.raises(cm.DataError, match="edge of the means"):
         cm.glm("y ~ x", data, "poisson", link="identity", zero_inflation="~ 1")
+    with pytest.raises(cm.DataError, match="mean outside its range"):
+        cm.glm("y ~ x", data, "poisson", link="identity", hurdle="~ 1")
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning")
+def test_a_level_of_zeros_under_a_hurdle_is_no_bar_to_the_identity_link():
+    data = {"g": list("aaaabbbbcc"), "y": [0, 2, 3, 4, 0, 5, 7, 9, 0, 0]}
+    fit = cm.glm("y ~ 0 + g", data, "gamma", link="identity", hurdle="~ 1")
+    np.testing.assert_allclose(fit.coef[:3], [3, 7, np.nan], rtol=1e-5)

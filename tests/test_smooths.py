@@ -241,6 +241,27 @@ def test_a_robust_band_is_that_of_the_robust_predictions():
     assert_allclose(band["upper"] - band["lower"], limits["upper"] - limits["lower"])
 
 
+@pytest.mark.parametrize("term", ["s(x)", "s(x, bs='cc')"])
+def test_a_robust_test_of_a_curve_is_not_fooled_by_copied_rows(term):
+    rows = DATA.assign(y=DATA["u"], person=DATA.index)
+    copied = cm.glm(f"y ~ {term}", pd.concat([rows] * 8))
+    robust = copied.robust(cluster="person")
+    assert copied.smooths["pvalue"].item() < 1e-4
+    assert robust.smooths["pvalue"].item() > 0.05
+    assert robust.smooths["edf"].equals(copied.smooths["edf"])
+    assert f"{robust.smooths['statistic'].item():.4g}" in str(robust)
+    assert_allclose(pickle.loads(pickle.dumps(robust)).smooths, robust.smooths)
+
+
+def test_a_straight_curve_has_the_robust_test_of_its_slope():
+    noise = DATA["u"] - 1
+    rows = pd.concat([DATA.assign(y=DATA["z"] / 20 + side * noise) for side in (1, -1)])
+    rows["firm"] = np.random.default_rng(0).integers(8, size=len(rows))
+    curve, line = (cm.glm(f"y ~ {t}", rows).robust(cluster="firm") for t in ("s(z)", "z"))
+    assert_allclose(curve.smooths["edf"], 1, atol=1e-3)
+    assert_allclose(curve.smooths["pvalue"], line.pvalues["z"], rtol=0.01)
+
+
 def test_the_check_finds_a_small_basis_and_curves_that_are_alike():
     rows = DATA.assign(y=DATA["y"] + np.sin(25 * DATA["z"]), twin=DATA["x"] + DATA["u"] / 100)
     assert cm.glm("y ~ s(x) + s(z, k=6)", rows).check_smooths()["k_too_small"].tolist() == [0, 1]

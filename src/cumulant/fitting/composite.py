@@ -14,6 +14,7 @@ import numpy as np
 from cumulant.engine.likelihood import Likelihood
 from cumulant.engine.objective import Point
 from cumulant.engine.rows import Block
+from cumulant.families.base import NO_DRIFT
 from cumulant.families.parts.composite import Composite
 from cumulant.fitting.start import find_start
 from cumulant.linalg.cholesky import ROUGH, Cholesky
@@ -21,7 +22,7 @@ from cumulant.linalg.symmetric import Symmetric
 from cumulant.solvers.driver import Solution, Solver, Step, minimise
 from cumulant.solvers.line_search import backtrack
 from cumulant.solvers.newton import newton_step, positive_factor
-from cumulant.support.errors import DataError
+from cumulant.support.errors import DataError, counted
 from cumulant.support.progress import listening
 from cumulant.support.types import Array
 
@@ -370,6 +371,29 @@ def _require_inside(objective: Likelihood, last: Step) -> None:
             f"The fit runs into the edge of the means that the {family.name} family allows with "
             f"the {family.link_name} link, which a model of several parts cannot follow. Use the "
             "family's default link."
+        )
+
+
+def require_valid_means(objective: Likelihood, parameters: Array, null: Array | None) -> None:
+    """A hurdle's zeros have no share in the mean beyond it, so nothing keeps their means within
+    the family's range. Those that move along `null` are not determined, and are not checked."""
+    family, layout = objective.family, objective.layout
+    if not (isinstance(family, Composite) and family.has_hurdle) or objective.is_unbounded:
+        return
+    low, high = family.domain
+
+    def n_outside(block: Block) -> float:
+        eta = layout.predictors(block, parameters)[0][0]
+        is_outside = (eta <= low) | (eta >= high)
+        if null is not None:
+            is_outside &= np.abs(block.X.times(layout.split(null)[0])[0]) <= NO_DRIFT
+        return float(block.count(1.0 * is_outside).sum())
+
+    if count := objective.rows.sum(n_outside):
+        raise DataError(
+            f"In {counted(count, 'row')} whose response is zero, the fit puts the {family.name} "
+            f"part's mean outside its range, which the {family.link_name} link does not prevent. "
+            "Use the log link."
         )
 
 

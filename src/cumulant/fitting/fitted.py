@@ -8,7 +8,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field, replace
 from functools import cached_property
 from itertools import compress
-from typing import Any, ClassVar, NamedTuple, Self
+from typing import Any, ClassVar, Literal, NamedTuple, Self
 
 import numpy as np
 
@@ -19,6 +19,7 @@ from cumulant.families.conditional import ConditionalBinomial
 from cumulant.families.parts.composite import Composite
 from cumulant.fitting import wald
 from cumulant.fitting.census import Census, take_census
+from cumulant.fitting.composite import require_valid_means
 from cumulant.fitting.covariance import Covariance, Robust
 from cumulant.fitting.estimate import Estimate
 from cumulant.fitting.findings import findings
@@ -35,8 +36,29 @@ from cumulant.support.json_numbers import decode, encode
 from cumulant.support.threads import computing
 from cumulant.support.types import Array, Json
 
-_NOT_UNDER_CONSTRAINTS = ("bootstrap", "likelihood-ratio test", "profile-likelihood interval")
-_NOT_FOR_SURVEYS = (
+# What a fit may be asked for, and refuse. Each completes the sentence "This fit has no ...".
+Inference = Literal[
+    "bootstrap",
+    "check of zeros",
+    "influence measures",
+    "intervals",
+    "likelihood-ratio test",
+    "p-values",
+    "pooled estimates",
+    "profile-likelihood interval",
+    "robust errors",
+    "test of overdispersion",
+    "tests",
+    "variance inflation",
+    "Wald test",
+]
+_NOT_FOR_STRATA: tuple[Inference, ...] = ("robust errors", "bootstrap")
+_NOT_UNDER_CONSTRAINTS: tuple[Inference, ...] = (
+    "bootstrap",
+    "likelihood-ratio test",
+    "profile-likelihood interval",
+)
+_NOT_FOR_SURVEYS: tuple[Inference, ...] = (
     "robust errors",
     "bootstrap",
     "likelihood-ratio test",
@@ -120,6 +142,7 @@ class Fitted:
     def of(cls, problem: Problem, method: Method, measures: Measures, **own: Any) -> Self:
         """With the problem's warnings, and then those that the estimate calls for."""
         model, family, estimate = problem.model, problem.family, measures.estimate
+        require_valid_means(measures.objective, estimate.parameters, estimate.undetermined)
         warnings = (*problem.warnings, *findings(model, family, estimate))
         known = measures.known_dispersion if family.estimates_dispersion else None
         return cls(
@@ -162,9 +185,9 @@ class Fitted:
         assert self.method is not None
         return replace(self.method, solver=Auto()).fit(problem)
 
-    def require_likelihood(self, what: str) -> None:
+    def require_likelihood(self, what: Inference) -> None:
         """Called by all that rests on maximum-likelihood theory. Other kinds of fit raise here."""
-        if what in ("robust errors", "bootstrap") and self.model.strata:
+        if what in _NOT_FOR_STRATA and self.model.strata:
             ConditionalBinomial.refuse()
         if self.constraints and what in _NOT_UNDER_CONSTRAINTS:
             raise ValueError(

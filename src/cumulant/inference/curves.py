@@ -32,7 +32,7 @@ def curves_of(fit: Fitted) -> list[tuple[Smooth, Curve]]:
 
 
 def smooth_table(fit: Fitted) -> pd.DataFrame:
-    facts = fit.facts.curves if isinstance(fit, FittedMarginal) else []
+    facts = fit.curves if isinstance(fit, FittedMarginal) else []
     index = pd.Index([curve.name for _, curve in curves_of(fit)], name="smooth")
     return pd.DataFrame([each[:3] for each in facts], index, ["edf", "statistic", "pvalue"], float)
 

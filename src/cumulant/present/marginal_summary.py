@@ -36,11 +36,9 @@ def grids(fit: FittedMarginal) -> Iterator[Grid]:
     if names := _names(fit):
         rows = [
             [name, f"{each.edf:.2f}", number(each.statistic, 4), probability(each.pvalue)]
-            for name, each in zip(names, fit.facts.curves, strict=True)
+            for name, each in zip(names, fit.curves, strict=True)
         ]
-        yield Grid(
-            ["smooth", "edf", "F" if fit.estimates_dispersion else "chi-square", "p-value"], rows
-        )
+        yield Grid(["smooth", "edf", "F" if fit.df < math.inf else "chi-square", "p-value"], rows)
 
 
 def _names(fit: FittedMarginal) -> list[str]:

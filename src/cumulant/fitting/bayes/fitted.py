@@ -18,7 +18,7 @@ from cumulant.fitting.bayes.posterior import History, Posterior, PosteriorMeasur
 from cumulant.fitting.bayes.predictive import Predictive
 from cumulant.fitting.bayes.skew import FAR, refusal
 from cumulant.fitting.covariance import Covariance
-from cumulant.fitting.fitted import Fitted
+from cumulant.fitting.fitted import Fitted, Inference
 from cumulant.fitting.measures import Measures
 from cumulant.fitting.plug_in import PlugIn, RowFunction
 from cumulant.solvers.driver import require_count
@@ -36,7 +36,7 @@ class FittedPosterior(Fitted):
     posterior: Posterior | PosteriorMeasures
     history: History
 
-    def require_likelihood(self, what: str) -> None:
+    def require_likelihood(self, what: Inference) -> None:
         raise ValueError(
             f"This fit has a prior, so it has no {what}. Use `confint()`, `prob_positive` and "
             "`cm.compare`, or fit again without the prior."

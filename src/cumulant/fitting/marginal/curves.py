@@ -10,7 +10,8 @@ import numpy as np
 from scipy import special
 
 from cumulant.engine.basis import units
-from cumulant.fitting.covariance import Inverse
+from cumulant.fitting import wald
+from cumulant.fitting.covariance import Inverse, Robust
 from cumulant.fitting.estimate import Estimate
 from cumulant.formula.smooths import Curve
 from cumulant.support.types import Array
@@ -31,8 +32,11 @@ def curve_facts(
     penalty: Array,
     dispersion: float,
     df: float,
+    robust: Robust | None,
 ) -> list[CurveFacts]:
-    """`inverse` is that of the penalised information, at unit dispersion."""
+    """`inverse` is that of the penalised information, at unit dispersion. `robust` errors change
+    the tests alone."""
+    df = robust.df if robust and robust.df else df
     free, b = inverse.free, estimate.parameters
     owns = [curve.columns[free[curve.columns]] for curve in curves]
     every = np.concatenate(owns)
@@ -41,18 +45,27 @@ def curve_facts(
     places, facts = np.split(np.arange(len(every)), np.cumsum(list(map(len, owns)))[:-1]), []
     roots = [_root(gram[np.ix_(own, own)]) for own in places]
     for index, (own, place, root) in enumerate(zip(owns, places, roots, strict=True)):
-        V = inverse @ units(np.isin(np.arange(len(b)), own))
+        columns = units(np.isin(np.arange(len(b)), own))
+        V = inverse @ columns
         edf = len(own) - float(V[own].diagonal() @ penalty[own])
         # The trace of 2 F - F F, for F = I - V S, allows for the bias of the smoothing.
         rank = len(own) - float(penalty @ V**2 @ penalty[own])
-        if is_separated(curves[index], estimate):
+        sandwich, is_testable = None, not is_separated(curves[index], estimate)
+        if robust and robust.covariance:
+            sandwich = (robust.covariance @ columns)[own]
+            is_testable &= set(own).isdisjoint(robust.unsupported) and not np.isnan(sandwich).any()
+        f, covariance = root @ b[own], dispersion * root @ V[own] @ root.T
+        if not is_testable:
             test = math.nan, math.nan
         elif (scales := np.sqrt(penalty[own])).all():
-            shrinkage = V[own] * np.outer(scales, scales)
-            test = _variance_test(scales * b[own] / math.sqrt(dispersion), shrinkage, df)
+            u, scaling = scales * b[own] / math.sqrt(dispersion), np.outer(scales, scales)
+            sandwich = None if sandwich is None else sandwich * scaling / dispersion
+            test = _variance_test(u, V[own] * scaling, sandwich, df)
+        elif sandwich is None:
+            test = _test(f, covariance, rank, df)
         else:
-            test = _test(root @ b[own], dispersion * root @ V[own] @ root.T, rank, df)
-        size, shares = float(((root @ b[own]) ** 2).sum()), np.zeros(len(curves))
+            test = _robust_test(f, covariance, root @ sandwich @ root.T, rank, df)
+        size, shares = float(f @ f), np.zeros(len(curves))
         for other in (j for j in range(len(curves)) if j != index and size > 0):
             pull = gram[np.ix_(places[other], place)] @ b[own]
             shares[other] = (np.linalg.lstsq(roots[other].T, pull)[0] ** 2).sum() / size
@@ -70,13 +83,17 @@ def _root(gram: Array) -> Array:
     return np.asarray((axes[:, sizes > 1e-10] * np.sqrt(sizes[sizes > 1e-10])).T * scales)
 
 
-def _test(f: Array, covariance: Array, rank: float, df: float) -> tuple[float, float]:
-    """Wald's, with an inverse of fractional rank (Wood, 2013). It is F where `df` is finite."""
+def _whitening(covariance: Array) -> Array:
+    """Columns that give uncorrelated scores of unit variance, from the widest direction down."""
     variances, axes = np.linalg.eigh(covariance)
     is_real = variances > 1e-14 * variances.max(initial=0)
-    if not is_real.any():
+    return np.asarray(axes[:, is_real] / np.sqrt(variances[is_real]))[:, ::-1]
+
+
+def _test(f: Array, covariance: Array, rank: float, df: float) -> tuple[float, float]:
+    """Wald's, with an inverse of fractional rank (Wood, 2013). It is F where `df` is finite."""
+    if not len(z := f @ _whitening(covariance)):
         return math.nan, math.nan
-    z = (f @ axes[:, is_real] / np.sqrt(variances[is_real]))[::-1]
     whole, part = divmod(rank := min(max(rank, 1.0), len(z)), 1)
     whole = int(whole)
     statistics, weights = np.array([z[:whole] @ z[:whole]]), np.ones(1)
@@ -95,13 +112,36 @@ def _test(f: Array, covariance: Array, rank: float, df: float) -> tuple[float, f
     return float(statistics.mean() / rank), float(special.fdtrc(whole, df, ratios / whole).mean())
 
 
-def _variance_test(u: Array, covariance: Array, df: float) -> tuple[float, float]:
+def _robust_test(
+    f: Array, covariance: Array, sandwich: Array, rank: float, df: float
+) -> tuple[float, float]:
+    """The model's own statistic, scaled to a chi-square or an F by its mean and variance under the
+    sandwich (Rao and Scott, 1984). Inverting the sandwich would reject far too often, unless the
+    clusters were very many."""
+    whitening = _whitening(covariance)
+    whitening = whitening * np.sqrt((max(rank, 1.0) - np.arange(whitening.shape[1])).clip(0, 1))
+    weights = np.linalg.eigvalsh(whitening.T @ sandwich @ whitening).clip(min=0)
+    if not weights.any():
+        return math.nan, math.nan
+    count = weights.sum() ** 2 / (weights @ weights)
+    ratio = ((f @ whitening) ** 2).sum() / weights.sum()
+    statistic, pvalue = wald.joint(ratio * count, count, df)
+    return float(statistic), float(pvalue)
+
+
+def _variance_test(
+    u: Array, covariance: Array, sandwich: Array | None, df: float
+) -> tuple[float, float]:
     """For a curve with no free part, such as a cyclic one: that its variance is zero (Wood, 2013).
 
-    Its coefficients u are scaled so that their prior is standard normal.
+    Its coefficients u are scaled so that their prior is standard normal. If the curve is zero, they
+    vary by V - V V for their `covariance` V, and a `sandwich` takes the place of the first V.
     """
     kept, axes = np.linalg.eigh(covariance)
     edfs, statistic = (1 - kept).clip(min=0), float((u @ axes) ** 2 @ (1 / kept.clip(min=1e-16)))
+    if sandwich is not None:
+        whitened = axes / np.sqrt(kept.clip(min=1e-16))
+        edfs = np.linalg.eigvalsh(whitened.T @ sandwich @ whitened - np.diag(kept)).clip(min=0)
     pvalue = _tail(edfs / statistic, df) if statistic > 1e-8 * edfs.sum() > 0 else 1.0
     return statistic / (len(u) if df < math.inf else 1), pvalue
 

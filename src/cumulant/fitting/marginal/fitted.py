@@ -14,7 +14,8 @@ import numpy as np
 from cumulant.engine.basis import units
 from cumulant.engine.rows import Block
 from cumulant.fitting import wald
-from cumulant.fitting.fitted import Fitted, Method
+from cumulant.fitting.fitted import Fitted, Inference, Method
+from cumulant.fitting.marginal.curves import CurveFacts
 from cumulant.fitting.marginal.measures import MarginalMeasures, StoredFacts, facts_json
 from cumulant.fitting.marginal.satterthwaite import joint_df
 from cumulant.model.base import Model, Problem
@@ -25,13 +26,14 @@ from cumulant.support.types import Array, Json
 
 NOTABLE_BIAS, _SERIOUS_BIAS = 0.25, 1.0  # in standard errors
 # What rests on the likelihood of independent rows, and what to use in its place.
-_INSTEAD = {
+_INSTEAD: dict[Inference, str] = {
     "robust errors": "Its own errors allow for the groups; give any other cluster a random effect.",
     "bootstrap": "Resampling rows would break up the groups. Use `simulate`, and fit each draw.",
     "profile-likelihood interval": "Use confint(), or random[group].confint() for the variances.",
     "test of overdispersion": "Compare it by cm.anova with a model that has a random effect for "
     "each row, or by `aic` with the negative_binomial family.",
 }
+_NOT_FOR_SMOOTHS: tuple[Inference, ...] = ("bootstrap", "profile-likelihood interval")
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -61,14 +63,21 @@ class FittedMarginal(Fitted):
         own = {"facts": measures, "reml": reml, "quadrature": quadrature, "bias": bias}
         return cls.of(replace(problem, warnings=warnings), method, measures, **own)
 
-    def require_likelihood(self, what: str) -> None:
+    def require_likelihood(self, what: Inference) -> None:
         if what in _INSTEAD and self.model.grouped("random"):
             raise ValueError(f"A fit with random effects has no {what}. {_INSTEAD[what]}")
-        if what in ("bootstrap", "profile-likelihood interval"):
+        if what in _NOT_FOR_SMOOTHS:
             raise ValueError(
                 f"A fit with a smooth has no {what}: its own limits allow for the bias of "
                 "smoothing, which that would leave out. Use confint(), or robust()."
             )
+
+    @cached_property
+    def curves(self) -> list[CurveFacts]:
+        """Their tests use any robust errors. A saved model holds the tests that it had."""
+        if not (self.robust and isinstance(self.facts, MarginalMeasures)):
+            return self.facts.curves
+        return self.facts.curves_under(self.robust)
 
     @property
     def n_variances(self) -> int:
@@ -148,7 +157,7 @@ class FittedMarginal(Fitted):
 
     def own_json(self) -> Json:
         return super().own_json() | {
-            "facts": facts_json(self.facts),
+            "facts": facts_json(self.facts, self.curves),
             "reml": self.reml,
             "quadrature": self.quadrature,
             "bias": self.bias,

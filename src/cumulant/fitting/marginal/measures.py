@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from cumulant.engine.rows import Block
-from cumulant.fitting.covariance import Adjusted, Covariance, Inverse
+from cumulant.fitting.covariance import Adjusted, Covariance, Inverse, Robust
 from cumulant.fitting.marginal.curves import CurveFacts, curve_facts
 from cumulant.fitting.marginal.objective import LEAST_PIVOT, Laplace
 from cumulant.fitting.marginal.satterthwaite import Satterthwaite
@@ -47,13 +47,13 @@ class StoredFacts(NamedTuple):
         )
 
 
-def facts_json(facts: MarginalMeasures | StoredFacts) -> Json:
+def facts_json(facts: MarginalMeasures | StoredFacts, curves: list[CurveFacts]) -> Json:
     return {
         "scale": facts.scale,
         "edf": facts.edf,
         "conditional_sds": packed(facts.conditional_sds),
         "satterthwaite": facts.satterthwaite and facts.satterthwaite.to_json(),
-        "curves": [encode(each) for each in facts.curves],
+        "curves": [encode(each) for each in curves],
         "mean_row": packed(facts.mean_row),
         "mean_variance": facts.mean_variance,
     }
@@ -211,6 +211,9 @@ class MarginalMeasures(Measures):
 
     @cached_property
     def curves(self) -> list[CurveFacts]:
+        return self.curves_under(None)
+
+    def curves_under(self, robust: Robust | None) -> list[CurveFacts]:
         curves = [curve for smooth in self.model.smooths for curve in smooth.curves]
         if not curves:
             return []
@@ -224,4 +227,5 @@ class MarginalMeasures(Measures):
                 self.objective.penalty_diagonal,
                 self.dispersion,
                 df,
+                robust,
             )

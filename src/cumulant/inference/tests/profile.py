@@ -12,7 +12,7 @@ from cumulant.engine.basis import units
 from cumulant.engine.likelihood import Likelihood
 from cumulant.fitting import wald
 from cumulant.fitting.estimate import maximise
-from cumulant.fitting.fitted import Fitted
+from cumulant.fitting.fitted import Fitted, Inference
 from cumulant.fitting.measures import Measures
 from cumulant.fitting.start import find_start
 from cumulant.linalg.cholesky import Cholesky
@@ -33,7 +33,7 @@ class Stuck(Exception):
     """No maximum was found with the coefficients fixed as asked."""
 
 
-def likelihood_rows(fit: Fitted, what: str, instead: str) -> Measures:
+def likelihood_rows(fit: Fitted, what: Inference, instead: str) -> Measures:
     """The rows of a fit whose likelihood ratios can be trusted as far as its errors can."""
     fit.require_likelihood(what)
     if fit.robust is not None:
