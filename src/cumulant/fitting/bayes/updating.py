@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 from scipy import special
 
+from cumulant.data.table import Table
 from cumulant.engine.basis import Basis
 from cumulant.engine.likelihood import Likelihood
 from cumulant.engine.penalties import Penalty, penalty_at
@@ -26,6 +27,8 @@ from cumulant.fitting.parameters import Parameters
 from cumulant.fitting.setup import build
 from cumulant.linalg.symmetric import Symmetric
 from cumulant.model.base import Dropped, Problem
+from cumulant.model.by_formula import FormulaModel
+from cumulant.model.unseen import Unseen
 from cumulant.solvers.auto import Auto
 from cumulant.support.errors import DataError, DataWarning, counted, listing, unknown, warn
 from cumulant.support.memory import require
@@ -40,14 +43,9 @@ def update(fit: FittedPosterior, data: Any, missing: str, allow_repeats: bool) -
     try:
         problem = model.observe(data, family, model.where)
         likelihood, basis = _likelihood(fit, problem)
-    except DataError as error:
-        message, unseen, _ = str(error).partition(" To get NaN")
-        if not unseen:
-            raise
-        raise DataError(
-            f"{message} An update cannot add a coefficient: leave those rows out, or fit again "
-            "with rows of every level."
-        ) from None
+    except DataError:
+        _require_known_levels(fit, data)
+        raise
     if missing == "raise" and problem.dropped.rows:
         where = listing(f"{name} in {n:,}" for name, n in problem.dropped.by_column.items())
         raise DataError(f"Values are missing: {where}. Fill them in, or give missing='drop'.")
@@ -123,6 +121,26 @@ def update(fit: FittedPosterior, data: Any, missing: str, allow_repeats: bool) -
     for warning in warnings:
         warn(warning)
     return updated
+
+
+def _require_known_levels(fit: FittedPosterior, data: Any) -> None:
+    """The usual refusal of a new level advises a setting of `unseen`, which an update lacks."""
+    if not isinstance(model := fit.model, FormulaModel):
+        return
+
+    def check(table: Table) -> None:
+        for variable in (each for each in model.encoder.variables.values() if each.levels):
+            factor, places = variable.codes(model.encoder.evaluator, table)
+            if (is_new := places[factor.codes] < 0).any():
+                row = int(is_new.argmax())
+                level = str(factor.levels[factor.codes[row]])
+                raise DataError(
+                    f"{variable.atom.name!r} has a level in {table.row(row)} that the fit never "
+                    f"saw. {unknown('level', level, variable.level_names)} An update cannot add a "
+                    "coefficient: leave those rows out, or fit again with rows of every level."
+                ) from None
+
+    model.observe(data, fit.family, model.where, Unseen("reference")).training.tables.gather(check)
 
 
 def _likelihood(fit: FittedPosterior, problem: Problem) -> tuple[Likelihood, Basis]:
