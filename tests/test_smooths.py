@@ -262,6 +262,15 @@ def test_a_straight_curve_has_the_robust_test_of_its_slope():
     assert_allclose(curve.smooths["pvalue"], line.pvalues["z"], rtol=0.01)
 
 
+def test_a_curve_that_rests_on_one_cluster_has_no_test_and_no_band():
+    rows = DATA.assign(firm=DATA["firm"].where(DATA["g"] != "b", -1))
+    fit = cm.glm("y ~ g + s(x, by=g, k=5)", rows).robust(cluster="firm")
+    for own in fit, pickle.loads(pickle.dumps(fit)):
+        assert own.smooths["pvalue"].isna().tolist() == [False, True, False]
+        errors = [own.curve(name, at=[0.5])["se"].item() for name in own.smooths.index]
+        assert np.isnan(errors).tolist() == [False, True, False]
+
+
 def test_the_check_finds_a_small_basis_and_curves_that_are_alike():
     rows = DATA.assign(y=DATA["y"] + np.sin(25 * DATA["z"]), twin=DATA["x"] + DATA["u"] / 100)
     assert cm.glm("y ~ s(x) + s(z, k=6)", rows).check_smooths()["k_too_small"].tolist() == [0, 1]

@@ -103,6 +103,8 @@ def curve_table(
             variances += (
                 fit.facts.mean_variance if is_own else shared @ (fit.covariance @ shared[:, None])
             )
+    if fit.unsupported[own].any():
+        variances = np.full(len(values), np.nan)
     columns = wald.columns(values, np.sqrt(variances.clip(min=0)), fit.df, level)
     columns = wald.exponentiated(columns) if exponentiate else columns
     labels = [pd.Index(one.labels(x), name=one.name) for one, x in zip(inputs, points, strict=True)]

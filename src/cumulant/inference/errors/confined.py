@@ -94,10 +94,30 @@ def confined_parameters(measures: Measures, codes: Array, model: Model) -> Array
         layout = estimate.layout._replace(k=1, widths=())
         parameters = Parameters.of(model, Gaussian(), layout, replace(basis, parts=()))
         masks = [_confined(rows, parameters, codes, where)]
+    masks[0][_confined_curves(measures, codes, model)] = True
     for j, own in enumerate(basis.parts):
         parameters = Parameters((), Gaussian(), Layout(1, len(own.aliased), (), False), own)
         masks.append(_confined(rows.of_part(j), parameters, codes, where))
     return np.concatenate(masks)
+
+
+def _confined_curves(measures: Measures, codes: Array, model: Model) -> list[int]:
+    """The columns of each curve whose rows share a cluster, as those of one level of `by` may. A
+    part of a curve can lie in one cluster, since the penalty ties it to the rest."""
+    if not (curves := [curve for smooth in model.smooths if smooth.by for curve in smooth.curves]):
+        return []
+    where, rng = Numbering(measures.training), np.random.default_rng(0)
+    probes = np.zeros((len(curves), measures.estimate.layout.p))
+    for probe, curve in zip(probes, curves, strict=True):
+        probe[curve.columns] = rng.normal(size=len(curve.columns))
+
+    def extremes(block: Block) -> Array:
+        """The greatest code among each curve's rows, and minus the least."""
+        is_used, own = block.weigh(block.X.times(probes)) != 0, 1.0 * codes[where(block)]
+        return np.array([np.where(is_used, x, -np.inf).max(axis=1) for x in (own, -own)])
+
+    spans = np.max(measures.training.rows.gather(extremes), axis=0).sum(axis=0)
+    return [column for curve in compress(curves, spans == 0) for column in curve.columns]
 
 
 def _confined(rows: Rows, parameters: Parameters, codes: Array, where: Numbering) -> Array:
