@@ -139,3 +139,40 @@ def test_separation_under_a_constraint():
 def test_refusals(formula, options, message):
     with pytest.raises(ValueError, match=message):
         cm.glm(formula, DATA, "poisson", **options)
+
+
+def rows_for_bounded_means():
+    rng = np.random.default_rng(0)
+    x, z = rng.normal(size=(2, 200))
+    y, count = rng.binomial(1, 1 / (1 + np.exp(-x))), rng.poisson(np.exp(0.5 + 0.3 * x))
+    return {"x": x, "z": z, "y": y, "count": count, "amount": rng.gamma(3, np.exp(0.2 * x))}
+
+
+@pytest.mark.parametrize("link", ["inverse", "identity"])
+def test_a_bound_is_met_where_the_intercept_must_move_to_keep_the_means_valid(link):
+    data = rows_for_bounded_means()
+    fit = cm.glm("amount ~ x", data, "gamma", link=link, bounds={"x": (2, None)})
+    fixed = cm.glm("amount ~ 1 + offset(2 * x)", data, "gamma", link=link)
+    close(fit.coef, [fixed.coef["Intercept"], 2], rtol=1e-6)
+
+
+def test_bounds_that_no_valid_means_can_meet_are_refused():
+    data = rows_for_bounded_means()
+    with pytest.raises(cm.DataError, match="without a valid mean"):
+        cm.glm("y ~ x", data, "binomial", link="identity", bounds={"x": (1, None)})
+
+
+def test_a_constrained_maximum_may_lie_on_the_edge_of_the_valid_means():
+    data = rows_for_bounded_means()
+    with pytest.warns(cm.BoundaryWarning):
+        fit = cm.glm("y ~ x + z", data, "binomial", link="log", bounds={"z": (0.2, None)})
+    with pytest.warns(cm.BoundaryWarning):
+        fixed = cm.glm("y ~ x + offset(0.2 * z)", data, "binomial", link="log")
+    assert fit.converged
+    close(fit.coef, [*fixed.coef, 0.2], atol=1e-6)
+
+
+def test_the_solver_s_limit_holds_where_no_constraint_binds():
+    options = {"bounds": {"x": (0, None)}, "solver": cm.Newton(max_iter=1)}
+    with pytest.warns(cm.ConvergenceWarning):
+        assert not cm.glm("count ~ x", rows_for_bounded_means(), "poisson", **options).converged

@@ -1,7 +1,7 @@
 """A maximum on the edge of the valid means, such as a log-binomial probability of 1.
 
 A line search stalls against that edge. A barrier keeps the rows off it and is then lowered, which
-leads to the true maximum, whether it is on the edge or only near it.
+leads to the true maximum, whether it is on the edge or only near it (Fiacco and McCormick, 1968).
 """
 
 from __future__ import annotations
@@ -16,7 +16,7 @@ from cumulant.engine.likelihood import Likelihood
 from cumulant.engine.rows import Block
 from cumulant.families.base import Curvature, Derivatives
 from cumulant.families.links import log1mexp
-from cumulant.solvers.driver import Solution, minimise
+from cumulant.solvers.driver import Solution, Solver, minimise
 from cumulant.solvers.newton import Newton
 from cumulant.support.types import Array
 
@@ -25,8 +25,8 @@ _HEIGHTS = (1e-2, 1e-4, 1e-6, 1e-8, 1e-10)
 
 def slack(objective: Likelihood, x: Array) -> tuple[float, float]:
     """The rows' least distance from the edge of the predictor's domain, and their mean one."""
-    (low, high) = objective.family.domain
-    (coefficients, _) = objective.layout.split(objective.parameters(x))
+    low, high = objective.family.domain
+    coefficients = objective.layout.split(objective.parameters(x))[0]
 
     def distances(block: Block) -> tuple[list[float], float]:
         eta = block.predictor(coefficients)[0]
@@ -39,21 +39,27 @@ def slack(objective: Likelihood, x: Array) -> tuple[float, float]:
 
 
 def is_near_edge(objective: Likelihood, x: Array, start: Array) -> bool:
-    """The start gives the scale where every row has gone to the edge."""
+    """Whether some row is far nearer to the edge than the rows are on average, at x or else at
+    the start, since at x they may all have gone to the edge."""
     if objective.is_unbounded:
         return False
     least, mean = slack(objective, x)
     return least < 1e-4 * max(mean, slack(objective, start)[1])
 
 
-def follow_barrier(objective: Likelihood, start: Array) -> tuple[Solution, bool] | None:
-    """The maximum, and whether it is on the edge; None if the barrier did not lead to it."""
+def follow_barrier(
+    objective: Likelihood, start: Array, solver: Solver | None = None
+) -> tuple[Solution, bool] | None:
+    """The maximum, and whether it is on the edge; None if the barrier did not lead to it.
+
+    It is on the edge if the nearest row keeps closing on the edge as the barrier is lowered.
+    """
     totals, reach = objective.totals, slack(objective, start)[1]
     unit = objective.unit(objective.evaluate(start).value) * totals.nobs / totals.total_weight
     solutions: list[Solution] = []
     for height in _HEIGHTS:
         barrier = _Barrier(objective.family, *objective.family.domain, height * unit, reach)
-        solver = Newton(tol=1e-2 * math.sqrt(height))
+        solver = replace(solver or Newton(), tol=1e-2 * math.sqrt(height))
         solution = minimise(solver, replace(objective, loss=barrier), start)
         if not solution.converged and solutions[2:]:
             break  # rounding has set in
@@ -63,9 +69,8 @@ def follow_barrier(objective: Likelihood, start: Array) -> tuple[Solution, bool]
         return None
     before, after = (slack(objective, solution.x)[0] for solution in solutions[-2:])
     trace = [row for solution in solutions for row in solution.trace]
-    return replace(
-        solutions[-1], value=objective.evaluate(start).value, trace=trace
-    ), after < before / 2
+    last = replace(solutions[-1], value=objective.evaluate(start).value, trace=trace)
+    return last, after < before / 2
 
 
 @dataclass(frozen=True)

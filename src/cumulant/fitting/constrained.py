@@ -11,6 +11,7 @@ import numpy as np
 
 from cumulant.engine.basis import Basis
 from cumulant.engine.likelihood import Likelihood
+from cumulant.fitting.boundary import follow_barrier, is_near_edge
 from cumulant.fitting.estimate import Estimate, as_estimate, far_along, maximise
 from cumulant.fitting.fitted import Constraint, Fitted, Method
 from cumulant.fitting.measures import Measures
@@ -19,13 +20,12 @@ from cumulant.fitting.setup import build
 from cumulant.fitting.start import find_start
 from cumulant.model.base import Model, Problem
 from cumulant.model.constraints import Inequalities, inequalities
-from cumulant.solvers.auto import Auto
 from cumulant.solvers.driver import minimise
 from cumulant.solvers.inequalities import Region, Within
 from cumulant.support.errors import DataError
 from cumulant.support.types import Array
 
-_TIGHT = 1e-11  # of the coefficients' size
+_TIGHT = 1e-11  # the slack, as a share of the coefficients' size, within which a constraint binds
 
 
 @dataclass(frozen=True)
@@ -34,21 +34,21 @@ class Constrained(Method):
     bounds: Mapping[str, Any]
 
     def require_terms(self, model: Model) -> None:
-        """It takes absorbed factors."""
+        """Unlike a penalty, a constraint goes with absorbed factors."""
 
     def fit(self, problem: Problem) -> Fitted:
         requests = list(inequalities(problem, self.monotone, self.bounds))
         rows, model = problem.training.rows, problem.model
         objective, basis = build(rows, problem.family, model.intercept, sampled=False)
-        used, A, c = _stacked(requests, basis, objective.layout.size)
-        estimate = maximise(objective, basis, Auto())
-        is_free = Region(used, A, c).slack(estimate.parameters).min(initial=0) >= 0
+        region = _region(requests, basis, objective.layout.size)
+        estimate = maximise(objective, basis, self.solver)
+        is_met = region.slack(estimate.parameters).min(initial=0) >= 0
         if estimate.direction is not None:
-            is_free &= (A @ estimate.direction[used]).min(initial=0) >= -1e-9
-        if not is_free:
-            estimate = self._within(objective, basis, Region(used, A, c), estimate)
+            is_met &= (region.A @ estimate.direction[region.used]).min(initial=0) >= -1e-9
+        if not is_met:
+            estimate = self._within(objective, basis, region, estimate)
         coefficients = basis.to_data(estimate.parameters[: objective.layout.p])
-        found = tuple(_settled(own, coefficients, is_free) for own in requests)
+        found = tuple(_settled(own, coefficients, is_met) for own in requests)
         measures = Measures(
             objective, estimate, problem.training, self.dispersion, model.has_constant
         )
@@ -68,24 +68,18 @@ class Constrained(Method):
         return estimate
 
     def _from(self, objective: Likelihood, basis: Basis, region: Region, start: Array) -> Estimate:
+        """The constrained maximum that this start leads to, or its limit under separation."""
         free, chosen = objective.free, self.solver.choose(objective)
-        is_live = free[region.used]
-        c = region.c - region.A[:, ~is_live] @ start[region.used & ~free]
-        moves = region.A[:, is_live].any(axis=1)
-        own = Region(region.used[free], region.A[moves][:, is_live], c[moves])
-        point = objective.evaluate(x := start[free], "observed")
-        if (own.slack(x) < -_TIGHT * np.abs(x).max(initial=0)).any():
-            nearest, multipliers = own.step(objective, point._replace(gradient=0 * x), 0.0)
-            if np.isnan(multipliers).any():
-                raise ValueError("No coefficients meet all of `monotone` and `bounds`. Loosen one.")
-            x = x - nearest.correction
+        own = _among_free(region, free, start)
+        x = _feasible_start(objective, own, start[free])
         solver = Within(region=own, tol=min(chosen.tol, 1e-7), max_iter=chosen.max_iter)
-        if (solution := minimise(solver, objective, x)).value == np.inf:
-            raise DataError("The `bounds` leave some rows without a valid mean. Loosen them.")
-        estimate = as_estimate(objective, basis, solution)
-        if not (
-            is_moving(objective, solution) and (found := find_separation(objective, solution, True))
-        ):
+        solution, is_on_edge = minimise(solver, objective, x), False
+        barrier = is_near_edge(objective, solution.x, x) and follow_barrier(objective, x, solver)
+        if barrier and (barrier[1] or not solution.converged):
+            solution, is_on_edge = barrier
+        estimate = as_estimate(objective, basis, solution, "mean" if is_on_edge else None)
+        found = is_moving(objective, solution) and find_separation(objective, solution, True)
+        if not found:
             return estimate
         if (own.A @ found.direction[own.used]).min(initial=0) < -1e-9:
             return replace(estimate, converged=False, recedes=True)
@@ -100,10 +94,37 @@ class Constrained(Method):
         )
 
 
-def _stacked(
-    requests: Sequence[Inequalities], basis: Basis, size: int
-) -> tuple[Array, Array, Array]:
-    """All the inequalities in the working parameters, as a `Region` has them."""
+def _among_free(region: Region, free: Array, parameters: Array) -> Region:
+    """The inequalities in the free parameters, with the others fixed at these values."""
+    is_free = free[region.used]
+    c = region.c - region.A[:, ~is_free] @ parameters[region.used & ~free]
+    moves = region.A[:, is_free].any(axis=1)
+    return Region(region.used[free], region.A[moves][:, is_free], c[moves])
+
+
+def _feasible_start(objective: Likelihood, region: Region, x: Array) -> Array:
+    """A point near x that meets the inequalities, and gives every row a valid mean."""
+    if (region.slack(x) >= -_TIGHT * np.abs(x).max(initial=0)).all():
+        return x
+    point = objective.evaluate(x, "observed")._replace(gradient=0 * x)
+    nearest, multipliers = region.step(objective, point, 0.0)
+    if np.isnan(multipliers).any():
+        raise ValueError("No coefficients meet all of `monotone` and `bounds`. Loosen one.")
+    x = x - nearest.correction
+    if objective.evaluate(x).value < np.inf:
+        return x
+    # The coefficients with no constraint, such as the intercept, may bring the means back.
+    is_constrained = np.zeros(objective.layout.size, dtype=bool)
+    is_constrained[objective.free] = region.used
+    others = objective.holding(is_constrained, objective.parameters(x))
+    try:
+        return np.asarray(others.parameters(find_start(others))[objective.free])
+    except DataError:
+        raise DataError("The `bounds` leave some rows without a valid mean. Loosen them.") from None
+
+
+def _region(requests: Sequence[Inequalities], basis: Basis, size: int) -> Region:
+    """All the inequalities together, in the working parameters."""
     columns = np.unique(np.concatenate([basis.replaced, *(own.columns for own in requests)]))
     to_data = basis.to_data(np.equal.outer(columns, np.arange(len(basis.aliased))).astype(float))
     for own in requests:
@@ -116,13 +137,16 @@ def _stacked(
         [np.empty((0, len(columns))), *(own.A @ to_data[:, own.columns].T for own in requests)]
     )
     c = np.concatenate([[], *(own.c for own in requests)])
-    return np.isin(np.arange(size), columns[A.any(axis=0)]), A[:, A.any(axis=0)], c
+    return Region(np.isin(np.arange(size), columns[A.any(axis=0)]), A[:, A.any(axis=0)], c)
 
 
-def _settled(own: Inequalities, coefficients: Array, is_free: bool) -> Constraint:
-    """Which of these bind. Coefficients that they fix, or tie together, are made exact in place."""
+def _settled(own: Inequalities, coefficients: Array, is_met: bool) -> Constraint:
+    """Which of these inequalities bind: none, if the unconstrained estimate met them all.
+
+    Coefficients that they fix, or tie together, are made exact in place.
+    """
     b = coefficients[own.columns]
-    binds = (own.A @ b - own.c <= _TIGHT * max(np.abs(b).max(), 1e-3)) & (not is_free)
+    binds = (own.A @ b - own.c <= _TIGHT * max(np.abs(b).max(), 1e-3)) & (not is_met)
     for row, c in zip(own.A[binds], own.c[binds], strict=True):
         used = np.flatnonzero(row)
         if len(used) == 1:
@@ -141,6 +165,7 @@ def _settled(own: Inequalities, coefficients: Array, is_free: bool) -> Constrain
 
 
 def _flat_parts(steps: Sequence[tuple[float, float]], width: float) -> list[str]:
+    """In words, the stretches over which a monotone curve is level. Near steps are joined."""
     runs = [list(steps[0])]
     for low, high in steps[1:]:
         if low > runs[-1][1] + width / 200:
