@@ -419,3 +419,28 @@ def test_a_vanishing_lasso_has_the_degrees_of_freedom_of_the_plain_softmax(table
     fit = cm.glm("y ~ x + z", data, "multinomial", penalty=cm.Lasso(1e-7))
     assert fit.effective_df == 3 * 3
     assert fit.aic == pytest.approx(cm.glm("y ~ x + z", data, "multinomial").aic)
+
+
+@pytest.mark.parametrize("family", ["beta", "negative_binomial"])
+def test_without_a_deviance_the_held_out_measure_is_the_whole_log_likelihood(family):
+    rng = np.random.default_rng(0)
+    x, folds = rng.normal(size=90), np.arange(90) % 3
+    y = rng.beta(2, 3, 90) if family == "beta" else rng.negative_binomial(2, 0.3, 90)
+    loss = beta_loss if family == "beta" else negative_binomial_loss
+    data, scores = pd.DataFrame({"x": x, "y": y}), []
+    for fold in range(3):
+        fit = cm.glm("y ~ x", data[folds != fold], family, penalty=cm.Ridge(0.1))
+        eta = fit.coef["Intercept"] + fit.coef["x"] * x
+        scores.append(2 * loss(y, eta, fit.family)[folds == fold].mean())
+    penalty = cm.Ridge("cv", alphas=[0.1], folds=folds)
+    table = cm.glm("y ~ x", data, family, penalty=penalty).cv.table
+    np.testing.assert_allclose(table.iloc[0], [np.mean(scores), stats.sem(scores)], rtol=1e-4)
+
+
+def test_folds_may_be_named_by_numbers_and_text_together():
+    data = {"x": [0, 1, 2, 3, 4, 5], "y": [1, 3, 2, 5, 4, 7]}
+    mixed, plain = (
+        cm.glm("y ~ x", data, penalty=cm.Lasso("cv", alphas=[1, 0.1], folds=names * 3)).cv.table
+        for names in ([1, "a"], [1, 2])
+    )
+    pd.testing.assert_frame_equal(mixed, plain)

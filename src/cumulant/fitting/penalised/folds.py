@@ -51,12 +51,12 @@ def whole_rows(problem: Problem, how: Folds) -> tuple[Array, list[Any]]:
                 f"`folds` must number from 2 to {_MOST_FOLDS} folds, and has "
                 f"{counted(len(present), 'value')}. To keep groups of rows together, give `groups`."
             )
-        order = np.argsort(values[present])
-        return np.argsort(order)[codes], list(map(as_level, values[present][order]))
+        names = list(map(as_level, values[present]))
+        order = sorted(range(len(names)), key=lambda j: (isinstance(names[j], str), names[j]))
+        return np.argsort(order)[codes], [names[j] for j in order]
     in_fold = _deal(problem, how, np.ones((problem.training.rows.shape.n_rows, 1), dtype=np.int64))
-    return sum(fold * in_fold(fold)[:, 0] for fold in range(how.folds)), list(
-        range(1, how.folds + 1)
-    )  # type: ignore[return-value]
+    codes = sum(fold * in_fold(fold)[:, 0] for fold in range(how.folds))
+    return np.asarray(codes), list(range(1, how.folds + 1))
 
 
 def splits(problem: Problem, how: Folds) -> Iterator[tuple[Rows, Rows]]:

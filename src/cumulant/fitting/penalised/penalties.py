@@ -67,7 +67,7 @@ class ElasticNet:
                 f"{self.l1_ratio!r}."
             )
         object.__setattr__(self, "l1_ratio", shares if is_list else shares[0])
-        if self.measure not in SIGNS:
+        if self.measure not in tuple(SIGNS):
             raise ValueError(unknown("`measure`", self.measure, SIGNS))
         if self.standardize not in (True, False):
             raise ValueError(f"`standardize` must be True or False, not {self.standardize!r}.")

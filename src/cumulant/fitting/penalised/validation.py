@@ -93,40 +93,48 @@ def cross_validate(
 
 def _held_out(rows: Rows, family: Family, fits: Array) -> Array:
     """The rows' total weight, then their deviance under each fit."""
-    layout = Layout.of(family, rows.shape, True)
-    models = list(map(layout.split, fits))
-
-    is_binomial = family.response == "binary" and not family.is_quasi
+    models = list(map(Layout.of(family, rows.shape, True).split, fits))
 
     def totals(block: Block) -> Array:
-        block, sums = block.take(np.flatnonzero(block.weigh(np.ones(len(block))))), []
-        assert block.weights is not None
+        block = _with_weight(block)
+        weights = block.weigh(np.ones(len(block)))
         if family.mean_link and not family.n_auxiliary and len(block) * len(fits) <= MOST_NUMBERS:
-            y, eta = (
-                np.tile(block.y, len(fits)),
-                block.predictor(fits).reshape(1, -1),
-            )  # all at once
-            losses = 2 * family.derivatives(y, eta).loss if is_binomial else family.deviance(y, eta)
-            return np.append(block.weights.sum(), losses.reshape(len(fits), -1) @ block.weights)
-        for coefficients, auxiliary in models:
-            eta, fitted = block.predictor(coefficients), family.at(auxiliary)
-            if family.has_deviance and not family.n_auxiliary and not is_binomial:
-                sums.append(block.weigh(fitted.deviance(block.y, eta)).sum())
-            else:  # unlike a deviance, the loss depends on neither theta nor how trials are grouped
-                sums.append(2 * block.weigh(fitted.derivatives(block.y, eta).loss).sum())
-        return np.array([block.weigh(np.ones(len(block))).sum(), *sums])
+            y, eta = np.tile(block.y, len(fits)), block.predictor(fits).reshape(1, -1)
+            sums = _deviances(family, y, eta).reshape(len(fits), -1) @ weights  # all fits at once
+        else:
+            sums = [
+                _deviances(family.at(auxiliary), block.y, block.predictor(own)) @ weights
+                for own, auxiliary in models
+            ]
+        return np.append(weights.sum(), sums)
 
     return rows.sum(totals)
 
 
+def _deviances(family: Family, y: Array, eta: Array) -> Array:
+    """Each row's deviance, or else twice its negative log-likelihood.
+
+    The second is used where the deviance would depend on how binomial trials are grouped, or on a
+    parameter such as theta that differs between the fits.
+    """
+    is_binomial = family.response == "binary" and not family.is_quasi
+    if family.has_deviance and not family.n_auxiliary and not is_binomial:
+        return family.deviance(y, eta)
+    if is_binomial or family.estimates_dispersion or not family.has_density:
+        return 2 * family.derivatives(y, eta).loss
+    # The loss leaves out a term in y alone, which would change the spread between the folds.
+    return -2 * family.log_density(y, eta, np.ones(eta.shape[1]), None, 1.0)
+
+
+def _with_weight(block: Block) -> Block:
+    """Without the rows of zero weight, which belong to the other folds."""
+    return block.take(np.flatnonzero(block.weigh(np.ones(len(block)))))
+
+
 def _measured(measure: str, rows: Rows, family: Family, fits: Array) -> Array:
-    """The same with another measure, as a loss, in the place of the mean deviance."""
+    """As `_held_out`, for another measure. Its sign is set so that less is better."""
     layout, losses = Layout.of(family, rows.shape, True), []
-    rows = Rows(
-        InMemory(
-            rows.gather(lambda block: block.take(np.flatnonzero(block.weigh(np.ones(len(block))))))
-        )
-    )
+    rows = Rows(InMemory(rows.gather(_with_weight)))
     exposure = exposures(rows, family)
     for coefficients, auxiliary in map(layout.split, fits):
         found = outcomes(
