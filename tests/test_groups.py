@@ -186,3 +186,10 @@ def test_resamples_fitted_together_are_those_fitted_one_by_one(data, formula, fa
     together, alone = (cm.glm(formula, data, family, solver=own) for own in ("auto", "newton"))
     assert_allclose(together.bootstrap(30).se, alone.bootstrap(30).se, rtol=1e-6)
     assert_allclose(together.cross_validate(), alone.cross_validate(), rtol=1e-6)
+
+
+def test_absorbed_levels_count_towards_a_group_that_is_too_small():
+    data = {"g": list("aaabbbb"), "f": list("pqqppqq"), "x": [1, 2, 3, 1, 2, 3, 5]}
+    with pytest.warns(cm.DataWarning, match="no more rows than coefficients"):
+        fits = cm.glm_by("g", "y ~ x | f", data | {"y": [1, 2, 4, 1, 3, 2, 7]})
+    assert fits.status.tolist() == ["too small", "ok"]

@@ -114,7 +114,7 @@ def fit_by(
         try:
             table[:, group], statuses[group] = _row(own := fit(group), pvalues), _status(own)
         except (ValueError, np.linalg.LinAlgError):
-            statuses[group] = "failed" if rows.sizes[group] > len(names) else "too small"
+            statuses[group] = "failed" if nobs[group] > len(names) else "too small"
     if len(known) + is_stacked.sum() == 0:
         fit(int(rows.sizes.argmax()))  # whose error is then the reason for all
     results = names, table, statuses, nobs, is_stacked & (statuses == "ok")
@@ -140,7 +140,9 @@ def _row(fit: Fitted, pvalues: Callable[[Fitted], Array]) -> Array:
 
 def _status(fit: Fitted) -> str:
     kinds = set(map(type, fit.warnings))
-    is_small = fit.has_errors and fit.kind != "bayesian" and fit.nobs <= len(fit.coefficients)
+    is_small = fit.nobs <= len(fit.coefficients)
+    if fit.kind == Fitted.kind and fit.model.grouped("absorbed"):  # their levels count too
+        is_small |= fit.df_resid <= 0
     holds = {status: kind in kinds for status, (kind, _) in _STATUSES.items()}
-    holds["too small"] = is_small
+    holds["too small"] = is_small and fit.has_errors and fit.kind != "bayesian"
     return next((status for status, is_so in holds.items() if is_so), "ok")
