@@ -183,9 +183,10 @@ class Cauchit(_Symmetric):
         return np.arctan2(1, -eta) / math.pi
 
     def log_mean(self, eta: Array) -> Jet:
-        density = 1 / (math.pi * (1 + eta**2))
-        jet = Jet(self.mean(eta), density, -2 * math.pi * eta * density**2).log()
-        return jet._replace(value=np.where(eta > 0, np.log1p(-self.mean(-eta)), jet.value))
+        tail, density = self.mean(-np.abs(eta)), 1 / (math.pi * (1 + eta**2))
+        hazard = density / np.where(eta > 0, 1 - tail, tail)
+        value = np.where(eta > 0, np.log1p(-tail), np.log(tail))
+        return Jet(value, hazard, -hazard * (2 * math.pi * eta * density + hazard))
 
 
 class CLogLog(Link):
