@@ -261,3 +261,20 @@ def test_the_summary_names_the_bias_of_a_binary_model_with_few_rows_to_a_level()
     )
     assert "about 15 rows for each absorbed level" in few
     assert "absorbed level" not in many
+
+
+@pytest.mark.parametrize(
+    "absorbed", ["a:t + b:t + a:b", "a:b + a:t + b:t", "a:b + a:t + b:t + b:k"]
+)
+def test_a_gravity_model_has_its_exact_degrees_of_freedom(absorbing, absorbed):
+    rng = np.random.default_rng(0)
+    a, b, t = np.indices((9, 9, 6)).reshape(3, -1)
+    ends = rng.integers(3, 7, 9)
+    data = pd.DataFrame({"a": a, "b": b, "t": t, "k": rng.integers(2, size=len(a))}).astype(str)
+    data[["x", "y"]] = rng.normal(size=(len(a), 2))
+    data = data[(a != b) & (t < ends[a]) & (t < ends[b])]
+    cells = (data[term.split(":")].agg(" ".join, axis=1) for term in absorbed.split(" + "))
+    X = np.column_stack([data.x, *map(pd.get_dummies, cells)])
+    fit = absorbing(f"y ~ x | {absorbed}", data=data)
+    assert fit.df_resid == len(X) - np.linalg.matrix_rank(X)
+    assert_allclose(fit.coef["x"], np.linalg.lstsq(X, data.y)[0][0], rtol=1e-5)

@@ -12,7 +12,15 @@ from typing import Any
 import numpy as np
 
 from cumulant.linalg.dense import DenseFactor
-from cumulant.linalg.levels import Levels, by_block, connected, coordinates, first_rows, with_values
+from cumulant.linalg.levels import (
+    Levels,
+    Redundancy,
+    by_block,
+    connected,
+    coordinates,
+    first_rows,
+    with_values,
+)
 from cumulant.linalg.products import sampled_product, sparse_square, square
 from cumulant.support.errors import counted
 from cumulant.support.memory import require
@@ -49,8 +57,8 @@ class Elimination:
         return DenseFactor(schur, corner.diagonal(), self._tolerance, 0.0)
 
     @cached_property
-    def _redundancies(self) -> list[Any]:
-        return list(self.levels.redundancies(np.arange(len(self.levels))))
+    def _redundancies(self) -> list[Redundancy]:
+        return self.levels.separate_redundancies(np.arange(len(self.levels)))[0]
 
     @cached_property
     def _iterative(self) -> Any:

@@ -16,14 +16,22 @@ _NULL = 1e-13  # what a combination of levels may leave of their squares, and st
 
 
 class Redundancy(NamedTuple):
-    """Null vectors that share no level: each is +1 on one factor's levels and -1 on another's."""
+    """Independent null vectors, as the rows of a CSR array. Each is -1 at its `last` level, which
+    is the one that the others in it explain."""
 
-    labels: Array  # the vector that each level is in, or -1
-    signs: Array
-    last: Array  # each vector's last level
+    vectors: Any
+    last: Array
+
+    @classmethod
+    def of(cls, vectors: Any, order: Array) -> Redundancy:
+        """`order` has each level's rank, and the highest in a vector is its last."""
+        ranks, counts = order[vectors.indices], np.diff(vectors.indptr)
+        is_last = ranks == np.repeat(np.maximum.reduceat(ranks, vectors.indptr[:-1]), counts)
+        scaled = vectors.data / np.repeat(-vectors.data[is_last], counts)
+        return cls(with_values(vectors, scaled), vectors.indices[is_last])
 
     def combined(self, multiples: Array) -> Array:
-        return np.asarray(self.signs * np.append(multiples, 0.0)[self.labels])
+        return np.asarray(multiples @ self.vectors)
 
 
 @dataclass(frozen=True)
@@ -125,12 +133,36 @@ class Levels:
         links = links if keep[n:].all() else links[:, keep[n:]]
         return replace(self, blocks=blocks, links=links, slots=self.slots[keep[n:]]), stay
 
-    def redundancies(self, order: Array) -> Iterator[Redundancy]:
-        """The null vectors that two factors have between them, one for each set of levels that
-        shared rows connect (Abowd, Creecy and Kramarz, 2002). `order` says which level is last.
+    def redundancies(self, order: Array) -> list[Redundancy]:
+        """A basis of the null vectors that pairs of factors have between them."""
+        found, overlapping = self.separate_redundancies(order)
+        if not overlapping:
+            return found
+        from scipy import sparse
 
-        The last levels of one pair of factors are set aside before the next pair is looked at.
+        rest = sparse.vstack(overlapping, format="csr")
+        for each in found:  # this clears their last levels from the rest
+            rest = rest + rest[:, each.last] @ each.vectors
+        return [*found, *_echelon(rest, order)]
+
+    def separate_redundancies(self, order: Array) -> tuple[list[Redundancy], list[Any]]:
+        """For each pair of factors, the null vectors that have no last level of an earlier pair's.
+
+        These are certainly independent. Also returned are the others, which may not be.
         """
+        found, overlapping, is_last = [], [], np.zeros(len(self))
+        for vectors in self._null_vectors():
+            overlaps = abs(vectors) @ is_last > 0
+            if overlaps.any():
+                overlapping.append(vectors[overlaps])
+            if not overlaps.all():
+                found.append(Redundancy.of(vectors[~overlaps], order))
+                is_last[found[-1].last] = 1
+        return found, overlapping
+
+    def _null_vectors(self) -> Iterator[Any]:
+        """For each pair of factors, a CSR array with a row for each set of levels that shared rows
+        connect (Abowd, Creecy and Kramarz, 2002): +1 on one factor's, and -1 on the other's."""
         sizes, (q, _, count), n = self.diagonal(), self.blocks.shape, self.n_blocked
         factors = np.append(np.repeat(range(q), count), q + self.slots)
         is_live = sizes > 0
@@ -146,12 +178,25 @@ class Levels:
             if not (is_null := ((np.abs(left) <= _NULL * squares) & (squares > 0))[1:]).any():
                 continue
             labels = np.append(np.where(is_null, is_null.cumsum() - 1, -1), -1)[labels]
-            last, rows = np.zeros(is_null.sum(), dtype=int), np.flatnonzero(labels >= 0)
-            np.maximum.at(last, labels[rows], order[rows])
-            last = rows[order[rows] == last[labels[rows]]]
-            last = last[np.argsort(labels[last])]
-            is_live[last] = False
-            yield Redundancy(labels, np.where(first, 1.0, -1.0), last)
+            levels = np.flatnonzero(labels >= 0)
+            signs, shape = np.where(first[levels], 1.0, -1.0), (int(is_null.sum()), len(self))
+            yield type(self.links)((signs, (labels[levels], levels)), shape)
+
+
+def _echelon(vectors: Any, order: Array) -> list[Redundancy]:
+    """A basis for these null vectors, if any is not zero, by Gaussian elimination: of those that
+    end at the same level, the first is taken from the others."""
+    while True:
+        vectors.data[np.abs(vectors.data) < 1e-9] = 0
+        vectors.eliminate_zeros()
+        if not vectors.nnz:
+            return []
+        vectors, last = basis = Redundancy.of(vectors[np.diff(vectors.indptr) > 0], order)
+        _, firsts, alike = np.unique(last, return_index=True, return_inverse=True)
+        if len(firsts) == len(last):
+            return [basis]
+        taken, is_later = vectors[firsts[alike]], firsts[alike] != np.arange(len(last))
+        vectors = vectors - with_values(taken, taken.data * is_later[coordinates(taken)[0]])
 
 
 def by_block(blocks: Array, values: Array) -> Array:
