@@ -16,7 +16,7 @@ from cumulant.families.base import Family
 from cumulant.fitting import wald
 from cumulant.fitting.fitted import Fitted, Method
 from cumulant.fitting.parameters import Parameters
-from cumulant.fitting.stacks import MOST_COLUMNS, Stacked, Written, can_stack, fit_groups
+from cumulant.fitting.stacks import MOST_COLUMNS, StackedFits, Written, can_stack, fit_groups
 from cumulant.model.base import Dropped, Problem
 from cumulant.model.by_formula import FormulaModel
 from cumulant.model.grouping import GroupedRows, Groups
@@ -59,7 +59,7 @@ class FittedGroups:
     table: Array
     statuses: Array
     nobs: Array
-    is_stacked: Array  # a mask of the groups whose means follow from their row of the table alone
+    is_stacked: Array  # the groups that can predict from their row of the table, with no refit
     dropped: Dropped
     fit: Callable[[int], Fitted]
     notes: tuple[Warning, ...] = ()
@@ -79,6 +79,7 @@ class FittedGroups:
 def fit_by(
     problem: Problem, method: Method, groups: Groups, pvalues: Callable[[Fitted], Array]
 ) -> FittedGroups:
+    """Regular groups of a plain model are fitted together, as a stack, and the rest one by one."""
     model, family, shape = problem.model, problem.family, problem.training.rows.shape
     assert isinstance(model, FormulaModel)
     what = f"Models for {len(groups):,} groups, which are fitted in memory,"
@@ -116,13 +117,14 @@ def fit_by(
         except (ValueError, np.linalg.LinAlgError):
             statuses[group] = "failed" if nobs[group] > len(names) else "too small"
     if len(known) + is_stacked.sum() == 0:
-        fit(int(rows.sizes.argmax()))  # whose error is then the reason for all
+        fit(int(rows.sizes.argmax()))  # every group was refused, so raise the largest one's error
     results = names, table, statuses, nobs, is_stacked & (statuses == "ok")
     notes = tuple(problem.warnings)
     return FittedGroups(model, family, groups, *results, problem.dropped, fit, notes)
 
 
-def _table(found: Stacked, family: Family, dispersion: float | None, nobs: Array) -> Array:
+def _table(found: StackedFits, family: Family, dispersion: float | None, nobs: Array) -> Array:
+    """The estimates, errors and p-values of the groups that were fitted together."""
     aliased, df, variances = np.isnan(found.variances), math.inf, found.variances
     if family.estimates_dispersion and dispersion is None:
         df = (nobs - (~aliased).sum(axis=1))[:, None]

@@ -93,6 +93,7 @@ def take_census(model: Model, family: Family, training: Training) -> Census:
 
 
 def _moments(table: Table, weights: Array, name: str) -> list[Any]:
+    """A column's minimum, maximum, weighted sum and weight, and the sum of its fractional parts."""
     x = numbers(table, name)
     x, weights = x[has := np.isfinite(x)], weights[has]
     return [

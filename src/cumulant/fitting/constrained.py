@@ -21,7 +21,7 @@ from cumulant.fitting.start import find_start
 from cumulant.model.base import Model, Problem
 from cumulant.model.constraints import Inequalities, inequalities
 from cumulant.solvers.driver import minimise
-from cumulant.solvers.inequalities import Region, Within
+from cumulant.solvers.inequalities import ConstrainedNewton, Region
 from cumulant.support.errors import DataError
 from cumulant.support.types import Array
 
@@ -46,33 +46,35 @@ class Constrained(Method):
         if estimate.direction is not None:
             is_met &= (region.A @ estimate.direction[region.used]).min(initial=0) >= -1e-9
         if not is_met:
-            estimate = self._within(objective, basis, region, estimate)
+            estimate = self._constrained_maximum(objective, basis, region, estimate)
         coefficients = basis.to_data(estimate.parameters[: objective.layout.p])
-        found = tuple(_settled(own, coefficients, is_met) for own in requests)
+        found = tuple(_binding(own, coefficients, is_met) for own in requests)
         measures = Measures(
             objective, estimate, problem.training, self.dispersion, model.has_constant
         )
         return Fitted.of(problem, self, measures, constraints=found)
 
-    def _within(
+    def _constrained_maximum(
         self, objective: Likelihood, basis: Basis, region: Region, free: Estimate
     ) -> Estimate:
         """`free` is the estimate without the constraints."""
         start = objective.parameters(find_start(objective))
-        estimate = self._from(objective, basis, region, start)
+        estimate = self._maximum_from(objective, basis, region, start)
         if free.boundary == "theta":  # it may still be infinite
             start[-1], is_theta = free.parameters[-1], np.arange(len(start)) == len(start) - 1
-            limit = self._from(objective.holding(is_theta, start), basis, region, start)
+            limit = self._maximum_from(objective.holding(is_theta, start), basis, region, start)
             if limit.value <= estimate.value + 1e-6:
                 return replace(limit, boundary="theta")
         return estimate
 
-    def _from(self, objective: Likelihood, basis: Basis, region: Region, start: Array) -> Estimate:
+    def _maximum_from(
+        self, objective: Likelihood, basis: Basis, region: Region, start: Array
+    ) -> Estimate:
         """The constrained maximum that this start leads to, or its limit under separation."""
         free, chosen = objective.free, self.solver.choose(objective)
         own = _among_free(region, free, start)
         x = _feasible_start(objective, own, start[free])
-        solver = Within(region=own, tol=min(chosen.tol, 1e-7), max_iter=chosen.max_iter)
+        solver = ConstrainedNewton(region=own, tol=min(chosen.tol, 1e-7), max_iter=chosen.max_iter)
         solution, is_on_edge = minimise(solver, objective, x), False
         barrier = is_near_edge(objective, solution.x, x) and follow_barrier(objective, x, solver)
         if barrier and (barrier[1] or not solution.converged):
@@ -88,7 +90,7 @@ class Constrained(Method):
         )
         direction, undetermined, held = np.zeros((3, len(far)))
         direction[free], undetermined[free], held[free] = found[:3]
-        rest = self._from(objective.holding(held > 0, far), basis, region, far)
+        rest = self._maximum_from(objective.holding(held > 0, far), basis, region, far)
         return replace(
             rest, direction=direction, undetermined=undetermined, separated_rows=found.n_rows
         )
@@ -140,7 +142,7 @@ def _region(requests: Sequence[Inequalities], basis: Basis, size: int) -> Region
     return Region(np.isin(np.arange(size), columns[A.any(axis=0)]), A[:, A.any(axis=0)], c)
 
 
-def _settled(own: Inequalities, coefficients: Array, is_met: bool) -> Constraint:
+def _binding(own: Inequalities, coefficients: Array, is_met: bool) -> Constraint:
     """Which of these inequalities bind: none, if the unconstrained estimate met them all.
 
     Coefficients that they fix, or tie together, are made exact in place.

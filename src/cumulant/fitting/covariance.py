@@ -30,7 +30,7 @@ class Covariance(ABC):
     def dense(self) -> Array: ...
 
     def variances(self, contrasts: Array) -> Array:
-        """Of linear functions, a column each."""
+        """The variance of each linear function of the parameters. Each is a column."""
         return np.asarray((contrasts * (self @ contrasts)).sum(axis=0))
 
     @property
@@ -40,7 +40,7 @@ class Covariance(ABC):
 
     @property
     def suits_rows(self) -> bool:
-        """Whether `for_rows` is to be had."""
+        """Whether `for_rows` is available: it may be too large, or missing from a saved model."""
         return True
 
     def as_diagonal_and_low_rank(self) -> tuple[Array, Array] | None:
@@ -150,7 +150,8 @@ class Inverse(Covariance):
         return self.diagonal() - (root**2).sum(axis=1), root
 
     def _whole(self, inverse: Symmetric) -> Symmetric:
-        """For all the parameters. Those that the information does not determine have NaN."""
+        """Scaled, and padded with zeros for the held parameters. Those that the information does
+        not determine have a variance of NaN."""
         if not self.factor.is_definite:
             inverse = inverse.plus_diagonal(np.where(self.factor.dependent, np.nan, 0.0))
         return (inverse * self.scale).padded(self.free)
@@ -158,8 +159,8 @@ class Inverse(Covariance):
 
 @dataclass(frozen=True)
 class Sandwich(Inverse):
-    """`scale` times B M B, where B is the inverse information. Of the meat M, `@`, `at` and
-    `squares` are enough."""
+    """`scale` times B M B, where B is the inverse information. The meat M need not be formed: it
+    only has to offer `@`, `at` and `squares`."""
 
     meat: Any = None
 

@@ -1,4 +1,4 @@
-"""Firth's objective: the loss, less half the log determinant of the information."""
+"""Firth's (1993) objective: the loss, less half the log determinant of the information."""
 
 from __future__ import annotations
 
@@ -39,7 +39,8 @@ class Jeffreys(Likelihood):
         return cls(**own, dispersion=dispersion or 1.0)
 
     def evaluate(self, x: Array, curvature: Curvature = None) -> Point:
-        """Two passes. The curvature is that of data to which each row has added its leverage."""
+        """One pass gives the information, and a second the penalty's gradient. The curvature is
+        approximate: the information, with each row's weight raised by its leverage."""
         layout, dispersion = self.layout, self.dispersion
         coefficients, auxiliary = layout.split(self.parameters(x))
         family, m = self.family.at(auxiliary), layout.k + layout.n_auxiliary
@@ -102,7 +103,7 @@ def firth_estimate(
     dispersion: float | None,
     start: Array | None = None,
 ) -> Estimate:
-    """Its `value` is the plain objective's, from which the deviance and the like follow."""
+    """The estimate's `value` leaves out the penalty, since the deviance follows from it."""
     is_searched, jeffreys = searches(solver), Jeffreys.of(objective, dispersion)
     if isinstance(solver, Auto):  # the curvature is approximate, so the last step gains few digits
         chosen = solver.choose(jeffreys)

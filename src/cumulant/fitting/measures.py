@@ -33,7 +33,8 @@ _ROUNDING = 1e-15  # of a predictor, as a share of it
 
 @dataclass(frozen=True)
 class Stored:
-    """`variances`, of the reported parameters, stands in for a covariance too large to save."""
+    """The measures of a saved model. `variances` has those of the reported parameters, for when
+    the covariance was too large to save."""
 
     nobs: float
     dispersion: Any
@@ -69,7 +70,8 @@ def log_likelihood(likelihood: Likelihood, parameters: Array, dispersion: Any) -
 
 @dataclass(frozen=True)
 class Measures:
-    """`objective` is the one minimised. The dispersion is a matrix for several responses."""
+    """The measures of a fit that has its rows, each computed on first use. With several responses
+    the dispersion is a matrix."""
 
     objective: Likelihood
     estimate: Estimate
@@ -90,7 +92,8 @@ class Measures:
         return self.estimate.layout.split(self.estimate.parameters)[0]
 
     def rows_at(self, curvature: Curvature = None) -> Callable[[Block], Derivatives]:
-        """What gives a block's derivatives at the estimate. It holds no rows, so it can travel."""
+        """A function that gives a block's derivatives at the estimate. It holds no rows, so it can
+        be sent to Dask's workers."""
         estimate = self.estimate
         return partial(
             estimate.layout.derivatives,
@@ -100,7 +103,8 @@ class Measures:
         )
 
     def checked(self, curvature: Curvature = None) -> Point:
-        """The objective at the estimate. The rows are the caller's, so they may have changed."""
+        """The objective at the estimate. The rows are not copied, so this raises if the user has
+        changed them since the fit."""
         estimate = self.estimate
         objective = self.objective.holding(estimate.held, estimate.parameters)
         with computing():
@@ -114,7 +118,8 @@ class Measures:
 
     @cached_property
     def information(self) -> Cholesky:
-        """Of the parameters that are not held, at unit dispersion, with any penalty's."""
+        """The factored information of the parameters that are not held, at unit dispersion. It
+        includes the curvature of any penalty."""
         hessian = self.checked(self.family.information).hessian
         assert hessian is not None
         with computing():
@@ -173,7 +178,7 @@ class Measures:
             return Scatter(dispersion, is_weighted(self.objective.rows, family))
 
     def _likeliest_dispersion(self) -> float:
-        """For a Tweedie model, where the dispersion also sets the share of zeros.
+        """By maximum likelihood, for a Tweedie model, where it also sets the share of zeros.
 
         Pearson's estimate follows a few large amounts, and can make zeros several times too common.
         """

@@ -1,4 +1,4 @@
-"""The place of each row that was kept, and values held apart from the rows, such as clusters."""
+"""Matching the rows of a fit to values that are not in its model matrix, such as clusters."""
 
 from __future__ import annotations
 
@@ -21,7 +21,7 @@ _MOST_WAYS = 6
 
 
 class Numbering:
-    """Where a block stands among the rows kept."""
+    """Called with a block, it gives the slice that the block takes among the rows kept."""
 
     def __init__(self, training: Training) -> None:
         parts = training.rows.parts.gather(lambda part: (part.first_row, len(part)))
@@ -114,7 +114,7 @@ def require_clusters(count: int) -> None:
 
 
 def among(training: Training, is_chosen: Array) -> Training:
-    """The rows where a mask of all those that were kept is true."""
+    """The training rows that are chosen. The mask has an entry for each row that was kept."""
     parts = training.tables.gather(lambda t: (int(t.positions[0]) if len(t) else -1, len(t)))
     ends = np.cumsum([length for _, length in parts])
     masks = {first: is_chosen[end - n : end] for (first, n), end in zip(parts, ends, strict=True)}

@@ -26,7 +26,10 @@ _FEW = 256  # parameters, whose variances are quicker to find one by one than wi
 
 @dataclass(frozen=True)
 class Parameters:
-    """A *reported* vector has the working one's layout, and the scale of the data."""
+    """The map between *working* parameters, which the solver sees, and *reported* ones.
+
+    Both have the same layout. The reported are for the data's own columns and contrasts.
+    """
 
     columns: Sequence[str]  # the names of those that are `shown`
     family: Family
@@ -44,6 +47,7 @@ class Parameters:
 
     @property
     def _first(self) -> int:
+        """The first column with a coefficient. An ordinal model's intercept is a threshold."""
         return int(self.family.has_thresholds)
 
     @cached_property
@@ -73,7 +77,7 @@ class Parameters:
 
     @property
     def intercepts(self) -> list[str]:
-        """The names of those that are shown."""
+        """The names of the intercepts that the table shows."""
         is_shown = self.layout.intercept and not self.family.has_thresholds
         own = (
             self.names[: self.layout.k * len(self.columns) : len(self.columns) or 1]
@@ -113,7 +117,7 @@ class Parameters:
         return [f"{label}:{name}" for label in self.family.predictors for name in self.columns]
 
     def report(self, working: Array) -> Array:
-        """A linear map, on the last axis."""
+        """The reported parameters for these working ones. It is linear, on the last axis."""
         k, p, leading = self.layout.k, self.layout.p, working.shape[:-1]
         reported = working.copy()
         coefficients = self.basis.to_data(working[..., : k * p].reshape(*leading, k, p))
@@ -157,11 +161,11 @@ class Parameters:
         return working
 
     def values(self, estimate: Estimate) -> Array:
-        """Reported: NaN where aliased, and infinite where separated."""
+        """The reported estimates: NaN where aliased, and infinite where separated."""
         values = self.report(estimate.parameters)
         if estimate.direction is not None and estimate.undetermined is not None:
             null, direction = (
-                self._cleanly(v) for v in (estimate.undetermined, estimate.direction)
+                self._report_without_noise(v) for v in (estimate.undetermined, estimate.direction)
             )
             values = np.where(null != 0, np.where(direction < 0, -np.inf, np.inf), values)
             if self.family.is_composite:  # such as the mean's, of a level that has only zeros
@@ -177,8 +181,8 @@ class Parameters:
         values[is_aliased] = np.nan
         return values
 
-    def _cleanly(self, working: Array) -> Array:
-        """Reported, with zeros where the terms of the map cancel."""
+    def _report_without_noise(self, working: Array) -> Array:
+        """As `report`, with exact zeros where only rounding is left of terms that cancel."""
         terms = np.abs(self.report(units(self._mixed).T)).T @ np.abs(working[self._mixed])
         reported = self.report(working)
         for _, own, _ in self._recoded_parts():
@@ -187,7 +191,7 @@ class Parameters:
 
     @property
     def _mixed(self) -> Array:
-        """A mask of the working parameters that reach other reported ones than their own."""
+        """A mask of the working parameters that also enter other reported ones than their own."""
         by_column = np.zeros(self.layout.p, dtype=bool)
         by_column[self.basis.replaced] = True
         by_column[: self._first] = True
@@ -216,7 +220,7 @@ class Parameters:
         return np.flatnonzero(self.layout.spread(np.isin(np.arange(self.layout.p), columns), False))
 
     def variances(self, covariance: Covariance, places: Array | None = None) -> Array:
-        """Reported, at these places or at all, without forming the whole matrix."""
+        """The reported parameters' variances, all or some, without forming the whole matrix."""
         size, mixed = self.layout.size, self._mixed
         if places is not None and len(places) <= _FEW and len(places) < size / 4:
             return self._one_by_one(covariance, places)
@@ -234,9 +238,11 @@ class Parameters:
         return np.concatenate([covariance.variances(self._contrasts_at(c)) for c in chunks])
 
     def _recoded_variances(self, covariance: Covariance) -> Array:
-        """A difference from the levels' mean needs only each level's covariance with that mean.
-        Other contrasts' variances are running sums, if the levels are independent given a few
-        other quantities."""
+        """The variances where a large factor has contrasts, which would be slow one by one.
+
+        If the covariance is diagonal plus low rank, running sums give those of any contrast. If
+        not, sum contrasts still need only each level's covariance with the levels' mean.
+        """
         plain, form = replace(self, recodings=()), covariance.as_diagonal_and_low_rank()
         variances, is_left = plain.variances(covariance), np.zeros(self.layout.size, dtype=bool)
         for first, own, recoding in self._recoded_parts():

@@ -32,7 +32,8 @@ class Perfect:
     rest: Likelihood
 
     def lag(self, whole: Likelihood, change: Array) -> float:
-        """The multiple of the direction that makes up for this change, in every such row."""
+        """The least multiple of `direction` to add to this change in the parameters, so that no
+        perfectly predicted row moves away from its limit."""
         both = np.stack([self.direction, change])[:, : whole.layout.p]
 
         def most(block: Block) -> float:
@@ -43,7 +44,8 @@ class Perfect:
 
 
 def find_perfect(objective: Likelihood) -> Perfect | None:
-    """One large factor beside an intercept is left to the solver, for which it is cheap."""
+    """None if there are no such levels. Nor are they sought in a model with an intercept and only
+    one large factor, where the solver finds them cheaply."""
     rows, layout, gram = objective.rows, objective.layout, objective.gram
     if (
         gram is None
@@ -74,7 +76,7 @@ def find_perfect(objective: Likelihood) -> Perfect | None:
     own, pull, weight = rest.sum(tilt.sums, load="bulky") if tilt else (rest.gram(), None, 0)
     live, size = objective.free[: layout.p], layout.size - layout.p
     factor = Cholesky(own.select(live), 1e-10, accuracy=ROUGH)
-    (held, undetermined) = np.zeros((2, layout.p))
+    held, undetermined = np.zeros((2, layout.p))
     lengths = np.sqrt(gram.diag()[live])
     null = factor.complete(np.random.default_rng(0).uniform(1, 2, live.sum()) / lengths)
     held[live] = factor.dependent
@@ -94,8 +96,8 @@ def find_perfect(objective: Likelihood) -> Perfect | None:
 
 
 def _blocking(family: Family, direction: Array, block: Block) -> Array | None:
-    """For each column, its sum over the rows that are left which a rise in the predictor would not
-    suit for ever, and the same for a fall."""
+    """For each column, its sum over the rows whose loss would rise if their predictor went to
+    infinity, and the same for minus infinity. Rows that `direction` has set aside do not count."""
     if (escapes := family.escapes(block.y)) is None:
         return None
     slopes = family.margins(block.y, np.ones((1, len(block))), np.zeros(family.n_auxiliary))
@@ -107,6 +109,6 @@ def _blocking(family: Family, direction: Array, block: Block) -> Array | None:
 
 
 def _gaps_from_indicators(block: Block) -> Array:
-    """Zero for the columns that equal their squares."""
+    """Zero for the columns that hold only zeros and ones, since those equal their squares."""
     weights = np.random.default_rng(0).integers(1, 1000, len(block)).astype(float)
     return np.asarray(np.abs(block.X.transposed_times(weights[None])[0] - block.X.squares(weights)))

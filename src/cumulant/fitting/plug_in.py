@@ -34,15 +34,15 @@ class PlugIn:
 
     def part(self, name: str | None, block: Block) -> Array:
         """Of a family of several parts: the value of one, or for None the whole mean."""
-        (layout, direction) = (self.estimate.layout, self.estimate.direction)
+        layout, direction = self.estimate.layout, self.estimate.direction
         family = self.at(block)
         assert isinstance(family, Composite)
         eta, own = self.eta(block), list(family.auxiliary)
-        is_open: Any = False
+        is_undetermined: Any = False
         if direction is not None:
             bare = replace(block, offset=None, shifts=())
             drift, others = layout.predictors(bare, direction)
-            is_open = self._is_open(name, bare, [drift[0], *others])
+            is_undetermined = self._is_undetermined(name, bare, [drift[0], *others])
             if name is None and family.wrappers.zero == "hurdle" and family.is_count:
                 drift = np.maximum(drift, 0)  # the mean of counts above zero has a finite limit
             eta = limit(eta, drift)
@@ -50,11 +50,11 @@ class PlugIn:
                 own[j] = limit(own[j], others[j]) if part in (name, "zero") else own[j]
         family = family.at(own)
         values = family.mean(eta) if name is None else family.part(name, eta)
-        return np.where(is_open & (values != 0), np.nan, values)
+        return np.where(is_undetermined & (values != 0), np.nan, values)
 
-    def _is_open(self, name: str | None, bare: Block, drifts: list[Any]) -> Any:
-        """A mask of the rows in which the data leave this part open, as a hurdle's zeros do the
-        mean beyond it."""
+    def _is_undetermined(self, name: str | None, bare: Block, drifts: list[Any]) -> Any:
+        """A mask of the rows for which the data do not determine this part. For example, a level
+        with only zeros says nothing of the mean beyond a hurdle."""
         assert isinstance(self.family, Composite)
         if self.estimate.undetermined is None:
             return False

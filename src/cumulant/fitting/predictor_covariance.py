@@ -19,7 +19,7 @@ from cumulant.support.errors import DataError
 from cumulant.support.types import Array
 
 _MOST_BY_ROW = 2000
-_STEP = 1e-4  # in standard errors, which frees a numerical derivative of every scale
+_STEP = 1e-4  # of a numerical derivative, in standard errors, so that no scale matters
 
 
 class PredictorCovariance:
@@ -113,8 +113,8 @@ def square(entries: dict[tuple[int, int], Array], m: int) -> Array:
 
 
 def moved(family: Family, ways: Array) -> Family:
-    """With its auxiliary predictors moved. Only a `Composite`'s may move apart in different
-    rows."""
+    """The family with `ways` added to its auxiliary predictors. Only in a `Composite` may that
+    differ from row to row."""
     if isinstance(family, Composite):
         return family.moved(ways)
     return family.at(family.auxiliary + ways[:, 0])

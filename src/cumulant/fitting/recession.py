@@ -13,7 +13,8 @@ from cumulant.support.types import Array
 
 
 def is_receding(objective: Likelihood, x: Array) -> bool:
-    """Whether the loss fails to rise further along the flat part of the way that led to x."""
+    """Whether the loss fails to rise beyond x, along the part of the move from the start in which
+    the curvature has vanished."""
     start = find_start(objective)
     point, first = objective.evaluate(x, "expected"), objective.evaluate(start, "expected").hessian
     assert point.hessian is not None

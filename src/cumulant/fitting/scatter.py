@@ -17,7 +17,10 @@ class Scatter(NamedTuple):
 
 
 def is_weighted(rows: Rows, family: Family) -> bool:
-    """Weights on plain counts or classes only repeat them. On rates they are the denominators."""
+    """Whether each row is an average over its weight.
+
+    Weights on whole counts, or on classes, only repeat the rows. On rates they are denominators.
+    """
     if family.is_composite and family.is_count:
         has_sizes = rows.sum(lambda block: block.trials is None and (block.y[-1] != 1).any())
         return bool(has_sizes)
@@ -31,7 +34,7 @@ def is_weighted(rows: Rows, family: Family) -> bool:
         return np.array([not is_whole(part).all() for part in parts])
 
     in_response, in_weights, in_counts = rows.sum(fractions)
-    # A count in half a year is a rate that is whole, too.
+    # Rates can be whole too, as is one event in half a year. The weights then give them away.
     return bool(in_response or (in_weights and not in_counts and family.response != "binary"))
 
 

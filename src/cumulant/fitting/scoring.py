@@ -70,7 +70,7 @@ class Outcomes:
         return np.array([np.add.reduceat(part[order], starts) for part in self.totals(outcome)])
 
     def totals(self, outcome: int) -> list[Array]:
-        """The same four for each row."""
+        """The four quantities of `ranked`, for each row."""
         own = self.exposure, self.actual[outcome], self.expected[outcome]
         return [*(self.weights * part for part in own), self.variances[outcome]]
 
@@ -108,9 +108,9 @@ def outcomes(
     def values(block: Block) -> tuple[Any, ...]:
         (expected, eta, family), ones = predict(block), np.ones(len(block))
         deviance, logs = _losses(family, block, expected, eta, dispersion)
-        is_open = np.isnan(expected).any(axis=0) & (block.weigh(ones) > 0)
-        if is_open.any():
-            block = replace(block, weights=block.weigh(1.0 * ~is_open))
+        is_unscored = np.isnan(expected).any(axis=0) & (block.weigh(ones) > 0)
+        if is_unscored.any():
+            block = replace(block, weights=block.weigh(1.0 * ~is_unscored))
         actual, weights = 1.0 * family.observed(block.y), block.weigh(ones)
         expected = np.where(weights > 0, expected, 1.0)  # the others may have no valid mean
         variances = (weights * (actual - expected)) ** 2
@@ -118,7 +118,7 @@ def outcomes(
             variances = block.weigh(dispersion * family.variance(expected))
         elif family.response in ("classes", "ordered"):
             variances = weights * expected * (1 - expected)
-        sums = block.count(ones), block.weigh(deviance), block.count(logs), is_open
+        sums = block.count(ones), block.weigh(deviance), block.count(logs), is_unscored
         return actual, expected, weights, variances, [np.sum(part) for part in sums]
 
     *parts, sums = zip(*rows.gather(values), strict=True)

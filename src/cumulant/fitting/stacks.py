@@ -1,9 +1,11 @@
-"""Many small maximum-likelihood fits in step: to groups of rows, or to one set reweighted."""
+"""Many small maximum-likelihood fits at once: to groups of rows, or to the same rows under many
+sets of weights. `solvers/stacked.py` takes the steps."""
 
 from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import replace
+from functools import partial
 from operator import add
 from typing import NamedTuple
 
@@ -22,8 +24,9 @@ from cumulant.support.threads import each, fold
 from cumulant.support.types import Array
 
 MOST_COLUMNS = 50
-MOST_NUMBERS = 100_000  # in one model's matrix, beyond which it gains nothing from company
+MOST_NUMBERS = 100_000  # in one model's matrix; a larger model is as quick to fit alone
 _ROWS_A_TASK, _COMPILED_FROM = 32_768, 500_000
+_LEAST_PIVOT = 1e-7  # of a curvature, below which the model is left to the ordinary fit
 
 
 def can_stack(family: Family, method: Method | None) -> bool:
@@ -52,19 +55,16 @@ class Written(NamedTuple):
     @classmethod
     def of(cls, rows: Rows) -> Written:
         def parts(block: Block) -> tuple[Array | None, ...]:
-            dense, coded, places = block.X.parts()
-            X = (
-                dense
-                if isinstance(block.X, Dense)
-                else np.hstack([dense, coded.toarray()])[:, places]
-            )
+            X, coded, places = block.X.parts()
+            if not isinstance(block.X, Dense):
+                X = np.hstack([X, coded.toarray()])[:, places]
             return X, block.y, block.weights, block.offset, block.count(np.ones(len(block)))
 
         columns = zip(*rows.gather(parts), strict=True)
         return cls(*(None if own[0] is None else np.concatenate(own) for own in columns))  # type: ignore[arg-type]
 
 
-class Stacked(NamedTuple):
+class StackedFits(NamedTuple):
     """A row for each model. One that is not `regular` is left to the ordinary fit. An aliased
     coefficient is zero, and has a variance of NaN. Variances are at unit dispersion."""
 
@@ -76,10 +76,10 @@ class Stacked(NamedTuple):
 
 def fit_groups(
     rows: Written, family: Family, intercept: bool, order: Array, sizes: Array
-) -> Stacked:
+) -> StackedFits:
     """`order` has the rows of the first group, then those of the second, and so on."""
     count, p, starts = len(sizes), rows.X.shape[1], sizes.cumsum() - sizes
-    found = Stacked(
+    found = StackedFits(
         np.zeros(count, bool), np.zeros((count, p)), np.zeros((count, p)), np.zeros(count)
     )
 
@@ -99,15 +99,13 @@ def fit_groups(
     is_small = (sizes * p <= MOST_NUMBERS) & (sizes > 0)
     small = np.flatnonzero(is_small)[np.argsort(sizes[is_small], kind="stable")]
     is_large = sizes.sum() >= _COMPILED_FROM
-    each(
-        lambda groups: with_compiled(fit, groups) if is_large else fit(groups),
-        list(_tasks(small, sizes, p)),
-    )
+    each(partial(with_compiled, fit) if is_large else fit, list(_tasks(small, sizes, p)))
     return found
 
 
 def _tasks(groups: Array, sizes: Array, p: int) -> Iterator[Array]:
-    """Runs of groups, which rise in size, that need little padding and fit the cache."""
+    """The groups, which are in order of size, in batches that fit the cache. Those in a batch are
+    of much the same size, so they need little padding."""
     first, ordered = 0, sizes[groups]
     while first < len(groups):
         longest = 1.25 * ordered[first] + 8
@@ -117,7 +115,7 @@ def _tasks(groups: Array, sizes: Array, p: int) -> Iterator[Array]:
         first = last
 
 
-def _fit(stack: Stack, intercept: bool) -> Stacked:
+def _fit(stack: Stack, intercept: bool) -> StackedFits:
     family, (count, p, n) = stack.family, stack.X.shape
     weights = np.ones((count, n)) if stack.weights is None else stack.weights
     basis, aliased = np.broadcast_to(np.eye(p), (count, p, p)), np.zeros((count, p), dtype=bool)
@@ -131,26 +129,28 @@ def _fit(stack: Stack, intercept: bool) -> Stacked:
         assert family.mean_link is not None
         start[:, 0] = family.mean_link.predictor(means) - offset
     points, regular = maximise_all(stack, start, _units(family, means, weights))
-    hessians = (
-        points.hessians if family.is_canonical else stack.evaluate(points.x, "expected").hessians
-    )
+    hessians = points.hessians
+    if not family.is_canonical:
+        hessians = stack.evaluate(points.x, "expected").hessians
     covariances = solved(hessians, np.broadcast_to(np.eye(p), hessians.shape))
     kept = basis * ~aliased[..., None]
     variances = np.where(aliased, np.nan, ((covariances @ kept) * kept).sum(axis=1))
-    regular &= least_pivots(hessians) > 1e-7
+    regular &= least_pivots(hessians) > _LEAST_PIVOT
     squares, eta = np.zeros(count), stack.predictors(points.x)
     if family.estimates_dispersion:
         residuals = family.pearson(stack.y.ravel(), eta.reshape(1, -1)).reshape(count, n)
         squares = (weights * residuals**2).sum(axis=1)
         nudged = family.pearson(stack.y.ravel(), eta.reshape(1, -1) * (1 + 1e-9))
         rounding = (weights * (nudged.reshape(count, n) - residuals) ** 2).sum(axis=1)
-        regular &= squares > rounding  # or the fit may be exact
-    return Stacked(
+        regular &= squares > rounding  # a fit that may be exact is left to the ordinary one
+    return StackedFits(
         regular & _is_inside(family, eta), (points.x[:, None] @ kept)[:, 0], variances, squares
     )
 
 
 def _units(family: Family, means: Array, weights: Array) -> Array | None:
+    """Each model's `Objective.unit`, by which convergence is judged. It is None where it follows
+    from the loss, as the dispersion is estimated."""
     if family.estimates_dispersion and family.response != "binary":
         return None
     events = np.where(means == 0, 1, np.minimum(1e4 * np.abs(means), 1))
@@ -164,7 +164,7 @@ def _is_inside(family: Family, eta: Array) -> Array:
 
 
 def least_pivots(matrices: Array) -> Array:
-    """The least share of a column that earlier ones leave unexplained."""
+    """For each matrix, the least share of a column that earlier ones leave unexplained."""
     try:
         roots = np.einsum("gii->gi", np.linalg.cholesky(matrices))
     except np.linalg.LinAlgError:
@@ -175,8 +175,10 @@ def least_pivots(matrices: Array) -> Array:
 
 
 def _orthogonal(X: Array, weights: Array) -> tuple[Array, Array, Array]:
-    """Each column less what the earlier ones explain, by Gram and Schmidt's method done twice. Also
-    the rows that make these from the old columns, and a mask of those of which nothing is left."""
+    """Orthogonal columns, by Gram and Schmidt's method done twice.
+
+    Also returns the coefficients that give them from the old columns, and a mask of the aliased.
+    """
     count, p, _ = X.shape
     X, basis = X.copy(), np.tile(np.eye(p), (count, 1, 1))
     squares, aliased = np.einsum("gpn,gpn,gn->gp", X, X, weights), np.zeros((count, p), dtype=bool)
@@ -227,9 +229,8 @@ class Reweighted:
             units = _units(family, weights @ rows.y / weights.sum(axis=1), weights)
             stack = replace(shared, weights=weights)
             points, regular = maximise_all(stack, np.tile(start, (len(own), 1)), units)
-            regular &= (least_pivots(points.hessians) > 1e-7) & _is_inside(
-                family, stack.predictors(points.x)
-            )
+            regular &= least_pivots(points.hessians) > _LEAST_PIVOT
+            regular &= _is_inside(family, stack.predictors(points.x))
             whole = np.zeros((len(own), len(self.live)))
             whole[:, self.live] = points.x
             return [np.where(regular[:, None], whole, np.nan)]

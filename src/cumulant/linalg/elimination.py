@@ -27,7 +27,7 @@ from cumulant.support.memory import require
 from cumulant.support.types import Array
 
 MOST_DIRECT = 1000  # linked levels, up to which a factor is as quick as iteration
-_LEAST_PIVOT = 1e-12  # a level cannot be replaced by its residual, so it is kept down to this
+_LEAST_PIVOT = 1e-12  # below which a level is dependent; its residual cannot replace it
 
 
 def needs_iteration(levels: Levels) -> bool:
@@ -80,7 +80,8 @@ class Elimination:
         return np.append(own, (self._iterative if self.is_iterative else self._direct).dependent)
 
     def _back(self, half: Array, linked: Array) -> Array:
-        """From R times the blocks' values, and the solution for the linked levels."""
+        """Back-substitution: the whole solution, from that for the linked levels and from `half`,
+        which is R times the blocks' right-hand side."""
         return np.concatenate([by_block(self.R.swapaxes(0, 1), half - self._G @ linked), linked])
 
     def solve(self, values: Array, accuracy: float) -> Array:

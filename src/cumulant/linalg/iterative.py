@@ -51,16 +51,16 @@ class Iterative:
     def _times(self, v: Array) -> Array:
         if not self._halves:
             return np.asarray(self._live * (self._C @ v - self._G.T @ (self._G @ v)))
-        from cumulant.linalg.kernels import there_and_back
+        from cumulant.linalg.kernels import gram_product
 
         def of_half(half: tuple[Array, ...]) -> Array:
-            there_and_back(*half, v, product := np.zeros(len(v)))
+            gram_product(*half, v, product := np.zeros(len(v)))
             return product
 
         return np.asarray(self._live * (self._C @ v - fold(of_half, self._halves, operator.add)))
 
-    def _roughly(self, r: Array) -> Array:
-        """By the diagonal, and by each group as a whole."""
+    def _by_diagonal(self, r: Array) -> Array:
+        """The first preconditioner: the diagonal, plus a correction for each group as a whole."""
         z = self._scales * r
         for labels, scales in self._groups:
             z += (np.bincount(labels, r, len(scales)) * scales)[labels]
@@ -68,8 +68,11 @@ class Iterative:
 
     @cached_property
     def _banded(self) -> Callable[[Array], Array] | None:
-        """By a Cholesky factor, in the order that makes it narrow. If it is still wide, as where a
-        chain hangs on a well-connected core, the far entries' sizes go to the diagonal instead."""
+        """The second preconditioner: a banded Cholesky factor, in reverse Cuthill-McKee order.
+
+        If the band is still wide, as where a chain hangs on a well-connected core, the far entries
+        are dropped, and their absolute values are added to the diagonal.
+        """
         if self._pairs > 3 * _MOST_BANDED:
             return None
         live = np.flatnonzero(self._live)
@@ -104,9 +107,9 @@ class Iterative:
 
     def _solve(self, b: Array, accuracy: float) -> Array:
         b = b * self._live
-        if (x := self._descend(b, accuracy, self._roughly, _PATIENCE)) is None:
+        if (x := self._conjugate_gradients(b, accuracy, self._by_diagonal, _PATIENCE)) is None:
             most = 1000 + 4 * len(b)
-            x = self._descend(b, accuracy, self._banded or self._roughly, most)
+            x = self._conjugate_gradients(b, accuracy, self._banded or self._by_diagonal, most)
         if x is None:
             raise DataError(
                 "The levels of the large factors are so weakly connected that their effects did "
@@ -114,31 +117,31 @@ class Iterative:
             )
         return x
 
-    def _descend(
+    def _conjugate_gradients(
         self, b: Array, accuracy: float, precondition: Callable[[Array], Array], most: int
     ) -> Array | None:
         """Hestenes and Stiefel (1952). A residual understates the error by about the root of the
         condition number, which the number of iterations shows."""
         x, r = np.zeros(len(b)), b.copy()
-        way = z = precondition(r)
+        direction = z = precondition(r)
         size, gained = float(r @ z), 0.0
         for count in range(1, most):
-            product = self._times(way)
-            if not (size > 0 and (curvature := float(way @ product)) > 0):
+            product = self._times(direction)
+            if not (size > 0 and (curvature := float(direction @ product)) > 0):
                 return x
             step, before = size / curvature, size
-            x += step * way
+            x += step * direction
             r -= step * product
             z = precondition(r)
             size, gained = float(r @ z), gained + step * before
             if max(size * max(1, count / 4) ** 2, size * step) <= accuracy**2 * gained:
                 return x
-            way = z + size / before * way
+            direction = z + size / before * direction
         return None
 
 
 def _halves(G: Any) -> list[tuple[Array, ...]]:
-    """G's rows, for two threads. In order of length, the processor foresees where each one ends."""
+    """G's rows, for two threads. Sorted by length, they suit the processor's branch prediction."""
     from cumulant.linalg.kernels import arrays
 
     order = np.argsort(np.minimum(np.diff(G.indptr), 255).astype(np.uint8), kind="stable")

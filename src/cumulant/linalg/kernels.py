@@ -28,7 +28,7 @@ def _connect(
     by_row: Array,
     roots: Array,
 ) -> None:
-    """Union and find, which leaves each column at its root and each row at one of its columns."""
+    """Connected components by union-find. Each column gets its root, and each row a column."""
     for row in range(len(is_row)):
         first: Any = -1
         for entry in range(starts[row], starts[row + 1] if is_row[row] else 0):
@@ -57,6 +57,7 @@ def _square(starts: Array, columns: Array, values: Array, out: Array) -> None:
 
 
 def _sampled(starts: Array, columns: Array, values: Array, V: Array, out: Array) -> None:
+    """Adds G V at the entries that G stores, for a symmetric V."""
     for row in range(len(starts) - 1):
         own, at = values[starts[row] : starts[row + 1]], columns[starts[row] : starts[row + 1]]
         result = out[starts[row] : starts[row + 1]]
@@ -70,7 +71,7 @@ def _sampled(starts: Array, columns: Array, values: Array, V: Array, out: Array)
             result[i] += total
 
 
-def _there_and_back(starts: Array, columns: Array, values: Array, v: Array, out: Array) -> None:
+def _gram_product(starts: Array, columns: Array, values: Array, v: Array, out: Array) -> None:
     """Adds G'Gv."""
     for row in range(len(starts) - 1):
         entries, total = range(np.uint64(starts[row]), np.uint64(starts[row + 1])), 0.0
@@ -80,7 +81,7 @@ def _there_and_back(starts: Array, columns: Array, values: Array, v: Array, out:
             out[columns[entry]] += values[entry] * total
 
 
-there_and_back = compile_loop(_there_and_back, [*_CSR, f8[::1]], f8[::1])
+gram_product = compile_loop(_gram_product, [*_CSR, f8[::1]], f8[::1])
 connect = compile_loop(_connect, [*_CSR, b1[::1], b1[::1]], i8[::1], i8[::1])
 square = compile_loop(_square, _CSR, f8[:, ::1])
 sampled = compile_loop(_sampled, [*_CSR, f8[:, ::1]], f8[::1])

@@ -11,8 +11,8 @@ import numpy as np
 
 from cumulant.support.types import Array
 
-COMPILED_FROM = 200_000  # entries, which repay loading numba
-_NULL = 1e-13  # what a combination of levels may leave of their squares, and still count as zero
+COMPILED_FROM = 200_000  # entries, from which compiled loops repay the time to load numba
+_NULL = 1e-13  # a combination's sum of squares, over its levels', that counts as zero
 
 
 class Redundancy(NamedTuple):
@@ -118,7 +118,8 @@ class Levels:
         return Levels(blocks.reshape(self.blocks.shape), own, self.slots)
 
     def select(self, keep: Array) -> tuple[Levels, Array]:
-        """Also a mask of the rows that stay. A block stays whole, with zeros for what has gone."""
+        """The rows and columns to keep, and a mask of those that are still stored: a block that
+        loses only some of its entries stays whole, with zeros in their place."""
         n = self.n_blocked
         inside = keep[:n].reshape(self.blocks.shape[1:])
         is_used = inside.any(axis=0)

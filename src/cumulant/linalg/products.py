@@ -11,7 +11,7 @@ from cumulant.linalg.levels import coordinates
 from cumulant.support.threads import each, fold
 from cumulant.support.types import Array
 
-_MANY = 3e6  # multiplications, which repay loading numba
+_MANY = 3e6  # multiplications, from which compiled loops repay the time to load numba
 _CHUNK = 2**21  # numbers
 
 

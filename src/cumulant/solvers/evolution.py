@@ -1,4 +1,4 @@
-"""Differential evolution, a genetic method, by SciPy."""
+"""Differential evolution (Storn and Price, 1997), a genetic method, by SciPy."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ from cumulant.engine.likelihood import Likelihood
 from cumulant.engine.objective import Point
 from cumulant.solvers.driver import require_count
 from cumulant.solvers.monitored import Moves
-from cumulant.solvers.search import FINEST, Landscape, Search, is_level
+from cumulant.solvers.search import FINEST, Search, WhitenedObjective, is_level
 
 _BOUND = 1024.0  # SciPy needs one; a power of two lets it rescale the members without rounding
 
@@ -44,13 +44,13 @@ class Evolution(Search):
 
         size, width, rng = objective.size, 1.0, np.random.default_rng(self.seed)
         count = self.population or max(16, 8 * size)
-        landscape = Landscape(objective, point, remembered=3 * count)
+        whitened = WhitenedObjective(objective, point, remembered=3 * count)
         while width > FINEST:  # a population may become all alike too soon, and then starts anew
-            centre = landscape.z
+            centre = whitened.z
             members = np.vstack([centre, centre + width * rng.uniform(-1, 1, (count - 1, size))])
             while True:
                 result = differential_evolution(
-                    landscape,
+                    whitened,
                     [(-_BOUND, _BOUND)] * size,
                     init=members,
                     maxiter=1,
@@ -61,7 +61,7 @@ class Evolution(Search):
                 )
                 members = result.population
                 spread = float(np.ptp(members, axis=0).max())
-                yield landscape.best, spread
+                yield whitened.best, spread
                 if is_level(result.population_energies) or spread < 1e-6 * width:
                     break
-            width = float(np.abs(landscape.z - centre).max()) / 2
+            width = float(np.abs(whitened.z - centre).max()) / 2

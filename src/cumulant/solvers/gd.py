@@ -72,7 +72,7 @@ class GD(MonitoredSolver):
 
 
 def secant_rate(before: Point, after: Point, steepest: Callable[[Array], Array]) -> float | None:
-    """Barzilai and Borwein's guess at the best rate, from the change in the gradient."""
+    """Barzilai and Borwein's (1988) guess at the best rate, from the change in the gradient."""
     s, y = after.x - before.x, after.gradient - before.gradient
     rate = float((s @ y) / (y @ steepest(y)))
     return rate if 0 < rate < math.inf else None

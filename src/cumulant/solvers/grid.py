@@ -11,7 +11,7 @@ from cumulant.engine.likelihood import Likelihood
 from cumulant.engine.objective import Point
 from cumulant.solvers.driver import Solver, require_count
 from cumulant.solvers.monitored import Moves
-from cumulant.solvers.search import FINEST, Landscape, Search
+from cumulant.solvers.search import FINEST, Search, WhitenedObjective
 
 MOST_POINTS = 20_000
 
@@ -49,12 +49,12 @@ class Grid(Search):
         return self
 
     def moves(self, objective: Likelihood, point: Point) -> Moves:
-        landscape, width = Landscape(objective, point), 1.0
+        whitened, width = WhitenedObjective(objective, point), 1.0
         offsets = np.array(list(product(np.linspace(-1, 1, self.points), repeat=objective.size)))
         while width > FINEST:
-            centre = landscape.z
+            centre = whitened.z
             for z in centre + width * offsets:
-                landscape(z)
-            yield landscape.best, width
-            on_edge = np.abs(landscape.z - centre).max() > 0.999 * width
+                whitened(z)
+            yield whitened.best, width
+            on_edge = np.abs(whitened.z - centre).max() > 0.999 * width
             width *= 1.5 if on_edge else min(0.5, 2 / (self.points - 1))

@@ -28,7 +28,8 @@ class Region(NamedTuple):
         return np.asarray(self.A @ x[self.used] - self.c)
 
     def step(self, objective: Objective, point: Point, size: float) -> tuple[Step, Array]:
-        """With the inequalities' multipliers, which are NaN if no point meets them all."""
+        """The constrained Newton step, and the inequalities' Lagrange multipliers. Those are NaN if
+        no point meets them all."""
         from scipy.optimize import nnls
 
         factor, least_pivot = positive_factor(objective, point, "observed")
@@ -36,6 +37,7 @@ class Region(NamedTuple):
         short = -self.slack(point.x - step.correction)
         if not (short > 0).any():
             return step, np.zeros(len(short))
+        # In coordinates where the curvature is the identity, this is a least-distance problem.
         moves = factor.solve(units(self.used))
         scales = np.sqrt(moves[self.used].diagonal())
         variances, axes = np.linalg.eigh(moves[self.used] / np.outer(scales, scales))
@@ -55,7 +57,7 @@ class Region(NamedTuple):
 
 
 @dataclass(frozen=True, kw_only=True)
-class Within(Solver):
+class ConstrainedNewton(Solver):
     """It starts inside the region, and stays there."""
 
     name, finishes = "newton", True

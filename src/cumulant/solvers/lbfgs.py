@@ -1,4 +1,4 @@
-"""The limited-memory BFGS method.
+"""The limited-memory BFGS method (Liu and Nocedal, 1989).
 
 SciPy's stops at the first point outside the domain, so this one uses the shared line search.
 """

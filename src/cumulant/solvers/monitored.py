@@ -1,7 +1,7 @@
-"""The frame for methods that have no curvature of their own, and so cannot say how near they are.
+"""The base of methods that have no curvature, and so cannot tell how near the optimum they are.
 
 The test of convergence needs the Newton correction. It is found here, beside the method, which
-never sees it. The curvature is renewed now and then, and always before a verdict.
+never sees it. The curvature is recomputed now and then, and always before convergence is judged.
 """
 
 from __future__ import annotations
@@ -20,7 +20,7 @@ from cumulant.solvers.scales import Centred, inverse_curvature, standardised
 from cumulant.support.types import Array
 
 Moves = Iterator[tuple[Point, float]]  # each iterate, with the size of the step to it
-DistanceEstimate = Callable[[Point, float], Step]
+NearbyStep = Callable[[Point, float], Step]
 
 _PATIENCE = 20  # the method's work between renewals, over the work of one
 
@@ -39,36 +39,36 @@ class MonitoredSolver(Solver):
         renew, cost = _by_matrix, objective.curvature_cost
         if objective.gram is None:
             renew, cost = partial(_by_products, standardised(objective, x)), 20
-        step, gauge = renew(objective, point, 0.0)
+        step, nearby_step = renew(objective, point, 0.0)
         renewed = tally.passes
         yield step
         moves = self.moves(objective, point)
         for count, (point, size) in enumerate(moves, 1):
-            step = gauge(point, size)
+            step = nearby_step(point, size)
             is_last = count == self.max_iter or distance(objective, step) <= self.tol
             if is_last or tally.passes - renewed > _PATIENCE * cost:
-                step, gauge = renew(objective, point, size)
+                step, nearby_step = renew(objective, point, size)
                 renewed = tally.passes
             yield step
         if tally.passes > renewed or step.size:
             yield renew(objective, step.point, 0.0)[0]
 
 
-def _by_matrix(objective: Likelihood, point: Point, size: float) -> tuple[Step, DistanceEstimate]:
-    """The step at this point by its own curvature, and a gauge for the points near it."""
+def _by_matrix(objective: Likelihood, point: Point, size: float) -> tuple[Step, NearbyStep]:
+    """The step at this point by its own curvature, and a function that reuses it nearby."""
     curved = objective.evaluate(point.x, "observed")
     factor, least_pivot = positive_factor(objective, curved, "observed")
 
-    def gauge(point: Point, size: float) -> Step:
+    def nearby_step(point: Point, size: float) -> Step:
         return newton_step(point, size, factor, least_pivot)
 
-    return gauge(point, size), gauge
+    return nearby_step(point, size), nearby_step
 
 
 def _by_products(
     scales: Centred, objective: Likelihood, point: Point, size: float
-) -> tuple[Step, DistanceEstimate]:
-    """The same without a square matrix."""
+) -> tuple[Step, NearbyStep]:
+    """As `_by_matrix`, from products with the curvature, which is too large to form."""
     gradient = point.gradient
     correction = inverse_curvature(objective, point, scales, max_iter=100)(gradient)
     guess = float(gradient @ scales.solve(gradient))
@@ -76,8 +76,8 @@ def _by_products(
     if not ratio > 0:  # the curvature is not positive here
         correction, ratio = scales.solve(gradient), 1.0
 
-    def gauge(point: Point, size: float) -> Step:
+    def nearby_step(point: Point, size: float) -> Step:
         magnitude = float(scales.diagonal @ point.x**2)
         return Step(point, size, ratio * scales.solve(point.gradient), magnitude)
 
-    return gauge(point, size)._replace(correction=correction), gauge
+    return nearby_step(point, size)._replace(correction=correction), nearby_step

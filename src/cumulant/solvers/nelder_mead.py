@@ -1,4 +1,4 @@
-"""Nelder and Mead's simplex, by SciPy."""
+"""Nelder and Mead's (1965) simplex, by SciPy."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ import numpy as np
 from cumulant.engine.likelihood import Likelihood
 from cumulant.engine.objective import Point
 from cumulant.solvers.monitored import Moves
-from cumulant.solvers.search import FINEST, Landscape, Search, is_level
+from cumulant.solvers.search import FINEST, Search, WhitenedObjective, is_level
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -29,23 +29,23 @@ class NelderMead(Search):
     def moves(self, objective: Likelihood, point: Point) -> Moves:
         from scipy.optimize import minimize
 
-        landscape, size, width = Landscape(objective, point), objective.size, 0.5
+        whitened, size, width = WhitenedObjective(objective, point), objective.size, 0.5
         options = {"adaptive": size > 2, "xatol": 0, "fatol": 0}
         while width > FINEST:  # a simplex may collapse short of the minimum, and then starts anew
-            centre = landscape.z
+            centre = whitened.z
             simplex = centre + width * np.eye(size + 1, size)
             for _ in range(200 * size):
                 simplex, values = minimize(
-                    landscape,
+                    whitened,
                     centre,
                     method="Nelder-Mead",
                     callback=_stop,
                     options={**options, "initial_simplex": simplex},
                 ).final_simplex
-                yield landscape.best, float(np.ptp(simplex, axis=0).max())
+                yield whitened.best, float(np.ptp(simplex, axis=0).max())
                 if is_level(values):
                     break
-            width = float(np.abs(landscape.z - centre).max()) / 2
+            width = float(np.abs(whitened.z - centre).max()) / 2
 
 
 def _stop(intermediate_result: object) -> None:

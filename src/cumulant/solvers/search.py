@@ -35,7 +35,7 @@ class Search(MonitoredSolver):
         return self
 
 
-class Landscape:
+class WhitenedObjective:
     """The objective as a function of z, which is zero at the start. It keeps the best point seen.
 
     The axes are uncorrelated, and a unit along one moves the rows by about their own spread.

@@ -78,7 +78,7 @@ def _sweep(
     batch_size: int,
     seed: list[int],
 ) -> Callable[[Block], Array]:
-    """A block's share of an epoch's move. It travels to the rows, so it holds no objective."""
+    """A block's share of an epoch's move. It is sent to the rows, so it holds no objective."""
     layout, free, penalties = objective.layout, objective.free, objective.penalties
     loss, n_rows = objective.loss or objective.family, objective.rows.shape.n_rows
     first, whole = objective.parameters(point.x), point.gradient

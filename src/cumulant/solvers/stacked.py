@@ -33,8 +33,8 @@ class Points(NamedTuple):
 @dataclass(frozen=True)
 class Stack:
     """`X` is (models, p, n), or (p, n) if all share it. The others have a row for each model, or
-    one for all. Each loss gains sum(ridge x^2 / 2 + lasso |x|), and what is `held` stays at
-    zero."""
+    one for all. Each loss gains sum(ridge x^2 / 2 + lasso |x|). A coefficient that is `held` stays
+    at its starting value."""
 
     family: Family
     X: Array
@@ -55,7 +55,7 @@ class Stack:
 
     @cached_property
     def _products(self) -> Array:
-        """Of each pair of shared columns, so that all the curvatures are one matrix product."""
+        """The product of each pair of shared columns. One matrix product then gives every X'WX."""
         i, j = np.tril_indices(len(self.X))
         return np.asarray((self.X[i] * self.X[j]).T)
 
@@ -78,12 +78,16 @@ class Stack:
         row = self.family.derivatives(
             np.broadcast_to(self.y, eta.shape).ravel(), eta.reshape(1, -1), kind
         )
-        loss, slope, bend = (
+        loss, slope, curvature = (
             own.reshape(eta.shape) for own in (row.loss, row.slope, row.curvature[0, 0])
         )
         if self.weights is not None:
-            loss, slope, bend = loss * self.weights, slope * self.weights, bend * self.weights
-        values, hessians = loss.sum(axis=1), self.gram(bend)
+            loss, slope, curvature = (
+                loss * self.weights,
+                slope * self.weights,
+                curvature * self.weights,
+            )
+        values, hessians = loss.sum(axis=1), self.gram(curvature)
         gradients = slope @ self.X.T if self.X.ndim == 2 else (self.X @ slope[..., None])[..., 0]
         if self.ridge is not None:
             values += (self.ridge * x**2).sum(axis=1) / 2
@@ -99,7 +103,8 @@ class Stack:
 def maximise_all(stack: Stack, start: Array, units: Array | None) -> tuple[Points, Array]:
     """The estimates, with their curvatures, and a mask of the models that converged plainly.
 
-    `units` are as `Objective.unit` has them. None is for a dispersion that is estimated.
+    `units` has each model's `Objective.unit`, or is None if the dispersion is estimated. A step
+    that does not lower a model's loss enough is undone, and tried again at half the size.
     """
     points, places = stack.evaluate(start), np.arange(len(start))
     found, converged = Points(*map(np.copy, points)), np.zeros(len(start), dtype=bool)
@@ -141,16 +146,17 @@ def solved(matrices: Array, vectors: Array) -> Array:
 
 
 def _among(matrices: Array, is_free: Array) -> Array:
-    """With the rows and columns of the identity for the others."""
+    """The matrices among the free coefficients, padded with the identity for the others."""
     is_kept = is_free[..., None] & is_free[..., None, :]
     return np.where(is_kept, matrices, np.eye(matrices.shape[-1]))
 
 
 def _steps(points: Points, lasso: Array | None) -> Array:
-    """To the minimum of each quadratic model, with any absolute values.
+    """The step to the minimum of each model's quadratic approximation, plus any lasso penalty.
 
-    With those, solve for the coefficients that are not zero or that press to leave it, and go as
-    far as the first to change sign. NaN where that does not settle.
+    A lasso takes an active-set method, much like the feature-sign search of Lee, Battle, Raina and
+    Ng (2007). It solves for the coefficients that are not zero, or whose slope exceeds their
+    penalty, and goes as far as the first change of sign. The step is NaN if that does not settle.
     """
     x, _, slopes, H = points
     if lasso is None:
@@ -158,18 +164,16 @@ def _steps(points: Points, lasso: Array | None) -> Array:
     z, is_settled, lengths = x, np.zeros(len(x), dtype=bool), np.sqrt(np.einsum("gii->gi", H))
     is_cautious = np.zeros(len(x), dtype=bool)
     for _ in range(_MOST_ROUNDS):
-        urges = np.where(
+        violations = np.where(
             (z == 0) & (lasso > 0), (np.abs(slopes) - lasso * (1 + 1e-10)) / lengths, 0
         )
-        if (is_finished := is_settled & ~(urges > 0).any(axis=1)).all():
+        if (is_finished := is_settled & ~(violations > 0).any(axis=1)).all():
             break
-        # If several that entered together went backwards, the most urgent enters alone.
-        least = np.where(is_cautious, np.where(is_settled, urges.max(axis=1), np.inf), 0)
-        enters = (urges > 0) & (urges >= least[:, None])
-        signs, is_free = (
-            np.where(enters, -np.sign(slopes), np.sign(z)),
-            enters | (z != 0) | (lasso == 0),
-        )
+        # If several entered together and one took the wrong sign, the worst violator enters alone.
+        least = np.where(is_cautious, np.where(is_settled, violations.max(axis=1), np.inf), 0)
+        enters = (violations > 0) & (violations >= least[:, None])
+        signs = np.where(enters, -np.sign(slopes), np.sign(z))
+        is_free = enters | (z != 0) | (lasso == 0)
         moves = -solved(_among(H, is_free), ((slopes + lasso * signs) * is_free)[..., None])[..., 0]
         crosses = (lasso > 0) & (signs * (z + moves) < 0)
         reach = np.where(crosses, -z / np.where(crosses, moves, 1), np.inf)

@@ -29,7 +29,7 @@ WHY_NO_TESTS = (
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class FittedPath(Fitted):
-    """Its estimate is the one at `alpha`."""
+    """A penalised fit, with its whole path. Its `estimate` is the one at `alpha`."""
 
     kind, has_errors = "penalised", False
 

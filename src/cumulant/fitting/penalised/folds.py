@@ -1,4 +1,7 @@
-"""Dealing observations into folds. A row that stands for many is shared out, as they would be."""
+"""Assigning observations to folds.
+
+A row that stands for many observations is split among the folds, as separate rows would be.
+"""
 
 from __future__ import annotations
 
@@ -18,7 +21,7 @@ from cumulant.support.errors import DataError, counted
 from cumulant.support.types import Array
 
 _MOST_FOLDS = 1000
-_MOST_DEALT = 5_000_000  # observations of grouped rows that are dealt one by one
+_MOST_DEALT = 5_000_000  # observations; if grouped rows hold more, multinomial draws split them
 
 
 @dataclass(frozen=True)
@@ -42,7 +45,7 @@ class Folds:
 
 
 def whole_rows(problem: Problem, how: Folds) -> tuple[Array, list[Any]]:
-    """Each row's fold, and the folds' names."""
+    """Each row's fold, with no row split among folds, and the folds' names."""
     if how.are_given:
         codes, places, values = coded_column(problem.training, how.folds, "folds")
         present, codes = np.unique(codes[places], return_inverse=True)
@@ -55,12 +58,12 @@ def whole_rows(problem: Problem, how: Folds) -> tuple[Array, list[Any]]:
         order = sorted(range(len(names)), key=lambda j: (isinstance(names[j], str), names[j]))
         return np.argsort(order)[codes], [names[j] for j in order]
     in_fold = _deal(problem, how, np.ones((problem.training.rows.shape.n_rows, 1), dtype=np.int64))
-    codes = sum(fold * in_fold(fold)[:, 0] for fold in range(how.folds))
-    return np.asarray(codes), list(range(1, how.folds + 1))
+    folds = sum(fold * in_fold(fold)[:, 0] for fold in range(how.folds))
+    return np.asarray(folds), list(range(1, how.folds + 1))
 
 
 def splits(problem: Problem, how: Folds) -> Iterator[tuple[Rows, Rows]]:
-    """The rows outside and inside each fold, whatever parts they lie in."""
+    """For each fold, the training rows and the held-out rows: both are all the rows, reweighted."""
     counts, place = _observations(problem), Numbering(problem.training)
     totals = counts.sum(axis=1)
     if how.are_given:
@@ -87,7 +90,8 @@ def _column(problem: Problem, values: Callable[[Block], Array]) -> Array:
 
 
 def _observations(problem: Problem) -> Array:
-    """A column of each row's observations; or two, of its failures and its successes."""
+    """How many observations each row stands for, as one column. Binomial trials have two columns:
+    the failures and the successes."""
     family, roles = problem.family, problem.model.roles
     counts = _column(problem, lambda block: block.count(np.ones(len(block))))
     if family.estimates_dispersion or not ("trials" in roles or "weights" in roles):
@@ -104,10 +108,12 @@ def _observations(problem: Problem) -> Array:
 
 
 def _is_a_table_of_counts(problem: Problem, y: Array) -> bool:
-    """Whether rows share their predictors, with one row for each response: then weights count.
+    """Whether the rows are the cells of a contingency table, so that their weights are counts.
 
-    Other weights, such as a survey's, belong to single observations, which stay whole.
+    Many rows then share their predictors, and no two of those share a response. Other weights, such
+    as a survey's, belong to single observations, which are not split.
     """
+    # Rows with the same predictors agree, to rounding, on a random combination of the columns.
     blend = np.random.default_rng(0).uniform(1, 2, (1, problem.training.rows.shape.n_columns))
     fractions, powers = np.frexp(_column(problem, lambda block: block.X.times(blend)[0]))
     cells = np.unique(np.ldexp(fractions.round(11), powers), return_inverse=True)[1]
@@ -116,8 +122,11 @@ def _is_a_table_of_counts(problem: Problem, y: Array) -> bool:
 
 
 def _deal(problem: Problem, how: Folds, counts: Array) -> Callable[[int], Array]:
-    """For each fold, how many of the `counts` are in it."""
-    rng, k = np.random.default_rng(how.seed), how.folds
+    """A function that gives, for a fold, how many of each row's `counts` are in it.
+
+    Folds are stratified if the response is a class, unless there are `groups`.
+    """
+    rng, k, family = np.random.default_rng(how.seed), how.folds, problem.family
     if how.groups is not None:
         groups = cluster_codes(problem.model, problem.training, how.groups, "groups")
         folds = _in_turn(rng.permutation(groups.max() + 1), k, "group")[groups]
@@ -127,10 +136,7 @@ def _deal(problem: Problem, how: Folds, counts: Array) -> Callable[[int], Array]
         return lambda fold: shares[..., fold]
     cells = np.repeat(np.arange(counts.size), counts.ravel())
     order = rng.permutation(len(cells))
-    if (
-        problem.family.response in ("binary", "classes", "ordered")
-        and not problem.family.is_composite
-    ):
+    if family.response in ("binary", "classes", "ordered") and not family.is_composite:
         is_split = counts.shape[1] == 2
         classes = cells % 2 if is_split else _column(problem, lambda b: np.rint(b.y))[cells]
         order = order[np.argsort(classes[order], kind="stable")]
@@ -139,6 +145,7 @@ def _deal(problem: Problem, how: Folds, counts: Array) -> Callable[[int], Array]
 
 
 def _in_turn(order: Array, k: int, noun: str) -> Array:
+    """Each item's fold, when they are dealt in this order to the k folds in turn."""
     if len(order) < k:
         raise DataError(f"There are {k} folds and only {counted(len(order), noun)}. Lower `folds`.")
     return np.asarray(np.argsort(order) % k, dtype=np.int32)

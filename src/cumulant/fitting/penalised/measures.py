@@ -40,7 +40,9 @@ class PenalisedMeasures(Measures):
         dispersion: float | None,
     ) -> PenalisedMeasures:
         objective = replace(problem.objective, rows=training.rows)
-        if len(problem.basis.replaced):  # the columns as they are round differently
+        if len(
+            problem.basis.replaced
+        ):  # the data's own columns round differently from centred ones
             held = objective.holding(estimate.held, estimate.parameters)
             value = held.evaluate(estimate.parameters[held.free]).value
         else:
@@ -67,7 +69,8 @@ class PenalisedMeasures(Measures):
 
 def _effective_df(problem: Strengths, alpha: float, estimate: Estimate) -> tuple[float, bool]:
     """The trace of (H + P)^-1 H over the coefficients kept, for the curvature H of the loss and P
-    of the squared penalty. So a lasso's is the number that it keeps."""
+    of the squared penalty. For a lasso that is the number of coefficients kept (Zou, Hastie and
+    Tibshirani, 2007)."""
     working = estimate.parameters.copy()
     coefficients = estimate.layout.split(working)[0]
     coefficients[:] = problem.basis.to_working(coefficients)
@@ -93,7 +96,7 @@ def _effective_df(problem: Strengths, alpha: float, estimate: Estimate) -> tuple
 
 
 def _shrinkage(objective: Likelihood, x: Array, precision: Array) -> float:
-    """The trace of (H + P)^-1 P, by Hutchinson's probes."""
+    """The trace of (H + P)^-1 P, estimated from random vectors (Hutchinson, 1989)."""
     inverse = inverse_curvature(objective, objective.evaluate(x), centred_at(objective, x), 300)
     probes = np.sqrt(precision) * np.random.default_rng(0).choice([-1, 1], (_PROBES, len(x)))
     return float(np.mean([z @ inverse(z) for z in probes]))

@@ -16,7 +16,7 @@ from cumulant.fitting.penalised.descent import with_tolerance
 from cumulant.fitting.penalised.fitted import FittedPath
 from cumulant.fitting.penalised.folds import Folds, whole_rows
 from cumulant.fitting.penalised.measures import PenalisedMeasures
-from cumulant.fitting.penalised.path import Walk
+from cumulant.fitting.penalised.path import PathFitter
 from cumulant.fitting.penalised.penalties import ElasticNet
 from cumulant.fitting.penalised.spans import dense_rows
 from cumulant.fitting.penalised.validation import cross_validate
@@ -41,16 +41,10 @@ class Penalised(Method):
                 f"l1_ratio), not {repr(penalty)[:60]}."
             )
         if isinstance(penalty.l1_ratio, tuple):
-            each = []
-            for done, share in enumerate(penalty.l1_ratio):
-                with share_of_work(done, len(penalty.l1_ratio)):
-                    each.append(
-                        replace(self, penalty=replace(penalty, l1_ratio=share)).fit(problem)
-                    )
-            return replace(min(each, key=lambda fit: fit.cv._losses.min()), method=self)  # type: ignore[union-attr]
-        walk = Walk.over(problem, penalty)
+            return self._at_best_ratio(problem)
+        fitter = PathFitter.over(problem, penalty)
         given = penalty.alphas if isinstance(penalty.alpha, str) else penalty.alpha
-        asked = walk.alphas() if given is None else np.atleast_1d(given).tolist()
+        asked = fitter.alphas() if given is None else np.atleast_1d(given).tolist()
         alphas, folds = sorted(set(asked), reverse=True), list[FittedPath]()
         n_paths, cv, alpha = 1, None, asked[-1]
         if penalty.alpha == "cv":
@@ -59,7 +53,7 @@ class Penalised(Method):
             plain = ElasticNet(
                 alphas, penalty.l1_ratio, standardize=penalty.standardize, weights=penalty.weights
             )
-            solver = with_tolerance(replace(self.solver, start=None), walk.problem.objective)
+            solver = with_tolerance(replace(self.solver, start=None), fitter.problem.objective)
             along_path = Penalised(solver, None, plain)
 
             def in_fold(rows: Rows) -> Array:
@@ -70,20 +64,20 @@ class Penalised(Method):
             dense = problem.on(dense_rows(problem.training.rows, problem.model.intercept))
             cv, asked = cross_validate(dense, penalty, alphas, in_fold), alphas
             alpha = getattr(cv, penalty.rule)
-        start = given_start(problem, walk.problem.objective, walk.problem.basis, self.solver)
+        start = given_start(problem, fitter.problem.objective, fitter.problem.basis, self.solver)
         with share_of_work(len(folds), n_paths):
-            path = None if start is not None else walk.all_at_once(alphas, self.solver)
+            path = None if start is not None else fitter.all_at_once(alphas, self.solver)
             if path is None:
-                fits = _followed(walk.fits(alphas, self.solver, start), len(alphas))
+                fits = _with_progress(fitter.fits(alphas, self.solver, start), len(alphas))
                 by_alpha = dict(zip(alphas, fits, strict=True))
                 rows = {alpha: each.parameters for alpha, each in by_alpha.items()}
-            else:
-                start = path[alphas.index(alpha), walk.problem.objective.free]
-                by_alpha = {alpha: next(walk.fits([alpha], self.solver, start))}
-                rows = dict(zip(alphas, walk.problem.basis.to_data(path), strict=True))
+            else:  # the stack gives only parameters, so the chosen alpha is fitted again from them
+                start = path[alphas.index(alpha), fitter.problem.objective.free]
+                by_alpha = {alpha: next(fitter.fits([alpha], self.solver, start))}
+                rows = dict(zip(alphas, fitter.problem.basis.to_data(path), strict=True))
                 rows[alpha] = by_alpha[alpha].parameters
         measures = PenalisedMeasures.of(
-            walk.problem, alpha, by_alpha[alpha], problem.training, self.dispersion
+            fitter.problem, alpha, by_alpha[alpha], problem.training, self.dispersion
         )
         fit = FittedPath.of(
             problem,
@@ -97,21 +91,32 @@ class Penalised(Method):
             cv=cv,
             n_unconverged=sum(not each.converged for each in by_alpha.values()),
         )
-        return replace(fit, warnings=(*fit.warnings, *_doubts(fit, folds)))
+        return replace(fit, warnings=(*fit.warnings, *_warnings(fit, folds)))
+
+    def _at_best_ratio(self, problem: Problem) -> FittedPath:
+        """Each `l1_ratio` is cross-validated on the same folds."""
+        ratios, fits = self.penalty.l1_ratio, []
+        for done, ratio in enumerate(ratios):
+            with share_of_work(done, len(ratios)):
+                fits.append(
+                    replace(self, penalty=replace(self.penalty, l1_ratio=ratio)).fit(problem)
+                )
+        return replace(min(fits, key=lambda fit: fit.cv._losses.min()), method=self)  # type: ignore[union-attr]
 
 
-def _followed(estimates: Iterator[Estimate], count: int) -> Iterator[Estimate]:
+def _with_progress(estimates: Iterator[Estimate], count: int) -> Iterator[Estimate]:
     """The same estimates, with the progress of the path in place of each solver's."""
     if count == 1:
         yield from estimates
-    for done in range(count * (count > 1)):
+        return
+    for done in range(count):
         advance(f"Fitting: alpha {done + 1} of {count}", done / count)
         with listening(None):
             estimate = next(estimates)
         yield estimate
 
 
-def _doubts(fit: FittedPath, folds: Sequence[FittedPath]) -> Iterator[Warning]:
+def _warnings(fit: FittedPath, folds: Sequence[FittedPath]) -> Iterator[Warning]:
     if fit.estimate.converged and (count := sum(each.n_unconverged for each in (fit, *folds))):
         yield ConvergenceWarning(
             f"This fit converged, but {counted(count, 'other')} on its path or in its folds did "

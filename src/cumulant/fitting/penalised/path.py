@@ -1,4 +1,4 @@
-"""The whole path for some rows: the limit of a large penalty, and the fits below it."""
+"""Fits along a path of alphas, from the model of the unpenalised terms alone downwards."""
 
 from __future__ import annotations
 
@@ -22,19 +22,19 @@ from cumulant.support.errors import DataError
 from cumulant.support.types import Array
 
 _N_ALPHAS = 60
-_FEW_COLUMNS, _FEW_NUMBERS = 30, 20_000  # up to which the alphas are fitted in step
+_FEW_COLUMNS, _FEW_NUMBERS = 30, 20_000  # up to which all the alphas are fitted as one stack
 
 
 @dataclass(frozen=True)
-class Walk:
-    """`null` fits the unpenalised terms alone. No penalty can mend what is aliased or separated
-    among those, so every fit on the path takes that over."""
+class PathFitter:
+    """`null` is the fit of the unpenalised terms alone. What is aliased or separated among those
+    terms stays so under any penalty, so every fit on the path inherits it."""
 
     problem: Strengths
     null: Estimate
 
     @classmethod
-    def over(cls, given: Problem, penalty: ElasticNet) -> Walk:
+    def over(cls, given: Problem, penalty: ElasticNet) -> PathFitter:
         intercept, weights = given.model.intercept, column_weights(given.model, penalty)
         problem = strengths(given.training.rows, given.family, intercept, penalty, weights)
         try:
@@ -48,7 +48,8 @@ class Walk:
         return cls(replace(problem, objective=objective), null)
 
     def alphas(self) -> list[float]:
-        """From where the penalty leaves next to nothing, to where it has little effect."""
+        """The default path: from an alpha that shrinks every penalised coefficient to zero, or
+        nearly, down to one that has little effect."""
         problem, objective = self.problem, self.problem.objective
         ends, live = [], problem.penalised & objective.free
         if self.null.separated_rows >= objective.totals.nobs:  # no row is left to set a scale
@@ -59,31 +60,36 @@ class Walk:
             curvatures = objective.diagonal(self.null.parameters[objective.free])[0]
             ends.append(100 * np.median(curvatures[live] / problem.squared[live]) or 1.0)
         decades = 4 if objective.totals.nobs > objective.layout.p else 2
-        decades += 3 * (int(np.argmin(ends or [1])) == 1 or not problem.absolute.any())
+        if int(np.argmin(ends or [1])) == 1 or not problem.absolute.any():
+            decades += 3  # the ridge sets the scale, and it shrinks more gradually
         return list(map(float, min(ends or [1]) * np.logspace(0, -decades, _N_ALPHAS)))
 
     def fits(
         self, alphas: Sequence[float], solver: Solver, start: Array | None = None
     ) -> Iterator[Estimate]:
-        """In the data's own columns. The alphas fall, and `start` has the free parameters."""
+        """The estimate at each alpha, for the data's own columns. The alphas must be in falling
+        order, and `start` has only the free parameters."""
         objective, null = self.problem.objective, self.null
         first = null.parameters if start is None else objective.parameters(start)
         probe = self.problem.basis.to_data(null.basis.probe)
         basis = replace(Basis.plain(len(probe)), aliased=null.basis.aliased, probe=probe)
+        direction, undetermined = (
+            None if vector is None else self._for_data(vector)
+            for vector in (null.direction, null.undetermined)
+        )
         for estimate in descend(self.problem, alphas, solver, first):
             yield replace(
                 estimate,
                 basis=basis,
                 parameters=self._for_data(estimate.parameters),
-                direction=None if null.direction is None else self._for_data(null.direction),
-                undetermined=None
-                if null.undetermined is None
-                else self._for_data(null.undetermined),
+                direction=direction,
+                undetermined=undetermined,
                 separated_rows=null.separated_rows,
             )
 
     def all_at_once(self, alphas: Sequence[float], solver: Solver) -> Array | None:
-        """For a small model, the working parameters at every alpha, found in step."""
+        """The working parameters at every alpha, fitted as one stack. None unless the model is
+        small and regular."""
         problem, objective, null = self.problem, self.problem.objective, self.null
         n, p = objective.rows.shape.n_rows, objective.rows.shape.n_columns
         is_default = isinstance(solver, Auto) and solver.start is None and solver.max_iter is None
@@ -106,11 +112,12 @@ class Walk:
         )
         units = np.full(len(alphas), objective.unit(null.value))
         points, converged = maximise_all(stack, np.tile(null.parameters, (len(alphas), 1)), units)
-        return (
-            points.x if converged.all() and (least_pivots(points.hessians) > 1e-9).all() else None
-        )
+        is_sound = converged.all() and (least_pivots(points.hessians) > 1e-9).all()
+        return points.x if is_sound else None
 
     def _for_data(self, working: Array) -> Array:
+        """For the data's own columns. Unpenalised coefficients of a multinomial model are made to
+        sum to zero over the classes."""
         objective, parameters = self.problem.objective, working.copy()
         coefficients = objective.layout.split(parameters)[0]
         coefficients[:] = self.problem.basis.to_data(coefficients)
@@ -121,12 +128,14 @@ class Walk:
 
 
 def _shrunk(problem: Strengths) -> Estimate:
-    """Stands for the null where coefficients of zero give no valid mean, as under 1 / eta."""
+    """The fit at an alpha of 1. It replaces the null fit where coefficients of zero give no valid
+    mean, as with the inverse link and no intercept."""
     objective = problem.at(1.0)
     return maximise(replace(objective, gram=objective.rows.gram()), problem.basis, Auto())
 
 
 def _null(problem: Strengths) -> Estimate:
+    """The fit with every penalised coefficient at zero."""
     layout, keep = problem.objective.layout, problem.columns(~problem.penalised)
     narrow = problem.narrowed(keep)
     whole = narrow.objective

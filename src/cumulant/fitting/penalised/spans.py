@@ -31,15 +31,13 @@ def dense_rows(rows: Rows, intercept: bool) -> Rows:
 def as_dense(problem: Strengths) -> Strengths:
     objective = problem.objective
     rows = dense_rows(objective.rows, objective.layout.intercept)
-    return (
-        problem
-        if rows is objective.rows
-        else replace(problem, objective=replace(objective, rows=rows))
-    )
+    if rows is objective.rows:
+        return problem
+    return replace(problem, objective=replace(objective, rows=rows))
 
 
 def _times(rows: Rows, vectors: Array, intercept: bool) -> Rows:
-    """A copy with a column for each vector, of which the first is any intercept."""
+    """A dense copy whose columns are X times each vector. Any intercept must be the first."""
 
     def change(block: Block) -> Block:
         return replace(block, X=Dense(block.X.times(vectors[int(intercept) :]).T, intercept))
@@ -49,9 +47,10 @@ def _times(rows: Rows, vectors: Array, intercept: bool) -> Rows:
 
 @dataclass(frozen=True)
 class RowSpace:
-    """A ridge's coefficients, times their penalties, are a combination of the rows at any alpha.
+    """A ridge problem with more columns than rows, reduced to a column for each row.
 
-    So `problem` needs only a column for each row, beside those with no penalty. Its coefficients
+    At any alpha, the coefficients times their penalties lie in the span of the rows (Hastie and
+    Tibshirani, 2004). The reduced `problem` also keeps the unpenalised columns. Its coefficients
     times `vectors` are those of the `whole`.
     """
 

@@ -74,7 +74,7 @@ def cross_validate(
     alphas: Sequence[float],
     fits: Callable[[Rows], Array],
 ) -> CrossValidation:
-    """`fits` gives the parameters at each alpha, from some rows."""
+    """`fits` takes a fold's training rows, and gives the parameters at each alpha."""
     held_out = _held_out if penalty.measure == "deviance" else partial(_measured, penalty.measure)
     folds = splits(problem, Folds(penalty.folds, penalty.groups, penalty.seed))
     totals = np.array([held_out(tested, problem.family, fits(kept)) for kept, tested in folds])
@@ -100,12 +100,12 @@ def _held_out(rows: Rows, family: Family, fits: Array) -> Array:
         weights = block.weigh(np.ones(len(block)))
         if family.mean_link and not family.n_auxiliary and len(block) * len(fits) <= MOST_NUMBERS:
             y, eta = np.tile(block.y, len(fits)), block.predictor(fits).reshape(1, -1)
-            sums = _deviances(family, y, eta).reshape(len(fits), -1) @ weights  # all fits at once
-        else:
-            sums = [
-                _deviances(family.at(auxiliary), block.y, block.predictor(own)) @ weights
-                for own, auxiliary in models
-            ]
+            all_at_once = _deviances(family, y, eta).reshape(len(fits), -1)
+            return np.append(weights.sum(), all_at_once @ weights)
+        sums = [
+            _deviances(family.at(auxiliary), block.y, block.predictor(own)) @ weights
+            for own, auxiliary in models
+        ]
         return np.append(weights.sum(), sums)
 
     return rows.sum(totals)
