@@ -357,3 +357,19 @@ def test_fits_of_different_designs_are_not_pooled():
     ):
         with pytest.raises(ValueError, match=what):
             cm.pool(pair)
+
+
+def test_limits_of_a_lift_count_frequencies_as_rows():
+    rng = np.random.default_rng(0)
+    data = pd.DataFrame({"x": rng.normal(size=150), "k": rng.integers(1, 5, 150)})
+    data["y"] = rng.poisson(np.exp(1 + data.x / 2)) * (rng.random(150) < 0.7)
+    counted = cm.glm("y ~ x", data, "poisson", zero_inflation="~ 1", frequencies="k")
+    repeated = cm.glm("y ~ x", data.loc[data.index.repeat(data.k)], "poisson", zero_inflation="~ 1")
+    limits = ["lower", "upper"]
+    assert_allclose(counted.lift(bins=1)[limits], repeated.lift(bins=1)[limits], 1e-5)
+
+
+def test_effects_name_a_missing_level_and_bands_of_an_expression():
+    data = pd.DataFrame({"g": ["a", "b", None, None] * 3, "x": range(1, 13), "y": [1, 2, 4, 6] * 3})
+    assert cm.glm("y ~ isnan(g)", data).margins().loc["isnan(g)", "effect"] == pytest.approx(3.5)
+    assert cm.glm("y ~ qcut(log(x), 2)", data, "poisson").relativities("x").index.name == "log(x)"

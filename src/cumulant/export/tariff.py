@@ -17,6 +17,7 @@ from cumulant.fitting.census import Extent
 from cumulant.fitting.fitted import Fitted
 from cumulant.formula.factors import cut
 from cumulant.formula.grids import grid, on_grid
+from cumulant.formula.naming import short_name
 from cumulant.formula.syntax import Atom, arguments
 from cumulant.formula.terms import Term
 from cumulant.model.by_formula import FormulaModel
@@ -25,7 +26,6 @@ from cumulant.support.types import Array
 
 _MOST_CELLS = 1_000_000
 _MOST_POINTS = 21  # along each side of a table of several numbers
-_PREPARATIONS = ("C", "I", "cut", "qcut", "group", "lump", "fill")
 
 
 class Axis(NamedTuple):
@@ -199,17 +199,9 @@ def _factor_name(model: FormulaModel, atom: Atom) -> str:
     """That of the column, or of the expression, whose values the levels are made from."""
     node = atom.node
     if atom in model.made_factors:
-        return _subject(model, node)
+        return short_name(model.encoder.evaluator, node)
     inside = node.args[0] if isinstance(node, ast.Call) and atom.function == "C" else node
     return model.encoder.evaluator.column(inside) or atom.name
-
-
-def _subject(model: FormulaModel, node: ast.expr) -> str:
-    """What is banded, merged or filled, such as `log(age)` in qcut(log(age), 4)."""
-    evaluator = model.encoder.evaluator
-    while isinstance(node, ast.Call) and evaluator.builtin(node) in _PREPARATIONS:
-        node = node.args[0]
-    return evaluator.column(node) or ast.unparse(node)
 
 
 def _places(model: FormulaModel, atom: Atom, axis: Axis) -> Array:
@@ -257,7 +249,7 @@ def definitions(model: FormulaModel, atoms: Iterable[Atom]) -> Iterator[tuple[st
     for function, call in evaluator.calls(atoms):
         if function not in ("cut", "qcut", "group", "fill"):
             continue
-        name, state = _subject(model, call), evaluator.states.get(ast.unparse(call), {})
+        name, state = short_name(evaluator, call), evaluator.states.get(ast.unparse(call), {})
         if function == "fill":
             filled = ast.unparse(call.args[0])
             yield f"{name}: if missing", f"{filled} is taken as {state['value']:.10g}"

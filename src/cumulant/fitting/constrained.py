@@ -76,6 +76,8 @@ class Constrained(Method):
         x = _feasible_start(objective, own, start[free])
         solver = ConstrainedNewton(region=own, tol=min(chosen.tol, 1e-7), max_iter=chosen.max_iter)
         solution, is_on_edge = minimise(solver, objective, x), False
+        if solution.trace[-1].distance <= chosen.tol:  # the finer tolerance is only an aim
+            solution = replace(solution, converged=True)
         barrier = is_near_edge(objective, solution.x, x) and follow_barrier(objective, x, solver)
         if barrier and (barrier[1] or not solution.converged):
             solution, is_on_edge = barrier

@@ -113,7 +113,7 @@ def outcomes(
             block = replace(block, weights=block.weigh(1.0 * ~is_unscored))
         actual, weights = 1.0 * family.observed(block.y), block.weigh(ones)
         expected = np.where(weights > 0, expected, 1.0)  # the others may have no valid mean
-        variances = (weights * (actual - expected)) ** 2
+        variances = block.weigh(block.sizes * (actual - expected) ** 2)
         if family.mean_link and dispersion is not None:
             variances = block.weigh(dispersion * family.variance(expected))
         elif family.response in ("classes", "ordered"):

@@ -27,7 +27,7 @@ from cumulant.support.types import Array
 _LEAST_SAMPLE, _ROWS_PER_COLUMN, _ROWS_PER_LEVEL = 16_000, 40, 6
 _AMPLE_VALUES, _MOST_VALUES = 3_200_000, 20_000_000  # in a sample
 _WIDE = 200  # columns
-_PART = 10  # a sample's rows, over those of the part that may prove the rank
+_PART = 10  # a sample's rows, over those of the smaller one that may prove the rank
 _MOST_UNSEEN = 30  # a column's sum of squares, over a sample's estimate of it
 
 
@@ -127,10 +127,9 @@ def _sample(rows: Rows, basis: Basis | None = None) -> tuple[tuple[Rows, int], S
             return None
         return gram if basis or (squares() <= _MOST_UNSEEN * gram.diag()).all() else None
 
-    # Of many dense columns, a part of the sample mostly proves the rank. The whole then only
-    # steers.
+    # Of many dense columns, a smaller sample mostly proves the rank, and this one only steers.
     is_dear = shape.row_size == shape.n_columns >= _WIDE
-    if is_dear and (part := sample.sample(_PART)) and proof(part) is not None:
+    if is_dear and (part := rows.sample(_PART * stride)) and proof(part) is not None:
         return (sample, stride), sample.gram(float32=True)
     return None if (gram := proof(sample)) is None else ((sample, stride), gram)
 

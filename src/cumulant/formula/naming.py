@@ -70,9 +70,9 @@ def subject(
     return node
 
 
-def short_name(evaluator: Evaluator, atom: Atom) -> str:
+def short_name(evaluator: Evaluator, made: ast.expr) -> str:
     """That of the column, or of the expression, whose values a made factor's levels describe."""
-    node = subject(evaluator, atom.node)
+    node = subject(evaluator, made)
     return evaluator.column(node) or ast.unparse(node)
 
 

@@ -291,7 +291,7 @@ class FormulaModel(Model):
 
     def shortened(self, text: str) -> str:
         for atom in self.made_factors:
-            text = text.replace(atom.name, short_name(self.encoder.evaluator, atom))
+            text = text.replace(atom.name, short_name(self.encoder.evaluator, atom.node))
         return text
 
     def remarks(self) -> list[str]:

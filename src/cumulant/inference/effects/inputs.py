@@ -114,7 +114,9 @@ def inputs(model: FormulaModel, tables: Partitions[Table] | None) -> dict[str, I
         known |= {name: as_input(name, name, direct[name]) for name in names if name in direct}
         is_bare = variable.is_comparison or atom in binary
         settled = discrete if is_bare else {name for name in discrete if direct[name].levels}
-        if (variable.levels or is_bare) and not settled.issuperset(names):
+        # No level of a column stands for its being missing.
+        tests_gaps = any(f in ("isnan", "isfinite") for f, _ in evaluator.calls([atom]))
+        if (variable.levels or is_bare) and (tests_gaps or not settled.issuperset(names)):
             known[atom.name] = as_input(atom.name, pin(atom.node), variable)
     return known
 

@@ -12,6 +12,7 @@ from cumulant.design.base import Design
 from cumulant.fitting import wald
 from cumulant.fitting.fitted import Fitted
 from cumulant.fitting.measures import Measures
+from cumulant.formula.naming import short_name
 from cumulant.formula.syntax import Atom
 from cumulant.formula.variables import Variable, volumes
 from cumulant.inference.effects.estimates import Estimates, standard_errors, unsupported_marks
@@ -59,10 +60,9 @@ def relativities(fit: Fitted, name: str, level: float) -> pd.DataFrame:
         if has_rows:
             totals = np.tile(_totals(fit, model, factor), family.n_predictors)
             columns |= {"exposure": totals[0], "rows": totals[1].round().astype(int)}
-    index = for_each_outcome(
-        family.predictors,
-        pd.Index(factor.levels, name=name if name in model.made_factors.values() else factor.name),
-    )
+    made = (atom for atom, column in model.made_factors.items() if column == name)
+    title = next((short_name(model.encoder.evaluator, atom.node) for atom in made), factor.name)
+    index = for_each_outcome(family.predictors, pd.Index(factor.levels, name=title))
     return without_unsound_columns(
         fit, pd.DataFrame({key: v.ravel() for key, v in columns.items()}, index)
     )
