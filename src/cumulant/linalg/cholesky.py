@@ -101,7 +101,16 @@ class Cholesky:
         """For all columns: these values of the retained ones, and the levels' answer to them."""
         if self.matrix.is_dense:
             return retained
-        return self.matrix.join(own - self._loadings @ retained, retained)
+        if self._solves_quickly:
+            answer = self._levels.solve(self.matrix.border @ retained, EXACT)
+        else:
+            answer = self._loadings @ retained
+        return self.matrix.join(own - answer, retained)
+
+    @property
+    def _solves_quickly(self) -> bool:
+        """Whether a solution for the levels costs so little that K is not worth forming."""
+        return self.matrix.levels.links is None
 
     def solve(self, values: Array) -> Array:
         """The inverse times a vector, or times each column of a matrix."""
@@ -110,11 +119,13 @@ class Cholesky:
         eliminated, retained = self.matrix.split(values)
         if not eliminated.any():
             return self._following(self._core.solve(retained))
-        if self._reweighed is None:
-            own = self._levels.solve(eliminated, self._accuracy)
-        else:
+        own = self._levels.solve(eliminated, self._accuracy)
+        share = (
+            self.matrix.border.T @ own if self._solves_quickly else self._loadings.T @ eliminated
+        )
+        if self._reweighed is not None:
             own = (self._reweighed * eliminated.T).T
-        return self._following(self._core.solve(retained - self._loadings.T @ eliminated), own)
+        return self._following(self._core.solve(retained - share), own)
 
     def squares(self, vectors: Array) -> Array:
         """v'A^-1 v for each column v."""
