@@ -250,6 +250,28 @@ def test_an_absorbed_level_within_one_cluster_has_no_clustered_error():
         assert_allclose(fit.margins("x").se, fit.se)
 
 
+def test_a_few_absorbed_levels_within_one_cluster_leave_a_mean_its_error():
+    rows = ROWS.assign(batch=np.arange(400) // 20)
+    once = pd.concat([rows, rows[:2].assign(firm=[98, 99], count=1)], ignore_index=True)
+
+    def errors(data):
+        fit = cm.glm("count ~ x | firm", data, "poisson").robust(cluster="batch")
+        return fit.effect("x", at=[1]).se
+
+    assert_allclose(errors(once), errors(rows), rtol=0.03)
+    assert errors(once.assign(count=[*rows["count"], 500, 500])).isna().all()
+
+
+def test_a_model_of_several_parts_keeps_its_clustered_slopes_beside_absorbed_levels():
+    plain = cm.glm("censored(y, left=-1000) ~ x | firm", ROWS)  # no row is censored
+    fit = plain.robust(cluster="firm")
+    assert_allclose(fit.margins("x").se, fit.se["x"], rtol=1e-4)
+    assert fit.effect("x", at=[0]).se.isna().all()
+    assert fit.contrasts("firm").se.isna().all()
+    skewed = cm.glm("exp(y / 10) ~ x | firm", ROWS, "lognormal")
+    assert skewed.bootstrap(5).margins("x").se.isna().all()
+
+
 def test_absorbed_levels_that_span_clusters_have_the_limits_of_dummies():
     rows = ROWS.assign(batch=np.where(ROWS.firm == 5, 99, np.arange(400) // 20))
     own, peer = (

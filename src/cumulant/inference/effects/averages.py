@@ -15,6 +15,7 @@ from cumulant.design.base import Design
 from cumulant.engine.rows import Block
 from cumulant.fitting.fitted import Fitted
 from cumulant.formula.column import Values, WholeColumn
+from cumulant.inference.delta import rests_on
 from cumulant.inference.effects.differences import Differences
 from cumulant.inference.effects.estimates import Estimates, chunks, unsupported_marks
 from cumulant.inference.effects.inputs import Input, Reach, Setting, changed, pinnable, pinned
@@ -255,6 +256,27 @@ class Averages:
     def undetermined(self, estimates: Estimates) -> Array:
         """A mask of the values that would change with an aliased coefficient."""
         return self._changes_along(estimates, self.fit.estimate.basis.probe)
+
+    def has_errors_for_means(self) -> bool:
+        """A mean, unlike a difference, rests on every coefficient. Absorbed levels may lack errors
+        only if their rows hardly move it, as with a few firms that are seen once."""
+        fit, lacking = self.fit, self.fit.unsupported
+        if not lacking.any():
+            return True
+        if lacking[fit.model.shown].any():
+            return False
+
+        def totals(block: Block) -> Array:
+            sizes = self._sensitivities(block)
+            return np.array([sizes @ rests_on(block, fit.lacks_error, fit.predictor), sizes.sum()])
+
+        own, whole = self.rows.sum(totals)
+        return bool(own <= _FEW_ROWS * whole)
+
+    def _sensitivities(self, block: Block) -> Array:
+        """How much the total of the means moves with each row's predictor."""
+        slopes = self.mean.tangent(block.predictor(self.mean.coefficients)).slopes
+        return np.asarray(np.abs(self.mean.weigh(block, slopes)).sum(axis=(0, 1)))
 
     def not_resampled(self, estimates: Estimates) -> Array:
         """A mask of the values that need coefficients of which a bootstrap has no draws, such as

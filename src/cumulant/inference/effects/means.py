@@ -136,11 +136,12 @@ def effect(fit: Fitted, question: Question, level: float, random: str = "fitted"
 
         def table(training: Training, held: Held) -> pd.DataFrame:
             def at_values(own: Averages) -> Array:
-                return with_errors(own, means_at(own, held), [" and ".join(varied)])
+                results = with_errors(own, means_at(own, held), [" and ".join(varied)])
+                if not own.has_errors_for_means():
+                    results[1] = np.nan
+                return results
 
             means, errors, dfs = over_population(fit, training, random, at_values).swapaxes(1, 2)
-            if fit.unsupported.any():  # a mean, unlike a difference, rests on every coefficient
-                errors = np.full_like(errors, np.nan)
             lower, upper = limits(fit, means, wald.critical_value(level, dfs) * errors)
             columns = {"mean": means, "se": errors, "lower": lower, "upper": upper}
             return pd.DataFrame({key: values.ravel() for key, values in columns.items()}, index)

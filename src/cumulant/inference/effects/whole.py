@@ -54,10 +54,12 @@ class CompositeAverages(Averages):
         )
         self._predictor = PlugIn(fit.predictor.family, in_data)
 
-    def _weighted_means(self) -> Any:
+    def _weighted_means(self, reach: Reach) -> Any:
         """A function of a table and its rows' factors. It gives the weighted means, the gradient of
-        their sum, and the number of rows that rest on a coefficient with no error."""
-        model, predictor, lacking = self._model, self._predictor, self.fit.lacks_error
+        their sum, and the number of rows that rest on a coefficient with no error. As in a model
+        of one part, absorbed levels count only if they are what is varied."""
+        model, predictor, lacking = self._model, self._predictor, self.fit.lacks_error.copy()
+        lacking[np.setdiff1d(np.arange(model.shown.start), reach.columns)] = False
         family, layout, mean = self.fit.family, self.fit.estimate.layout, self.mean
 
         def tangent(block: Block) -> list[Array]:
@@ -81,12 +83,16 @@ class CompositeAverages(Averages):
 
         return function
 
+    def _sensitivities(self, block: Block) -> Array:
+        """Roughly: a row's mean stands for its slope, as under the log link."""
+        return np.asarray(self.mean.weights(block) * np.abs(self.fit.predictor.mean(block)[0]))
+
     def _estimates(self, values: Array, gradients: Array, n_unsupported: Array) -> Estimates:
         blend = (n_unsupported > 0) * np.random.default_rng(0).uniform(1, 2, len(n_unsupported))
         return Estimates(values[:, None], gradients[:, None].__getitem__, blend)
 
     def set_to(self, reach: Reach, settings: Sequence[Setting]) -> Estimates:
-        function = self._weighted_means()
+        function = self._weighted_means(reach)
 
         def totals(table: Table, block: Block) -> tuple[Array, ...]:
             each = (function(changed(table, setting), 1.0) for setting in settings)
@@ -97,7 +103,7 @@ class CompositeAverages(Averages):
 
     def slope(self, variable: Input, reach: Reach, steps: Sequence[Input]) -> Estimates:
         """By central differences over a step and over twice that, within the variable's range."""
-        function, key = self._weighted_means(), variable.key
+        function, key = self._weighted_means(reach), variable.key
         low, high = span(self.training, variable)
         encoder, mean = self._model.encoder, self.mean
 
