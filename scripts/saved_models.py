@@ -2,6 +2,9 @@
 
 A model is two files: NAME.json as `save` wrote it, and NAME.expected.json with new rows and what
 the fit answered before it was saved. When a model file can hold something new, add a model here.
+
+The models named version_1_* were saved by the first release, from formulas that are now read in
+another way or refused, so they are not listed here.
 """
 
 import contextlib

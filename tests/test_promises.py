@@ -62,6 +62,12 @@ def test_a_saved_model_answers_as_it_did(name):
     assert_answers(fit, rows, expected)
 
 
+@pytest.mark.parametrize("name", [name for name in MODELS if name.startswith("version_1")])
+def test_a_model_of_the_first_release_keeps_its_meaning_when_saved_again(name):
+    fit, rows, expected = opened(name)
+    assert_answers(pickle.loads(pickle.dumps(fit)), rows, expected)
+
+
 def test_saved_models_by_group_answer_as_they_did():
     fits, rows, expected = opened("groups")
     assert list(fits.coef) == expected["names"]

@@ -42,14 +42,17 @@ def join(op: ast.AST, operands: Sequence[Any]) -> Any:
     return _undecided(holds, is_open & ~holds)
 
 
-def compare(op: ast.cmpop, left: Any, right: Any, zone: str | None) -> Any:
-    """A date that is written as text is read in `zone`."""
+def compare(op: ast.cmpop, left: Any, right: Any, zone: str | None, as_numpy: bool) -> Any:
+    """A date that is written as text is read in `zone`. `as_numpy`, numbers are compared exactly as
+    they are, and NaN is just unequal to everything."""
     if isinstance(op, (ast.In, ast.NotIn)):
         if not isinstance(right, list) or not right:
             raise ValueError("`in` needs a list of values, such as ['a', 'b']")
-        is_listed = join(ast.Or(), [compare(ast.Eq(), left, item, zone) for item in right])
+        is_listed = join(ast.Or(), [compare(ast.Eq(), left, x, zone, as_numpy) for x in right])
         return is_listed if isinstance(op, ast.In) else join(ast.Not(), [is_listed])
-    sides = [snap_to_edges(left, [right]), snap_to_edges(right, [left])]
+    sides = [left, right]
+    if not as_numpy:
+        sides = [snap_to_edges(left, [right]), snap_to_edges(right, [left])]
     if any(isinstance(side, (list, dict, Columns)) or side is None for side in sides):
         raise ValueError("each side must be one column or one value; for a list, use `in`")
     if any(map(_is_date, sides)):
@@ -61,7 +64,8 @@ def compare(op: ast.cmpop, left: Any, right: Any, zone: str | None) -> Any:
             raise ValueError("text is compared only with ==, != and in")
         sides = _common_codes(sides)
     sides = [np.array(s.levels)[s.codes] if isinstance(s, Factor) else s for s in sides]
-    return _undecided(np.asarray(_COMPARISONS[type(op)](*sides)), _any_nan(sides))
+    holds = np.asarray(_COMPARISONS[type(op)](*sides))
+    return holds if as_numpy else _undecided(holds, _any_nan(sides))
 
 
 def _any_nan(values: Sequence[Any]) -> Any:

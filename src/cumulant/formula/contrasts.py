@@ -153,7 +153,7 @@ def settings(call: ast.Call) -> dict[str, ast.expr]:
     given |= {str(item.arg): item.value for item in call.keywords}
     for name in set(given) - set(known := ["contrasts", "levels", "reference", "missing"]):
         raise ValueError(unknown("setting", name, known).rstrip("."))
-    if len(call.args[1:]) + sum(k.arg in ("contrasts", "reference") for k in call.keywords) > 1:
+    if len(call.args) > 2 or {"contrasts", "reference"} <= given.keys():
         raise ValueError("give one contrast or one `reference` level")
     return given
 

@@ -47,11 +47,16 @@ class Evaluator:
     """Knows which parts of an expression are columns, and computes its value on a table.
 
     `states` holds what each transform has learnt, under the text of its call.
+
+    A model from a file of version 1 was fitted `as_numpy` computes, and must go on so. There NaN
+    leaves no condition undecided, numbers are compared, banded and taken as levels exactly as they
+    are held, and isnan() does not keep a row whose value is missing.
     """
 
     functions: Functions
     states: dict[str, Json] = field(default_factory=dict)
     zones: dict[str, str] = field(default_factory=dict)  # of the fit's columns of dates
+    as_numpy: bool = False
 
     def state(self, call: ast.expr) -> Json:
         return self.states[ast.unparse(call)]
@@ -87,7 +92,7 @@ class Evaluator:
         """Whether it only asks if columns have values, perhaps joined by `and`, `or` and `not`."""
         parts = self.children(node)
         if self.builtin(node) in TESTS:
-            return len(parts) == 1 and self.column(parts[0]) is not None
+            return len(parts) == 1 and self.column(parts[0]) is not None and not self.as_numpy
         is_logic = isinstance(getattr(node, "op", None), LOGIC)
         return is_logic and all(map(self.tests_for_missing, parts))
 
@@ -165,7 +170,8 @@ class Evaluator:
                 case ast.Compare(left, ops, others):
                     zone = next(filter(None, map(self.zones.get, self.columns(node))), None)
                     sides = pairwise(self.value(item, table) for item in [left, *others])
-                    holds = [compare(op, *pair, zone) for op, pair in zip(ops, sides, strict=True)]
+                    steps = zip(ops, sides, strict=True)
+                    holds = [compare(op, *pair, zone, self.as_numpy) for op, pair in steps]
                     return join(ast.And(), holds) if len(holds) > 1 else holds[0]
             return literal(node)
 
@@ -176,8 +182,9 @@ class Evaluator:
     def _operate(self, op: ast.AST, operands: list[ast.expr], table: Table) -> Any:
         values = [self.number(operand, table) for operand in operands]
         if isinstance(op, LOGIC):
-            return join(op, values)
-        if isinstance(op, (ast.Mod, ast.FloorDiv)) and (np.abs(values[0]) >= EXACT).any():
+            return join(op, [x != 0 for x in values] if self.as_numpy else values)
+        needs_digits = isinstance(op, (ast.Mod, ast.FloorDiv)) and not self.as_numpy
+        if needs_digits and (np.abs(values[0]) >= EXACT).any():
             raise ValueError("its numbers have more digits than arithmetic keeps. Compute it first")
         return ARITHMETIC[type(op)](*values)
 
@@ -193,6 +200,8 @@ class Evaluator:
             column = self.value(call.args[0], table)
             if isinstance(column, Factor):
                 return is_missing(column) == (name == "isnan")
+        if name == "where" and self.as_numpy:
+            return apply(lambda condition, x, y: np.where(condition, x, y), self.number)
         if name in ELEMENTWISE:
             return apply(ELEMENTWISE[name], self.number)
         inside = call.args[0]
@@ -204,8 +213,8 @@ class Evaluator:
             return TRANSFORMS[name].apply(x, state)
         if name == "cut":
             args, keywords = arguments(call, skip=1)
-            x = self.finite(inside, table)
-            return _require_placed(factors.cut(x, *args, **keywords), x.__getitem__, call, table)
+            x, cut = self.finite(inside, table), factors.bands if self.as_numpy else factors.cut
+            return _require_placed(cut(x, *args, **keywords), x.__getitem__, call, table)
         if name == "C":
             return self._declared(call, table)
         if name == "group":
@@ -233,7 +242,8 @@ class Evaluator:
             raise ValueError("it takes a single column")
         if not isinstance(value, Factor) and value.dtype.kind == "f":
             require_finite(value, node, table)
-            require_exact(shown(node), value)
+            if not self.as_numpy:
+                require_exact(shown(node), value)
         return as_factor(value)
 
     def _declared(self, call: ast.Call, table: Table) -> Factor:

@@ -21,11 +21,18 @@ _MOST_BANDS = 1000
 def cut(
     x: Array, edges: list[float], right: bool = True, labels: list[str] | None = None
 ) -> Factor:
+    """The `bands`, in which a value that is an edge in single precision counts as that edge."""
+    if right not in (True, False):
+        raise ValueError("`right` is True or False. Give labels by name, as in labels=['a', 'b']")
+    return bands(snap_to_edges(x, edges) if isinstance(edges, list) else x, edges, right, labels)
+
+
+def bands(
+    x: Array, edges: list[float], right: bool = True, labels: list[str] | None = None
+) -> Factor:
     """Bands that hold their right edge, or else their left. Both outer edges are included."""
     if not isinstance(edges, list) or len(edges) < 2 or not (np.diff(edges) > 0).all():
         raise ValueError("the edges must be a rising list, such as [0, 18, 65, inf]")
-    if right not in (True, False):
-        raise ValueError("`right` is True or False. Give labels by name, as in labels=['a', 'b']")
     if labels is None:
         labels = []
         for low, high in pairwise(edges):
@@ -34,7 +41,6 @@ def cut(
             labels.append(f"{opening}{as_level(low)}, {as_level(high)}{closing}")
     if len(set(map(str, labels))) != len(labels) or len(labels) != len(edges) - 1:
         raise ValueError("give one label for each band, all different")
-    x = snap_to_edges(x, edges)
     codes = np.searchsorted(edges[1:-1], x, side="left" if right else "right")
     codes[(x < edges[0]) | (x > edges[-1])] = -1
     return Factor(codes, [as_level(label) for label in labels], declared=True)

@@ -125,12 +125,12 @@ def _tokens(text: str) -> Iterator[_Token]:
             yield _Token(quoted, start, Atom.column(dotted(ast.Name(quoted))))
         elif function:
             end = _closing(text, end)
-            yield _Token(function, start, Atom.expression(text[start:end]))
+            yield _Token(function, start, Atom.from_user(text[start:end]))
         elif word and word != "." and not word.replace(".", "").isdecimal():
             yield _Token(word, start, Atom.column(word))
         elif symbol == "{":
             end = _closing(text, start)
-            yield _Token(symbol, start, Atom.expression(text[start + 1 : end - 1]))
+            yield _Token(symbol, start, Atom.from_user(text[start + 1 : end - 1]))
         else:
             yield _Token(word or symbol, start)
     yield _Token("", len(text))

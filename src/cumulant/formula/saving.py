@@ -61,7 +61,7 @@ def variable_from(saved: Json) -> Variable:
 def evaluator_from(saved: Json, functions: Functions) -> Evaluator:
     """A user's function that is not given again is missed only when the model meets data."""
     own = {name: functions.get(name) or _MissingFunction(name) for name in saved["functions"]}
-    return Evaluator(own, dict(saved["transforms"]), dict(saved["zones"]))
+    return Evaluator(own, dict(saved["transforms"]), dict(saved["zones"]), "as_numpy" in saved)
 
 
 @dataclass(frozen=True)

@@ -59,6 +59,19 @@ class Atom:
             return cls.column(dotted(node))
         return cls(ast.unparse(node), False, node)
 
+    @classmethod
+    def from_user(cls, text: str) -> Atom:
+        """An expression with no setting given twice. In a saved model one may be, and the last
+        counts."""
+        atom = cls.expression(text)
+        for call in (node for node in ast.walk(atom.node) if isinstance(node, ast.Call)):
+            names = [item.arg for item in call.keywords]
+            if function_name(call) == "C" and len(call.args) > 1 and "contrasts" in names:
+                raise FormulaError(f"{text[:80]!r} gives more than one contrast. Keep one.")
+            if len(set(names)) < len(names):
+                raise FormulaError(f"{text[:80]!r} gives the same setting twice. Keep one.")
+        return atom
+
     @property
     def written(self) -> str:
         """As it would stand in a formula."""
@@ -116,8 +129,6 @@ def _check(node: ast.AST, text: str) -> None:
             f"In {text[:80]!r}, & or | would be worked out before the comparisons. Write `and` or "
             "`or`, or put each comparison in brackets, as in I((x > 1) & (z < 2))."
         )
-    if isinstance(node, ast.Call) and len({k.arg for k in node.keywords}) < len(node.keywords):
-        raise FormulaError(f"{text[:80]!r} gives the same setting twice. Keep one.")
     allowed = isinstance(node, _ALLOWED)
     if isinstance(node, ast.Attribute):
         allowed = isinstance(node.value, (ast.Name, ast.Attribute))

@@ -134,7 +134,7 @@ def _basis_at(model: FormulaModel, smooth: Smooth, curve: Curve, points: Array) 
     table = Table(
         {pin(a.node): v for a, v in zip(smooth.term.atoms, values, strict=True)}, range(n)
     )
-    evaluator: Evaluator = Pinnable(old.functions, old.states, old.zones)
+    evaluator: Evaluator = Pinnable(**vars(old))
     encoder, columns = model.encoder.part(lambda term: term == smooth.term, evaluator)
     return encoder.design(table).times(np.equal.outer(curve.columns, columns).astype(float)).T
 

@@ -305,6 +305,7 @@ class FormulaModel(Model):
         place = {variable.atom: index for index, variable in enumerate(variables)}
         optional = {
             "recodes": bool(self.recodings),
+            "as_numpy": self.encoder.evaluator.as_numpy,
             "parts": [part and part_json(part, place) for part in self.parts],
             "where": self.where,
             "survey": self.survey and asdict(self.survey),

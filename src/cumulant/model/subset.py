@@ -37,7 +37,7 @@ class Subset:
             raise TypeError(f"`where` is a condition written as text, {_FORM}")
         if re.search(r"(?<![=<>!])=(?!=)", re.sub(rf"{QUOTED}|\w\(.*\)", "", self.text)):
             raise FormulaError(f"In `where`, compare with == and not =, as in a condition {_FORM}")
-        atom = Atom.expression(self.text)
+        atom = Atom.from_user(self.text)
         for name, call in self.evaluator.calls([atom]):
             if name in LEARNT:
                 raise FormulaError(

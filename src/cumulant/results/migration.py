@@ -13,11 +13,12 @@ def migrated(saved: Json) -> Json:
 
 
 def _from_version_1(saved: Json) -> Json:
-    """In version 1 a comparison such as I(x > 0) is a number and not a factor, Firth's fits have
-    Wald's limits, and clustered errors keep the model's own degrees of freedom."""
+    """In version 1 a comparison such as I(x > 0) is a number and not a factor, expressions follow
+    NumPy's rules, Firth's fits have Wald's limits, and clustered errors keep the model's own
+    degrees of freedom."""
     for variable in saved["model"].get("variables", ()):
         variable["comparison"] = False
-    saved["model"] |= {"zones": {}, "reading": {}}
+    saved["model"] |= {"zones": {}, "reading": {}, "as_numpy": True}
     measures, family = saved["measures"], registry.from_json(saved["family"])
     measures["scatter"] = [measures["dispersion"], family.estimates_dispersion]
     measures["unsupported"] = []

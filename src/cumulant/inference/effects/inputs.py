@@ -191,7 +191,7 @@ class Pinnable(Evaluator):
 def pinnable(model: FormulaModel) -> FormulaModel:
     """The model, for tables in which a band or a step may be set without its variable."""
     encoder, own = copy.copy(model.encoder), model.encoder.evaluator
-    encoder.evaluator = Pinnable(own.functions, own.states, own.zones)
+    encoder.evaluator = Pinnable(**vars(own))
     return replace(model, encoder=encoder)
 
 
