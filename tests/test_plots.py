@@ -209,3 +209,42 @@ def test_a_refusal_says_why_and_leaves_no_figure(call, message):
     with pytest.raises(ValueError, match=message):
         call()
     assert not plt.get_fignums()
+
+
+@pytest.fixture(scope="module")
+def amounts():
+    """Sums of money, fitted as counts: most rows are too far in a tail to have a quantile."""
+    rows = DATA.assign(euros=(1e7 * np.exp(DATA.x + DATA.z)).round())
+    return cm.glm("euros ~ x", rows, "poisson")
+
+
+def test_the_worst_residuals_are_not_hidden(amounts, ax):
+    assert np.isinf(amounts.residuals("quantile")).sum() > 300
+    amounts.plot.residuals(ax=ax)
+    assert ax.get_ylabel() == "Deviance residual"
+    assert_allclose(ax.lines[0].get_ydata(), amounts.residuals("deviance"))
+
+
+def test_infinite_quantile_residuals_keep_their_ranks(amounts, ax):
+    x, y = amounts.plot.quantiles(ax=ax).lines[-1].get_data()
+    assert_allclose(x, stats.norm.ppf((np.arange(400) + 0.5) / 400), atol=1e-12)
+    assert_allclose(y, np.sort(amounts.residuals("quantile")))
+
+
+def test_a_legend_leaves_room_for_the_axis_multiplier(amounts, ax):
+    amounts.plot.lift(ax=ax).figure.draw_without_rendering()
+    multiplier = ax.yaxis.get_offset_text()
+    assert multiplier.get_text()
+    assert not multiplier.get_window_extent().overlaps(ax.get_legend().get_window_extent())
+
+
+def test_a_rootogram_counts_the_rows_beyond_it(ax):
+    rows = {"y": [0, 3, 59, 60, 200], "n": [1, 2, 1, 3, 4]}
+    cm.glm("y ~ 1", rows, "poisson", frequencies="n").plot.rootogram(ax=ax)
+    assert ax.get_title("right") == "7 rows above 59, not shown"
+
+
+def test_an_effect_says_why_it_has_no_band(ax):
+    fit = cm.glm("count ~ x | g", DATA, "poisson").robust(cluster="g")
+    assert fit.effect("x")["se"].isna().all()
+    assert "no intervals" in fit.plot.effect("x", ax=ax).get_title("right")

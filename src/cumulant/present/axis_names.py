@@ -5,8 +5,16 @@ from __future__ import annotations
 from cumulant.fitting.fitted import Fitted
 
 
+def response_name(fit: Fitted) -> str:
+    """For a censored response, that of the value itself: `time`, and not `Surv(time, event)`."""
+    response = getattr(fit.model, "response", None)
+    if response and response.censoring and response.censoring.kind != "interval":
+        return str(next(iter(response.censoring.arguments.values())).name)
+    return fit.model.response_name
+
+
 def mean_name(fit: Fitted, is_rate: bool = False) -> str:
-    family, response = fit.family, fit.model.response_name
+    family, response = fit.family, response_name(fit)
     if family.response == "binary" and family.labels:
         return f"Probability of {response} = {family.labels[1]}"
     if family.response in ("binary", "classes", "ordered"):

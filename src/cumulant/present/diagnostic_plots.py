@@ -25,11 +25,14 @@ if TYPE_CHECKING:
 
 
 def residuals(fit: Fitted, kind: str | None, ax: Axes | None) -> Axes:
-    family = fit.family
+    family, is_default = fit.family, kind is None
     if kind is None:
         has_quantiles = family.has_density and (family.has_deviance or family.is_composite)
         kind = "response" if family.outcomes else "quantile" if has_quantiles else "pearson"
     values, rows = _by_observation(fit, kind)
+    if is_default and kind == "quantile" and family.has_deviance and np.isinf(values).any():
+        # The rows that fit worst are too far in a tail for a quantile, and must not be hidden.
+        values, rows = _by_observation(fit, kind := "deviance")
     fitted = np.asarray(fitted_values(fit))[rows]
     if np.shape(values) != np.shape(fitted):
         raise ValueError(
@@ -54,12 +57,14 @@ def residuals(fit: Fitted, kind: str | None, ax: Axes | None) -> Axes:
 
 def quantiles(fit: Fitted, ax: Axes | None) -> Axes:
     values = _by_observation(fit, "quantile")[0]
-    ordered = np.sort(values[np.isfinite(values)])
+    ordered = np.sort(values[~np.isnan(values)])  # an infinite one is not drawn, but has its rank
     n, ranks = len(ordered), np.arange(len(ordered))
     if n > MOST_POINTS:  # evenly spaced along the line, which keeps every point of the tails
         lowest = special.ndtri(0.5 / n)
         shares = special.ndtr(np.linspace(lowest, -lowest, MOST_POINTS))
         ranks = np.unique((n * shares).astype(int))
+        if 0 < len(finite := np.flatnonzero(np.isfinite(ordered))) < n:
+            ranks = np.union1d(ranks, finite[marks.thinned(len(finite))])
     normal = special.ndtri((ranks + 0.5) / n)
     # The band is pointwise: a uniform order statistic has a beta distribution.
     band = (special.ndtri(special.betaincinv(ranks + 1, n - ranks, p)) for p in (0.025, 0.975))

@@ -85,6 +85,8 @@ def effect(
     focal, settings = find(fit, known, variable), {"": dict(given or {})}
     if by is not None:
         other = find(fit, known, by)
+        if other.name == focal.name:
+            raise ValueError(f"`by` takes a variable other than {variable!r}.")
         if by in settings[""]:
             raise ValueError(f"{by!r} is in both `by` and `given`. Choose one.")
         counts, shares = observed.frequencies(fit.rows().training), [0.25, 0.5, 0.75]
@@ -102,6 +104,10 @@ def effect(
             tables[key] = table if outcome is None else table.loc[outcome]
     ax, handles = lines(ax, list(tables.values()), "mean", bool(focal.levels))
     legend = list(zip(handles, tables, strict=True)) if len(tables) > 1 else []
+    if any("lower" in own and own["lower"].isna().all() for own in tables.values()):
+        footnote(ax, ax.get_title("right"), "no intervals: the means have no standard errors")
+    elif fit.model.grouped("random"):
+        footnote(ax, ax.get_title("right"), "intervals are for the groups in the data")
     is_rate = (given or {}).get(fit.model.roles.get("exposure", "")) == 1
     return titled(ax, fit.model.shortened(focal.name), mean_name(fit, is_rate), legend)
 

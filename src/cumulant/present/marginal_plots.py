@@ -66,6 +66,8 @@ def curve(
         raise ValueError(f"{own.name} has three variables. Use plot.effect, with `by` and `given`.")
     table = curve_table(fit, name, None, reference, exponentiate, level)
     what = ratio_name(fit).capitalize() if exponentiate else own.name
+    if exponentiate and smooth.by:
+        footnote(ax := axes(ax), short(own.name, 60))
     if reference is not None:
         what += f" against {', '.join(map(label, np.ravel(np.array(reference, dtype=object))))}"
     points, ax = _points(fit, smooth, smooth.curves.index(own) if smooth.by else 0), axes(ax)

@@ -43,10 +43,18 @@ def titled(
         place: dict[str, Any] = {}
         if above or len(names) > 4:
             place = {"loc": "lower left", "frameon": False, "borderaxespad": 0}
-            place["bbox_to_anchor"] = 0, 1.07 if ax.get_title("right") else 1
+            is_taken = ax.get_title("right") or _has_multiplier(ax)
+            place["bbox_to_anchor"] = 0, 1.07 if is_taken else 1
             place["ncols"] = max(1, 66 // (8 + max(map(len, names))))
         ax.legend(handles, names, fontsize="small", **place)
     return ax
+
+
+def _has_multiplier(ax: Axes) -> bool:
+    """Whether the y axis has a factor above it, such as 1e8."""
+    formatter = ax.yaxis.get_major_formatter()
+    formatter.format_ticks(list(ax.get_yticks()))
+    return bool(formatter.get_offset())
 
 
 def footnote(ax: Axes, *remarks: str) -> None:
@@ -137,9 +145,11 @@ def log_scale(ax: Axes, which: str) -> None:
     class Round(ticker.Locator):
         def __call__(self) -> Sequence[float]:
             low, high = sorted(axis.get_view_interval())
+            has_long_labels = low < 1e-3 or high > 1e5
             if high < 8 * low:
-                return ticker.MaxNLocator(7, steps=[1, 2, 5, 10]).tick_values(low, high)
-            steps = (1.0, 2.0, 5.0) if high < 500 * low else (1.0,)
+                count = 4 if has_long_labels else 7
+                return ticker.MaxNLocator(count, steps=[1, 2, 5, 10]).tick_values(low, high)
+            steps = (1.0, 2.0, 5.0) if high < (50 if has_long_labels else 500) * low else (1.0,)
             return ticker.LogLocator(subs=steps, numticks=9).tick_values(low, high)
 
     axis = ax.xaxis if which == "x" else ax.yaxis

@@ -11,10 +11,13 @@ from cumulant.families.parts.composite import Composite
 from cumulant.fitting.fitted import Fitted
 from cumulant.fitting.numbering import Numbering
 from cumulant.inference.diagnostics.counts import frequencies
+from cumulant.inference.diagnostics.residuals import denominators
 from cumulant.inference.effects import observed
 from cumulant.inference.survival import require_continuous
+from cumulant.present.axis_names import response_name
 from cumulant.present.canvas import axes
 from cumulant.present.marks import GUIDE, footnote, thinned, titled
+from cumulant.support.errors import counted
 from cumulant.support.threads import computing
 from cumulant.support.types import Array
 
@@ -28,7 +31,8 @@ def rootogram(fit: Fitted, ax: Axes | None) -> Axes:
     """Tukey's hanging one, as Kleiber and Zeileis (2016) use it for regression."""
     from matplotlib.ticker import MaxNLocator
 
-    actual, expected = np.sqrt(frequencies(fit))
+    tabulated = frequencies(fit)
+    actual, expected = np.sqrt(tabulated)
     counts, ax = np.arange(len(actual)), axes(ax)
     bars = ax.bar(counts, actual, bottom=expected - actual, color="0.8", width=0.85)
     (line,) = ax.plot(counts, expected, "o-", color="C1", markersize=4)
@@ -36,8 +40,21 @@ def rootogram(fit: Fitted, ax: Axes | None) -> Axes:
     ax.use_sticky_edges = False
     ax.margins(y=0.05)
     ax.xaxis.set_major_locator(MaxNLocator(integer=True))
+    if beyond := round(_total_frequency(fit) - tabulated[0].sum()):
+        footnote(ax, f"{counted(beyond, 'row')} above {counts[-1]}, not shown")
     legend = [(bars, "Actual, hung from the expected"), (line, "Expected")]
     return titled(ax, fit.model.response_name, "Square root of the frequency", legend)
+
+
+def _total_frequency(fit: Fitted) -> float:
+    """How many observations there are, counted as `frequencies` counts them."""
+    measures = fit.rows()
+    is_weighted = measures.scatter.is_weighted
+
+    def total(block: Block) -> float:
+        return float(block.weigh(1 / denominators(block, is_weighted)).sum())
+
+    return measures.objective.rows.sum(total)
 
 
 def kaplan_meier(times: Array, events: Array, weights: Array) -> tuple[Array, Array]:
@@ -87,10 +104,4 @@ def survival(fit: Fitted, by: str | None, ax: Axes | None) -> Axes:
         legend.append((line, f"{by} = {labels[code]}"))
     ax.set_ylim(0, 1.02)
     footnote(ax, "steps: Kaplan-Meier", "curves: the model, averaged over the same rows")
-    response = getattr(fit.model, "response", None)
-    name = (
-        next(iter(response.censoring.arguments.values())).name
-        if response and response.censoring
-        else fit.model.response_name
-    )
-    return titled(ax, name, "Share surviving", legend if by else [])
+    return titled(ax, response_name(fit), "Share surviving", legend if by else [])
