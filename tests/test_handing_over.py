@@ -249,3 +249,16 @@ def test_a_pickled_tariff_holds_no_rows():
     pickled = pickle.dumps(cm.tariff(fit))
     assert len(pickled) < 5000
     close(pickle.loads(pickled).predict(OLD), fit.predict(OLD))
+
+
+def test_a_tariff_of_several_absorbed_factors():
+    absorbed, dummies = (
+        cm.tariff(cm.glm(f"claims ~ age {bar} region + body", OLD, "poisson", exposure="years"))
+        for bar in "|+"
+    )
+    close(absorbed.base, dummies.base, rtol=1e-6)
+    for name, table in dummies.tables.items():
+        close(absorbed.tables[name]["relativity"], table["relativity"], rtol=1e-6)
+    apart = {"a": list("ppqqrrss"), "b": list("wxwxyzyz"), "n": [1, 2, 3, 4, 5, 6, 7, 9]}
+    with pytest.raises(ValueError, match="not determined"):
+        cm.tariff(cm.glm("n ~ 1 | a + b", apart, "poisson"))

@@ -79,9 +79,11 @@ def require_multiplicative(fit: Fitted) -> FormulaModel:
         and is_plain
         and not family.outcomes
     ):
+        parts = "".join(f", {part.option} {part.text}" for part in model.parts if part)
         raise ValueError(
             f"A tariff multiplies relativities, so each model needs a formula, the log link and no "
-            f"other parts, unlike {model.description} ({family.name}, {family.link_name} link)."
+            f"other parts, unlike {model.description} ({family.name}, {family.link_name} link"
+            f"{parts})."
         )
     if fit.kind == "bayesian":
         raise ValueError(
@@ -226,12 +228,15 @@ def _logs(
 
     def at(rows: Table) -> Array:
         X, columns = on_grid(encoder, terms, rows)
-        if probe[columns].any() and np.abs(np.delete(probe, columns)).max(initial=0) > 1e-9:
+        logs, aliased = X.times(np.stack([coefficients[columns], probe[columns]]))
+        if all(term.role == "absorbed" for term in terms) and np.ptp(aliased) < 1e-8:
+            # A constant can pass from one absorbed factor to another, which moves no relativity.
+            aliased = 0 * aliased
+        elif probe[columns].any() and np.abs(np.delete(probe, columns)).max(initial=0) > 1e-9:
             raise ValueError(
                 f"Some columns of {model.description} are aliased, so the relativities of "
                 f"{terms[0].name} are not determined. Merge levels, or remove the redundant terms."
             )
-        logs, aliased = X.times(np.stack([coefficients[columns], probe[columns]]))
         offsets = (
             encoder.evaluator.finite(t.atoms[0].node, rows) for t in terms if t.role == "offset"
         )
