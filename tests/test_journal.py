@@ -208,3 +208,18 @@ def test_a_separated_coefficient_is_shown_as_infinite():
         fit = cm.glm("y ~ g", {"g": list("aabb"), "y": [1, 3, 0, 0]}, "poisson")
     assert cells(cm.table(fit))["b"][0].startswith("-infinity")
     assert "-infinity" in " ".join(text.get_text() for text in cm.forest(fit).texts)
+
+
+def test_main_terms_never_stand_under_the_zeros_heading(data):
+    fit = cm.glm("count ~ age", data, "poisson", zero_inflation="~ y")
+    table = cm.table(fit, terms=["zero~y", "age"])
+    assert [row[0] for row in table.rows[:3]] == ["age", "Extra zeros", "y"]
+
+
+def test_what_a_mixed_models_tables_say(data):
+    mixed = cm.glm("I(1000 * y) ~ age + (1 | site)", data)
+    rows = cells(cm.table([mixed, cm.glm("ill ~ age", data, "binomial")]))
+    assert list(rows)[2:6] == ["Outcome", "Observations", "Events", "Groups: site"]
+    assert rows["Residual SD"][0] == f"{mixed.dispersion**0.5:,.0f}"
+    assert "levels of site in the data" in cm.table(mixed.contrasts("age", at=[40, 50])).notes[0]
+    assert not cm.table(mixed.contrasts("age", at=[40, 50], balanced=True)).notes

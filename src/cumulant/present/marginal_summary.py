@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from cumulant.fitting.marginal.fitted import NOTABLE_BIAS, FittedMarginal, about_bias
 from cumulant.inference.variances import groupings
 from cumulant.present.page import Grid, number, probability
+from cumulant.support.errors import listing
 
 _CONCURVITY = 0.9  # two curves are named if one's basis can draw this share of the other
 _SPARSE = 10  # with fewer binary rows for each random effect, Laplace's approximation is in doubt
@@ -52,6 +53,14 @@ def method(fit: FittedMarginal) -> str:
     if fit.quadrature > 1:
         return f"{name}, by adaptive quadrature with {fit.quadrature} nodes"
     return f"{name}, by Laplace's approximation"
+
+
+def about_fitted_levels(groups: Sequence[str]) -> str:
+    """Why an effect's interval can be far narrower than its coefficient's."""
+    return (
+        f"Intervals are for the levels of {listing(groups)} in the data, and not for the "
+        "population that they come from."
+    )
 
 
 def notes(fit: FittedMarginal) -> Iterator[str]:

@@ -26,9 +26,11 @@ from cumulant.inference.effects.relativities import relativities
 from cumulant.inference.exponentials import has_ratios, ratio_name
 from cumulant.inference.tests.limits import confint
 from cumulant.inference.validation.scores import scored
+from cumulant.inference.variances import groupings
 from cumulant.model.by_formula import FormulaModel
 from cumulant.present.axis_names import volume_name
 from cumulant.present.canvas import require_matplotlib
+from cumulant.present.marginal_summary import about_fitted_levels
 from cumulant.present.marks import MOST_LABELS
 from cumulant.present.page import Grid, Page, alert, number, probability, row_label
 from cumulant.present.plots import Plots
@@ -132,8 +134,12 @@ class _Report:
             text = _tag("p", (
                 "The change in the mean, averaged over the rows: for each unit of a number, or "
                 "from a factor's reference level to another."
-            )) * bool(text) + text  # fmt: skip
+            ) + self._scope()) * bool(text) + text  # fmt: skip
         return text + "".join(self._variable(one, one.name in few) for one in self.variables)
+
+    def _scope(self) -> str:
+        names = list(groupings(self.fit))
+        return f" {about_fitted_levels(names)}" if names else ""
 
     def _variable(self, one: Input, has_few_levels: bool) -> str:
         fit, name, table, plots = self.fit, one.name, "", {}

@@ -26,6 +26,7 @@ from cumulant.inference.tests.hypotheses import wald_test
 from cumulant.inference.tests.limits import table_columns
 from cumulant.model.by_formula import FormulaModel
 from cumulant.present.journal.facts import facts, notes
+from cumulant.present.marginal_summary import about_fitted_levels
 
 CROSS = " \N{MULTIPLICATION SIGN} "
 _WRAPPERS = ("C", "cut", "qcut", "group", "lump", "fill", "bs", "ns", "cr", "cc", "poly")
@@ -265,6 +266,8 @@ def of_contrasts(name: str, table: Any, labels: Labels) -> ModelColumn:
             place = RowKey(", ".join(outer), variable, comparison)
         entries[place] = Entry("estimate", *row[:4])
     remarks = ["The p-value beside a variable is for its interaction."] * ("interaction" in table)
+    if groups := about.get("fitted_groupings"):
+        remarks.append(about_fitted_levels(list(map(labels.of, groups))))
     if about["adjust"]:
         adjusted = "P-values" + " and intervals" * (about["adjust"] != "holm")
         remarks.append(f"{adjusted} are adjusted by {about['adjust'].capitalize()}'s method.")

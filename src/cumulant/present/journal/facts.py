@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Iterator, Sequence
+from typing import Any
 
 import numpy as np
 
@@ -14,6 +15,9 @@ from cumulant.inference.variances import groupings
 from cumulant.model.by_formula import FormulaModel
 from cumulant.present import marginal_summary
 from cumulant.support.errors import counted
+
+# The facts that come first, whichever of a table's models have them.
+COUNTS = ("Outcome", "Observations", "Events", "Left out for missing values")
 
 
 def facts(fits: Sequence[Fitted], label: Callable[[str], str]) -> dict[str, str]:
@@ -28,13 +32,22 @@ def facts(fits: Sequence[Fitted], label: Callable[[str], str]) -> dict[str, str]
     found["Events"] = mean(lambda own: own.events)
     found["Left out for missing values"] = mean(lambda own: own.dropped.rows or None)
     for factor in fit.model.grouped("absorbed"):
-        found[f"Fixed effects: {label(factor.term.label)}"] = counted(factor.shape[1], "level")
+        width, count = factor.shape
+        slopes = f", {counted(width - 1, 'slope')} each" * (width > 1)
+        found[f"Fixed effects: {label(factor.term.label)}"] = counted(count, "level") + slopes
     for group, own in groupings(fit).items():
         found[f"Groups: {label(group)}"] = f"{own.terms[0].shape[1]:,}"
         sds = np.mean([groupings(each)[group].covariance().diagonal() ** 0.5 for each in fits], 0)
         for name, sd in zip(own.names, sds, strict=True):
-            found[f"SD between {label(group)}: {label(name)}"] = f"{sd:#.3g}".rstrip(".")
+            found[f"SD between {label(group)}: {label(name)}"] = _three_digits(sd)
+    if groupings(fit) and fit.family.is_quadratic:
+        found["Residual SD"] = _three_digits(np.mean([each.dispersion**0.5 for each in fits]))
     return {name: text for name, text in found.items() if text}
+
+
+def _three_digits(value: Any) -> str:
+    """Such as 0.420 or 24.7. A larger value is written out, as 1,250 and not 1.25e+03."""
+    return f"{value:,.0f}" if value >= 99.95 else f"{value:#.3g}"
 
 
 def notes(fits: Sequence[Fitted], method: str | None) -> Iterator[str]:

@@ -37,6 +37,9 @@ def lines(
                 choices = (name for own in names.values() for name in sorted(own))
                 raise ValueError(unknown("term", term, choices))
         places = list(dict.fromkeys(p for key in asked for p in places if key in squeezed[p]))
+        # The main formula has no heading, so its terms must not stand below another part's.
+        parts = list(dict.fromkeys(["", *(place.part for place in places)]))
+        places.sort(key=lambda place: parts.index(place.part))
     if len(places) > MOST_LINES:
         raise ValueError(
             f"There would be {len(places):,} rows, and the limit is {MOST_LINES:,}. Choose `terms`."

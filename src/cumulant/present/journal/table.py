@@ -14,6 +14,7 @@ from xml.etree import ElementTree
 
 from cumulant.present.journal import lines as wording
 from cumulant.present.journal.entries import ModelColumn
+from cumulant.present.journal.facts import COUNTS
 from cumulant.present.journal.lines import Line
 from cumulant.present.page import Grid, printable
 from cumulant.support.extras import extra
@@ -65,6 +66,7 @@ class JournalTable:
             for line in lines
         ]  # fmt: skip
         names = list(dict.fromkeys(name for own in results for name in own.facts))
+        names.sort(key=lambda name: COUNTS.index(name) if name in COUNTS else len(COUNTS))
         notes = wording.footnotes(results)
         if len(outcomes := {own.facts.get("Outcome") for own in results}) == 1 and names:
             notes.insert(0, f"{names.pop(0)}: {outcomes.pop()}.")
