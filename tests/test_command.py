@@ -564,3 +564,12 @@ def test_a_term_whose_name_ends_in_class_stays_a_number(run, cars):
     cm.glm("claims ~ 0 + pclass", "ship.csv").save("m.json")
     assert run("predict", "m.json", "ship.csv", "--kind", "terms", "-o", "p.parquet").status == 0
     assert_allclose(pd.read_parquet("p.parquet")["pclass"], cm.load("m.json").predict("ship.csv"))
+
+
+def test_summaries_say_what_the_response_means(run, tmp_path):
+    path = str(tmp_path / "times.csv")
+    rows = {"g": list("aaabbb"), "t": [1, 2, 4, 3, 5, 9], "end": ["died", "left", "died"] * 2}
+    pd.DataFrame(rows).to_csv(path, index=False)
+    assert "end = 'left'" in run("fit", path, "end ~ 1", "--family", "binomial", "--by", "g").out
+    times = run("fit", path, "Surv(t, end == 'died') ~ 1", "--family", "weibull")
+    assert "Uncensored  4 rows" in times.out

@@ -68,6 +68,7 @@ def score(
 def _text(table: pd.DataFrame) -> str:
     rows = []
     for key, values in zip(table.index, table.to_numpy().tolist(), strict=True):
-        cells = (f"{x:,.0f}" if x % 1 == 0 else number(x) for x in values)
+        # A sum of weights can miss a whole number by rounding alone.
+        cells = (f"{x:,.0f}" if float(f"{x:.12g}") % 1 == 0 else number(x) for x in values)
         rows.append([row_label(key), *cells])
     return Grid([", ".join(filter(None, table.index.names)), *table.columns], rows).text()

@@ -57,7 +57,7 @@ def described(fit: Fit | GroupFits, as_json: bool, exponentiate: bool, level: fl
         **_those_present(fit, _MEASURES),
         **({"cv": _those_present(cv, ["best", "one_se"])} if cv else {}),
         **_structure(fit),
-        "warnings": [{"kind": type(w).__name__, "message": str(w)} for w in state.warnings],
+        "warnings": _warnings(state.warnings),
     }
     return json_output.dumps(content)
 
@@ -83,7 +83,13 @@ def _of_groups(fits: GroupFits, as_json: bool, has_limits: bool) -> str:
         }
         for i, (key, status, nobs) in enumerate(zip(keys, fits.status, fits.nobs, strict=True))
     ]
-    return json_output.dumps({"formula": fits._state.model.description, "groups": groups})
+    state = fits._state
+    content = {"formula": state.model.description, "groups": groups}
+    return json_output.dumps(content | {"warnings": _warnings(state.warnings())})
+
+
+def _warnings(warnings: Iterable[Warning]) -> list[dict[str, str]]:
+    return [{"kind": type(own).__name__, "message": str(own)} for own in warnings]
 
 
 def _coefficients(fit: Fitted, level: float, exponentiate: bool) -> dict[str, Any]:

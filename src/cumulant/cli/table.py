@@ -57,6 +57,9 @@ def table(
         else text.split("=", 1)
         for text in models
     ]
+    given = [name for (name, path), text in zip(pairs, models, strict=True) if path != text]
+    if len(set(given)) < len(given):
+        raise ValueError("Two models have the same NAME. Give each column its own.")
     check_outputs(output, forest, [path for _, path in pairs])
     fits: Any = [options.loaded(path) for _, path in pairs]
     names = [name for name, _ in pairs]

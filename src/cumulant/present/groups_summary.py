@@ -6,6 +6,7 @@ from collections import Counter
 
 from cumulant.fitting.by_groups import FittedGroups
 from cumulant.present.page import Grid, Page, alert, number, row_label
+from cumulant.present.summary import specification
 from cumulant.support.errors import listing
 
 _MOST_GROUPS, _MOST_ACROSS = 20, 6
@@ -16,8 +17,7 @@ def groups_page(fits: FittedGroups) -> Page:
     missing = f"; {dropped:,} dropped for missing values" * bool(dropped)
     counts = Counter(fits.statuses.tolist()).most_common()
     statuses = listing(f"{count:,} {status}" for status, count in counts)
-    above = [("Family", f"{fits.family.name}, {fits.family.link_name} link")]
-    above += [("Where", model.where)] if model.where else []
+    above = specification(fits.family, model)
     above.append(("Rows", f"{fits.nobs.sum():,.0f} used{missing}"))
     above.append(("Groups", f"{len(index):,} by {listing(index.names)}: {statuses}"))
 
@@ -28,5 +28,7 @@ def groups_page(fits: FittedGroups) -> Page:
     if len(rows) < len(index) or len(names) < len(fits.names):
         shown = f"{len(rows)} groups and {len(names)} coefficients"
         notes.append(f"These are the first {shown}. `coef` has all.")
+    if model.smooths or model.grouped("random"):
+        notes.append("Smooths and random effects are in each group's own summary.")
     notes += map(alert, fits.warnings())
     return Page(model.description, above, [Grid(["", "rows", "status", *names], rows)], [], notes)

@@ -7,11 +7,14 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
+from cumulant.families.base import Family
+from cumulant.families.parts.composite import Composite
 from cumulant.fitting.fitted import Fitted
 from cumulant.fitting.marginal.fitted import FittedMarginal
 from cumulant.formula.grouped import Grouped
 from cumulant.inference.exponentials import ratio_name
 from cumulant.inference.tests.limits import profile_table, table_columns
+from cumulant.model.base import Model
 from cumulant.present import marginal_summary
 from cumulant.present.page import Grid, Page, alert, number, probability
 from cumulant.support.errors import counted, listing
@@ -154,8 +157,8 @@ def _likelihood(fit: Fitted) -> str:
     return f"{'restricted ' * is_restricted}log {number(fit.loglik, 6)}; AIC {aic}; BIC {bic}"
 
 
-def _model(fit: Fitted) -> Facts:
-    family, model, dropped = fit.family, fit.model, fit.dropped
+def specification(family: Family, model: Model) -> Facts:
+    """What the formula leaves unsaid: the family, the coding of the response, and the options."""
     settings = listing(f"{k} {v}" for k, v in family.settings().items() if v and v is not True)
     name = f"{family.name} ({settings})" if settings else family.name
     facts = [("Family", f"{name}, {family.link_name} link")]
@@ -175,7 +178,12 @@ def _model(fit: Fitted) -> Facts:
         facts.append((part.option.replace("_", " ").capitalize(), f"{part.text} ({scale})"))
     for role, column in model.roles.items():
         facts.append((role.capitalize(), "given" if column == role else column))
-    facts += [("Where", model.where)] if model.where else []
+    return facts + ([("Where", model.where)] if model.where else [])
+
+
+def _model(fit: Fitted) -> Facts:
+    model, dropped = fit.model, fit.dropped
+    facts = specification(fit.family, model)
     rows = f"{fit.nobs:,} used"
     if dropped.rows:
         where = listing(f"{name}: {count:,}" for name, count in dropped.by_column.items())
@@ -184,7 +192,10 @@ def _model(fit: Fitted) -> Facts:
         facts.append(("Absorbed", listing(map(_absorbed, absorbed))))
         if perfect := fit.estimate.separated_rows:
             rows += f"; {perfect:,.0f} of them are predicted perfectly, and add no information"
-    return [*facts, ("Rows", rows)]
+    facts.append(("Rows", rows))
+    if isinstance(fit.family, Composite) and fit.family.wrappers.censored and fit.events:
+        facts.append(("Uncensored", counted(fit.events, "row")))
+    return facts
 
 
 def _absorbed(factor: Grouped) -> str:
