@@ -193,3 +193,17 @@ def test_absorbed_levels_count_towards_a_group_that_is_too_small():
     with pytest.warns(cm.DataWarning, match="no more rows than coefficients"):
         fits = cm.glm_by("g", "y ~ x | f", data | {"y": [1, 2, 4, 1, 3, 2, 7]})
     assert fits.status.tolist() == ["too small", "ok"]
+
+
+def test_a_group_counts_only_its_own_random_levels():
+    rng = np.random.default_rng(0)
+    rows = pd.DataFrame({"brood": np.repeat(np.arange(41), 3), "x": rng.normal(size=123)})
+    rows["year"] = np.select([rows.brood < 8, rows.brood < 40], ["a", "b"], "c")
+    rows["y"] = rows.x + rng.normal(0, 3, 41)[rows.brood] + rng.normal(size=123)
+    with pytest.warns(cm.ConvergenceWarning, match="1 of the 3"):
+        fits = cm.glm_by("year", "y ~ x + (1 | brood)", rows)
+    alone = cm.glm("y ~ x + (1 | brood)", rows[rows.year == "a"])
+    np.testing.assert_allclose(fits["a"].se, alone.se, 1e-4)
+    assert repr(fits["a"].random["brood"]).startswith("<random effects of 8 levels")
+    with pytest.raises(cm.DataError, match="one level"):
+        fits["c"]

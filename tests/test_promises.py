@@ -181,5 +181,11 @@ def test_a_start_loads_no_heavy_library(code):
     assert not {"numba", "sympy", "pyarrow", "matplotlib"} & set(loaded)
 
 
+@pytest.mark.parametrize("name", ["version_1_conditions", "version_1_precision"])
+def test_sql_does_not_give_an_old_models_conditions_todays_meaning(name):
+    with pytest.raises(ValueError, match="version 1"):
+        opened(name)[0].to_sql()
+
+
 if __name__ == "__main__":
     print(*surface(), sep="\n")

@@ -27,6 +27,7 @@ from cumulant.fitting.measures import Measures, Stored, residual_df
 from cumulant.fitting.parameters import Parameters
 from cumulant.fitting.plug_in import PlugIn, RowFunction
 from cumulant.fitting.scatter import is_whole
+from cumulant.formula.grouped import Grouped
 from cumulant.model.base import Dropped, Model, Problem, Training
 from cumulant.model.unseen import RULES, Unseen
 from cumulant.solvers.auto import Auto
@@ -336,6 +337,11 @@ class Fitted:
             return self.measures.census or Census({}, {})
         with computing():
             return take_census(self.model, self.family, self.measures.training)
+
+    def n_levels(self, term: Grouped) -> int:
+        """Those that have rows. A fit to one group of the data knows the other groups' too."""
+        weights = self.census.weights.get(term.group.atom.name)
+        return term.shape[1] if weights is None else int(np.count_nonzero(weights))
 
     @cached_property
     def events(self) -> int | None:

@@ -224,7 +224,8 @@ def _require_suited(
     if not (type(family) is Binomial and family.is_canonical):
         raise FormulaError(
             "strata() is for the binomial family with the logit link, and no other parts. In any "
-            "other model absorb the sets, as in y ~ x | set. For a survey's strata, use cm.Survey."
+            "other model absorb the sets, as in y ~ x | set. For a survey's strata, use cm.Survey. "
+            "For a survival model with a scale for each stratum, give dispersion='~ C(stratum)'."
         )
     if "weights" in roles:
         raise FormulaError("strata() takes no `weights`. For counts of rows, use `frequencies`.")

@@ -25,7 +25,7 @@ def grids(fit: FittedMarginal) -> Iterator[Grid]:
                 for i in range(j)
                 if (i, j) in pairs
             )
-            levels = "" if j else f"{own.terms[0].shape[1]:,}"
+            levels = "" if j else f"{fit.n_levels(own.terms[0]):,}"
             spread = number(variances[j]), number(math.sqrt(variances[j]))
             rows.append([f"{name} | {group}", levels, *spread, "  ".join(cells)])
     if rows and fit.family.is_quadratic:

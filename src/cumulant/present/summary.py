@@ -189,7 +189,7 @@ def _model(fit: Fitted) -> Facts:
         where = listing(f"{name}: {count:,}" for name, count in dropped.by_column.items())
         rows += f"; {dropped.rows:,} dropped for missing values ({where})"
     if absorbed := model.grouped("absorbed"):
-        facts.append(("Absorbed", listing(map(_absorbed, absorbed))))
+        facts.append(("Absorbed", listing(_absorbed(own, fit.n_levels(own)) for own in absorbed)))
         if perfect := fit.estimate.separated_rows:
             rows += f"; {perfect:,.0f} of them are predicted perfectly, and add no information"
     facts.append(("Rows", rows))
@@ -198,8 +198,8 @@ def _model(fit: Fitted) -> Facts:
     return facts
 
 
-def _absorbed(factor: Grouped) -> str:
-    q, count = factor.shape
+def _absorbed(factor: Grouped, count: int) -> str:
+    q = factor.shape[0]
     slopes = f", each with {counted(q - 1, 'slope')}" * (q > 1)
     return f"{factor.term.label} ({counted(count, 'level')}{slopes})"
 

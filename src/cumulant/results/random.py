@@ -68,4 +68,5 @@ class RandomEffects:
 
     def __repr__(self) -> str:
         term, sds = self._grouping.terms[0], ", ".join(f"{k} {v:.4g}" for k, v in self.sd.items())
-        return f"<random effects of {term.shape[1]:,} levels of {term.term.label}; sd: {sds}>"
+        count = self._grouping.fit.n_levels(term)
+        return f"<random effects of {count:,} levels of {term.term.label}; sd: {sds}>"

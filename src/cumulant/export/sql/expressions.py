@@ -172,6 +172,7 @@ class Expressions:
         if name in TESTS:
             lacks = self.lacks(parts[0]) if self.evaluator.fills(node) else refuse(shown(node))
             return lacks if name == "isnan" else negated(lacks)
+        self._require_current(node)
         if isinstance(node, ast.Compare):
             steps = zip(node.ops, pairwise([node.left, *node.comparators]), strict=True)
             return all_of(self._compared(op, *pair) for op, pair in steps)
@@ -179,6 +180,11 @@ class Expressions:
         if isinstance(node, ast.UnaryOp):
             return negated(conditions[0])
         return (all_of if isinstance(node.op, ast.And | ast.BitAnd) else any_of)(conditions)  # type: ignore[attr-defined]
+
+    def _require_current(self, node: ast.expr) -> None:
+        if self.evaluator.as_numpy:
+            remedy = "This model's file has version 1, whose rules for it differ. Fit it again."
+            refuse(shown(node), remedy)
 
     def _compared(self, op: ast.cmpop, left: ast.expr, right: ast.expr) -> Sql:
         if isinstance(op, ast.In | ast.NotIn):
@@ -204,6 +210,7 @@ class Expressions:
         conditions = []
         for name, node in self.evaluator.calls([atom]):
             if name == "cut":
+                self._require_current(node)
                 args, keywords = arguments(node, skip=1)
                 levels = factors.cut(np.empty(0), *args, **keywords).levels
             elif name == "C" and (listed := contrasts.settings(node).get("levels")):

@@ -31,7 +31,10 @@ def require_sensible(
     )
     seen: set[tuple[frozenset[str], str]] = set()
     for term in random:
-        (q, count), name = term.shape, term.term.label
+        # One group of the data, or a resample, may have no rows at some of the model's levels.
+        assert likelihood.gram is not None
+        squares = likelihood.gram.diag()[term.columns].reshape(term.shape)
+        q, count, name = len(squares), int(squares.any(axis=0).sum()), term.term.label
         own = {(frozenset(name.split(":")), effect) for effect in term.effects.names()}
         if twice := sorted(effect for _, effect in own & seen):
             raise FormulaError(

@@ -32,11 +32,11 @@ def facts(fits: Sequence[Fitted], label: Callable[[str], str]) -> dict[str, str]
     found["Events"] = mean(lambda own: own.events)
     found["Left out for missing values"] = mean(lambda own: own.dropped.rows or None)
     for factor in fit.model.grouped("absorbed"):
-        width, count = factor.shape
+        width, count = factor.shape[0], fit.n_levels(factor)
         slopes = f", {counted(width - 1, 'slope')} each" * (width > 1)
         found[f"Fixed effects: {label(factor.term.label)}"] = counted(count, "level") + slopes
     for group, own in groupings(fit).items():
-        found[f"Groups: {label(group)}"] = f"{own.terms[0].shape[1]:,}"
+        found[f"Groups: {label(group)}"] = f"{fit.n_levels(own.terms[0]):,}"
         sds = np.mean([groupings(each)[group].covariance().diagonal() ** 0.5 for each in fits], 0)
         for name, sd in zip(own.names, sds, strict=True):
             found[f"SD between {label(group)}: {label(name)}"] = _three_digits(sd)
