@@ -81,6 +81,19 @@ def test_many_dense_columns_have_their_rank_from_double_precision(calls):
     assert list(np.flatnonzero(cm.glm_arrays(X, y).coef.isna())) == [8]
 
 
+@pytest.mark.parametrize("unit", [1, 1e-50, 1e45])
+def test_single_precision_only_starts_a_large_softmax(unit, calls):
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(65_000, 2))
+    y = (X @ rng.normal(size=(2, 4)) + rng.gumbel(size=(len(X), 4))).argmax(axis=1)
+    X[:, 0] *= unit
+    passes = calls("cumulant.design.dense.Dense.in_single")
+    fit = cm.glm_arrays(X, y, "multinomial")
+    assert passes
+    exact = cm.glm_arrays(X, y, "multinomial", solver=cm.Newton(tol=1e-9))
+    assert_allclose((fit.coef - exact.coef) / exact.se, 0, atol=1e-5)
+
+
 @pytest.mark.parametrize("unit", [1e-30, 1e25])
 def test_a_large_lasso_takes_columns_beyond_single_precision(unit):
     rng = np.random.default_rng(0)

@@ -62,6 +62,10 @@ class Design(ABC):
     def parts(self) -> tuple[Array, Any, Array]:
         """Dense columns, a CSR array of others, and each column's place in the two side by side."""
 
+    def in_single(self) -> Design:
+        """The same matrix, whose X b and X'r may be in single precision if that is quicker."""
+        return self
+
     def uncoupled(self) -> Design:
         """The same matrix, whose `gram` eliminates a large factor's levels but not their slopes."""
         return self

@@ -113,6 +113,9 @@ class Dense(Design):
             each(copy_rows, range(0, self.n_rows, self.block_rows))
         return Dense(values, bool(self.first))
 
+    def in_single(self) -> Dense:
+        return _Single(self.values.astype(np.float32, copy=False), bool(self.first))
+
     def parts(self) -> tuple[Array, Any, Array]:
         from scipy import sparse
 
@@ -134,6 +137,11 @@ class Dense(Design):
     @property
     def block_rows(self) -> int:
         return min(max(_CACHED_FLOATS // max(self.n_columns, 1), 1024), 16384)
+
+
+class _Single(Dense):
+    def times(self, coefficients: Array) -> Array:
+        return super().times(coefficients.astype(np.float32))
 
 
 def _sum_products(left: Array, right: Array) -> Array:

@@ -50,7 +50,7 @@ class Multinomial(ClassFamily):
 
     def _scores(self, eta: Array) -> Array:
         """A row for every class, in C order whatever eta's is, so that `ravel` is a view."""
-        scores = np.empty((self._first + len(eta), eta.shape[1]))
+        scores = np.empty((self._first + len(eta), eta.shape[1]), eta.dtype)
         scores[: self._first], scores[self._first :] = 0, eta
         return scores
 

@@ -27,6 +27,7 @@ from cumulant.solvers.steering import FLOAT32_PIVOT, FLOAT32_RESOLUTION, Steerin
 from cumulant.support.types import Array
 
 _PILOT_STEPS = 25
+_SINGLE_REACH = 1e-2  # the distance, in standard errors, that single precision is trusted to
 _FAR = 3e-4  # a decrement for each row, at which their curvatures have a few percent to move
 
 StepModel = Factored | Proximal
@@ -178,7 +179,32 @@ def _pilot(
     model = Factored(factor, factor.least_pivot)
     for before, after in pairwise([] if is_cheap else route):
         model.learn(before, after)  # pooling errs most along the route
-    point = _steering(objective, model).evaluate(point.x - model.step(point, 0.0).correction)
+    near = point.x - model.step(point, 0.0).correction
+    is_dense = objective.rows.shape.row_size == objective.layout.p
+    if is_dense and objective.family.is_softmax and objective.layout.k > 2:
+        near = _in_single_precision(objective, model, near)
+    point = _steering(objective, model).evaluate(near)
     if point.value > first.value and point.value > objective.evaluate(x).value:
         return None
     return point, model
+
+
+def _in_single_precision(objective: Likelihood, model: Factored, x: Array) -> Array:
+    """A nearer start, by steps that go on for as long as each cuts the distance to a quarter.
+
+    With many classes a pass is all arithmetic, which takes half as long in single precision.
+    """
+    rough = replace(objective, rows=objective.rows.viewed(lambda b: replace(b, X=b.X.in_single())))
+    point = rough.evaluate(x)
+    step = model.step(point, 0.0)
+    while point.value < math.inf:
+        if step.decrement < _SINGLE_REACH**2 * objective.unit(point.value):
+            return np.asarray(point.x - step.correction)
+        reached = rough.evaluate(point.x - step.correction)
+        if not (
+            reached.value < math.inf and model.step(reached, 1.0).decrement < step.decrement / 16
+        ):
+            break
+        model.learn(point, reached)
+        point, step = reached, model.step(reached, 1.0)
+    return point.x
