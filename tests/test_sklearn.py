@@ -3,6 +3,7 @@ import pickle
 import numpy as np
 import pandas as pd
 import pytest
+from scipy import sparse
 from sklearn import linear_model
 from sklearn.base import clone
 from sklearn.model_selection import GridSearchCV
@@ -94,3 +95,43 @@ def test_a_tilde_inside_a_term_is_no_response(table):
     X = table.assign(flag=table.g == "b")[["flag"]]
     model = GLMRegressor(formula="I(~flag)").fit(X, table["count"])
     np.testing.assert_allclose(model.predict(X), table["count"].groupby(X.flag).transform("mean"))
+
+
+@pytest.fixture(scope="module")
+def graded():
+    rng = np.random.default_rng(1)
+    rows = pd.DataFrame({"x": rng.normal(size=90), "g": pd.Categorical(rng.integers(0, 3, 90))})
+    rows["y"] = rows["x"] + (rows["g"] == 1) + rng.normal(size=90)
+    return rows.assign(grade=pd.qcut(rows["y"], 3, ["low", "middle", "high"]))
+
+
+@pytest.mark.filterwarnings("ignore::sklearn.exceptions.DataConversionWarning")
+def test_an_ordinal_response_keeps_its_order_as_a_frame_of_one_column(graded):
+    model = GLMClassifier("ordinal").fit(graded[["x"]], graded[["grade"]])
+    assert model.coef_[0] == pytest.approx(cm.glm("grade ~ x", graded, "ordinal").coef.to_numpy())
+    with pytest.raises(cm.DataError, match="order is unknown"):
+        model.fit(graded[["x"]], graded[["grade"]].astype(str))
+
+
+def test_columns_without_names_keep_their_types_in_a_formula(graded):
+    dummies = pd.get_dummies(graded[["x", "g"]], drop_first=True)
+    expected = linear_model.LinearRegression().fit(dummies, graded["y"]).predict(dummies)
+    frame = graded[["x", "g"]].set_axis([0, 1], axis=1)
+    for X in frame, [[x, "abc"[g]] for x, g in zip(graded["x"], graded["g"], strict=True)]:
+        model = GLMRegressor(formula="x0 + x1").fit(X, graded["y"])
+        assert model.predict(X) == pytest.approx(expected)
+
+
+def test_a_formula_fitted_to_a_frame_predicts_a_matrix_by_position(graded):
+    X = graded[["x", "y"]]
+    model = GLMRegressor(formula="x").fit(X, graded["y"])
+    with pytest.warns(UserWarning, match="feature names"):
+        assert model.predict(X.to_numpy()) == pytest.approx(model.predict(X))
+
+
+def test_a_formula_refuses_what_is_not_a_table_and_a_missing_class(graded):
+    for X in graded["x"], graded["x"].to_numpy(), sparse.csr_array(graded[["x"]]):
+        with pytest.raises(ValueError, match="a frame or a dense matrix"):
+            GLMRegressor(formula="x0").fit(X, graded["y"])
+    with pytest.raises(ValueError, match="NaN"):
+        GLMClassifier(formula="x").fit(graded, graded["grade"].where(graded["x"] < 1))

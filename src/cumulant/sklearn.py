@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import Any, Self
 
 import numpy as np
+from scipy.sparse import issparse
 
 try:
     from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
@@ -15,7 +16,6 @@ try:
         check_consistent_length,
         check_is_fitted,
         check_X_y,
-        column_or_1d,
         validate_data,
     )
 except ImportError:
@@ -86,16 +86,20 @@ class _GLM(BaseEstimator):  # type: ignore[misc]
                 validate_data(self, X, reset=reset, skip_check_array=True)
                 return numbers if isinstance(y, str) else check_X_y(numbers, y, **options)
             return validate_data(self, X, y, reset=reset, accept_sparse="csr", **options)
-        validate_data(self, X, y, reset=reset, skip_check_array=True)
-        if not reset:
-            return X
-        check_consistent_length(X, y)
-        return X, column_or_1d(y, warn=True)
+        if issparse(X) or len(np.shape(X)) != 2:
+            raise ValueError(
+                "With a formula, X must be a frame or a dense matrix, with a row for each case. "
+                "For one column, give X[['name']]; for a sparse matrix, leave out `formula`."
+            )
+        if reset:
+            y = validate_data(self, y=y, **options)
+            check_consistent_length(X, y)
+        validate_data(self, X, reset=reset, skip_check_array=True)
+        return (X, y) if reset else X
 
     def _columns(self, X: Any) -> dict[str, Any]:
-        if hasattr(self, "feature_names_in_"):
-            return {name: X[name] for name in self.feature_names_in_}
-        return {f"x{j}": column for j, column in enumerate(np.asarray(X).T)}
+        names = getattr(self, "feature_names_in_", [f"x{j}" for j in range(self.n_features_in_)])
+        return dict(zip(names, _split(X), strict=True))
 
     def _predicted(self, X: Any) -> Array:
         check_is_fitted(self)
@@ -253,9 +257,11 @@ class GLMClassifier(ClassifierMixin, _GLM):  # type: ignore[misc]
         ['a', 'b']
         """
         row_index(X, {"y": y, "sample_weight": sample_weight})
-        given = to_column("y", y) if self.family == "ordinal" and np.ndim(y) == 1 else None
-        X, y = self._checked(X, y, reset=True)
+        labels, (X, y) = y, self._checked(X, y, reset=True)
         check_classification_targets(y)
+        given = None
+        if self.family == "ordinal":
+            given = to_column("y", _split(labels)[0] if np.ndim(labels) == 2 else labels)
         if self.class_weight is not None:
             sample_weight = _class_weighted(
                 self.class_weight, y, _check_sample_weight(sample_weight, y[:, None])
@@ -314,6 +320,15 @@ class GLMClassifier(ClassifierMixin, _GLM):  # type: ignore[misc]
     def _by_class(self, values: Array) -> Array:
         has_reference = 1 < len(values) < len(self.classes_)
         return np.insert(values, 0, 0.0, axis=0) if has_reference else values
+
+
+def _split(X: Any) -> list[Any]:
+    """The columns, each of its own type, which one array of them all would lose."""
+    if hasattr(X, "iloc"):
+        return [column for _, column in X.items()]
+    if hasattr(X, "columns"):  # Polars lists their names, and Arrow the columns themselves
+        return [X[column] if isinstance(column, str) else column for column in X.columns]
+    return list(np.asarray(X, getattr(X, "dtype", object)).T)
 
 
 def _class_weighted(class_weight: Any, y: Array, weights: Array) -> Array:
