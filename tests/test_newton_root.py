@@ -126,3 +126,25 @@ def test_each_tangent_meets_the_axis_at_the_next_step():
     assert_allclose(ax.lines[2].get_xydata(), [[2, 2], [1.5, 0]])
     with pytest.raises(ValueError, match="one dimension"):
         cm.newton_root(lambda v: v, [1, 2, 3]).plot()
+
+
+@pytest.mark.parametrize("start", [0.71, 0.72])
+def test_a_tail_that_fades_is_not_a_root(start):
+    with pytest.warns(cm.ConvergenceWarning):
+        assert cm.newton_root(lambda x: x * np.exp(-x * x), start).outcome == "flat"
+
+
+def test_a_root_beside_another_is_still_a_root():
+    assert cm.newton_root(lambda x: (x - 1000) * (x - 1001), 1000).converged
+
+
+@pytest.mark.parametrize("start", [[1, 1], [2, -1], [0.3, 5]])
+def test_a_level_ridge_is_not_a_saddle(start):
+    with pytest.warns(cm.ConvergenceWarning):
+        assert cm.maximize(lambda v: -((v[0] + v[1]) ** 2), start).outcome == "flat"
+
+
+def test_the_zero_of_a_wrong_gradient_is_not_a_saddle():
+    with pytest.warns(cm.ConvergenceWarning, match="Check the derivatives"):
+        result = cm.maximize(lambda x: -((x - 1) ** 2), 3, lambda x: -2 * (x - 2))
+    assert result.outcome == "stalled"

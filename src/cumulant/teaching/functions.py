@@ -64,10 +64,13 @@ class Zero(Target):
 
     def verdict(self, x: Array, reach: float) -> str:
         """A pole or a wrong derivative also gives small steps. At a zero, |f| is larger nearby."""
-        changes = np.diag(reach * np.maximum(np.abs(x), 1.0))
+        reach *= math.sqrt(2)  # a round distance might lead to another zero
+        changes, here = np.diag(reach * np.maximum(np.abs(x), 1.0)), np.abs(self.residual(x))
         around = np.abs([self.residual(x + change) for change in (*changes, *-changes)])
-        dips = np.abs(self.residual(x)) <= np.fmax.reduce(around, initial=0) / 2
-        return "converged" if dips.all() else "stalled"
+        if not (here <= np.fmax.reduce(around, initial=0) / 2).all():
+            return "stalled"
+        is_tail = (around <= here).all(axis=1).any()  # no larger on some side
+        return "flat" if is_tail else "converged"
 
 
 class Peak(Target):
@@ -98,13 +101,17 @@ class Peak(Target):
         """Compare values nearby, since a curvature near zero cannot tell a peak from a saddle."""
         directions, here = self._axes(x)[1], self.value(x)
         directions /= np.abs(directions / np.maximum(np.abs(x), 1.0)[:, None]).max(axis=0)
-        noise = 1e-13 * abs(here)
+        slopes = []
         for away in reach / 1000, reach, 100 * reach:  # the farther may lie on another hill
             changes = away * np.vstack([directions.T, -directions.T])
             rises = np.array([self.value(x + change) - here for change in changes])
-            if not (rises >= -noise).any():
+            if not (rises >= -1e-13 * abs(here)).any():
                 return "converged"
-            if away >= reach and (higher := rises > noise).any():
+            higher = rises > 1e-13 * max(abs(here), -rises[np.isfinite(rises)].min(initial=0))
+            slopes.append(rises[higher & (np.roll(rises, len(x)) < 0)].max(initial=0) / away)
+            if away >= reach and higher.any():
+                if slopes[0] > slopes[-1] / 2:  # a steady slope, which the gradient denies
+                    return "stalled"
                 return "minimum" if higher.all() else "saddle"
         return "flat"
 
