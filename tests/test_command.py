@@ -573,3 +573,24 @@ def test_summaries_say_what_the_response_means(run, tmp_path):
     assert "end = 'left'" in run("fit", path, "end ~ 1", "--family", "binomial", "--by", "g").out
     times = run("fit", path, "Surv(t, end == 'died') ~ 1", "--family", "weibull")
     assert "Uncensored  4 rows" in times.out
+
+
+@pytest.mark.parametrize(
+    ("words", "message"),
+    [
+        (["--survey-weights", ""], "''"),
+        (["--lonely", "adjust"], "Give --survey-strata"),
+        (["--survey-weights", "years", "--cluster", "agent"], "--survey-weights and --cluster"),
+        (["--hurdle", "~ 1", "--zero-inflation", "~ 1"], "--zero-inflation and --hurdle"),
+        (["--quadrature", "5"], "--criterion and --quadrature"),
+    ],
+)
+def test_a_refusal_names_the_options_that_the_command_has(run, words, message):
+    result = run("fit", "cars.csv", "claims ~ age", "--family", "poisson", *words)
+    assert result.status == 1
+    assert message in result.err
+
+
+def test_bins_alone_are_refused_even_at_their_default(run):
+    run("fit", *VOTE, "--save", "vote.json")
+    assert "--bins is for" in run("score", "vote.json", "voters.csv", "--bins", "10").err

@@ -145,9 +145,15 @@ def fit(
         raise ValueError("A penalised fit has no intervals. Leave out --level, or give --prior.")
     if report is not None:
         require_matplotlib()
-    design = survey_weights, survey_strata, survey_clusters
-    survey = Survey(*design, lonely) if any(design) or lonely != "raise" else None
-    options.at_most_one(survey=survey, robust=robust or cluster)
+    design = {"weights": survey_weights, "strata": survey_strata, "clusters": survey_clusters}
+    design_flags = {f"survey-{name}": text for name, text in design.items() if text is not None}
+    if lonely != "raise" and not design_flags:
+        raise ValueError("--lonely is for a survey. Give --survey-strata.")
+    for flag, column in design_flags.items():
+        options.at_most_one(**{flag: column}, robust=robust, cluster=cluster)
+    survey = (
+        Survey(survey_weights, survey_strata, survey_clusters, lonely) if design_flags else None
+    )
     for flag, value in {"robust": robust, "cluster": cluster, "report": report}.items():
         options.at_most_one(by=by or None, **{flag: value})
     limits = options.by_name("--bounds", bounds, "x=0:")

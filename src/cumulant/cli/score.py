@@ -33,7 +33,9 @@ def score(
     ] = "nan",
     by: Annotated[str | None, option(_INSTEAD, "COLUMN", "Actual against expected, by it.")] = None,
     lift: Annotated[bool, option(_INSTEAD, None, "The same, by the prediction.", "--lift")] = False,
-    bins: Annotated[int, option(_INSTEAD, "COUNT", "The number of bands of either.")] = _BINS,
+    bins: Annotated[
+        int | None, option(_INSTEAD, "COUNT", f"The number of bands of either, if not {_BINS}.")
+    ] = None,
     threshold: Annotated[
         list[float] | None, option(_INSTEAD, "NUMBER", "Precision and recall. May be repeated.")
     ] = None,
@@ -43,8 +45,9 @@ def score(
 ) -> None:
     """Say how well a saved model predicts the rows of DATA."""
     options.at_most_one(by=by, lift=lift or None, threshold=threshold or None)
-    if bins != _BINS and by is None and not lift:
+    if bins is not None and by is None and not lift:
         raise ValueError("--bins is for --by and --lift.")
+    bins = _BINS if bins is None else bins
     fit, rows = options.loaded(model), dict[str, Any](where=where, unseen=unseen)
     with options.opened(data, reading, fit=fit) as source:
         if by is not None:

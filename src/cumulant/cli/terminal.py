@@ -23,13 +23,14 @@ _KEYWORDS = (
     "weights|frequencies|trials|offset|exposure|dispersion|missing|solver|prior|firth|cluster"
     "|exponentiate|level|kind|unseen|folds|groups|seed|decimal|thousands|na|encoding|date_format"
     "|l1_ratio|link|sheet|totals|where|lonely|by|at|given|pairs|scale|balanced|adjust|digits"
-    "|monotone|bounds|measure|bins"
+    "|monotone|bounds|measure|bins|random|part|hurdle|zero_inflation|quadrature"
 )
 # The library's messages name keywords. These patterns respell them as the command's options.
 _AS_FLAGS: dict[str, str | Callable[[re.Match[str]], str]] = {
     rf"`?\b({_KEYWORDS})(`|=\S*) \((--[^)]+)\)": r"\3",
     r"(for an observation: .* Use) kind='mean'": r"\1 --interval mean",
     r"\ba `prior`": "--prior",
+    "`reml`": "--criterion",
     "Use the coefficients as they are, or `margins`": "Leave out --exponentiate",
     r"cm\.Tweedie\(([\d.]+)\)": r"--family tweedie:\1",
     r" \(in Python, cm\.read\(path, \w+=\[?'[^']*'\]?\)\)": "",
