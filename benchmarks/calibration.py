@@ -56,10 +56,9 @@ class Study:
         rows = self.rows(np.minimum(time, end), died=time < end)
         return cm.glm("Surv(y, died) ~ x + z", rows, "weibull")
 
-    def tobit(self):
-        return cm.glm(
-            "censored(y, left=0) ~ x + z", self.rows(np.maximum(self.eta + self.noise, 0))
-        )
+    def tobit(self, shift=0, terms=""):
+        rows = self.rows(np.maximum(self.eta + shift + self.noise, 0))
+        return cm.glm(f"censored(y, left=0) ~ x + z {terms}", rows)
 
     def survey(self):
         rows = self.rows(self.events(), w=self.rng.uniform(1, 4, ROWS), s=self.g % 3)
@@ -96,6 +95,13 @@ KINDS = {
     "Absorbed, Gaussian": lambda s: s.fit(s.eta + s.u + s.noise, terms="| g"),
     "Absorbed, Poisson": lambda s: s.fit(s.counts(np.exp(s.u)), "poisson", "| g"),
     "Absorbed, logistic": lambda s: s.fit(s.events(s.u), "binomial", "| g"),
+    "Absorbed, ordinal": lambda s: s.fit(
+        np.digitize(s.eta + s.u + s.rng.logistic(size=ROWS), [-1, 1]), "ordinal", "| g"
+    ),
+    "Absorbed, negative binomial": lambda s: s.fit(
+        s.counts(2 * np.exp(s.u) * s.gamma(2)), "negative_binomial", "| g"
+    ),
+    "Absorbed, Tobit": lambda s: s.tobit(s.u, "| g"),
     "Random intercepts, Gaussian": lambda s: s.fit(s.eta + s.u + s.noise, terms="+ (1 | g)"),
     "Random slopes, Gaussian": lambda s: s.fit(s.eta + s.u * s.x + s.noise, terms="+ (x | g)"),
     "Random intercepts, logistic": lambda s: s.fit(s.events(s.u), "binomial", "+ (1 | g)"),

@@ -252,29 +252,81 @@ def test_the_command(tmp_path, monkeypatch, capsys):
     assert_allclose(pd.read_csv("out.csv").iloc[:, -1], fit.fitted, atol=1e-6)
 
 
-def test_the_summary_names_the_bias_of_a_binary_model_with_few_rows_to_a_level():
-    rng = np.random.default_rng(0)
-    rows = {"x": rng.normal(size=600), "y": rng.integers(2, size=600)}
-    few, many = (
-        str(cm.glm("y ~ x | g", rows | {"g": np.arange(600) % levels}, "binomial"))
-        for levels in (40, 12)
+def short_panel(levels, rows, seed=0):
+    """The slope of x is 1 in every response."""
+    rng, g = np.random.default_rng(seed), np.arange(levels * rows) // rows
+    x = rng.normal(size=len(g)) + 0.5 * rng.normal(size=levels)[g]
+    eta = x + 0.7 * rng.normal(size=levels)[g]
+    z = eta + rng.logistic(size=len(g))
+    data = {"g": g, "x": x, "yes": z > 0, "grade": np.digitize(z, [-1, 1])}
+    return pd.DataFrame(data).assign(
+        normal=eta + rng.normal(size=len(g)) > 0,
+        weight=rng.uniform(500, 1500, len(g)),
+        time=np.exp(eta) * rng.weibull(2, len(g)),
+        count=rng.poisson(np.exp(eta + 1) * rng.gamma(1, 1, len(g))),
     )
-    assert "about 15 rows for each absorbed level" in few
-    assert "absorbed level" not in many
 
 
 @pytest.mark.parametrize(
-    "absorbed", ["a:t + b:t + a:b", "a:b + a:t + b:t", "a:b + a:t + b:t + b:k"]
+    ("left", "family", "options"),
+    [
+        ("yes", "binomial", {}),
+        ("normal", "binomial", {"link": "probit"}),
+        ("grade", "ordinal", {}),
+        ("yes", "quasibinomial", {"weights": "weight"}),
+    ],
 )
-def test_a_gravity_model_has_its_exact_degrees_of_freedom(absorbing, absorbed):
-    rng = np.random.default_rng(0)
-    a, b, t = np.indices((9, 9, 6)).reshape(3, -1)
-    ends = rng.integers(3, 7, 9)
-    data = pd.DataFrame({"a": a, "b": b, "t": t, "k": rng.integers(2, size=len(a))}).astype(str)
-    data[["x", "y"]] = rng.normal(size=(len(a), 2))
-    data = data[(a != b) & (t < ends[a]) & (t < ends[b])]
-    cells = (data[term.split(":")].agg(" ".join, axis=1) for term in absorbed.split(" + "))
-    X = np.column_stack([data.x, *map(pd.get_dummies, cells)])
-    fit = absorbing(f"y ~ x | {absorbed}", data=data)
-    assert fit.df_resid == len(X) - np.linalg.matrix_rank(X)
-    assert_allclose(fit.coef["x"], np.linalg.lstsq(X, data.y)[0][0], rtol=1e-5)
+def test_limits_of_a_short_panel_cover_the_truth(left, family, options):
+    fit = cm.glm(f"{left} ~ x | g", short_panel(1500, 6), family, **options)
+    for each in fit, fit.robust(cluster="g"):
+        row = each.table().loc["x"]
+        assert row["lower"] < 1 < row["upper"]
+        assert row["corrected"] == pytest.approx(1, abs=0.07)
+        assert each.confint(method="wald").loc["x", "lower"] > 1.05
+        assert row["estimate"] == fit.coef["x"]
+
+
+def test_the_corrected_logit_is_near_the_conditional_one():
+    data = short_panel(300, 10)
+    fit, exact = (cm.glm(f"yes ~ x {term}", data, "binomial") for term in ("| g", "+ strata(g)"))
+    corrected = fit.table().loc["x", "corrected"]
+    assert abs(corrected - exact.coef["x"]) < (fit.coef["x"] - exact.coef["x"]) / 5
+    assert f"{corrected:.2f} (" in str(cm.table(fit))
+    assert "corrected" in str(fit)
+    assert fit.table(exponentiate=True).loc["x", "corrected"] == pytest.approx(np.exp(corrected))
+    assert_allclose(pickle.loads(pickle.dumps(fit)).table(0.9), fit.table(0.9), rtol=1e-9)
+    twice = cm.glm("yes ~ x | g", pd.concat([data, data[:900]]), "binomial")
+    counted = data.assign(n=1 + (data.index < 900))
+    once = cm.glm("yes ~ x | g", counted, "binomial", frequencies="n")
+    assert_allclose(once.table(), twice.table(), rtol=1e-4, atol=1e-12)
+
+
+@quietly
+def test_every_route_finds_one_bias(absorbing):
+    own = absorbing("yes ~ x | a + b", "binomial").table()
+    assert_allclose(own, cm.glm("yes ~ x | a + b", DATA, "binomial").table(), rtol=0.02, atol=1e-3)
+    assert own.loc["x", "corrected"] < 0.95 * own.loc["x", "estimate"]
+
+
+@pytest.mark.parametrize(("left", "family"), [("count", "negative_binomial"), ("time", "weibull")])
+def test_limits_restore_the_spread_that_levels_take(left, family):
+    """Clustered errors do not rest on the family's spread."""
+    fit = cm.glm(f"{left} ~ x | g", short_panel(2000, 4), family)
+    width, plain, clustered = (
+        np.ptp(own.to_numpy())
+        for own in (fit.confint(), fit.confint(method="wald"), fit.robust(cluster="g").confint())
+    )
+    assert plain < 0.95 * clustered < width < 1.1 * clustered
+
+
+def test_two_rows_a_level_leave_no_limits_for_a_scale_family():
+    fit = cm.glm("time ~ x | g", short_panel(200, 2), "weibull")
+    assert fit.confint().isna().all(axis=None)
+    assert "Cluster the errors" in " ".join(str(fit).split())
+    assert fit.robust(cluster="g").confint().notna().all(axis=None)
+
+
+def test_many_rows_a_level_keep_walds_limits():
+    fit = cm.glm("yes ~ x | g", short_panel(3, 2000), "binomial")
+    assert fit.table().equals(fit.table(method="wald"))
+    assert "corrected" not in fit.table()

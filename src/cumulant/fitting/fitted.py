@@ -134,7 +134,7 @@ class Fitted:
     method: Method | None = None  # a saved model has none, as it has no rows to refit
     firth: bool = False
     robust: Robust | None = None
-    saved_profile: Mapping[str, Array] | None = None
+    saved_table: Mapping[str, Array] | None = None  # its tests and limits, if not Wald's
     constraints: Sequence[Constraint] = ()
     call: Any = None  # what made it, for a model that has its rows and can be fitted again
     memo: dict[str, Any] = field(default_factory=dict, init=False)  # for slow results of inference
@@ -457,7 +457,7 @@ class Fitted:
 
     def own_json(self) -> Json:
         """What a kind of fit saves beyond what all do."""
-        robust, profile = self.robust, self.saved_profile
+        robust, profile = self.robust, self.saved_table
         return {
             "firth": self.firth,
             "errors": robust and robust.description,
@@ -480,5 +480,5 @@ class Fitted:
                 Constraint.from_json(own, size) for own in saved.get("constraints", ())
             ),
             "robust": Robust(str(saved["errors"]), df and float(df)) if saved["errors"] else None,
-            "saved_profile": profile and {key: decode(v, -1) for key, v in profile.items()},
+            "saved_table": profile and {key: decode(v, -1) for key, v in profile.items()},
         }

@@ -11,6 +11,8 @@ from scipy import special
 
 from cumulant.support.types import Array
 
+_ON_THE_SCALE = ("estimate", "corrected", "lower", "upper")
+
 
 def pvalues(statistics: Array, df: Any) -> Array:
     below = -np.abs(statistics)
@@ -54,7 +56,7 @@ def exponentiated(columns: dict[str, Array]) -> dict[str, Array]:
     """The standard error follows by the delta method. The tests stay as they are."""
     with np.errstate(all="ignore"):
         ratios: dict[str, Array] = {
-            key: np.exp(columns[key]) for key in ("estimate", "lower", "upper") if key in columns
+            key: np.exp(values) for key, values in columns.items() if key in _ON_THE_SCALE
         }
         if "se" in columns:
             ratios["se"] = ratios["estimate"] * columns["se"]

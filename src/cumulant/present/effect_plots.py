@@ -16,7 +16,7 @@ from cumulant.inference.effects.means import effect as effect_table
 from cumulant.inference.effects.relativities import relativities as relativities_table
 from cumulant.inference.exponentials import ratio_name
 from cumulant.inference.prediction import likeliest
-from cumulant.inference.tests.limits import confint
+from cumulant.inference.tests.limits import centres, confint
 from cumulant.inference.validation.scores import scored
 from cumulant.present import marks
 from cumulant.present.axis_names import mean_name, volume_name
@@ -36,7 +36,7 @@ def coefficients(
     fit: Fitted, names: Sequence[str] | None, exponentiate: bool, level: float, ax: Axes | None
 ) -> Axes:
     label = ratio_name(fit).capitalize() if exponentiate else "Coefficient"
-    table = pd.DataFrame({"estimate": fit.coefficients}, fit.parameters.names)
+    table = pd.DataFrame({"estimate": centres(fit)}, fit.parameters.names)
     if fit.has_errors:
         table[["lower", "upper"]] = confint(fit, level).to_numpy()
     if names is not None:

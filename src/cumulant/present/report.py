@@ -24,7 +24,7 @@ from cumulant.inference.effects.inputs import Input, Reach, inputs
 from cumulant.inference.effects.margins import margins, ordinary, variables
 from cumulant.inference.effects.relativities import relativities
 from cumulant.inference.exponentials import has_ratios, ratio_name
-from cumulant.inference.tests.limits import confint
+from cumulant.inference.tests.limits import centres, confint
 from cumulant.inference.validation.scores import scored
 from cumulant.inference.variances import groupings
 from cumulant.model.by_formula import FormulaModel
@@ -114,7 +114,7 @@ class _Report:
         fit = self.fit
         tables = "".join(_scrolling(grid) for grid in self.page.grids)
         if has_ratios(fit):
-            logs = pd.DataFrame({ratio_name(fit): fit.coefficients}, fit.parameters.names)
+            logs = pd.DataFrame({ratio_name(fit): centres(fit)}, fit.parameters.names)
             if fit.has_errors:
                 logs[["lower", "upper"]] = confint(fit).to_numpy()
             tables += _tag("h3", "As ratios")

@@ -13,7 +13,7 @@ from cumulant.fitting.fitted import Fitted
 from cumulant.fitting.marginal.fitted import FittedMarginal
 from cumulant.formula.grouped import Grouped
 from cumulant.inference.exponentials import ratio_name
-from cumulant.inference.tests.limits import profile_table, table_columns
+from cumulant.inference.tests.limits import own_table, table_columns
 from cumulant.model.base import Model
 from cumulant.present import marginal_summary
 from cumulant.present.page import Grid, Page, alert, number, probability
@@ -21,7 +21,6 @@ from cumulant.support.errors import counted, listing
 from cumulant.support.types import Array
 
 _MOST_ROWS = 200
-_AMPLE_ROWS = 30  # for each absorbed level: with this many, a binary model's bias is slight
 _ZERO_SCALES = {"zero_inflation": "log odds of an extra zero", "hurdle": "log odds of a zero"}
 Facts = list[tuple[str, str]]
 
@@ -39,7 +38,7 @@ def likelihood_page(fit: Fitted, level: float, exponentiate: bool) -> Page:
     grids = [table, *auxiliary_grids(fit, "std. error")]
     method = [
         ("Correction", "Firth's; the deviance and likelihood leave out its penalty" * fit.firth),
-        ("Tests, limits", "from the penalised likelihood's profile" * bool(profile_table(fit))),
+        ("Tests, limits", own.description if (own := own_table(fit)) else ""),
         ("Errors", fit.robust.description if fit.robust else ""),
     ]
     method += [("Constraint", own.text()) for own in fit.constraints]
@@ -82,16 +81,16 @@ def _notes(fit: Fitted, columns: Mapping[str, Array]) -> list[str]:
         notes.append(f"There is no standard error for {names}. {fit.why_no_errors}")
     if family.gives_risk_ratios and family.labels and not family.is_quasi and not fit.robust:
         notes.append("For a binary response these errors are too large. Use robust errors.")
-    is_categorical = family.response in ("binary", "ordered") and "trials" not in fit.model.roles
-    if (
-        is_categorical
-        and fit.nobs < _AMPLE_ROWS * (absorbed := fit.model.shown.start)
-        and absorbed > 10
-    ):
+    if "corrected" in columns and np.isnan(columns["lower"]).all() and not fit.robust:
         notes.append(
-            f"With about {fit.nobs / absorbed:.0f} rows for each absorbed level, these estimates "
-            "are too far from zero, and their limits cover less than they say. For a logistic "
-            "model, strata() has no such bias; nor have random effects."
+            "The absorbed levels have too few rows to leave an estimate of the spread, so there "
+            "are no tests or limits. Cluster the errors by those levels, or use random effects."
+        )
+    elif "corrected" in columns:
+        notes.append(
+            "With so few rows for each absorbed level, the estimates or their errors are biased. "
+            "Report the corrected estimates, with their limits. Random effects have no such bias"
+            + ("; nor has strata()." if family.is_canonical else ".")
         )
     return notes
 

@@ -25,7 +25,7 @@ from cumulant.fitting.measures import Stored
 from cumulant.fitting.penalised.fitted import FittedPath
 from cumulant.fitting.scatter import Scatter
 from cumulant.formula.evaluate import Functions
-from cumulant.inference.tests.limits import profile_table
+from cumulant.inference.tests.limits import own_table
 from cumulant.linalg.symmetric import Symmetric
 from cumulant.model.base import Dropped, Model
 from cumulant.model.by_arrays import ArrayModel
@@ -108,8 +108,8 @@ def to_json(fit: Fitted) -> Json:
 
 def own_json(fit: Fitted) -> Json:
     """The content of a fit's file, without the model, which the fits of groups share."""
-    profile = profile_table(fit)
-    own = (replace(fit, saved_profile=profile.columns(0.95)) if profile else fit).own_json()
+    table = own_table(fit)
+    own = (replace(fit, saved_table=table.columns(0.95)) if table else fit).own_json()
     estimate, measures, covariance = fit.estimate, fit.measures, None
     with computing():
         if fit.has_errors and not (isinstance(measures, Stored) and measures.covariance is None):

@@ -1,4 +1,4 @@
-"""Which limits and tests a coefficient gets: Wald's, the profile's, or a bootstrap's."""
+"""Which limits and tests a coefficient gets: Wald's, the profile's or others."""
 
 from __future__ import annotations
 
@@ -15,6 +15,7 @@ from cumulant.fitting.fitted import Fitted
 from cumulant.fitting.measures import Measures
 from cumulant.inference.errors.bootstrap import percentiles
 from cumulant.inference.exponentials import ratio_name
+from cumulant.inference.tests.bias import BiasTable, may_be_biased
 from cumulant.inference.tests.profile import Profile, Stuck, profile_limits
 from cumulant.support.errors import unknown
 from cumulant.support.progress import advance
@@ -30,17 +31,33 @@ _CHEAP = 1e6  # numbers in the model matrix times coefficients, up to which all 
 _NEAR = 0.05  # standard errors
 
 
-def profile_table(fit: Fitted) -> ProfileTable | None:
+def own_table(fit: Fitted) -> ProfileTable | BiasTable | None:
     """What takes the place of Wald's tests and limits, where anything does."""
-    has_profile = isinstance(fit.measures, Measures) or fit.saved_profile
-    if not (fit.firth and has_profile and fit.estimate.converged) or fit.robust:
-        return None
-    table: ProfileTable = fit.memo.setdefault("profile", ProfileTable(fit, fit.saved_profile))
+    if "table" not in fit.memo:
+        fit.memo["table"] = _own_table(fit)
+    table: ProfileTable | BiasTable | None = fit.memo["table"]
     return table
 
 
+def _own_table(fit: Fitted) -> ProfileTable | BiasTable | None:
+    saved = fit.saved_table
+    if not (fit.estimate.converged and (saved or isinstance(fit.measures, Measures))):
+        return None
+    if fit.firth and not fit.robust:
+        return ProfileTable(fit, saved)
+    if may_be_biased(fit):
+        return BiasTable.saved(saved, fit.df) if saved else BiasTable.of(fit)
+    return None
+
+
+def centres(fit: Fitted) -> Array:
+    """The estimates to show beside the default limits."""
+    table = own_table(fit)
+    return table.corrected if isinstance(table, BiasTable) else fit.coefficients
+
+
 def pvalues(fit: Fitted) -> Array:
-    columns = profile.tests if (profile := profile_table(fit)) else fit.columns(0.95)
+    columns = table.tests if (table := own_table(fit)) else fit.columns(0.95)
     return columns["pvalue"]
 
 
@@ -56,8 +73,9 @@ def table_columns(
         ratio_name(fit)
     rows = np.arange(len(fit.coefficients))[:most]
     columns = fit.columns_at(level, rows)
-    if method != "wald" and (table := profile_table(fit)):
-        columns |= {key: values[rows] for key, values in table.columns(level).items()}
+    if method != "wald" and (table := own_table(fit)):
+        own = {key: values[rows] for key, values in table.columns(level).items()}
+        columns = {"estimate": columns["estimate"], "se": columns["se"], **own}
     if method not in (None, "wald"):
         columns["lower"], columns["upper"] = confint(fit, level, method).to_numpy()[rows].T
     return wald.exponentiated(columns) if exponentiate else columns
@@ -82,7 +100,7 @@ def confint(
     rows = np.arange(len(every)) if names is None else every.get_indexer(wanted)
     for missing in np.flatnonzero(rows < 0):
         raise ValueError(unknown("coefficient", wanted[missing], every))
-    if method is None and (table := profile_table(fit)):
+    if method is None and (table := own_table(fit)):
         limits = table.limits(level, rows)
     elif method == "profile":
         limits = profile_limits(fit, level, fit.parameters.coefficients[rows])
@@ -102,6 +120,8 @@ class ProfileTable:
 
     Each is worked out once, when it is first wanted. A saved fit has the tests and the 95% limits.
     """
+
+    description = "from the penalised likelihood's profile"
 
     def __init__(self, fit: Fitted, saved: Mapping[str, Array] | None) -> None:
         self._fit, self._saved, self._first = fit, saved, int(fit.parameters.coefficients[0])

@@ -114,6 +114,8 @@ def of_fits(
     measure = ratio_name(fit) if exponentiate else "coefficient"
     if len(fits) == 1:
         columns = table_columns(fit, level, exponentiate, method=method)
+        if method is None and "corrected" in columns:
+            columns["estimate"] = columns["corrected"]
     elif method in (None, "wald"):
         columns = pooling.coefficients(fits, level)
         columns = wald.exponentiated(columns) if exponentiate else columns

@@ -10,7 +10,7 @@ import numpy as np
 
 from cumulant.fitting.fitted import Fitted
 from cumulant.fitting.marginal.fitted import FittedMarginal
-from cumulant.inference.tests.limits import profile_table
+from cumulant.inference.tests.limits import ProfileTable, own_table
 from cumulant.inference.variances import groupings
 from cumulant.model.by_formula import FormulaModel
 from cumulant.present import marginal_summary
@@ -52,18 +52,21 @@ def _three_digits(value: Any) -> str:
 
 def notes(fits: Sequence[Fitted], method: str | None) -> Iterator[str]:
     fit, model = fits[0], fits[0].model
+    table = own_table(fit) if len(fits) == 1 else None
     if fit.kind == "bayesian":
         yield "Estimates are posterior modes, with credible intervals."
     elif not fit.has_errors:
         yield "Estimates are penalised, and have no intervals."
     elif method == "percentile" and fit.robust:
         yield f"Intervals are percentiles of the {fit.robust.description}."
-    elif method == "profile" or (method is None and len(fits) == 1 and profile_table(fit)):
+    elif method == "profile" or (method is None and isinstance(table, ProfileTable)):
         yield f"Intervals are from the profile {'penalised ' * fit.firth}likelihood."
     else:
         yield f"Standard errors: {fit.robust.description if fit.robust else 'model-based'}."
     if fit.firth:
         yield "Estimates have Firth's correction."
+    elif table and method is None:
+        yield f"Estimates and intervals are {table.description}."
     if model.strata:
         yield f"Conditional on the matched sets of {model.strata}."
     if isinstance(fit, FittedMarginal):

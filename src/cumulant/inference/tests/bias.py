@@ -1,0 +1,155 @@
+"""Tests and limits that allow for the bias which absorbed factors cause in some families.
+
+Each level's effect is fitted to a few rows, however many levels there are. Its noise pushes the
+coefficients of a binary or ordinal model away from zero, and makes a family's own spread too small.
+The bias is estimated to first order, as by Hahn and Newey (2004).
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from cumulant.engine.rows import Block
+from cumulant.fitting import wald
+from cumulant.fitting.covariance import Inverse
+from cumulant.fitting.fitted import Fitted
+from cumulant.fitting.scoring import is_censored
+from cumulant.linalg.symmetric import Symmetric
+from cumulant.support.threads import computing
+from cumulant.support.types import Array
+
+_SLIGHT = 0.1  # standard errors: a bias that changes a 95% interval's coverage by 0.1%
+# The correction's own error, as a share of it, from simulations of 400,000 rows. It is enough for a
+# probit of rare events. A logistic model's is less, and falls with the leverage of its rows.
+_DOUBT, _DOUBT_BY_LEVERAGE = 1 / 3, 2 / 3
+_LEAST_ROWS = 2.5  # for each level. With two, the widened limits of a scale family cover 85 to 92%
+
+
+def may_be_biased(fit: Fitted) -> bool:
+    is_plain = fit.kind == Fitted.kind and not (fit.firth or fit.constraints)
+    return is_plain and bool(fit.model.shown.start and (_classes(fit) or _has_own_spread(fit)))
+
+
+def _classes(fit: Fitted) -> Sequence[float]:
+    """The responses that one observation may have, if they are few."""
+    if (family := fit.family).has_thresholds:
+        return range(len(family.labels))
+    return (0.0, 1.0) if family.response == "binary" and not family.is_composite else ()
+
+
+def _has_own_spread(fit: Fitted) -> bool:
+    """As theta or a scale is, which is fitted with no allowance for degrees of freedom."""
+    return bool(fit.estimate.layout.widths) and not fit.family.has_thresholds
+
+
+@dataclass(frozen=True)
+class BiasTable:
+    """The coefficients less their bias, with errors that include doubt about it."""
+
+    description = "corrected for the bias that the absorbed levels cause"
+
+    corrected: Array
+    errors: Array
+    df: float
+
+    @classmethod
+    def of(cls, fit: Fitted) -> BiasTable | None:
+        """None if the bias is slight."""
+        places, widening = fit.parameters.coefficients, _widening(fit)
+        bias, leverage, errors = np.zeros(len(places)), 0.0, fit.errors_at(places)
+        # A count's coefficients have less bias than the estimate of it would bring.
+        if _classes(fit) or not fit.family.is_count:
+            with computing():
+                working, leverage = _bias(fit)
+            bias = fit.parameters.report(working)[places]
+        if not (np.abs(bias) > _SLIGHT * errors).any() and widening < 1.01:
+            return None
+        bias = np.where(np.isfinite(fit.coefficients), bias, 0)
+        doubt = min(_DOUBT_BY_LEVERAGE * leverage, _DOUBT) if fit.family.is_canonical else _DOUBT
+        return cls(fit.coefficients - bias, np.hypot(widening * errors, doubt * bias), fit.df)
+
+    @classmethod
+    def saved(cls, columns: Mapping[str, Array], df: float) -> BiasTable:
+        """From its columns at the level of 95%."""
+        with np.errstate(invalid="ignore"):
+            margins = columns["upper"] - columns["corrected"]
+        return cls(columns["corrected"], margins / wald.critical_value(0.95, df), df)
+
+    def columns(self, level: float) -> dict[str, Array]:
+        columns = wald.columns(self.corrected, self.errors, self.df, level)
+        del columns["se"]
+        return {"corrected": columns.pop("estimate"), **columns}
+
+    @property
+    def tests(self) -> dict[str, Array]:
+        return self.columns(0.95)
+
+    def limits(self, level: float, rows: Array) -> Array:
+        columns = self.columns(level)
+        return np.column_stack([columns["lower"], columns["upper"]])[rows]
+
+
+def _widening(fit: Fitted) -> float:
+    """The factor on the errors that restores the degrees of freedom which the levels take from the
+    family's own spread. A censored row counts as half. It is NaN where too few are left."""
+    if fit.robust or not _has_own_spread(fit):
+        return 1.0
+    rows = fit.nobs - fit.estimate.separated_rows
+    rows = (rows + (fit.events or 0)) / 2 if is_censored(fit.family) else rows
+    levels = np.count_nonzero(~fit.estimate.held[: fit.model.shown.start])
+    is_enough = rows > levels * (1 if fit.family.is_count else _LEAST_ROWS)
+    return math.sqrt(rows / (rows - levels)) if is_enough else math.nan
+
+
+def _bias(fit: Fitted) -> tuple[Array, float]:
+    """The working parameters' bias, and the mean over the levels of one observation's leverage.
+
+    The bias is -H^-1 times the sum over rows of v E[s (c - s0^2)] / 2. Here v is the variance of
+    the row's absorbed effects, s has the slopes of its loss, and s0 and c are the slope and the
+    curvature by the predictor. E is the mean over the row's classes, or else its own response.
+    """
+    measures, estimate, classes = fit.informed(), fit.estimate, _classes(fit)
+    layout, derivatives = estimate.layout, measures.rows_at("observed")
+    variances = Symmetric.of_diagonal(_level_variances(fit))
+
+    def sums(block: Block) -> tuple[Array, Any, Any]:
+        v = block.X.quadratic(variances)
+        pull, leverage = np.zeros((layout.n_predictors, len(block))), np.zeros(len(block))
+        for y in [np.full(len(block), y) for y in classes] or [block.y]:
+            row = derivatives(replace(block, y=y))
+            share, s, c = v * np.exp(-row.loss) if classes else v, row.slope, row.curvature[0, 0]
+            pull += np.where(share > 0, share * s * (c - s[0] ** 2) / 2, 0)
+            leverage += np.where(share > 0, share * c, 0)
+        weighted = block.weigh(leverage)
+        return layout.gradient(block, block.weigh(pull)), weighted @ leverage, weighted.sum()
+
+    pull, squares, total = measures.objective.rows.sum(sums)
+    return -(Inverse(measures.information, ~estimate.held) @ pull), squares / total
+
+
+def _level_variances(fit: Fitted) -> Array:
+    """For each absorbed column, given all the others; zero for any other column.
+
+    Where the variance of classes may not hold, as of shares, they follow the rows' own slopes.
+    """
+    measures, p = fit.informed(), fit.estimate.layout.p
+    curvatures = np.zeros(len(fit.estimate.held))
+    curvatures[~fit.estimate.held] = measures.information.matrix.diag()
+    curvatures = squares = curvatures[:p]
+    rows = measures.objective.rows
+    if _classes(fit) and (
+        fit.robust or fit.family.is_quasi or rows.sum(lambda block: bool((block.y % 1).any()), max)
+    ):
+        derivatives = measures.rows_at()
+        squares = rows.sum(
+            lambda block: block.X.squares(
+                block.weigh(block.sizes * derivatives(block).slope[0] ** 2)
+            )
+        )
+    is_level = (np.arange(p) < fit.model.shown.start) & (curvatures**2 > 0)
+    return np.divide(squares, curvatures**2, out=np.zeros(p), where=is_level)
