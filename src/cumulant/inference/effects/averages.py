@@ -170,7 +170,7 @@ class Averages:
         rest[:, columns] = 0
         return rest
 
-    def set_to(self, reach: Reach, settings: Sequence[Setting]) -> Estimates:
+    def set_to(self, reach: Reach, settings: Sequence[Setting], is_relative: bool) -> Estimates:
         """The average mean when every row is given each setting, whatever terms hold the inputs."""
         mean, rest = self.mean, self._without(reach.columns, len(settings))
         own = np.vstack([mean.coefficients, self._marks])[:, reach.columns]

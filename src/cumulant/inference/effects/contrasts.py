@@ -148,7 +148,7 @@ def _compared(fit: Fitted, question: Question, how: Comparison) -> Compared:
     for training, held in groups.values():
         is_link = how.scale == "link"
         averages = Averages(fit, training, is_link=True) if is_link else averages_of(fit, training)
-        means = means_at(averages, held)
+        means = means_at(averages, held, is_relative=how.scale == "difference")
         if how.scale == "ratio":
             if (means.values < 0).any():
                 raise ValueError(

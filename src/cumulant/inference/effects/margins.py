@@ -17,7 +17,7 @@ from cumulant.inference.effects.inputs import Input, Reach, changed, choose, inp
 from cumulant.inference.effects.population import over_population
 from cumulant.model.base import Training
 from cumulant.model.by_formula import FormulaModel
-from cumulant.support.errors import RankWarning, listing, unknown, warn
+from cumulant.support.errors import DataWarning, RankWarning, listing, unknown, warn
 from cumulant.support.threads import computing
 from cumulant.support.types import Array, Level
 
@@ -113,16 +113,21 @@ def _slopes_and_differences(
         if column is not None and (is_identity or not is_binary):
             linear[one.name] = column
         elif one.levels or is_binary:
-            means = means_at(averages, {one.name: (one, np.arange(len(one.levels or (0, 1))))})
-            yield [one.name], means.against(one.reference)
+            held = {one.name: (one, np.arange(len(one.levels or (0, 1))))}
+            yield [one.name], means_at(averages, held, is_relative=True).against(one.reference)
         elif reach.sloping(one.name, steps):
             yield [one.name], averages.slope(one, reach, steps)
     if linear:
         yield list(linear), averages.linear_slopes(np.array(list(linear.values())))
 
 
-def means_at(averages: Averages, held: Mapping[str, tuple[Input, Array]]) -> Estimates:
-    """The average mean at each of the first input's values. The others have one value each."""
+def means_at(
+    averages: Averages, held: Mapping[str, tuple[Input, Array]], is_relative: bool = False
+) -> Estimates:
+    """The average mean at each of the first input's values. The others have one value each.
+
+    If it `is_relative`, only their differences are wanted, so they may leave out a common part.
+    """
     model = averages.fit.model
     moved = [one for one, _ in held.values()]
     values = np.broadcast_arrays(*(values for _, values in held.values()))
@@ -135,7 +140,7 @@ def means_at(averages: Averages, held: Mapping[str, tuple[Input, Array]]) -> Est
         table = changed(Table({}, range(len(values[0]))), zip(moved, values, strict=True))
         return averages.shifted(reach.columns, reach.design(table))
     settings = [list(zip(moved, row, strict=True)) for row in zip(*values, strict=True)]
-    return averages.set_to(reach, settings)
+    return averages.set_to(reach, settings, is_relative)
 
 
 def with_errors(averages: Averages, estimates: Estimates, names: list[str]) -> Array:
@@ -148,10 +153,18 @@ def with_errors(averages: Averages, estimates: Estimates, names: list[str]) -> A
             f"Effects of {listing(map(repr, names))} need a coefficient that is aliased, since the "
             "data has no rows like those that they compare. They are NaN."
         ))  # fmt: skip
+    fit = averages.fit
+    is_limit = fit.family.is_composite and fit.estimate.direction is not None
+    if is_limit and np.isnan(estimates.values).any():
+        warn(DataWarning(
+            f"Effects of {listing(map(repr, names))} are NaN, since in some rows the mean is "
+            "infinite or undetermined, as in a level whose rows are all censored. Leave out those "
+            "rows, or use contrasts(scale='link')."
+        ))  # fmt: skip
     values = np.where(undetermined, np.nan, estimates.values)
-    errors = standard_errors(averages.fit, estimates)
+    errors = standard_errors(fit, estimates)
     errors[np.isnan(values) | averages.not_resampled(estimates)] = np.nan
-    return np.stack([values, errors, degrees_of_freedom(averages.fit, estimates)])
+    return np.stack([values, errors, degrees_of_freedom(fit, estimates)])
 
 
 def for_each_outcome(outcomes: Sequence[Level] | None, index: pd.Index) -> pd.Index:

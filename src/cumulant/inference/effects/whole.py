@@ -54,11 +54,25 @@ class CompositeAverages(Averages):
         )
         self._predictor = PlugIn(fit.predictor.family, in_data)
 
-    def _weighted_means(self, reach: Reach) -> Any:
+    def _for_differences(self, reach: Reach) -> PlugIn:
+        """Where the mean is the predictor, the columns that stay as they are cancel in a
+        difference, even if their coefficients are infinite, as for a wholly censored level."""
+        family, estimate = self._predictor.family, self._predictor.estimate
+        if family.link_name != "identity" or "zero" in family.parts:
+            return self._predictor
+        kept = estimate.layout.spread(np.isin(np.arange(estimate.layout.p), reach.columns), True)
+        direction, null = (
+            None if own is None else own * kept
+            for own in (estimate.direction, estimate.undetermined)
+        )
+        return PlugIn(family, replace(estimate, direction=direction, undetermined=null))
+
+    def _weighted_means(self, reach: Reach, is_relative: bool) -> Any:
         """A function of a table and its rows' factors. It gives the weighted means, the gradient of
         their sum, and the number of rows that rest on a coefficient with no error. As in a model
         of one part, absorbed levels count only if they are what is varied."""
-        model, predictor, lacking = self._model, self._predictor, self.fit.lacks_error.copy()
+        model, lacking = self._model, self.fit.lacks_error.copy()
+        predictor = self._for_differences(reach) if is_relative else self._predictor
         lacking[np.setdiff1d(np.arange(model.shown.start), reach.columns)] = False
         family, layout, mean = self.fit.family, self.fit.estimate.layout, self.mean
 
@@ -91,8 +105,8 @@ class CompositeAverages(Averages):
         blend = (n_unsupported > 0) * np.random.default_rng(0).uniform(1, 2, len(n_unsupported))
         return Estimates(values[:, None], gradients[:, None].__getitem__, blend)
 
-    def set_to(self, reach: Reach, settings: Sequence[Setting]) -> Estimates:
-        function = self._weighted_means(reach)
+    def set_to(self, reach: Reach, settings: Sequence[Setting], is_relative: bool) -> Estimates:
+        function = self._weighted_means(reach, is_relative)
 
         def totals(table: Table, block: Block) -> tuple[Array, ...]:
             each = (function(changed(table, setting), 1.0) for setting in settings)
@@ -103,7 +117,7 @@ class CompositeAverages(Averages):
 
     def slope(self, variable: Input, reach: Reach, steps: Sequence[Input]) -> Estimates:
         """By central differences over a step and over twice that, within the variable's range."""
-        function, key = self._weighted_means(reach), variable.key
+        function, key = self._weighted_means(reach, is_relative=True), variable.key
         low, high = span(self.training, variable)
         encoder, mean = self._model.encoder, self.mean
 
