@@ -1,5 +1,7 @@
 """Effects and curves under clustered errors, against sums that are worked out by hand."""
 
+import pickle
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -30,3 +32,20 @@ def test_an_infinite_mean_time_is_given_as_the_reason_for_no_effects(panel):
     fit = cm.glm("Surv(time, event) ~ x | firm", rows, "weibull")
     with pytest.warns(cm.DataWarning, match="all censored"):
         assert fit.margins()["effect"].isna().all()
+
+
+@pytest.mark.parametrize("levels", ["| firm", "+ C(firm)"])
+def test_a_clustered_slope_has_the_error_of_the_mean_count_too(panel, levels):
+    fit = cm.glm(f"count ~ x {levels}", panel, "poisson").robust(cluster="firm")
+    # The average slope is the coefficient times the mean count.
+    of_mean = ((panel["count"] - fit.fitted) ** 2).sum() / fit.df_resid / len(panel)
+    variance = (fit.se["x"] * panel["count"].mean()) ** 2 + fit.coef["x"] ** 2 * of_mean
+    assert_allclose(fit.margins("x")["se"], np.sqrt(variance), rtol=1e-4)
+
+
+def test_a_loaded_model_has_clustered_errors_only_where_the_levels_cancel(panel):
+    fit = cm.glm("count ~ x + g | firm", panel, "poisson").robust(cluster="firm")
+    loaded = pickle.loads(pickle.dumps(fit))
+    assert loaded.contrasts("g", data=panel)["se"].isna().all()
+    ratio = loaded.contrasts("g", data=panel, scale="ratio")
+    assert_allclose(ratio["se"] / ratio["estimate"], fit.se["g[T.b]"], rtol=1e-5)

@@ -14,6 +14,7 @@ from cumulant.data.table import Table
 from cumulant.design.base import Design
 from cumulant.engine.rows import Block
 from cumulant.fitting.fitted import Fitted
+from cumulant.fitting.measures import Stored
 from cumulant.formula.column import Values, WholeColumn
 from cumulant.inference.delta import rests_on
 from cumulant.inference.effects.differences import Differences
@@ -280,10 +281,13 @@ class Averages:
 
     def not_resampled(self, estimates: Estimates) -> Array:
         """A mask of the values that need coefficients of which a bootstrap has no draws, such as
-        absorbed levels. To take those as fixed while the others vary would give a wrong error."""
+        absorbed levels, or whose variance within a cluster needs the rows that a saved model lacks.
+        To take those as fixed while the others vary would give a wrong error."""
         fit, lacking = self.fit, self.fit.unsupported
         direction = np.zeros(len(lacking))
-        if fit.robust and fit.robust.description.startswith("bootstrap") and lacking.any():
+        kind = fit.robust.description if fit.robust else ""
+        is_saved = "cluster" in kind and isinstance(fit.measures, Stored)
+        if (is_saved or kind.startswith("bootstrap")) and lacking.any():
             own = lacking * np.random.default_rng(0).uniform(1, 2, len(lacking)) / self._lengths
             users = self.rows.sum(lambda block: np.count_nonzero(block.X.times(own[None])))
             direction = own * (users > _FEW_ROWS * self.rows.shape.n_rows)

@@ -6,6 +6,7 @@ import math
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from operator import methodcaller
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -17,7 +18,7 @@ from cumulant.fitting import wald
 from cumulant.fitting.fitted import Fitted
 from cumulant.inference import multiplicity, pooling
 from cumulant.inference.effects.averages import Averages
-from cumulant.inference.effects.estimates import Estimates, as_working
+from cumulant.inference.effects.estimates import Estimates, as_working, under_covariance
 from cumulant.inference.effects.margins import (
     for_each_outcome,
     means_at,
@@ -170,7 +171,7 @@ def _compared(fit: Fitted, question: Question, how: Comparison) -> Compared:
     estimates, errors, dfs = np.array(results).transpose(1, 0, 3, 2)
     covariances = None
     if gradients:
-        products = [fit.covariance @ own for own in gradients]
+        products = [under_covariance(fit, methodcaller("__matmul__", own)) for own in gradients]
         covariances = np.einsum("gpc,hpc->cgh", np.array(gradients), np.array(products))
         covariances = covariances.reshape(*estimates.shape[1:], len(groups), len(groups))
     versus = dict(zip(labels, map(" vs ".join, pairs), strict=True))

@@ -11,9 +11,11 @@ from typing import NamedTuple
 
 import numpy as np
 
+from cumulant.fitting.covariance import Covariance
 from cumulant.fitting.fitted import Fitted
 from cumulant.fitting.marginal.fitted import FittedMarginal
 from cumulant.inference.effects.shifts import ShiftGradients
+from cumulant.inference.errors.sandwich import confined_covariance
 from cumulant.support.types import Array
 
 _CHUNK = 2**21  # the most numbers in gradients that are formed at once
@@ -81,6 +83,15 @@ def standard_errors(fit: Fitted, estimates: Estimates) -> Array:
     return errors
 
 
+def under_covariance(fit: Fitted, function: Callable[[Covariance], Array]) -> Array:
+    """A function that is linear in the covariance. Unless the mean is the predictor, an effect
+    moves with each cluster's own level, whose variance a clustered covariance leaves out."""
+    family, result = fit.family, fit.variances(function)
+    is_linear = family.link_name == "identity" and not family.is_composite
+    confined = None if is_linear else confined_covariance(fit)
+    return result if confined is None else result + function(confined)
+
+
 def _variances(fit: Fitted, estimates: Estimates) -> Array:
     basis, shifts = fit.estimate.basis, estimates.gradients
     is_plain = isinstance(shifts, ShiftGradients) and not any(
@@ -88,8 +99,10 @@ def _variances(fit: Fitted, estimates: Estimates) -> Array:
     )
     if isinstance(shifts, ShiftGradients) and shifts.is_large and is_plain:
         shifts = replace(shifts, shared=basis.by_roots(shifts.shared, transposed=True))
-        return fit.variances(partial(shifts.variances, basis=basis))
-    return _by_gradients(fit, estimates, lambda by: fit.variances(methodcaller("variances", by)))
+        return under_covariance(fit, partial(shifts.variances, basis=basis))
+    return _by_gradients(
+        fit, estimates, lambda by: under_covariance(fit, methodcaller("variances", by))
+    )
 
 
 def degrees_of_freedom(fit: Fitted, estimates: Estimates) -> Array:

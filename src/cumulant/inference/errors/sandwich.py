@@ -6,7 +6,7 @@ import operator
 from collections.abc import Callable
 from functools import reduce
 from itertools import combinations
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -104,6 +104,29 @@ def _covariance(fit: Fitted, measures: Measures, meat: Any, scale: float) -> San
         penalty = measures.objective.penalty_diagonal[free] * measures.dispersion / scale
         meat = clusters.Meat([(1.0, meat), (1.0, Symmetric.of_diagonal(penalty))])
     return Sandwich(measures.information, free, scale, meat)
+
+
+def confined_covariance(fit: Fitted) -> Covariance | None:
+    """That of the coefficients which rest on one cluster, with the others held fixed.
+
+    Their scores sum to zero in each cluster, so a clustered covariance has only what they inherit
+    from the other coefficients. This is the rest, from the scores of single rows.
+    """
+    robust, layout = fit.robust, fit.estimate.layout
+    if not (robust and len(robust.unsupported) and isinstance(robust.covariance, Sandwich)):
+        return None
+    if "confined" not in fit.memo:
+        mask, free = (
+            np.isin(np.arange(len(fit.lacks_error)), robust.unsupported),
+            ~fit.estimate.held,
+        )
+        own, measures = layout.spread(mask[: layout.p], mask[layout.p :]) & free, fit.informed()
+        if not own.any():
+            return None
+        factor = Cholesky(measures.information.matrix.select(own[free]), 1e-15)
+        meat = _by_row(measures, "HC1").select(own)
+        fit.memo["confined"] = Sandwich(factor, own, fit.nobs / max(fit.df_resid, 1), meat)
+    return cast(Covariance, fit.memo["confined"])
 
 
 def _crossed(first: Array, second: Array) -> Array:
