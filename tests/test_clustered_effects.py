@@ -49,3 +49,24 @@ def test_a_loaded_model_has_clustered_errors_only_where_the_levels_cancel(panel)
     assert loaded.contrasts("g", data=panel)["se"].isna().all()
     ratio = loaded.contrasts("g", data=panel, scale="ratio")
     assert_allclose(ratio["se"] / ratio["estimate"], fit.se["g[T.b]"], rtol=1e-5)
+
+
+def test_a_curve_through_the_noise_of_clusters_is_seldom_significant():
+    rng, firm, pvalues = np.random.default_rng(1), np.repeat(np.arange(20), 10), []
+    for _ in range(20):
+        rows = {"x": rng.random(20)[firm], "y": rng.normal(size=20)[firm] + rng.normal(size=200)}
+        pvalues.append(cm.glm("y ~ s(x)", rows).robust(cluster=firm).smooths["pvalue"].item())
+    assert (np.array(pvalues) < 0.05).sum() <= 2
+
+
+def test_a_straight_curve_has_the_clustered_error_of_the_jackknife():
+    rng = np.random.default_rng(0)
+    x, noise = np.tile(rng.lognormal(size=40), 2), rng.normal(size=40)
+    x, firm = x - x.mean(), rng.integers(8, size=80)
+    y = x + np.r_[noise, -noise]
+    slopes = [
+        x[firm != j] @ (y - y.mean())[firm != j] / (x[firm != j] ** 2).sum() for j in range(8)
+    ]
+    fit = cm.glm("y ~ s(x)", {"x": x, "y": y}).robust(cluster=firm)
+    expected = np.sqrt(7 / 8 * ((np.array(slopes) - 1) ** 2).sum())
+    assert_allclose(fit.curve("x", at=[1], reference=0)["se"], expected, rtol=0.02)

@@ -136,9 +136,13 @@ class Scores:
 
     def squares(self, vectors: Array) -> Array:
         """v'S'Sv for each column v."""
-        estimate, count = self._measures.estimate, int(self._codes.max()) + 1
-        if "formed" in vars(self) or count * vectors.shape[1] > _MERGED_FROM:
+        if "formed" in vars(self) or (int(self._codes.max()) + 1) * vectors.shape[1] > _MERGED_FROM:
             return np.asarray((vectors * (self.formed @ vectors)).sum(axis=0))
+        return np.asarray((self.along(vectors) ** 2).sum(axis=1))
+
+    def along(self, vectors: Array) -> Array:
+        """Sv for each column v, as a row."""
+        estimate, count = self._measures.estimate, int(self._codes.max()) + 1
         whole, p = np.zeros((vectors.shape[1], estimate.layout.size)), estimate.layout.p
         whole[:, ~estimate.held] = vectors.T
 
@@ -149,7 +153,7 @@ class Scores:
             codes = codes.astype(np.intp)
             return np.array([np.bincount(codes, row, count) for row in scores]).reshape(-1, count)
 
-        return np.asarray((self._over_rows(sums) ** 2).sum(axis=1))
+        return np.asarray(self._over_rows(sums))
 
 
 class Meat(NamedTuple):

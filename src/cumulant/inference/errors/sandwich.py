@@ -18,6 +18,7 @@ from cumulant.fitting.numbering import cluster_codes, names_columns, require_clu
 from cumulant.inference.diagnostics.influence import Leverage, per_observation
 from cumulant.inference.errors import clusters
 from cumulant.inference.errors.confined import absorbed_nesting, confined_parameters
+from cumulant.inference.errors.curves import shortfall
 from cumulant.linalg.cholesky import ROUGH, Cholesky
 from cumulant.linalg.symmetric import Symmetric
 from cumulant.support.errors import counted, unknown
@@ -83,7 +84,11 @@ def _clustered(fit: Fitted, kind: str, cluster: Any) -> Robust:
     nesting, scale = absorbed_nesting(measures, codes, fit.model, names), 1.0
     if kind == "HC1":
         scale = (fit.nobs - 1) / (fit.df_resid + _nested_levels(fit, measures, nesting.factors))
-    covariance = _covariance(fit, measures, clusters.Meat(parts), scale)
+    fewest, added = counts.index(min(counts)), []
+    for curve in (curve for smooth in fit.model.smooths for curve in smooth.curves):
+        if not confined[curve.columns].any():
+            added.append((1.0, shortfall(measures, parts[fewest][1], codes[fewest], curve.columns)))
+    covariance = _covariance(fit, measures, clusters.Meat([*parts, *added]), scale)
     name = f"robust ({kind}, {'; '.join(map(describe_clusters, ways, counts))})"
     unsupported = nesting.confined + np.flatnonzero(confined).tolist()
     variances = reported_variances(fit, covariance)
