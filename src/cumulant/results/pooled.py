@@ -15,7 +15,6 @@ from cumulant.inference.exponentials import ratio_name
 from cumulant.present import summary
 from cumulant.present.page import Page
 from cumulant.results.fit import Fit, state_of
-from cumulant.results.methods.effects import compared
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -139,11 +138,11 @@ class PooledFit:
         >>> cm.pool(fits).contrasts("g")["estimate"].round(4).to_dict()
         {'b - a': 4.5}
         """
-        from cumulant.inference.effects.contrasts import Comparison
+        from cumulant.inference.effects.contrasts import Comparison, contrasts
         from cumulant.inference.effects.means import Question
 
         question = Question([variable], at, given, by, balanced, data)
-        return compared(
+        return contrasts(
             self._states, question, Comparison(scale, pairs, adjust, exponentiate, level)
         )
 

@@ -29,6 +29,7 @@ from cumulant.inference.effects.means import Question
 from cumulant.inference.effects.population import at_zero
 from cumulant.inference.effects.whole import averages_of
 from cumulant.inference.exponentials import ratio_name
+from cumulant.inference.variances import groupings
 from cumulant.model.by_formula import FormulaModel
 from cumulant.support.errors import DataError, unknown
 from cumulant.support.memory import require
@@ -108,6 +109,8 @@ def contrasts(fits: Sequence[Fitted], question: Question, how: Comparison) -> pd
     table.attrs = {"measure": measure, "is_ratio": how.is_logged, "level": how.level}
     table.attrs |= {"adjust": how.adjust, "by": question.by, "labels": labels}
     table.attrs |= {"versus": each[0].versus}
+    # The groupings whose effects are held at their fitted values, for a table's footnote.
+    table.attrs["fitted_groupings"] = [] if question.balanced else list(groupings(fit))
     return table
 
 

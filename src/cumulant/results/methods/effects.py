@@ -10,10 +10,6 @@ from cumulant.results.methods.base import HasState
 if TYPE_CHECKING:
     import pandas as pd
 
-    from cumulant.fitting.fitted import Fitted
-    from cumulant.inference.effects.contrasts import Comparison
-    from cumulant.inference.effects.means import Question
-
 
 def margins(
     self: HasState,
@@ -107,19 +103,8 @@ def contrasts(
     >>> fit.contrasts("g", scale="ratio")["estimate"].round(4).to_dict()
     {'b / a': 3.0}
     """
-    from cumulant.inference.effects.contrasts import Comparison
+    from cumulant.inference.effects.contrasts import Comparison, contrasts
     from cumulant.inference.effects.means import Question
 
     question = Question([variable], at, given, by, balanced, data)
-    return compared([self._state], question, Comparison(scale, pairs, adjust, exponentiate, level))
-
-
-def compared(fits: Sequence[Fitted], question: Question, how: Comparison) -> pd.DataFrame:
-    """The contrasts, marked with the groupings whose random effects they hold at their fitted
-    values, so that a table for a paper can say so."""
-    from cumulant.inference.effects.contrasts import contrasts
-    from cumulant.inference.variances import groupings
-
-    table = contrasts(fits, question, how)
-    table.attrs["fitted_groupings"] = [] if question.balanced else list(groupings(fits[0]))
-    return table
+    return contrasts([self._state], question, Comparison(scale, pairs, adjust, exponentiate, level))
