@@ -208,3 +208,24 @@ def test_a_table_takes_its_method_and_limits_are_exponentiated(data):
     limits = np.exp(fit.confint(method="profile"))
     close(fit.confint(method="profile", exponentiate=True), limits)
     close(fit.table(exponentiate=True, method="profile")[["lower", "upper"]], limits)
+
+
+@pytest.mark.parametrize("random", ["fitted", "zero", "average"])
+def test_the_setting_of_random_is_that_of_predictions(data, random):
+    fit = cm.glm("ill ~ x + g + (1 | site)", data, "binomial")
+    means = np.array([fit.predict(data.assign(g=g), random=random).mean() for g in "abc"])
+    table = fit.contrasts("g", random=random)
+    close(table["estimate"], means[1:] - means[0], rtol=1e-6)
+    close(table["se"], fit.margins("g", random=random)["se"], rtol=1e-6)
+    close(fit.contrasts("g", scale="ratio", random=random)["estimate"], means[1:] / means[0], 1e-6)
+    close(fit.contrasts("g", scale="link", random=random)["se"], fit.se.iloc[2:], rtol=1e-6)
+    assert ("levels of site in the data" in str(cm.table(table))) == (random == "fitted")
+
+
+def test_the_plot_of_an_effect_takes_the_setting_of_random(data):
+    from matplotlib.figure import Figure
+
+    fit = cm.glm("ill ~ x + (1 | site)", data, "binomial")
+    ax = fit.plot.effect("x", at=[0, 1], random="average", ax=Figure().subplots())
+    means = [fit.predict(data.assign(x=x), random="average").mean() for x in (0, 1)]
+    close(ax.lines[0].get_ydata(), means, rtol=1e-6)

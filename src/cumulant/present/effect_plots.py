@@ -79,6 +79,7 @@ def effect(
     at: Any,
     given: Mapping[str, Any] | None,
     level: float,
+    random: str,
     ax: Axes | None,
 ) -> Axes:
     known = variables(fit)
@@ -98,7 +99,7 @@ def effect(
         raise ValueError(f"`by` would draw too many lines. Choose with given={{{by!r}: ...}}.")
     tables = {}
     for name, setting in settings.items():
-        table = effect_table(fit, Question([variable], at, setting), level)
+        table = effect_table(fit, Question([variable], at, setting), level, random)
         for outcome in outcomes or [None]:
             key = name if outcome is None else f"{outcome}{', ' * bool(name)}{name}"
             tables[key] = table if outcome is None else table.loc[outcome]
@@ -106,7 +107,7 @@ def effect(
     legend = list(zip(handles, tables, strict=True)) if len(tables) > 1 else []
     if any("lower" in own and own["lower"].isna().all() for own in tables.values()):
         footnote(ax, ax.get_title("right"), "no intervals: the means have no standard errors")
-    elif fit.model.grouped("random"):
+    elif fit.model.grouped("random") and random == "fitted":
         footnote(ax, ax.get_title("right"), "intervals are for the groups in the data")
     is_rate = (given or {}).get(fit.model.roles.get("exposure", "")) == 1
     return titled(ax, fit.model.shortened(focal.name), mean_name(fit, is_rate), legend)

@@ -66,6 +66,7 @@ class Plots:
         at: Any = None,
         given: Mapping[str, Any] | None = None,
         level: float = 0.95,
+        random: str = "fitted",
         ax: Axes | None = None,
     ) -> Axes:
         """`fit.effect` with its band. `by` draws it for each level, or quartile, of another.
@@ -74,7 +75,7 @@ class Plots:
         >>> fit = cm.glm("y ~ x", {"x": [0, 0, 1, 1], "y": [1, 3, 5, 7]}, "poisson")
         >>> ax = fit.plot.effect("x", at=[0, 0.5, 1])
         """
-        return effect_plots.effect(self._fit, variable, by, at, given, level, ax)
+        return effect_plots.effect(self._fit, variable, by, at, given, level, random, ax)
 
     def relativities(self, factor: str, *, level: float = 0.95, ax: Axes | None = None) -> Axes:
         """`fit.relativities`, above bars for each level's exposure.

@@ -130,6 +130,7 @@ class PooledFit:
         given: Mapping[str, Any] | None = None,
         data: Any = None,
         level: float = 0.95,
+        random: str = "fitted",
     ) -> pd.DataFrame:
         """As a fit's. They are found in each imputation, and pooled: a ratio on the log scale.
 
@@ -143,7 +144,7 @@ class PooledFit:
 
         question = Question([variable], at, given, by, balanced, data)
         return contrasts(
-            self._states, question, Comparison(scale, pairs, adjust, exponentiate, level)
+            self._states, question, Comparison(scale, pairs, adjust, exponentiate, level, random)
         )
 
     def summary(self, level: float = 0.95, *, exponentiate: bool = False) -> Page:

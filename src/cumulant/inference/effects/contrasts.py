@@ -6,6 +6,7 @@ import math
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
 from operator import methodcaller
 from typing import Any, NamedTuple
 
@@ -25,9 +26,8 @@ from cumulant.inference.effects.margins import (
     with_errors,
     without_unsound_columns,
 )
-from cumulant.inference.effects.means import Question
-from cumulant.inference.effects.population import at_zero
-from cumulant.inference.effects.whole import averages_of
+from cumulant.inference.effects.means import Held, Question
+from cumulant.inference.effects.population import over_population
 from cumulant.inference.exponentials import ratio_name
 from cumulant.inference.variances import groupings
 from cumulant.model.by_formula import FormulaModel
@@ -47,6 +47,7 @@ class Comparison:
     adjust: str | None = None
     exponentiate: bool = False
     level: float = 0.95
+    random: str = "fitted"
 
     def __post_init__(self) -> None:
         wald.critical_value(self.level, math.inf)
@@ -110,7 +111,8 @@ def contrasts(fits: Sequence[Fitted], question: Question, how: Comparison) -> pd
     table.attrs |= {"adjust": how.adjust, "by": question.by, "labels": labels}
     table.attrs |= {"versus": each[0].versus}
     # The groupings whose effects are held at their fitted values, for a table's footnote.
-    table.attrs["fitted_groupings"] = [] if question.balanced else list(groupings(fit))
+    is_fitted = question.setting(fit, how.random) == "fitted"
+    table.attrs["fitted_groupings"] = list(groupings(fit)) if is_fitted else []
     return table
 
 
@@ -148,10 +150,9 @@ def _compared(fit: Fitted, question: Question, how: Comparison) -> Compared:
     first = int(np.argmax(values == variable.reference)) if variable.levels else 0
     others = np.delete(np.arange(len(values)), first)
     later, earlier = np.tril_indices(len(values), -1) if how.pairs else (others, 0 * others + first)
-    fit, results, gradients = at_zero(fit) if question.balanced else fit, [], []
-    for training, held in groups.values():
-        is_link = how.scale == "link"
-        averages = Averages(fit, training, is_link=True) if is_link else averages_of(fit, training)
+    seen: list[tuple[Averages, Estimates]] = []
+
+    def find(held: Held, averages: Averages) -> Array:
         means = means_at(averages, held, is_relative=how.scale == "difference")
         if how.scale == "ratio":
             if (means.values < 0).any():
@@ -160,23 +161,36 @@ def _compared(fit: Fitted, question: Question, how: Comparison) -> Compared:
                 )
             means = means.logged()
         gaps = means.between(later, earlier) if how.pairs else means.against(first)
-        results.append(_in_the_limit(fit, gaps, with_errors(averages, gaps, [variable.name]), how))
+        seen.append((averages, gaps))
+        return _in_the_limit(averages.fit, gaps, with_errors(averages, gaps, [variable.name]), how)
+
+    random, found, gradients = question.setting(fit, how.random), [], []
+    for training, held in groups.values():
+        seen.clear()
+        found.append(
+            over_population(fit, training, random, partial(find, held), how.scale == "link")
+        )
+        averages, gaps = seen[0]
         if len(groups) > 1 and fit.has_errors:
             size = 3 * len(groups) * gaps.values.size * fit.estimate.layout.size
             require(size, "The test of the subgroups' interaction", "Choose some levels by `at`.")
-            gradients.append(as_working(fit, gaps.gradients(np.arange(len(later))).swapaxes(0, 1)))
+            slopes = gaps.gradients(np.arange(len(later))).swapaxes(0, 1)
+            gradients.append(as_working(averages.fit, slopes))
+    results, alone, joint = map(np.array, zip(*found, strict=True))
     names, sign = list(map(_name, variable.labels(values))), "/" if how.is_logged else "-"
     pairs = [(names[i], names[j]) for i, j in zip(later, earlier, strict=True)]
     labels = [f"{one} {sign} {other}" for one, other in pairs]
     index = for_each_outcome(averages.mean.family.outcomes, pd.Index(labels, name=variable.name))
     if question.by:
         index = pd.concat(dict.fromkeys(groups, pd.Series(0, index)), names=[question.by]).index
-    estimates, errors, dfs = np.array(results).transpose(1, 0, 3, 2)
+    estimates, errors, dfs = results.transpose(1, 0, 3, 2)
     covariances = None
     if gradients:
         products = [under_covariance(fit, methodcaller("__matmul__", own)) for own in gradients]
         covariances = np.einsum("gpc,hpc->cgh", np.array(gradients), np.array(products))
         covariances = covariances.reshape(*estimates.shape[1:], len(groups), len(groups))
+        covariances += np.einsum("gco,hco->ocgh", joint, joint)
+        covariances -= np.einsum("gco,hco->ocgh", alone, alone)
     versus = dict(zip(labels, map(" vs ".join, pairs), strict=True))
     return Compared(index, len(values), estimates, errors, dfs, covariances, versus)
 

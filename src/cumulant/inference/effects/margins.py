@@ -58,9 +58,8 @@ def margins(
                 [np.empty((3, 0, len(fit.family.outcomes or [None]))), *own], axis=1
             )
 
-        values, errors, dfs = (
-            part.T.ravel() for part in over_population(fit, fit.rows().training, random, in_order)
-        )
+        found = over_population(fit, fit.rows().training, random, in_order)
+        values, errors, dfs = (part.T.ravel() for part in found.results)
     for one in (one for one in chosen if one.name in by_name):
         others = [x for place, x in enumerate(one.levels or ()) if place != one.reference]
         names += (

@@ -59,6 +59,11 @@ class Question:
         if self.balanced not in (True, False):
             raise ValueError(f"`balanced` must be True or False, not {self.balanced!r}.")
 
+    def setting(self, fit: Fitted, random: str) -> str:
+        """Of `random`. An even grid has no groups, and so no fitted effects."""
+        is_moot = self.balanced and random == "fitted" and fit.model.grouped("random")
+        return "zero" if is_moot else random
+
     def resolve(self, fit: Fitted) -> tuple[Held, dict[Any, tuple[Training, Held]]]:
         """The values of the variables; and for each subgroup, its rows and all that is held."""
         if self.data is None:
@@ -125,8 +130,7 @@ class Question:
 
 def effect(fit: Fitted, question: Question, level: float, random: str = "fitted") -> pd.DataFrame:
     wald.critical_value(level, fit.df)
-    if question.balanced and random == "fitted" and fit.model.grouped("random"):
-        random = "zero"
+    random = question.setting(fit, random)
     with computing():
         varied, groups = question.resolve(fit)
         labels = {one.name: one.labels(values) for one, values in varied.values()}
@@ -141,7 +145,8 @@ def effect(fit: Fitted, question: Question, level: float, random: str = "fitted"
                     results[1] = np.nan
                 return results
 
-            means, errors, dfs = over_population(fit, training, random, at_values).swapaxes(1, 2)
+            found = over_population(fit, training, random, at_values)
+            means, errors, dfs = found.results.swapaxes(1, 2)
             lower, upper = limits(fit, means, wald.critical_value(level, dfs) * errors)
             columns = {"mean": means, "se": errors, "lower": lower, "upper": upper}
             return pd.DataFrame({key: values.ravel() for key, values in columns.items()}, index)

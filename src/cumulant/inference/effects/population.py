@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 
@@ -25,15 +26,35 @@ def at_zero(fit: Fitted) -> Fitted:
     return replace(fit, estimate=replace(fit.estimate, basis=basis))
 
 
+class Found(NamedTuple):
+    """Stacked estimates, errors and degrees of freedom.
+
+    One standard error in the random effects' sd moves the estimates by `alone` through the
+    coefficients, and by `joint` in all.
+    """
+
+    results: Array
+    alone: Array
+    joint: Array
+
+
 def over_population(
-    fit: Fitted, training: Training, random: str, find: Callable[[Averages], Array]
-) -> Array:
-    """The estimates, errors and degrees of freedom that `find` gives, stacked, under a setting of
-    `random`. The errors of an "average" allow for the uncertainty of the random effects' variance,
-    and for how the coefficients move with it."""
+    fit: Fitted,
+    training: Training,
+    random: str,
+    find: Callable[[Averages], Array],
+    is_link: bool = False,
+) -> Found:
+    """What `find` gives under a setting of `random`. Its first call is at the estimates. The
+    errors of an "average" allow for the uncertainty of the random effects' variance, and for how
+    the coefficients move with it."""
     require_random(fit, random)
-    if random != "average" or fit.family.link_name == "identity":
-        return find(averages_of(fit if random == "fitted" else at_zero(fit), training))
+    if random != "average" or is_link or fit.family.link_name == "identity":
+        fit = fit if random == "fitted" else at_zero(fit)
+        results = find(
+            Averages(fit, training, is_link=True) if is_link else averages_of(fit, training)
+        )
+        return Found(results, *np.zeros_like(results[:2]))
     measures, estimate = fit.rows(), at_zero(fit).estimate
     assert isinstance(measures, MarginalMeasures)
     if any(term.effects.names() != ["Intercept"] for term in fit.model.grouped("random")):
@@ -57,10 +78,10 @@ def over_population(
     slopes = np.array([total_sd(laplace.x + h) - sd for h in 1e-6 * np.eye(len(laplace.x))]) / 1e-6
     step = measures.hyper_covariance @ slopes
     if not slopes @ step > 0:
-        return np.stack([values, errors, dfs])
+        return Found(np.stack([values, errors, dfs]), *np.zeros((2, *values.shape)))
     # A small step along the sd's own error. The errors so far count what that does through the
     # coefficients `alone`, which is replaced by what it does through them and the sd together.
     step *= 1e-4 / math.sqrt(slopes @ step)
     sds = sd, total_sd(laplace.x + step)
     alone, joint = ((moved(step, own)[0] - values) / 1e-4 for own in sds)
-    return np.stack([values, np.sqrt(errors**2 - alone**2 + joint**2), dfs])
+    return Found(np.stack([values, np.sqrt(errors**2 - alone**2 + joint**2), dfs]), alone, joint)

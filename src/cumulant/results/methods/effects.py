@@ -90,13 +90,14 @@ def contrasts(
     given: Mapping[str, Any] | None = None,
     data: Any = None,
     level: float = 0.95,
+    random: str = "fitted",
 ) -> pd.DataFrame:
     """The means of `effect` compared: each level with the reference, or else all `pairs`.
 
     `scale` is the "difference" or the "ratio" of the means, or "link" for the difference of
     the predictors, which `exponentiate` makes an odds or rate ratio. `adjust` is "tukey",
     "holm" or "bonferroni". With `by`, the column `interaction` is the p-value for a comparison
-    being the same in every subgroup.
+    being the same in every subgroup. `random` is as in `predict`.
 
     >>> import cumulant as cm
     >>> fit = cm.glm("y ~ g", {"g": list("aabb"), "y": [1, 3, 5, 7]}, "poisson")
@@ -107,4 +108,5 @@ def contrasts(
     from cumulant.inference.effects.means import Question
 
     question = Question([variable], at, given, by, balanced, data)
-    return contrasts([self._state], question, Comparison(scale, pairs, adjust, exponentiate, level))
+    how = Comparison(scale, pairs, adjust, exponentiate, level, random)
+    return contrasts([self._state], question, how)
