@@ -70,3 +70,9 @@ def test_a_straight_curve_has_the_clustered_error_of_the_jackknife():
     fit = cm.glm("y ~ s(x)", {"x": x, "y": y}).robust(cluster=firm)
     expected = np.sqrt(7 / 8 * ((np.array(slopes) - 1) ** 2).sum())
     assert_allclose(fit.curve("x", at=[1], reference=0)["se"], expected, rtol=0.02)
+
+
+def test_redundant_absorbed_levels_leave_the_effects_of_tobits_model(panel):
+    rows = panel.assign(year=np.arange(len(panel)) % 8)
+    fit = cm.glm("censored(y, left=0) ~ x + g | firm + year", rows)
+    assert_allclose(fit.margins()[["effect", "se"]], np.c_[fit.coef, fit.se][:2], rtol=1e-5)

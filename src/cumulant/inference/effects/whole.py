@@ -149,4 +149,7 @@ class CompositeAverages(Averages):
         basis = self.fit.estimate.basis
         probe = self.mean.layout.spread(basis.probe, basis.of_parts(lambda part: part.probe, 0.0))
         gradients = estimates.gradients(np.arange(len(estimates.values)))
-        return np.asarray(np.abs(gradients @ probe) > 1e-5 * np.abs(gradients) @ np.abs(probe))
+        # Slopes that cancel leave only rounding, which is small beside those by the other columns.
+        rounding = 1e-5 * np.abs(probe)
+        rounding[: len(self._lengths)] += 1e-6 / self._lengths
+        return np.asarray(np.abs(gradients @ probe) > np.abs(gradients) @ rounding)
