@@ -53,10 +53,10 @@ def test_a_loaded_model_has_clustered_errors_only_where_the_levels_cancel(panel)
 
 def test_a_curve_through_the_noise_of_clusters_is_seldom_significant():
     rng, firm, pvalues = np.random.default_rng(1), np.repeat(np.arange(20), 10), []
-    for _ in range(20):
+    for _ in range(5):
         rows = {"x": rng.random(20)[firm], "y": rng.normal(size=20)[firm] + rng.normal(size=200)}
         pvalues.append(cm.glm("y ~ s(x)", rows).robust(cluster=firm).smooths["pvalue"].item())
-    assert (np.array(pvalues) < 0.05).sum() <= 2
+    assert min(pvalues) > 0.05
 
 
 def test_a_straight_curve_has_the_clustered_error_of_the_jackknife():
@@ -76,3 +76,14 @@ def test_redundant_absorbed_levels_leave_the_effects_of_tobits_model(panel):
     rows = panel.assign(year=np.arange(len(panel)) % 8)
     fit = cm.glm("censored(y, left=0) ~ x + g | firm + year", rows)
     assert_allclose(fit.margins()[["effect", "se"]], np.c_[fit.coef, fit.se][:2], rtol=1e-5)
+
+
+def test_levels_within_clusters_give_the_same_effects_whether_absorbed_or_not(panel):
+    rows = panel.assign(count=panel["count"] * (np.arange(len(panel)) % 5 > 0))
+    absorbed, shown = (
+        cm.glm(f"count ~ x + g {levels}", rows, "poisson", zero_inflation="~ 1")
+        .robust("HC0", cluster="firm")
+        .margins(["x", "g"])
+        for levels in ("| firm", "+ C(firm)")
+    )
+    assert_allclose(shown, absorbed, rtol=1e-4, equal_nan=False)

@@ -70,10 +70,11 @@ class CompositeAverages(Averages):
     def _weighted_means(self, reach: Reach, is_relative: bool) -> Any:
         """A function of a table and its rows' factors. It gives the weighted means, the gradient of
         their sum, and the number of rows that rest on a coefficient with no error. As in a model
-        of one part, absorbed levels count only if they are what is varied."""
+        of one part, absorbed levels and those within a cluster count only if they are varied."""
         model, lacking = self._model, self.fit.lacks_error.copy()
         predictor = self._for_differences(reach) if is_relative else self._predictor
-        lacking[np.setdiff1d(np.arange(model.shown.start), reach.columns)] = False
+        end = self.mean.layout.p if self.fit.robust else model.shown.start
+        lacking[np.setdiff1d(np.arange(end), reach.columns)] = False
         family, layout, mean = self.fit.family, self.fit.estimate.layout, self.mean
 
         def tangent(block: Block) -> list[Array]:
