@@ -22,6 +22,7 @@ from cumulant.inference.effects.averages import Averages, extrapolated, span
 from cumulant.inference.effects.estimates import Estimates
 from cumulant.inference.effects.inputs import Input, Reach, Setting, changed, pinnable, pinned
 from cumulant.inference.prediction import over_normal
+from cumulant.inference.tests.nesting import wrappers_of
 from cumulant.model.base import Training
 from cumulant.model.by_formula import FormulaModel
 from cumulant.model.screening import numbers
@@ -58,7 +59,7 @@ class CompositeAverages(Averages):
         """Where the mean is the predictor, the columns that stay as they are cancel in a
         difference, even if their coefficients are infinite, as for a wholly censored level."""
         family, estimate = self._predictor.family, self._predictor.estimate
-        if family.link_name != "identity" or "zero" in family.parts:
+        if family.link_name != "identity" or wrappers_of(family).zero:
             return self._predictor
         kept = estimate.layout.spread(np.isin(np.arange(estimate.layout.p), reach.columns), True)
         direction, null = (
