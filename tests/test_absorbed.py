@@ -252,6 +252,23 @@ def test_the_command(tmp_path, monkeypatch, capsys):
     assert_allclose(pd.read_csv("out.csv").iloc[:, -1], fit.fitted, atol=1e-6)
 
 
+@pytest.mark.parametrize(
+    "absorbed", ["a:t + b:t + a:b", "a:b + a:t + b:t", "a:b + a:t + b:t + b:k"]
+)
+def test_a_gravity_model_has_its_exact_degrees_of_freedom(absorbing, absorbed):
+    rng = np.random.default_rng(0)
+    a, b, t = np.indices((9, 9, 6)).reshape(3, -1)
+    ends = rng.integers(3, 7, 9)
+    data = pd.DataFrame({"a": a, "b": b, "t": t, "k": rng.integers(2, size=len(a))}).astype(str)
+    data[["x", "y"]] = rng.normal(size=(len(a), 2))
+    data = data[(a != b) & (t < ends[a]) & (t < ends[b])]
+    cells = (data[term.split(":")].agg(" ".join, axis=1) for term in absorbed.split(" + "))
+    X = np.column_stack([data.x, *map(pd.get_dummies, cells)])
+    fit = absorbing(f"y ~ x | {absorbed}", data=data)
+    assert fit.df_resid == len(X) - np.linalg.matrix_rank(X)
+    assert_allclose(fit.coef["x"], np.linalg.lstsq(X, data.y)[0][0], rtol=1e-5)
+
+
 def short_panel(levels, rows, seed=0):
     """The slope of x is 1 in every response."""
     rng, g = np.random.default_rng(seed), np.arange(levels * rows) // rows
