@@ -18,6 +18,7 @@ from cumulant.families.base import Family
 from cumulant.families.elementary import with_compiled
 from cumulant.fitting.fitted import Fitted, Method
 from cumulant.fitting.likelihood import MaximumLikelihood
+from cumulant.fitting.measures import Measures
 from cumulant.solvers.auto import Auto
 from cumulant.solvers.stacked import Stack, maximise_all, solved
 from cumulant.support.threads import each, fold
@@ -198,14 +199,14 @@ def _orthogonal(X: Array, weights: Array) -> tuple[Array, Array, Array]:
 class Reweighted:
     """A small fit's own rows, to be refitted under many sets of weights."""
 
-    def __init__(self, fit: Fitted) -> None:
+    def __init__(self, fit: Fitted, measures: Measures) -> None:
         self.fit, self.live = fit, ~fit.estimate.basis.aliased
-        self.rows = Written.of(fit.rows().objective.rows)
+        self.rows = Written.of(measures.objective.rows)
         self.at_once = max(2 * _ROWS_A_TASK // len(self.rows.y), 1)
 
     @staticmethod
-    def suits(fit: Fitted) -> bool:
-        shape, estimate = fit.rows().objective.rows.shape, fit.estimate
+    def suits(fit: Fitted, measures: Measures) -> bool:
+        shape, estimate = measures.objective.rows.shape, fit.estimate
         is_small = (
             shape.n_columns <= MOST_COLUMNS and shape.n_rows * shape.n_columns <= MOST_NUMBERS
         )

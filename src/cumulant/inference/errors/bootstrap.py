@@ -72,7 +72,8 @@ def bootstrap(fit: Fitted, n: int, seed: int, cluster: Any) -> Robust:
             f"Infinite estimates ({listing(fit.separated)}) have no spread to resample. {remedy}, "
             "or merge the levels concerned."
         )
-    training, size = fit.rows().training, fit.estimate.layout.size
+    measures = fit.rows()
+    training, size = measures.training, fit.estimate.layout.size
     what = f"A bootstrap of {counted(size, 'coefficient')}"
     require(5 * size * n, what, "Use fewer resamples, or robust().")
     where, rng, draws = Numbering(training), np.random.default_rng(seed), np.full((n, size), np.nan)
@@ -82,9 +83,9 @@ def bootstrap(fit: Fitted, n: int, seed: int, cluster: Any) -> Robust:
         live[: fit.model.shown.start] = True  # each resample chooses its own reference levels
         problem = narrowed(fit.problem(training), live)
         rows = problem.training.rows
-        lengths = np.sqrt(column_means(rows, fit.rows().objective.totals.total_weight)[1])
+        lengths = np.sqrt(column_means(rows, measures.objective.totals.total_weight)[1])
         places = fit.estimate.layout.spread(live, True)
-        stack = Reweighted(fit) if Reweighted.suits(fit) else None
+        stack = Reweighted(fit, measures) if Reweighted.suits(fit, measures) else None
         at_once = 8 * stack.at_once if stack else 1
         for first in range(0, n, at_once):
             advance(f"Bootstrap: resample {first + 1:,} of {n:,}")

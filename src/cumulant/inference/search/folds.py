@@ -12,6 +12,7 @@ import pandas as pd
 from cumulant.data.kept import Kept
 from cumulant.engine.rows import Rows
 from cumulant.fitting.fitted import Fitted
+from cumulant.fitting.measures import Measures
 from cumulant.fitting.numbering import among
 from cumulant.fitting.penalised.folds import Folds, whole_rows
 from cumulant.fitting.scoring import at_coefficients, exposures, measures, outcomes
@@ -32,16 +33,18 @@ def cross_validate(
     fit: Fitted, folds: Any, groups: Any, seed: int, unseen: str | None
 ) -> pd.DataFrame:
     """Whatever the formula learns is learnt afresh, from the other folds alone."""
-    training, model = fit.rows().training, fit.model
+    own, model = fit.rows(), fit.model
+    training = own.training
     if unseen is None:
         unseen = "average" if model.grouped("random") else "nan"
     fit.unseen(unseen)
     if model.strata:
         fit.family.mean(np.empty((1, 0)))  # which refuses
-    call = call_of(fit) if isinstance(model, FormulaModel) else None
     with computing():
         codes, labels = whole_rows(fit.problem(training), Folds(folds, groups, seed))
-        rows, failed, stacked_scores = [], [], _stacked_scores(fit, codes, len(labels))
+        rows, failed, stacked_scores = [], [], _stacked_scores(fit, own, codes, len(labels))
+        is_refitted = isinstance(model, FormulaModel) and len(stacked_scores) < len(labels)
+        call = call_of(fit) if is_refitted else None
         for code, label in enumerate(labels):
             advance(f"Cross-validating: fold {code + 1} of {len(labels)}", code / len(labels))
             if code in stacked_scores:
@@ -50,10 +53,8 @@ def cross_validate(
             others, held = among(training, codes != code), among(training, codes == code)
             with listening(None):
                 if call:
-                    own = replace(
-                        call, data=Kept(others.tables, training.source), where=None, also=()
-                    )
-                    refit = own.fitted(fit, with_errors=False)
+                    data = Kept(others.tables, training.source)
+                    refit = replace(call, data=data, where=None, also=()).fitted(fit, False)
                     result = scored(refit, Kept(held.tables, training.source), None, unseen)
                 else:
                     refit = fit.refit(fit.problem(others))
@@ -62,29 +63,33 @@ def cross_validate(
             failed += [] if refit.estimate.converged else [label]
     if failed:
         warn(ConvergenceWarning(f"The fit without the fold {listing(failed)} did not converge."))
-    table = pd.DataFrame(rows, pd.Index(labels, name="fold"), dtype=float)
-    if "unscored" in table:
-        table.insert(1, "unscored", table.pop("unscored").fillna(0))
-    return table
+    names = [*max(rows, key=lambda row: "unscored" in row)]  # which only some folds may have
+    values = np.array([[row.get(name, 0) for name in names] for row in rows], dtype=float)
+    return pd.DataFrame(values, pd.Index(labels, name="fold"), names, copy=False)
 
 
-def _stacked_scores(fit: Fitted, codes: Array, count: int) -> dict[int, dict[str, float]]:
+def _stacked_scores(
+    fit: Fitted, own: Measures, codes: Array, count: int
+) -> dict[int, dict[str, float]]:
     """The scores of the folds that can be fitted as one stack: the model is small, its formula
     learns nothing but levels, and the other folds have them all."""
     model, family = fit.model, fit.family
-    if not Reweighted.suits(fit) or model.survey or fit.estimate.basis.aliased.any():
+    if not Reweighted.suits(fit, own) or model.survey or fit.estimate.basis.aliased.any():
         return {}
     if isinstance(model, FormulaModel) and model.encoder.evaluator.states:
         return {}
-    block, *more = fit.rows().objective.rows.gather(lambda block: block)
+    block, *more = own.objective.rows.gather(lambda block: block)
     if more or count * len(codes) > _MOST_WEIGHTS:
         return {}
-    stack, scores, dispersion = Reweighted(fit), {}, fit.known_dispersion or 1.0
+    dispersion: float | None = fit.known_dispersion or 1.0
+    stack, scores = Reweighted(fit, own), {}
     is_kept = codes != np.arange(count)[:, None]
     for code, x in enumerate(stack.parameters(1.0 * is_kept)):
         if np.isnan(x).any():
             continue
-        if fit.estimates_dispersion:
+        if family.response == "binary":
+            dispersion = None  # its scores need no density
+        elif fit.estimates_dispersion:
             squares = block.weigh(family.pearson(block.y, block.predictor(x[None]))[0] ** 2)
             dispersion = squares @ is_kept[code] / (stack.rows.counts @ is_kept[code] - len(x))
         held = Rows(InMemory([block.take(np.flatnonzero(~is_kept[code]))]))
