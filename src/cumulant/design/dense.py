@@ -136,7 +136,10 @@ class Dense(Design):
 
     @property
     def block_rows(self) -> int:
-        return min(max(_CACHED_FLOATS // max(self.n_columns, 1), 1024), 16384)
+        rows = _CACHED_FLOATS // max(self.n_columns, 1)
+        if not self._is_by_row:  # long runs of each column are worth more than staying in the cache
+            rows = max(rows, min(8 * rows, (self.n_rows + 1) // 2, 8192))
+        return min(max(rows, 1024), 16384)
 
 
 class _Single(Dense):
