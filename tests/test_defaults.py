@@ -183,3 +183,25 @@ def test_an_expression_that_fills_a_gap_keeps_the_row(term, values):
 def test_the_slope_of_a_filled_column_is_taken_where_it_has_values():
     fit = cm.glm("y ~ where(isnan(x), 0, x) + isnan(x)", GAPPY)
     assert_allclose(fit.margins()[["effect", "se"]], fit.table()[["estimate", "se"]][1:], rtol=1e-6)
+
+
+@pytest.mark.parametrize(
+    ("grades", "is_refused"),
+    [
+        (["Low", "Medium", "High"], True),
+        (["0-4", "5-9", "10+"], True),
+        (["bad", "fair", "good"], False),
+        (["A1", "A2", "B1"], False),
+    ],
+)
+def test_an_ordinal_response_is_not_fitted_in_a_wrong_alphabetical_order(grades, is_refused):
+    rng = np.random.default_rng(0)
+    x = rng.normal(size=90)
+    codes = np.digitize(x + rng.logistic(size=90), [-1, 1])
+    data = pd.DataFrame({"x": x, "codes": codes, "y": pd.Categorical(np.array(grades)[codes])})
+    left = f"C(y, levels={grades})" if is_refused else "y"
+    own, expected = (cm.glm(f"{y} ~ x", data, "ordinal").coef["x"] for y in (left, "codes"))
+    assert own == pytest.approx(expected)
+    if is_refused:
+        with pytest.raises(cm.DataError, match="alphabetical order"):
+            cm.glm("y ~ x", data, "ordinal")

@@ -17,7 +17,7 @@ from cumulant.formula.evaluate import Evaluator
 from cumulant.formula.syntax import Atom
 from cumulant.formula.variables import AtomSummary, Variable, checked_variable, collect_levels
 from cumulant.model.censoring import Censoring
-from cumulant.model.outcomes import names_event
+from cumulant.model.outcomes import are_out_of_order, names_event
 from cumulant.support.errors import DataError, FormulaError, listing, unknown
 from cumulant.support.partitions import Partitions
 from cumulant.support.types import Array, Level
@@ -68,6 +68,13 @@ class Response:
             raise DataError(
                 f"The response {self.name!r} is text, whose order is unknown. Give it from lowest "
                 f"to highest, as in C({atom.written}, levels={levels[:12]!r})."
+            )
+        is_sorted = is_text and levels == sorted(levels, key=str) and "levels=" not in atom.name
+        if family.response == "ordered" and is_sorted and are_out_of_order(levels):
+            raise DataError(
+                f"The categories of {self.name!r} are in alphabetical order, which is not that of "
+                f"their meanings: {listing(map(repr, levels))}. Give them from lowest to highest, "
+                f"in the categorical or as in C({atom.written}, levels=[...])."
             )
         return family.for_response(levels)
 
