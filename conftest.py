@@ -8,6 +8,9 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 os.environ["MPLBACKEND"] = "Agg"
+os.environ["OPENBLAS_NUM_THREADS"] = (
+    "1"  # or idle threads would spin on the other worker's core
+)
 
 settings.register_profile(
     "quick",

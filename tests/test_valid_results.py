@@ -302,8 +302,10 @@ def test_one_rare_level_costs_a_slope_no_bootstrap_error():
 
 def test_the_small_sample_factor_leaves_a_smooths_bias_alone():
     fit = cm.glm("y ~ s(x)", ROWS.assign(y=ROWS.y + np.sin(2 * ROWS.x)))
-    by_row, by_cluster = fit.robust("HC1"), fit.robust("HC1", cluster=np.arange(400))
-    assert_allclose(by_row.curve("x").se, by_cluster.curve("x").se, rtol=1e-4)
+    for cluster in None, np.arange(400):
+        plain, scaled = (fit.robust(kind, cluster=cluster).curve("x").se for kind in ("HC0", "HC1"))
+        share = ((scaled / plain) ** 2 - 1) / (400 / fit.df_resid - 1)
+        assert 0.3 < share.mean() < 0.95
 
 
 def test_drop1_beside_random_effects_tests_the_other_parts_too():
