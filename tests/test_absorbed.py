@@ -343,6 +343,14 @@ def test_two_rows_a_level_leave_no_limits_for_a_scale_family():
     assert fit.robust(cluster="g").confint().notna().all(axis=None)
 
 
+def test_relativities_are_centred_between_their_corrected_limits():
+    data = short_panel(1000, 4)
+    fit = cm.glm("yes ~ side | g", data.assign(side=np.where(data.x > 0, "b", "a")), "binomial")
+    own = fit.relativities("side").loc["b"]
+    assert own["relativity"] == pytest.approx(np.sqrt(own["lower"] * own["upper"]))
+    assert own["relativity"] < 0.8 * np.exp(fit.coef.iloc[0])
+
+
 def test_many_rows_a_level_keep_walds_limits():
     fit = cm.glm("yes ~ x | g", short_panel(3, 2000), "binomial")
     assert fit.table().equals(fit.table(method="wald"))

@@ -21,7 +21,7 @@ from cumulant.inference.effects.margins import for_each_outcome, without_unsound
 from cumulant.inference.effects.mean import finite_parameters
 from cumulant.inference.effects.shifts import ShiftGradients
 from cumulant.inference.exponentials import ratio_name
-from cumulant.inference.tests.limits import confint
+from cumulant.inference.tests.limits import centres, confint
 from cumulant.inference.tests.nesting import wrappers_of
 from cumulant.model import screening
 from cumulant.model.by_formula import FormulaModel
@@ -89,6 +89,8 @@ def _logs(fit: Fitted, levels: Design, columns: Array, reference: int, level: fl
         )
         limits = confint(fit, level, names=names[own]).to_numpy().T.reshape(2, layout.k, -1)
         limits = np.insert(limits, reference, 0.0, axis=2)
+        middles = np.insert(centres(fit)[own].reshape(layout.k, -1), reference, 0.0, axis=1)
+        logs = np.where(np.isfinite(middles), middles, logs)
     else:  # the levels are not the coefficients themselves
         n, k = levels.n_rows, layout.k
         none = np.empty((n, 0)), np.empty((0, k, layout.size))
