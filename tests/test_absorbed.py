@@ -351,6 +351,13 @@ def test_relativities_are_centred_between_their_corrected_limits():
     assert own["relativity"] < 0.8 * np.exp(fit.coef.iloc[0])
 
 
+def test_a_profiles_limits_do_not_stand_beside_a_corrected_test():
+    fit = cm.glm("yes ~ x | g", short_panel(60, 4), "binomial")
+    table, plain = fit.table(method="profile"), fit.table(method="wald")
+    assert list(table) == list(plain)
+    assert table["pvalue"].equals(plain["pvalue"])
+
+
 def test_many_rows_a_level_keep_walds_limits():
     fit = cm.glm("yes ~ x | g", short_panel(3, 2000), "binomial")
     assert fit.table().equals(fit.table(method="wald"))

@@ -73,7 +73,7 @@ def table_columns(
         ratio_name(fit)
     rows = np.arange(len(fit.coefficients))[:most]
     columns = fit.columns_at(level, rows)
-    if method != "wald" and (table := own_table(fit)):
+    if (method is None or (fit.firth and method != "wald")) and (table := own_table(fit)):
         own = {key: values[rows] for key, values in table.columns(level).items()}
         columns = {"estimate": columns["estimate"], "se": columns["se"], **own}
     if method not in (None, "wald"):
