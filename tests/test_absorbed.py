@@ -358,6 +358,15 @@ def test_a_profiles_limits_do_not_stand_beside_a_corrected_test():
     assert table["pvalue"].equals(plain["pvalue"])
 
 
+def test_a_hurdle_keeps_its_logistic_limits_and_its_zeros_are_not_counted():
+    data = short_panel(1000, 8).assign(zero=lambda d: d.sample(frac=1, random_state=0).yes.values)
+    fit = cm.glm("I(time * (1 - zero)) ~ x | g", data, "gamma", hurdle="~ x", solver="newton")
+    zeros = smf.logit("I(1 * zero) ~ x", data).fit(disp=False).conf_int()
+    assert_allclose(fit.confint().iloc[1:], zeros, atol=1e-4)
+    width, clustered = (np.ptp(own.confint().loc["x"]) for own in (fit, fit.robust(cluster="g")))
+    assert 0.95 * clustered < width < 1.1 * clustered
+
+
 def test_many_rows_a_level_keep_walds_limits():
     fit = cm.glm("yes ~ x | g", short_panel(3, 2000), "binomial")
     assert fit.table().equals(fit.table(method="wald"))

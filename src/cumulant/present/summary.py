@@ -81,7 +81,7 @@ def _notes(fit: Fitted, columns: Mapping[str, Array]) -> list[str]:
         notes.append(f"There is no standard error for {names}. {fit.why_no_errors}")
     if family.gives_risk_ratios and family.labels and not family.is_quasi and not fit.robust:
         notes.append("For a binary response these errors are too large. Use robust errors.")
-    if "corrected" in columns and np.isnan(columns["lower"]).all() and not fit.robust:
+    if "corrected" in columns and _lack_limits(columns):
         notes.append(
             "The absorbed levels have too few rows to leave an estimate of the spread, so there "
             "are no tests or limits. Cluster the errors by those levels, or use random effects."
@@ -93,6 +93,11 @@ def _notes(fit: Fitted, columns: Mapping[str, Array]) -> list[str]:
             + ("; nor has strata()." if family.is_canonical else ".")
         )
     return notes
+
+
+def _lack_limits(columns: Mapping[str, Array]) -> bool:
+    """Whether any estimate has a standard error, and yet no limits."""
+    return bool((np.isfinite(columns["se"]) & np.isnan(columns["lower"])).any())
 
 
 def shown_names(fit: Fitted) -> list[str]:

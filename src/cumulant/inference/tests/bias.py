@@ -15,6 +15,7 @@ from typing import Any
 import numpy as np
 
 from cumulant.engine.rows import Block
+from cumulant.families.parts.composite import Composite
 from cumulant.fitting import wald
 from cumulant.fitting.covariance import Inverse
 from cumulant.fitting.fitted import Fitted
@@ -60,14 +61,16 @@ class BiasTable:
     @classmethod
     def of(cls, fit: Fitted) -> BiasTable | None:
         """None if the bias is slight."""
-        places, widening = fit.parameters.coefficients, _widening(fit)
+        places = fit.parameters.coefficients
+        is_exposed = ~_in_hurdle(fit)
+        widening = np.where(is_exposed, _widening(fit), 1)
         bias, leverage, errors = np.zeros(len(places)), 0.0, fit.errors_at(places)
         # A count's coefficients have less bias than the estimate of it would bring.
         if _classes(fit) or not fit.family.is_count:
             with computing():
                 working, leverage = _bias(fit)
-            bias = fit.parameters.report(working)[places]
-        if not (np.abs(bias) > _SLIGHT * errors).any() and widening < 1.01:
+            bias = fit.parameters.report(working)[places] * is_exposed
+        if not (np.abs(bias) > _SLIGHT * errors).any() and (widening < 1.01).all():
             return None
         bias = np.where(np.isfinite(fit.coefficients), bias, 0)
         doubt = min(_DOUBT_BY_LEVERAGE * leverage, _DOUBT) if fit.family.is_canonical else _DOUBT
@@ -94,12 +97,28 @@ class BiasTable:
         return np.column_stack([columns["lower"], columns["upper"]])[rows]
 
 
+def _has_hurdle(fit: Fitted) -> bool:
+    return isinstance(fit.family, Composite) and fit.family.has_hurdle
+
+
+def _in_hurdle(fit: Fitted) -> Array:
+    """A mask of the coefficients of a hurdle, whose likelihood does not involve the levels."""
+    layout = fit.estimate.layout
+    return fit.parameters.coefficients >= layout.size - (
+        layout.widths[-1] if _has_hurdle(fit) else 0
+    )
+
+
 def _widening(fit: Fitted) -> float:
     """The factor on the errors that restores the degrees of freedom which the levels take from the
     family's own spread. A censored row counts as half. It is NaN where too few are left."""
     if fit.robust or not _has_own_spread(fit):
         return 1.0
     rows = fit.nobs - fit.estimate.separated_rows
+    if _has_hurdle(fit) and len(fit.estimate.layout.widths) > 1:  # zeros say nothing of the spread
+        rows = fit.rows().training.rows.sum(
+            lambda block: block.count(1.0 * (block.y[-2] != 0)).sum()
+        )
     rows = (rows + (fit.events or 0)) / 2 if is_censored(fit.family) else rows
     levels = np.count_nonzero(~fit.estimate.held[: fit.model.shown.start])
     is_enough = rows > levels * (1 if fit.family.is_count else _LEAST_ROWS)
