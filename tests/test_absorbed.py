@@ -367,6 +367,16 @@ def test_a_hurdle_keeps_its_logistic_limits_and_its_zeros_are_not_counted():
     assert 0.95 * clustered < width < 1.1 * clustered
 
 
+def test_a_counts_other_parts_are_corrected():
+    fit = cm.glm(
+        "count ~ x | g", short_panel(600, 8), "negative_binomial", dispersion="~ x", solver="newton"
+    )
+    lower, upper = fit.confint().loc["theta~Intercept"]
+    assert lower < 0 < upper
+    assert fit.confint(method="wald").loc["theta~Intercept", "lower"] > 0.1
+    assert fit.table().loc["x", "corrected"] == fit.coef["x"]
+
+
 def test_many_rows_a_level_keep_walds_limits():
     fit = cm.glm("yes ~ x | g", short_panel(3, 2000), "binomial")
     assert fit.table().equals(fit.table(method="wald"))

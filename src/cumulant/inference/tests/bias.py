@@ -28,6 +28,7 @@ _SLIGHT = 0.1  # standard errors: a bias that changes a 95% interval's coverage 
 # The correction's own error, as a share of it, from simulations of 400,000 rows. It is enough for a
 # probit of rare events. A logistic model's is less, and falls with the leverage of its rows.
 _DOUBT, _DOUBT_BY_LEVERAGE = 1 / 3, 2 / 3
+_DOUBT_WITHOUT_CLASSES = 1.0  # from the rows' own responses, about half of the bias is found
 _LEAST_ROWS = 2.5  # for each level. With two, the widened limits of a scale family cover 85 to 92%
 
 
@@ -65,15 +66,15 @@ class BiasTable:
         is_exposed = ~_in_hurdle(fit)
         widening = np.where(is_exposed, _widening(fit), 1)
         bias, leverage, errors = np.zeros(len(places)), 0.0, fit.errors_at(places)
-        # A count's coefficients have less bias than the estimate of it would bring.
-        if _classes(fit) or not fit.family.is_count:
+        if (is_moved := is_exposed & _is_worth_moving(fit)).any():
             with computing():
                 working, leverage = _bias(fit)
-            bias = fit.parameters.report(working)[places] * is_exposed
+            bias = np.where(is_moved, fit.parameters.report(working)[places], 0)
         if not (np.abs(bias) > _SLIGHT * errors).any() and (widening < 1.01).all():
             return None
         bias = np.where(np.isfinite(fit.coefficients), bias, 0)
         doubt = min(_DOUBT_BY_LEVERAGE * leverage, _DOUBT) if fit.family.is_canonical else _DOUBT
+        doubt = doubt if _classes(fit) else _DOUBT_WITHOUT_CLASSES
         return cls(fit.coefficients - bias, np.hypot(widening * errors, doubt * bias), fit.df)
 
     @classmethod
@@ -107,6 +108,15 @@ def _in_hurdle(fit: Fitted) -> Array:
     return fit.parameters.coefficients >= layout.size - (
         layout.widths[-1] if _has_hurdle(fit) else 0
     )
+
+
+def _is_worth_moving(fit: Fitted) -> Array:
+    """A mask of the coefficients. Those of a count's or a Tweedie's mean have less bias than the
+    estimate of it would bring."""
+    family = fit.family
+    law = family.law.family if isinstance(family, Composite) else family
+    is_slight = not _classes(fit) and (family.is_count or law.has_mass_at_zero)
+    return fit.parameters.coefficients >= fit.estimate.layout.p * is_slight
 
 
 def _widening(fit: Fitted) -> float:
