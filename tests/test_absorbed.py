@@ -377,6 +377,17 @@ def test_a_counts_other_parts_are_corrected():
     assert fit.table().loc["x", "corrected"] == fit.coef["x"]
 
 
+def test_the_notes_claim_only_what_holds():
+    data = short_panel(60, 5).assign(t=np.arange(300) % 5)
+    counts = cm.glm("count ~ x | g", data, "negative_binomial", solver="newton")
+    assert "corrected estimates" not in " ".join(str(counts).split())
+    assert "Estimates and" not in str(cm.table(counts))
+    assert "strata()" in str(cm.glm("yes ~ x | g", data, "binomial"))
+    assert "strata()" not in str(cm.glm("yes ~ x | g + t", data, "binomial"))
+    assert "strata()" not in str(cm.glm("yes ~ x | g", data, "quasibinomial"))
+    assert "limits" not in str(cm.glm("count ~ 1 | g", data, "negative_binomial", solver="newton"))
+
+
 def test_many_rows_a_level_keep_walds_limits():
     fit = cm.glm("yes ~ x | g", short_panel(3, 2000), "binomial")
     assert fit.table().equals(fit.table(method="wald"))

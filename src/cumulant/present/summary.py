@@ -13,6 +13,7 @@ from cumulant.fitting.fitted import Fitted
 from cumulant.fitting.marginal.fitted import FittedMarginal
 from cumulant.formula.grouped import Grouped
 from cumulant.inference.exponentials import ratio_name
+from cumulant.inference.tests.bias import BiasTable
 from cumulant.inference.tests.limits import own_table, table_columns
 from cumulant.model.base import Model
 from cumulant.present import marginal_summary
@@ -86,13 +87,26 @@ def _notes(fit: Fitted, columns: Mapping[str, Array]) -> list[str]:
             "The absorbed levels have too few rows to leave an estimate of the spread, so there "
             "are no tests or limits. Cluster the errors by those levels, or use random effects."
         )
-    elif "corrected" in columns:
+    elif isinstance(table := own_table(fit), BiasTable) and table.moves(fit):
         notes.append(
             "With so few rows for each absorbed level, the estimates or their errors are biased. "
             "Report the corrected estimates, with their limits. Random effects have no such bias"
-            + ("; nor has strata()." if family.is_canonical else ".")
+            + ("; nor has strata()." if _could_be_matched(fit) else ".")
+        )
+    elif "corrected" in columns:
+        notes.append(
+            "With so few rows for each absorbed level, the standard errors are too small. The "
+            "tests and limits allow for that."
         )
     return notes
+
+
+def _could_be_matched(fit: Fitted) -> bool:
+    """Whether strata() could take the place of the absorbed factors."""
+    family, model = fit.family, fit.model
+    is_weighted = family.is_quasi or bool(model.survey) or "weights" in model.roles
+    widths = [factor.shape[0] for factor in model.grouped("absorbed")]
+    return family.is_canonical and not is_weighted and widths == [1]
 
 
 def _lack_limits(columns: Mapping[str, Array]) -> bool:

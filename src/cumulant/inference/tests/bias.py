@@ -84,6 +84,10 @@ class BiasTable:
             margins = columns["upper"] - columns["corrected"]
         return cls(columns["corrected"], margins / wald.critical_value(0.95, df), df)
 
+    def moves(self, fit: Fitted) -> bool:
+        """Whether any estimate is changed. If none is, the limits are only wider."""
+        return not np.array_equal(self.corrected, fit.coefficients, equal_nan=True)
+
     def columns(self, level: float) -> dict[str, Array]:
         columns = wald.columns(self.corrected, self.errors, self.df, level)
         del columns["se"]

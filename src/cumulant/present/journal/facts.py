@@ -10,6 +10,7 @@ import numpy as np
 
 from cumulant.fitting.fitted import Fitted
 from cumulant.fitting.marginal.fitted import FittedMarginal
+from cumulant.inference.tests.bias import BiasTable
 from cumulant.inference.tests.limits import ProfileTable, own_table
 from cumulant.inference.variances import groupings
 from cumulant.model.by_formula import FormulaModel
@@ -66,7 +67,8 @@ def notes(fits: Sequence[Fitted], method: str | None) -> Iterator[str]:
     if fit.firth:
         yield "Estimates have Firth's correction."
     elif table and method is None:
-        yield f"Estimates and intervals are {table.description}."
+        is_moved = isinstance(table, BiasTable) and table.moves(fit)
+        yield f"{'Estimates and intervals' if is_moved else 'Intervals'} are {table.description}."
     if model.strata:
         yield f"Conditional on the matched sets of {model.strata}."
     if isinstance(fit, FittedMarginal):
