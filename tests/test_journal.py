@@ -166,6 +166,11 @@ def test_subgroups_are_stacked_with_their_tests(data):
     assert cm.forest(parts).get_xscale() == "log"
 
 
+def test_a_forest_of_no_coefficients_is_refused(data):
+    with pytest.raises(ValueError, match="no coefficient"):
+        cm.forest(cm.glm("y ~ 1 | g", data))
+
+
 def test_mistaken_names_are_refused(data):
     fit = cm.glm("y ~ g + age", data)
     with pytest.raises(ValueError, match="Did you mean 'age'"):

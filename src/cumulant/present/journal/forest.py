@@ -26,6 +26,8 @@ def draw(
 ) -> Axes:
     if len({own.is_ratio for own in results}) > 1:
         raise ValueError("Ratios and differences cannot share an axis. Draw them apart.")
+    if not lines:
+        raise ValueError("There is no coefficient to plot.")
     rows = [_shown(line) for line in lines]
     if sum(map(len, rows)) > _MOST_MARKS:
         raise ValueError(f"A forest plot holds up to {_MOST_MARKS} rows. Choose `terms`.")
