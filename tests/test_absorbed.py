@@ -388,6 +388,16 @@ def test_the_notes_claim_only_what_holds():
     assert "limits" not in str(cm.glm("count ~ 1 | g", data, "negative_binomial", solver="newton"))
 
 
+@pytest.mark.parametrize("family", ["quasipoisson", cm.Tweedie(1.5)])
+def test_levels_of_only_zeros_do_not_narrow_the_limits(family):
+    data = short_panel(300, 4)
+    data["count"] *= data.g % 2
+    fit = cm.glm("count ~ x | g", data, family)
+    without = cm.glm("count ~ x | g", data[data.groupby("g")["count"].transform("any")], family)
+    assert_allclose(fit.confint(), without.confint(method="wald"), atol=1e-3)
+    assert_allclose(pickle.loads(pickle.dumps(fit)).confint(), fit.confint())
+
+
 def test_many_rows_a_level_keep_walds_limits():
     fit = cm.glm("yes ~ x | g", short_panel(3, 2000), "binomial")
     assert fit.table().equals(fit.table(method="wald"))

@@ -34,7 +34,8 @@ _LEAST_ROWS = 2.5  # for each level. With two, the widened limits of a scale fam
 
 def may_be_biased(fit: Fitted) -> bool:
     is_plain = fit.kind == Fitted.kind and not (fit.firth or fit.constraints)
-    return is_plain and bool(fit.model.shown.start and (_classes(fit) or _has_own_spread(fit)))
+    is_prone = _classes(fit) or _has_own_spread(fit) or _is_diluted(fit)
+    return is_plain and bool(fit.model.shown.start and is_prone)
 
 
 def _classes(fit: Fitted) -> Sequence[float]:
@@ -47,6 +48,12 @@ def _classes(fit: Fitted) -> Sequence[float]:
 def _has_own_spread(fit: Fitted) -> bool:
     """As theta or a scale is, which is fitted with no allowance for degrees of freedom."""
     return bool(fit.estimate.layout.widths) and not fit.family.has_thresholds
+
+
+def _is_diluted(fit: Fitted) -> bool:
+    """Whether the dispersion is an average over rows of which some are predicted perfectly."""
+    is_estimated = fit.family.estimates_dispersion and not fit.known_dispersion
+    return bool(is_estimated and fit.estimate.separated_rows and not _has_own_spread(fit))
 
 
 @dataclass(frozen=True)
@@ -119,18 +126,21 @@ def _is_worth_moving(fit: Fitted) -> Array:
     estimate of it would bring."""
     family = fit.family
     law = family.law.family if isinstance(family, Composite) else family
-    is_slight = not _classes(fit) and (family.is_count or law.has_mass_at_zero)
+    is_slight = not _classes(fit) and (family.is_count or law.has_mass_at_zero or _is_diluted(fit))
     return fit.parameters.coefficients >= fit.estimate.layout.p * is_slight
 
 
 def _widening(fit: Fitted) -> float:
     """The factor on the errors that restores the degrees of freedom which the levels take from the
     family's own spread. A censored row counts as half. It is NaN where too few are left."""
-    if fit.robust or not _has_own_spread(fit):
+    if fit.robust or not (_has_own_spread(fit) or _is_diluted(fit)):
         return 1.0
     rows = fit.nobs - fit.estimate.separated_rows
+    if _is_diluted(fit):
+        left = rows - np.count_nonzero(~fit.estimate.held)
+        return math.sqrt(fit.df_resid / left) if left > 0 else math.nan
     if _has_hurdle(fit) and len(fit.estimate.layout.widths) > 1:  # zeros say nothing of the spread
-        rows = fit.rows().training.rows.sum(
+        rows = fit.informed().objective.rows.sum(
             lambda block: block.count(1.0 * (block.y[-2] != 0)).sum()
         )
     rows = (rows + (fit.events or 0)) / 2 if is_censored(fit.family) else rows
