@@ -124,8 +124,8 @@ class Fit(Immutable):
         """The columns `lower` and `upper`, for each coefficient or for those in `names`.
 
         `method` is "wald", "profile" (of the likelihood) or, after `bootstrap`, "percentile". By
-        default the limits are the table's: Wald's; after Firth's correction, the profile's; and for
-        a binary or ordinal model with absorbed factors, corrected for their bias.
+        default the limits are the table's: Wald's; after Firth's correction, the profile's; and
+        where absorbed levels have few rows, corrected for the bias that they cause.
 
         >>> import cumulant as cm
         >>> fit = cm.glm("y ~ x", {"x": [0, 0, 1, 1], "y": [1, 3, 5, 7]}, "poisson")
