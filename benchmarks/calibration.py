@@ -60,6 +60,11 @@ class Study:
         rows = self.rows(np.maximum(self.eta + shift + self.noise, 0))
         return cm.glm(f"censored(y, left=0) ~ x + z {terms}", rows)
 
+    def few_groups(self):
+        g = self.g % 10
+        y = self.rng.poisson(np.exp(SLOPE * self.x[g] + self.u[g]))
+        return cm.glm("y ~ x + (1 | g)", self.rows(y, x=self.x[g], g=g), "poisson")
+
     def survey(self):
         rows = self.rows(self.events(), w=self.rng.uniform(1, 4, ROWS), s=self.g % 3)
         design = cm.Survey(weights="w", strata="s", clusters="g")
@@ -106,6 +111,7 @@ KINDS = {
     "Random slopes, Gaussian": lambda s: s.fit(s.eta + s.u * s.x + s.noise, terms="+ (x | g)"),
     "Random intercepts, logistic": lambda s: s.fit(s.events(s.u), "binomial", "+ (1 | g)"),
     "Random intercepts, Poisson": lambda s: s.fit(s.counts(np.exp(s.u)), "poisson", "+ (1 | g)"),
+    "Random intercepts, Poisson, between 10 groups": Study.few_groups,
     "Beside a smooth": lambda s: s.fit(s.counts(np.exp(np.sin(2 * s.z))), "poisson", "- z + s(z)"),
     "Zero-inflated": lambda s: s.fit(
         s.counts(3 * (s.noise < 0.5)), "poisson", zero_inflation="~ z"

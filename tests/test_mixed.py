@@ -492,3 +492,22 @@ def test_a_scan_and_the_command(tmp_path, capsys):
     close(shown["random"]["g"]["sd"]["Intercept"], fit.random["g"].sd)
     main(["predict", model, data, "--random", "average"])
     close(np.array(capsys.readouterr().out.split()[1:], float), fit.predict(ROWS, random="average"))
+
+
+@pytest.mark.parametrize("reml", [False, True])
+def test_few_groups_give_the_t_test_of_their_means(reml):
+    """With counts this large, each group's log mean is all but known."""
+    rng, g = np.random.default_rng(0), np.arange(160) // 20
+    rows = pd.DataFrame({"g": g, "arm": g % 2, "x": rng.normal(size=160)})
+    rows["y"] = rng.poisson(np.exp(7 + 0.5 * rows.arm + rng.normal(size=8)[g]))
+    fit = cm.glm("y ~ arm + x + (1 | g)", rows, "poisson", reml=reml)
+    logs = np.log(rows.groupby("g").y.mean())
+    exact, table = stats.ttest_ind(logs[1::2], logs[::2]), fit.table()
+    np.testing.assert_allclose(table.loc["arm", ["df", "pvalue"]], [6, exact.pvalue], rtol=0.01)
+    np.testing.assert_allclose(fit.confint().loc["arm"], exact.confidence_interval(), atol=0.01)
+    np.testing.assert_allclose(
+        fit.confint().loc["x"], fit.confint(method="wald").loc["x"], atol=1e-7
+    )
+    np.testing.assert_allclose(
+        pickle.loads(pickle.dumps(fit)).table(0.9), fit.table(0.9), rtol=1e-9
+    )

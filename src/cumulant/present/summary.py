@@ -35,7 +35,8 @@ def page(fit: Fitted, grids: Sequence[Grid], measures: Facts, notes: Sequence[st
 
 def likelihood_page(fit: Fitted, level: float, exponentiate: bool) -> Page:
     columns = table_columns(fit, level, exponentiate, _MOST_ROWS)
-    table = _coefficients(fit, columns, "z" if fit.df == math.inf else "t", level, exponentiate)
+    statistic = "z" if fit.df == math.inf and "df" not in columns else "t"
+    table = _coefficients(fit, columns, statistic, level, exponentiate)
     grids = [table, *auxiliary_grids(fit, "std. error")]
     method = [
         ("Correction", "Firth's; the deviance and likelihood leave out its penalty" * fit.firth),
@@ -90,7 +91,8 @@ def _notes(fit: Fitted, columns: Mapping[str, Array]) -> list[str]:
     elif isinstance(table := own_table(fit), BiasTable) and table.moves(fit):
         notes.append(
             "With so few rows for each absorbed level, the estimates or their errors are biased. "
-            "Report the corrected estimates, with their limits. Random effects have no such bias"
+            "Report the corrected estimates, with their limits. Random effects that are unrelated "
+            "to the predictors have no such bias"
             + ("; nor has strata()." if _could_be_matched(fit) else ".")
         )
     elif "corrected" in columns:

@@ -125,7 +125,7 @@ class Fit(Immutable):
 
         `method` is "wald", "profile" (of the likelihood) or, after `bootstrap`, "percentile". By
         default the limits are the table's: Wald's; after Firth's correction, the profile's; and
-        where absorbed levels have few rows, corrected for the bias that they cause.
+        corrected ones where absorbed levels have few rows, or random effects few groups.
 
         >>> import cumulant as cm
         >>> fit = cm.glm("y ~ x", {"x": [0, 0, 1, 1], "y": [1, 3, 5, 7]}, "poisson")

@@ -135,10 +135,13 @@ class FittedMarginal(Fitted):
         """In a linear mixed model, for each of these functions of the working parameters."""
         assert self.facts.satterthwaite is not None
         with computing():
-            w = self.covariance @ contrasts
-            terms = self.model.grouped("random")
-            by_term = [w[np.r_[t.columns]].reshape(*t.shape, w.shape[1]) for t in terms]
-            return self.facts.satterthwaite.df((contrasts * w).sum(0), by_term, self.dispersion)
+            return self.facts.satterthwaite.df(*self.by_terms(contrasts), self.dispersion)
+
+    def by_terms(self, contrasts: Array) -> tuple[Array, list[Array]]:
+        """Their variances, and their covariances with each random term's effects."""
+        w, terms = self.covariance @ contrasts, self.model.grouped("random")
+        by_term = [w[np.r_[t.columns]].reshape(*t.shape, w.shape[1]) for t in terms]
+        return (contrasts * w).sum(0), by_term
 
     def df_of(self, contrasts: Array) -> float:
         if not self.is_linear:

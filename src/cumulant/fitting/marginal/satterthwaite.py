@@ -43,13 +43,18 @@ class Satterthwaite(NamedTuple):
 
     def df(self, variances: Array, products: Sequence[Array], dispersion: float) -> Array:
         """Of c quantities, given their covariances with each random term's effects, (q, L, c)."""
+        slopes = self.slopes(variances, products, dispersion)
+        with np.errstate(divide="ignore"):
+            return np.asarray(2 / ((slopes**2).sum(axis=0) + self.own))
+
+    def slopes(self, variances: Array, products: Sequence[Array], dispersion: float) -> Array:
+        """How the log of each one's variance rises with each change, (changes, c)."""
         variances = np.where(variances > 0, variances, np.inf)
         slopes = np.repeat(self.rises[:, None], len(variances), axis=1)
         for falls, w in zip(self.falls, products, strict=True):
             squares = np.einsum("alc,blc->abc", w, w)
             slopes += np.tensordot(falls, squares, 2) / (dispersion * variances)
-        with np.errstate(divide="ignore"):
-            return np.asarray(2 / ((slopes**2).sum(axis=0) + self.own))
+        return slopes
 
     def to_json(self) -> Json:
         return {

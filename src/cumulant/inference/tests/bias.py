@@ -100,14 +100,6 @@ class BiasTable:
         del columns["se"]
         return {"corrected": columns.pop("estimate"), **columns}
 
-    @property
-    def tests(self) -> dict[str, Array]:
-        return self.columns(0.95)
-
-    def limits(self, level: float, rows: Array) -> Array:
-        columns = self.columns(level)
-        return np.column_stack([columns["lower"], columns["upper"]])[rows]
-
 
 def _has_hurdle(fit: Fitted) -> bool:
     return isinstance(fit.family, Composite) and fit.family.has_hurdle

@@ -6,7 +6,7 @@ import math
 from collections.abc import Mapping
 from contextlib import suppress
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
 
@@ -16,6 +16,7 @@ from cumulant.fitting.measures import Measures
 from cumulant.inference.errors.bootstrap import percentiles
 from cumulant.inference.exponentials import ratio_name
 from cumulant.inference.tests.bias import BiasTable, may_be_biased
+from cumulant.inference.tests.few_groups import FewGroupsTable, may_have_few_groups
 from cumulant.inference.tests.profile import Profile, Stuck, profile_limits
 from cumulant.support.errors import unknown
 from cumulant.support.progress import advance
@@ -26,20 +27,22 @@ if TYPE_CHECKING:
     import pandas as pd
 
 
+OwnTable: TypeAlias = "ProfileTable | BiasTable | FewGroupsTable"
+
 _METHODS = ("wald", "profile", "percentile")
 _CHEAP = 1e6  # numbers in the model matrix times coefficients, up to which all are profiled
 _NEAR = 0.05  # standard errors
 
 
-def own_table(fit: Fitted) -> ProfileTable | BiasTable | None:
+def own_table(fit: Fitted) -> OwnTable | None:
     """What takes the place of Wald's tests and limits, where anything does."""
     if "table" not in fit.memo:
         fit.memo["table"] = _own_table(fit)
-    table: ProfileTable | BiasTable | None = fit.memo["table"]
+    table: OwnTable | None = fit.memo["table"]
     return table
 
 
-def _own_table(fit: Fitted) -> ProfileTable | BiasTable | None:
+def _own_table(fit: Fitted) -> OwnTable | None:
     saved = fit.saved_table
     if not (fit.estimate.converged and (saved or isinstance(fit.measures, Measures))):
         return None
@@ -47,6 +50,8 @@ def _own_table(fit: Fitted) -> ProfileTable | BiasTable | None:
         return ProfileTable(fit, saved)
     if may_be_biased(fit):
         return BiasTable.saved(saved, fit.df) if saved else BiasTable.of(fit)
+    if may_have_few_groups(fit):
+        return FewGroupsTable.saved(saved, fit.coefficients) if saved else FewGroupsTable.of(fit)
     return None
 
 
@@ -57,7 +62,8 @@ def centres(fit: Fitted) -> Array:
 
 
 def pvalues(fit: Fitted) -> Array:
-    columns = table.tests if (table := own_table(fit)) else fit.columns(0.95)
+    table = own_table(fit)
+    columns = table.tests if isinstance(table, ProfileTable) else (table or fit).columns(0.95)
     return columns["pvalue"]
 
 
@@ -100,8 +106,11 @@ def confint(
     rows = np.arange(len(every)) if names is None else every.get_indexer(wanted)
     for missing in np.flatnonzero(rows < 0):
         raise ValueError(unknown("coefficient", wanted[missing], every))
-    if method is None and (table := own_table(fit)):
+    table = own_table(fit) if method is None else None
+    if isinstance(table, ProfileTable):
         limits = table.limits(level, rows)
+    elif table:
+        limits = np.column_stack([table.columns(level)[side][rows] for side in ("lower", "upper")])
     elif method == "profile":
         limits = profile_limits(fit, level, fit.parameters.coefficients[rows])
     elif method == "percentile":
