@@ -1,5 +1,6 @@
 """Settings for the tests and the docstrings' examples. Each runs in a folder of its own."""
 
+import gc
 import os
 import pkgutil
 import sys
@@ -8,9 +9,7 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 os.environ["MPLBACKEND"] = "Agg"
-os.environ["OPENBLAS_NUM_THREADS"] = (
-    "1"  # or idle threads would spin on the other worker's core
-)
+os.environ["OPENBLAS_NUM_THREADS"] = "1"  # or idle threads would spin on the other worker's core
 
 settings.register_profile(
     "quick",
@@ -21,6 +20,12 @@ settings.register_profile(
     suppress_health_check=[HealthCheck.too_slow],
 )
 settings.load_profile("quick")
+
+
+def pytest_collection_finish():
+    """Spare the garbage collector a walk through every imported module, again and again."""
+    gc.freeze()
+    gc.set_threshold(20_000)
 
 
 @pytest.fixture(autouse=True)

@@ -39,7 +39,8 @@ def main() -> str | None:
     if not any(TOOLS.glob("pip*")):
         venv.create(TOOLS.parent, with_pip=True, symlinks=os.name != "nt")
     pins, checks = (lower_bounds(), [TESTS]) if OLDEST else ([], [*CHECKS, TESTS])
-    if not passes("python", "-m", "pip", "install", "--quiet", "--editable", ".[dev]", *pins):
+    install = ["pip", "install", "--quiet", "--no-compile", "--editable", ".[dev]"]
+    if not passes("python", "-m", *install, *pins):
         return "The installation failed."
     failed = [" ".join(check[:2]) for check in checks if not passes(*check)]
     return f"Failed: {', '.join(failed)}." if failed else None
