@@ -36,6 +36,7 @@ def lower_bounds() -> list[str]:
 
 
 def main() -> str | None:
+    os.environ.pop("PYTHONDONTWRITEBYTECODE", None)  # many tests start a process of their own
     if not any(TOOLS.glob("pip*")):
         venv.create(TOOLS.parent, with_pip=True, symlinks=os.name != "nt")
     pins, checks = (lower_bounds(), [TESTS]) if OLDEST else ([], [*CHECKS, TESTS])
