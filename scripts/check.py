@@ -9,6 +9,7 @@ import subprocess
 import sys
 import tomllib
 import venv
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent.parent
@@ -39,11 +40,13 @@ def main() -> str | None:
     os.environ.pop("PYTHONDONTWRITEBYTECODE", None)  # many tests start a process of their own
     if not any(TOOLS.glob("pip*")):
         venv.create(TOOLS.parent, with_pip=True, symlinks=os.name != "nt")
-    pins, checks = (lower_bounds(), [TESTS]) if OLDEST else ([], [*CHECKS, TESTS])
+    pins, checks = (lower_bounds(), [TESTS]) if OLDEST else ([], [TESTS, *CHECKS])
     install = ["pip", "install", "--quiet", "--no-compile", "--editable", ".[dev]"]
     if not passes("python", "-m", *install, *pins):
         return "The installation failed."
-    failed = [" ".join(check[:2]) for check in checks if not passes(*check)]
+    with ThreadPoolExecutor(2) as pool:  # the others take turns beside the tests
+        results = list(pool.map(lambda check: passes(*check), checks))
+    failed = [" ".join(check[:2]) for check, ok in zip(checks, results, strict=True) if not ok]
     return f"Failed: {', '.join(failed)}." if failed else None
 
 

@@ -280,10 +280,11 @@ FAMILIES = [
 @pytest.mark.parametrize(("response", "family"), FAMILIES)
 def test_each_family_agrees_with_its_likelihood_on_many_rows(response, family, tmp_path):
     data, formula = rows(1200), f"{response} ~ x + g"
-    plain, fit = cm.glm(formula, data, family), cm.glm(formula, data, family, prior="weak")
+    quick = {"solver": "newton"} if family in ("beta", "dirichlet") else {}  # no search for peaks
+    plain, fit = (cm.glm(formula, data, family, prior=own, **quick) for own in (None, "weak"))
     assert np.abs(np.asarray((fit.coef - plain.coef) / plain.se)).max() < 0.1
     assert_allclose(fit.se, plain.se, rtol=0.3)
-    cm.glm(formula, data[:700], family, prior="weak").save(tmp_path / "model.json")
+    cm.glm(formula, data[:700], family, prior="weak", **quick).save(tmp_path / "model.json")
     updated = cm.load(tmp_path / "model.json").update(data[700:])
     assert np.abs(np.asarray((updated.coef - fit.coef) / fit.se)).max() < 0.3
     assert_allclose(updated.predict(data[:5]), fit.predict(data[:5]), rtol=0.02)

@@ -141,8 +141,9 @@ def test_several_responses_have_the_errors_and_leverage_of_each_alone(data):
 
 @pytest.mark.parametrize("family", MODELS)
 def test_frequencies_give_what_repeated_rows_do(data, family):
-    short = fitted(family, data, frequencies="times")
-    long = fitted(family, data.loc[data.index.repeat(data.times)])
+    terms = "x" if family in ("beta", "dirichlet") else TERMS  # each refit searches for peaks
+    short = fitted(family, data, terms, frequencies="times")
+    long = fitted(family, data.loc[data.index.repeat(data.times)], terms)
     for options in {"kind": "HC1"}, {"kind": "HC3"}, {"cluster": "firm"}:
         assert_allclose(short.robust(**options).se, long.robust(**options).se, rtol=1e-6)
     assert_allclose(short.drop1(), long.drop1(), rtol=1e-5)

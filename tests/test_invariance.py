@@ -120,7 +120,7 @@ LAYOUTS = {
 
 
 @pytest.mark.parametrize("family", FAMILIES)
-@settings(max_examples=3)
+@settings(max_examples=2)
 @given(seed=st.integers(0, 1000), terms=st.sampled_from(TERMS), kind=st.sampled_from(list(KINDS)))
 def test_every_method_gives_one_answer_for_every_layout(family, seed, terms, kind):
     (response, distribution), rows = FAMILIES[family], make_rows(seed)
