@@ -54,7 +54,8 @@ def cross_validate(
             with listening(None):
                 if call:
                     data = Kept(others.tables, training.source)
-                    refit = replace(call, data=data, where=None, also=()).fitted(fit, False)
+                    in_fold = replace(call, data=data, where=None, also=())
+                    refit = in_fold.fitted(fit, with_errors=False)
                     result = scored(refit, Kept(held.tables, training.source), None, unseen)
                 else:
                     refit = fit.refit(fit.problem(others))

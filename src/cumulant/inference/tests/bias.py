@@ -8,22 +8,23 @@ The bias is estimated to first order, as by Hahn and Newey (2004).
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from cumulant.engine.rows import Block
 from cumulant.families.parts.composite import Composite
-from cumulant.fitting import wald
 from cumulant.fitting.covariance import Inverse
 from cumulant.fitting.fitted import Fitted
 from cumulant.fitting.scoring import is_censored
+from cumulant.inference.tests.corrected import CorrectedTable
 from cumulant.linalg.symmetric import Symmetric
 from cumulant.support.threads import computing
 from cumulant.support.types import Array
 
+_DESCRIPTION = "corrected for the bias that the absorbed levels cause"
 _SLIGHT = 0.1  # standard errors: a bias that changes a 95% interval's coverage by 0.1%
 # The correction's own error, as a share of it, from simulations of 400,000 rows. It is enough for a
 # probit of rare events. A logistic model's is less, and falls with the leverage of its rows.
@@ -56,49 +57,26 @@ def _is_diluted(fit: Fitted) -> bool:
     return bool(is_estimated and fit.estimate.separated_rows and not _has_own_spread(fit))
 
 
-@dataclass(frozen=True)
-class BiasTable:
-    """The coefficients less their bias, with errors that include doubt about it."""
-
-    description = "corrected for the bias that the absorbed levels cause"
-
-    corrected: Array
-    errors: Array
-    df: float
-
-    @classmethod
-    def of(cls, fit: Fitted) -> BiasTable | None:
-        """None if the bias is slight."""
-        places = fit.parameters.coefficients
-        is_exposed = ~_in_hurdle(fit)
-        widening = np.where(is_exposed, _widening(fit), 1)
-        bias, leverage, errors = np.zeros(len(places)), 0.0, fit.errors_at(places)
-        if (is_moved := is_exposed & _is_worth_moving(fit)).any():
-            with computing():
-                working, leverage = _bias(fit)
-            bias = np.where(is_moved, fit.parameters.report(working)[places], 0)
-        if not (np.abs(bias) > _SLIGHT * errors).any() and (widening < 1.01).all():
-            return None
-        bias = np.where(np.isfinite(fit.coefficients), bias, 0)
-        doubt = min(_DOUBT_BY_LEVERAGE * leverage, _DOUBT) if fit.family.is_canonical else _DOUBT
-        doubt = doubt if _classes(fit) else _DOUBT_WITHOUT_CLASSES
-        return cls(fit.coefficients - bias, np.hypot(widening * errors, doubt * bias), fit.df)
-
-    @classmethod
-    def saved(cls, columns: Mapping[str, Array], df: float) -> BiasTable:
-        """From its columns at the level of 95%."""
-        with np.errstate(invalid="ignore"):
-            margins = columns["upper"] - columns["corrected"]
-        return cls(columns["corrected"], margins / wald.critical_value(0.95, df), df)
-
-    def moves(self, fit: Fitted) -> bool:
-        """Whether any estimate is changed. If none is, the limits are only wider."""
-        return not np.array_equal(self.corrected, fit.coefficients, equal_nan=True)
-
-    def columns(self, level: float) -> dict[str, Array]:
-        columns = wald.columns(self.corrected, self.errors, self.df, level)
-        del columns["se"]
-        return {"corrected": columns.pop("estimate"), **columns}
+def bias_table(fit: Fitted) -> CorrectedTable | None:
+    """The coefficients less their bias, with errors that include doubt about it. None if slight."""
+    if fit.saved_table:
+        return CorrectedTable.saved(_DESCRIPTION, fit)
+    places = fit.parameters.coefficients
+    is_exposed = ~_in_hurdle(fit)
+    widening = np.where(is_exposed, _widening(fit), 1)
+    bias, leverage, errors = np.zeros(len(places)), 0.0, fit.errors_at(places)
+    if (is_moved := is_exposed & _is_worth_moving(fit)).any():
+        with computing():
+            working, leverage = _bias(fit)
+        bias = np.where(is_moved, fit.parameters.report(working)[places], 0)
+    if not (np.abs(bias) > _SLIGHT * errors).any() and (widening < 1.01).all():
+        return None
+    bias = np.where(np.isfinite(fit.coefficients), bias, 0)
+    doubt = min(_DOUBT_BY_LEVERAGE * leverage, _DOUBT) if fit.family.is_canonical else _DOUBT
+    doubt = doubt if _classes(fit) else _DOUBT_WITHOUT_CLASSES
+    return CorrectedTable(
+        _DESCRIPTION, fit.coefficients - bias, np.hypot(widening * errors, doubt * bias), fit.df
+    )
 
 
 def _has_hurdle(fit: Fitted) -> bool:

@@ -6,7 +6,7 @@ import math
 from collections.abc import Mapping
 from contextlib import suppress
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -15,8 +15,9 @@ from cumulant.fitting.fitted import Fitted
 from cumulant.fitting.measures import Measures
 from cumulant.inference.errors.bootstrap import percentiles
 from cumulant.inference.exponentials import ratio_name
-from cumulant.inference.tests.bias import BiasTable, may_be_biased
-from cumulant.inference.tests.few_groups import FewGroupsTable, may_have_few_groups
+from cumulant.inference.tests.bias import bias_table, may_be_biased
+from cumulant.inference.tests.corrected import CorrectedTable
+from cumulant.inference.tests.few_groups import few_groups_table, may_have_few_groups
 from cumulant.inference.tests.profile import Profile, Stuck, profile_limits
 from cumulant.support.errors import unknown
 from cumulant.support.progress import advance
@@ -27,43 +28,40 @@ if TYPE_CHECKING:
     import pandas as pd
 
 
-OwnTable: TypeAlias = "ProfileTable | BiasTable | FewGroupsTable"
-
 _METHODS = ("wald", "profile", "percentile")
 _CHEAP = 1e6  # numbers in the model matrix times coefficients, up to which all are profiled
 _NEAR = 0.05  # standard errors
 
 
-def own_table(fit: Fitted) -> OwnTable | None:
+def own_table(fit: Fitted) -> ProfileTable | CorrectedTable | None:
     """What takes the place of Wald's tests and limits, where anything does."""
     if "table" not in fit.memo:
         fit.memo["table"] = _own_table(fit)
-    table: OwnTable | None = fit.memo["table"]
+    table: ProfileTable | CorrectedTable | None = fit.memo["table"]
     return table
 
 
-def _own_table(fit: Fitted) -> OwnTable | None:
+def _own_table(fit: Fitted) -> ProfileTable | CorrectedTable | None:
     saved = fit.saved_table
     if not (fit.estimate.converged and (saved or isinstance(fit.measures, Measures))):
         return None
     if fit.firth and not fit.robust:
         return ProfileTable(fit, saved)
     if may_be_biased(fit):
-        return BiasTable.saved(saved, fit.df) if saved else BiasTable.of(fit)
+        return bias_table(fit)
     if may_have_few_groups(fit):
-        return FewGroupsTable.saved(saved, fit.coefficients) if saved else FewGroupsTable.of(fit)
+        return few_groups_table(fit)
     return None
 
 
 def centres(fit: Fitted) -> Array:
     """The estimates to show beside the default limits."""
     table = own_table(fit)
-    return table.corrected if isinstance(table, BiasTable) else fit.coefficients
+    return table.centres if isinstance(table, CorrectedTable) else fit.coefficients
 
 
 def pvalues(fit: Fitted) -> Array:
-    table = own_table(fit)
-    columns = table.tests if isinstance(table, ProfileTable) else (table or fit).columns(0.95)
+    columns = table.tests if (table := own_table(fit)) else fit.columns(0.95)
     return columns["pvalue"]
 
 
@@ -106,11 +104,8 @@ def confint(
     rows = np.arange(len(every)) if names is None else every.get_indexer(wanted)
     for missing in np.flatnonzero(rows < 0):
         raise ValueError(unknown("coefficient", wanted[missing], every))
-    table = own_table(fit) if method is None else None
-    if isinstance(table, ProfileTable):
+    if method is None and (table := own_table(fit)):
         limits = table.limits(level, rows)
-    elif table:
-        limits = np.column_stack([table.columns(level)[side][rows] for side in ("lower", "upper")])
     elif method == "profile":
         limits = profile_limits(fit, level, fit.parameters.coefficients[rows])
     elif method == "percentile":

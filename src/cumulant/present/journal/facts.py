@@ -10,7 +10,7 @@ import numpy as np
 
 from cumulant.fitting.fitted import Fitted
 from cumulant.fitting.marginal.fitted import FittedMarginal
-from cumulant.inference.tests.bias import BiasTable
+from cumulant.inference.tests.corrected import CorrectedTable
 from cumulant.inference.tests.limits import ProfileTable, own_table
 from cumulant.inference.variances import groupings
 from cumulant.model.by_formula import FormulaModel
@@ -53,21 +53,21 @@ def _three_digits(value: Any) -> str:
 
 def notes(fits: Sequence[Fitted], method: str | None) -> Iterator[str]:
     fit, model = fits[0], fits[0].model
-    table = own_table(fit) if len(fits) == 1 else None
+    table = own_table(fit) if len(fits) == 1 and method is None else None
     if fit.kind == "bayesian":
         yield "Estimates are posterior modes, with credible intervals."
     elif not fit.has_errors:
         yield "Estimates are penalised, and have no intervals."
     elif method == "percentile" and fit.robust:
         yield f"Intervals are percentiles of the {fit.robust.description}."
-    elif method == "profile" or (method is None and isinstance(table, ProfileTable)):
+    elif method == "profile" or isinstance(table, ProfileTable):
         yield f"Intervals are from the profile {'penalised ' * fit.firth}likelihood."
     else:
         yield f"Standard errors: {fit.robust.description if fit.robust else 'model-based'}."
     if fit.firth:
         yield "Estimates have Firth's correction."
-    elif table and method is None:
-        is_moved = isinstance(table, BiasTable) and table.moves(fit)
+    elif table:
+        is_moved = isinstance(table, CorrectedTable) and table.moves(fit)
         yield f"{'Estimates and intervals' if is_moved else 'Intervals'} are {table.description}."
     if model.strata:
         yield f"Conditional on the matched sets of {model.strata}."
