@@ -107,6 +107,26 @@ def test_cross_validation_is_a_refit_to_the_other_folds(formula, family, options
         close(table.loc[fold], expected, rtol=1e-6)
 
 
+@pytest.mark.parametrize(
+    ("formula", "family", "options"),
+    [
+        ("claimed ~ body", "binomial", {"link": "probit"}),
+        ("claimed ~ age + body", "binomial", {"frequencies": "copies"}),
+        ("claims ~ age + body", "poisson", {"exposure": "years"}),
+        ("claims ~ age", "quasipoisson", {"exposure": "years"}),
+        ("size ~ age + body", "gaussian", {"weights": "years", "frequencies": "copies"}),
+        ("size ~ age", "gamma", {"weights": "years"}),
+        ("cost ~ age", cm.Tweedie(1.5), {"exposure": "years"}),
+    ],
+)
+def test_folds_that_are_scored_together_are_scored_as_if_alone(formula, family, options):
+    rows = OLD.assign(copies=np.arange(len(OLD)) % 3, fold=np.arange(len(OLD)) // 7 % 4)[:900]
+    table = cm.glm(formula, rows, family, **options).cross_validate("fold")
+    for fold in range(4):
+        fit = cm.glm(formula, rows[rows.fold != fold], family, **options)
+        close(table.loc[fold], fit.score(rows[rows.fold == fold])[table.columns], rtol=1e-5)
+
+
 def test_folds_keep_groups_whole_and_count_what_they_cannot_score():
     fit = cm.glm("claims ~ age + region", OLD, "poisson")
     sizes = fit.cross_validate(6, "bonus")["rows"]

@@ -62,6 +62,11 @@ class Design(ABC):
     def parts(self) -> tuple[Array, Any, Array]:
         """Dense columns, a CSR array of others, and each column's place in the two side by side."""
 
+    def written(self) -> Array:
+        """The whole matrix, as (n, p)."""
+        dense, others, places = self.parts()
+        return np.hstack([dense, others.toarray()])[:, places]
+
     def in_single(self) -> Design:
         """The same matrix, whose X b and X'r may be in single precision if that is quicker."""
         return self

@@ -116,11 +116,13 @@ class Dense(Design):
     def in_single(self) -> Dense:
         return _Single(self.values.astype(np.float32, copy=False), bool(self.first))
 
+    def written(self) -> Array:
+        return self.scaled(np.ones(self.n_rows), order="C")
+
     def parts(self) -> tuple[Array, Any, Array]:
         from scipy import sparse
 
-        dense = self.scaled(np.ones(self.n_rows), order="C")
-        return dense, sparse.csr_array((self.n_rows, 0)), np.arange(self.n_columns)
+        return self.written(), sparse.csr_array((self.n_rows, 0)), np.arange(self.n_columns)
 
     @property
     def is_compiled(self) -> bool:

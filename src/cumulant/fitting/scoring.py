@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -33,18 +32,31 @@ MEANINGS = {
 
 @dataclass(frozen=True)
 class Outcomes:
-    """What happened and what was predicted, (m, n), on the scale of the mean."""
+    """What happened and what was predicted, (m, n), on the scale of the mean.
+
+    `folds` may have a mask of the rows for each fold. Every total is then one for each fold.
+    """
 
     actual: Array
     expected: Array
     weights: Array
     exposure: Array  # what a log link's offset multiplies the mean by, or else 1
     has_exposure: bool
-    nobs: float
-    deviance: float
-    loglik: float
+    nobs: Any
+    deviance: Any
+    loglik: Any
     variances: Array  # of each row's weighted response, or else its squared error
     unscored: int = 0  # rows that have no prediction, and so no weight
+    folds: Array | None = None
+
+    @cached_property
+    def total_weight(self) -> Any:
+        return _within(self.folds, self.weights).sum(axis=-1)
+
+    def mean(self, values: Array) -> Any:
+        """The weighted mean of a value for each row."""
+        weighted = np.where(self.weights > 0, self.weights * values, 0)
+        return _within(self.folds, weighted).sum(axis=-1) / self.total_weight
 
     @cached_property
     def order(self) -> Array:
@@ -67,7 +79,11 @@ class Outcomes:
         order = self.order[outcome]
         rates = self.rates[outcome, order]
         starts = np.flatnonzero(np.append(True, rates[1:] != rates[:-1]))
-        return np.array([np.add.reduceat(part[order], starts) for part in self.totals(outcome)])
+        folds = None if self.folds is None else self.folds[:, order]
+        parts = [_within(folds, part[order]) for part in self.totals(outcome)]
+        if len(starts) < len(order):
+            parts = [np.add.reduceat(part, starts, axis=-1) for part in parts]
+        return np.array(parts)
 
     def totals(self, outcome: int) -> list[Array]:
         """The four quantities of `ranked`, for each row."""
@@ -77,10 +93,23 @@ class Outcomes:
 
 def binned(ranked: Array, bins: int) -> Array:
     """The totals for groups of about equal exposure. Rows that tie stay together."""
-    middles = (ranked[0].cumsum() - ranked[0] / 2) / ranked[0].sum()
-    groups = np.minimum(middles * bins, bins - 1).astype(int)
+    groups = _bins(ranked[0], bins)
     totals = np.array([np.bincount(groups, part) for part in ranked])
     return totals[:, totals[0] > 0]
+
+
+def _bins(exposure: Array, bins: int) -> Array:
+    return np.asarray(np.fmin(_midranks(exposure) * bins, bins - 1), dtype=int)
+
+
+def _midranks(amounts: Array) -> Array:
+    """The share of the total that lies before each amount's middle."""
+    running = amounts.cumsum(axis=-1)
+    return np.asarray((running - amounts / 2) / running[..., -1:])
+
+
+def _within(folds: Array | None, values: Array) -> Array:
+    return values if folds is None else np.where(folds, values, 0.0)
 
 
 class Predicted(NamedTuple):
@@ -101,9 +130,13 @@ def is_censored(family: Family) -> bool:
 
 
 def outcomes(
-    rows: Rows, predict: Callable[[Block], Predicted], dispersion: Any, exposure: Array | None
+    rows: Rows,
+    predict: Callable[[Block], Predicted],
+    dispersion: Any,
+    exposure: Array | None,
+    folds: Array | None = None,
 ) -> Outcomes:
-    """A `dispersion` of None is one that is not known."""
+    """A `dispersion` of None is one that is not known. Rows in `folds` must be one part."""
 
     def values(block: Block) -> tuple[Any, ...]:
         (expected, eta, family), ones = predict(block), np.ones(len(block))
@@ -118,19 +151,19 @@ def outcomes(
             variances = block.weigh(dispersion * family.variance(expected))
         elif family.response in ("classes", "ordered"):
             variances = weights * expected * (1 - expected)
-        sums = block.count(ones), block.weigh(deviance), block.count(logs), is_unscored
-        return actual, expected, weights, variances, [np.sum(part) for part in sums]
+        summed = block.count(ones), block.weigh(deviance), block.count(logs)
+        sums = np.array([_within(folds, part).sum(axis=-1) for part in summed])
+        return actual, expected, weights, variances, sums, np.count_nonzero(is_unscored)
 
-    *parts, sums = zip(*rows.gather(values), strict=True)
-    nobs, deviance, loglik, unscored = np.sum(sums, axis=0)
-    if not nobs:
+    results = rows.gather(values) if folds is None else rows.parts.gather(values)
+    *parts, sums, unscored = zip(*results, strict=True)
+    nobs, deviance, loglik = np.sum(sums, axis=0)
+    if not nobs.all():
         raise DataError("No row has both a prediction and a weight, so there is nothing to score.")
     actual, expected, weights, variances = (np.concatenate(part, axis=-1) for part in parts)
     sizes = np.ones(len(weights)) if exposure is None else exposure
-    totals = nobs, deviance, loglik
-    return Outcomes(
-        actual, expected, weights, sizes, exposure is not None, *totals, variances, int(unscored)
-    )
+    totals = nobs, deviance, loglik, variances, sum(unscored)
+    return Outcomes(actual, expected, weights, sizes, exposure is not None, *totals, folds)
 
 
 def exposures(rows: Rows, family: Family) -> Array | None:
@@ -157,73 +190,73 @@ def _losses(
     return deviance, logs
 
 
-def measures(scored: Outcomes, family: Family) -> dict[str, float]:
-    total, errors = scored.weights.sum(), scored.actual - scored.expected
+def measures(scored: Outcomes, family: Family) -> dict[str, Any]:
+    """Each is a number, or has one for each fold."""
+    errors = scored.actual - scored.expected
     scores = {"rows": scored.nobs} | ({"unscored": scored.unscored} if scored.unscored else {})
     if family.has_deviance:
-        scores["deviance"] = scored.deviance / total
-    squares = errors**2 @ scored.weights / total
+        scores["deviance"] = scored.deviance / scored.total_weight
     if family.response in ("binary", "classes", "ordered") and not family.is_composite:
-        return scores | _for_classes(scored, float(squares.sum()))
+        return scores | _for_classes(scored, (errors**2).sum(axis=0))
     if family.has_density:
         scores["log_loss"] = -scored.loglik / scored.nobs
     if is_censored(family):
         return scores
-    return scores | _for_amounts(scored, family, squares, np.abs(errors) @ scored.weights / total)
+    prefixes = [f"{outcome}:" for outcome in family.outcomes] if family.outcomes else [""]
+    for prefix, own in zip(prefixes, errors, strict=True):
+        scores[f"{prefix}rmse"] = np.sqrt(scored.mean(own**2))
+        scores[f"{prefix}mae"] = scored.mean(np.abs(own))
+    return scores if family.outcomes else scores | _for_amounts(scored, family, scores["rmse"])
 
 
-def _for_classes(scored: Outcomes, brier: float) -> dict[str, float]:
+def _for_classes(scored: Outcomes, squares: Array) -> dict[str, Any]:
     """Each trial counts as a row, so that grouped and single outcomes score alike."""
     from scipy.special import xlog1py, xlogy
 
-    y, p, share = scored.actual, scored.expected, scored.weights / scored.weights.sum()
+    y, p = scored.actual, scored.expected
     ranked = [scored.ranked(j) for j in range(len(y))]
     if len(y) == 1:
-        logs, right = xlogy(y, p) + xlog1py(1 - y, -p), np.where(p > 0.5, y, 1 - y)
-        brier += float((y * (1 - y))[0] @ share)
+        logs = xlogy(y, p) + xlog1py(1 - y, -p)
+        right = np.where(p > 0.5 + 1e-7, y, 1 - y)  # rounding is not to decide an even chance
+        squares = squares + (y * (1 - y))[0]
     else:
-        logs, right = xlogy(y, p).sum(axis=0), np.take_along_axis(y, p.argmax(axis=0)[None], 0)
+        logs, right = xlogy(y, p), np.take_along_axis(y, p.argmax(axis=0)[None], 0)
     by_probability = ranked if not scored.has_exposure else [scored.without_exposure().ranked(0)]
-    areas = [area for part in by_probability if not math.isnan(area := _auc(part))]
-    auc = float(np.mean(areas)) if areas else math.nan
+    areas = np.array(list(map(_auc, by_probability)))
+    auc = np.fmax(areas, 0).sum(axis=0) / (areas >= 0).sum(axis=0)  # of the classes that have one
     scores = {
-        "log_loss": -float(np.where(share > 0, logs, 0).ravel() @ share),
-        "brier": brier,
-        "accuracy": float(right.ravel() @ share),
+        "log_loss": -scored.mean(logs.sum(axis=0)),
+        "brier": scored.mean(squares),
+        "accuracy": scored.mean(right[0]),
         "auc": auc,
         "gini": 2 * auc - 1,
     }
-    return scores | _calibration(scored, ranked)
+    return scores | _calibration(ranked)
 
 
-def _for_amounts(
-    scored: Outcomes, family: Family, squares: Array, sizes: Array
-) -> dict[str, float]:
-    if family.outcomes is not None:
-        return {
-            f"{outcome}:{measure}": value
-            for outcome, square, size in zip(family.outcomes, squares, sizes, strict=True)
-            for measure, value in (("rmse", math.sqrt(square)), ("mae", size))
-        }
+def _for_amounts(scored: Outcomes, family: Family, rmse: Any) -> dict[str, Any]:
     y, ranked = scored.actual[0], scored.ranked(0)
-    spread = np.average((y - np.average(y, weights=scored.weights)) ** 2, weights=scored.weights)
-    scores = {"rmse": math.sqrt(squares[0]), "mae": sizes[0]}
-    if family.means[0] != 0:
-        calibration = _calibration(scored, [ranked])["calibration_error"]
-        return scores | {"r2": 1 - squares[0] / spread, "calibration_error": calibration}
-    exposure, actual = ranked[:2] / ranked[:2].sum(axis=1, keepdims=True)
-    scores["gini"] = 1 - 2 * exposure @ (actual.cumsum() - actual / 2)
-    return scores | _calibration(scored, [ranked])
+    if family.means[0] == 0:
+        gini = 1 - 2 * (ranked[0] * _midranks(ranked[1])).sum(axis=-1) / ranked[0].sum(axis=-1)
+        return {"gini": gini} | _calibration([ranked])
+    centres = scored.mean(y) if scored.folds is None else scored.mean(y) @ scored.folds
+    r2 = 1 - rmse**2 / scored.mean((y - centres) ** 2)
+    return {"r2": r2, "calibration_error": _calibration([ranked])["calibration_error"]}
 
 
-def _auc(ranked: Array) -> float:
+def _auc(ranked: Array) -> Any:
     """The chance that a success has a higher prediction than a failure. Ties count half."""
     successes, failures = ranked[1], ranked[0] - ranked[1]
-    return float(successes @ (failures.cumsum() - failures / 2) / successes.sum() / failures.sum())
+    return (successes * _midranks(failures)).sum(axis=-1) / successes.sum(axis=-1)
 
 
-def _calibration(scored: Outcomes, ranked: list[Array]) -> dict[str, float]:
-    tenths = [binned(part, 10) for part in ranked]
-    error = np.mean([np.abs(part[1] - part[2]).sum() / part[0].sum() for part in tenths])
-    overall = {"actual_over_expected": ranked[0][1].sum() / ranked[0][2].sum()}
-    return (overall if len(scored.actual) == 1 else {}) | {"calibration_error": float(error)}
+def _calibration(ranked: list[Array]) -> dict[str, Any]:
+    def error(own: Array) -> Any:
+        tenths = np.atleast_2d(_bins(own[0], 10))
+        cells = tenths + 10 * np.arange(len(tenths))[:, None]
+        gaps = np.bincount(cells.ravel(), (own[1] - own[2]).ravel(), 10 * len(tenths))
+        return np.abs(gaps).reshape(*own.shape[1:-1], 10).sum(axis=-1) / own[0].sum(axis=-1)
+
+    actual, expected = ranked[0][1:3].sum(axis=-1)
+    overall = {"actual_over_expected": actual / expected} if len(ranked) == 1 else {}
+    return overall | {"calibration_error": sum(map(error, ranked)) / len(ranked)}

@@ -11,7 +11,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from cumulant.design.dense import Dense
 from cumulant.engine.basis import ALIASED, WELL_CONDITIONED
 from cumulant.engine.rows import Block, Rows
 from cumulant.families.base import Family
@@ -56,9 +55,7 @@ class Written(NamedTuple):
     @classmethod
     def of(cls, rows: Rows) -> Written:
         def parts(block: Block) -> tuple[Array | None, ...]:
-            X, coded, places = block.X.parts()
-            if not isinstance(block.X, Dense):
-                X = np.hstack([X, coded.toarray()])[:, places]
+            X = block.X.written()
             return X, block.y, block.weights, block.offset, block.count(np.ones(len(block)))
 
         columns = zip(*rows.gather(parts), strict=True)
@@ -229,12 +226,12 @@ class Reweighted:
             weights = own * (1.0 if rows.weights is None else rows.weights)
             units = _units(family, weights @ rows.y / weights.sum(axis=1), weights)
             stack = replace(shared, weights=weights)
-            points, regular = maximise_all(stack, np.tile(start, (len(own), 1)), units)
+            points, regular = maximise_all(stack, np.tile(start, (len(own), 1)), units, True)
             regular &= least_pivots(points.hessians) > _LEAST_PIVOT
             regular &= _is_inside(family, stack.predictors(points.x))
             whole = np.zeros((len(own), len(self.live)))
             whole[:, self.live] = points.x
             return [np.where(regular[:, None], whole, np.nan)]
 
-        tasks = np.array_split(multipliers, -(-len(multipliers) // self.at_once))
+        tasks = np.split(multipliers, range(self.at_once, len(multipliers), self.at_once))
         return np.concatenate(fold(fit, tasks, add))

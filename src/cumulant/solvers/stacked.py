@@ -7,7 +7,7 @@ converged. One that shows any sign of trouble is given up, for the ordinary solv
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cache, cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -56,7 +56,7 @@ class Stack:
     @cached_property
     def _products(self) -> Array:
         """The product of each pair of shared columns. One matrix product then gives every X'WX."""
-        i, j = np.tril_indices(len(self.X))
+        i, j, _ = _pairs(len(self.X))
         return np.asarray((self.X[i] * self.X[j]).T)
 
     def times(self, x: Array) -> Array:
@@ -65,9 +65,7 @@ class Stack:
     def gram(self, weights: Array) -> Array:
         if self.X.ndim == 3:
             return np.asarray((self.X * weights[:, None]) @ self.X.swapaxes(1, 2))
-        rows = np.arange(len(self.X))
-        high, low = np.maximum.outer(rows, rows), np.minimum.outer(rows, rows)
-        return np.asarray((weights @ self._products)[:, high * (high + 1) // 2 + low])
+        return np.asarray((weights @ self._products).take(_pairs(len(self.X))[2], axis=1))
 
     def predictors(self, x: Array) -> Array:
         eta = self.times(x)
@@ -75,9 +73,8 @@ class Stack:
 
     def evaluate(self, x: Array, kind: Curvature = "observed") -> Points:
         eta = self.predictors(x)
-        row = self.family.derivatives(
-            np.broadcast_to(self.y, eta.shape).ravel(), eta.reshape(1, -1), kind
-        )
+        y = self.y.ravel() if self.y.ndim == 2 else self.y[None].repeat(len(x), axis=0).ravel()
+        row = self.family.derivatives(y, eta.reshape(1, -1), kind)
         loss, slope, curvature = (
             own.reshape(eta.shape) for own in (row.loss, row.slope, row.curvature[0, 0])
         )
@@ -100,37 +97,57 @@ class Stack:
         return Points(x, values, gradients, hessians)
 
 
-def maximise_all(stack: Stack, start: Array, units: Array | None) -> tuple[Points, Array]:
+@cache
+def _pairs(p: int) -> tuple[Array, Array, Array]:
+    """The rows and columns of a lower triangle, and the place among them of each entry."""
+    (i, j), places = np.tril_indices(p), np.empty((p, p), dtype=int)
+    places[i, j] = places[j, i] = np.arange(len(i))
+    return i, j, places
+
+
+def maximise_all(
+    stack: Stack, start: Array, units: Array | None, anticipates: bool = False
+) -> tuple[Points, Array]:
     """The estimates, with their curvatures, and a mask of the models that converged plainly.
 
     `units` has each model's `Objective.unit`, or is None if the dispersion is estimated. A step
     that does not lower a model's loss enough is undone, and tried again at half the size.
+
+    If it `anticipates`, a model stops once its last step should meet the tolerance, at the rate of
+    the step before. That saves a pass, and leaves the curvature a step behind.
     """
     points, places = stack.evaluate(start), np.arange(len(start))
     found, converged = Points(*map(np.copy, points)), np.zeros(len(start), dtype=bool)
     sizes, is_open = np.ones(len(start)), np.ones(len(start), dtype=bool)
+    previous = np.zeros(len(start))  # the decrement before a whole step, or else zero
     for _ in range(_MOST_STEPS):
         steps = _steps(points, stack.lasso)
         decrements = np.einsum("gi,gij,gj->g", steps, points.hessians, steps)
         unit = np.abs(points.values) / stack.X.shape[-1] if units is None else units[places]
-        is_done = is_open & (decrements <= _TOLERANCE**2 * unit)
-        if is_done.any():
+        goal = _TOLERANCE**2 * unit
+        is_near = (decrements**2 <= goal * previous) & anticipates
+        is_done = is_open & (decrements <= goal)
+        if (is_done | is_near).any():
+            is_still = np.abs(stack.times(steps)).max(axis=1) < _MOVING
+            is_done |= is_open & is_near & is_still
+            own_places = places[is_done]
             for whole, own in zip(found, points._replace(x=points.x + steps), strict=True):
-                whole[places[is_done]] = own[is_done]
-            moves = np.abs(stack.times(steps)).max(axis=1)
-            converged[places[is_done]] = (moves[is_done] < _MOVING) | stack.family.is_quadratic
+                whole[own_places] = own[is_done]
+            converged[own_places] = is_still[is_done] | stack.family.is_quadratic
         is_open &= ~is_done & np.isfinite(decrements + points.values)
         if not is_open.any():
             break
-        if is_open.mean() < 0.7:
+        if np.count_nonzero(is_open) < 0.7 * len(is_open):
             stack, points = stack.take(is_open), points.take(is_open)
             places, steps, sizes = places[is_open], steps[is_open], sizes[is_open]
             decrements, is_open = decrements[is_open], is_open[is_open]
-        trials = stack.evaluate(points.x + sizes[:, None] * np.nan_to_num(steps))
+        trials = stack.evaluate(points.x + np.where(is_open[:, None], sizes[:, None] * steps, 0))
         noise = 1e-13 * np.abs(points.values)
         is_worse = ~(trials.values <= points.values - 0.1 * sizes * decrements + noise)
-        for trial, before in zip(trials, points, strict=True):
-            trial[is_worse] = before[is_worse]
+        if is_worse.any():
+            for trial, before in zip(trials, points, strict=True):
+                trial[is_worse] = before[is_worse]
+        previous = np.where(is_worse | (sizes < 1), 0, decrements)
         points, sizes = trials, np.where(is_worse, sizes / 2, 1.0)
     return found, converged
 
