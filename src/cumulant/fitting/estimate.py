@@ -188,6 +188,8 @@ def _nearest(objective: Likelihood, basis: Basis, solver: Solver, start: Array) 
         doubtful = not solution.converged or not solution.last.least_pivot
         if doubtful or boundary or is_moving(objective, solution):
             probe = solution if solution.solver == "newton" else _onward(objective, solution)
+            if not (doubtful or boundary) and _comes_to_rest(objective, probe):
+                return as_estimate(objective, basis, solution)
             if separation := find_separation(objective, probe):
                 return _limit(objective, basis, probe, separation, boundary)
             if solution.converged and not boundary and not doubtful:
@@ -196,6 +198,18 @@ def _nearest(objective: Likelihood, basis: Basis, solver: Solver, start: Array) 
                 settled = sound and not is_moving(objective, probe)
                 solution = replace(probe if goes_on and sound else solution, converged=settled)
     return as_estimate(objective, basis, solution, boundary)
+
+
+def _comes_to_rest(objective: Likelihood, solution: Solution) -> bool:
+    """Whether one more Newton step ends the moving, which under separation it never would.
+
+    That spares the search, which for many levels is far dearer than the fit.
+    """
+    before, last = [0.0, *(row.distance for row in solution.trace)][-2:]
+    if not last < before / 10:  # on the way to infinity, the distance falls slowly
+        return False
+    further = minimise(Newton(tol=0, max_iter=1), objective, solution.x)
+    return bool(further.last.least_pivot) and not is_moving(objective, further)
 
 
 def _was_cut_short(solver: Solver, solution: Solution) -> bool:
