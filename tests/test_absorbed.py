@@ -8,6 +8,7 @@ import pandas as pd
 import pytest
 import statsmodels.formula.api as smf
 from numpy.testing import assert_allclose
+from scipy import special
 
 import cumulant as cm
 from cumulant.cli import main
@@ -394,8 +395,54 @@ def test_levels_of_only_zeros_do_not_narrow_the_limits(family):
     data["count"] *= data.g % 2
     fit = cm.glm("count ~ x | g", data, family)
     without = cm.glm("count ~ x | g", data[data.groupby("g")["count"].transform("any")], family)
-    assert_allclose(fit.confint(), without.confint(method="wald"), atol=1e-3)
+    assert_allclose(fit.confint(), without.confint(), atol=1e-3)
     assert_allclose(pickle.loads(pickle.dumps(fit)).confint(), fit.confint())
+
+
+def test_a_gammas_limits_are_those_of_its_conditional_likelihood():
+    """Given each level's total, the slope's variance is phi (1 + phi / T) over x's squares."""
+    data = short_panel(3000, 3)
+    data["y"] = np.exp(data.x + data.g % 3) * np.random.default_rng(1).exponential(size=9000)
+    fit = cm.glm("y ~ x | g", data, "gamma")
+    squares = ((data.x - data.groupby("g").x.transform("mean")) ** 2).sum()
+    for each in fit, fit.robust(cluster="g"):
+        width = np.ptp(each.confint().to_numpy())
+        assert width == pytest.approx(2 * 1.96 * np.sqrt(4 / 3 / squares), rel=0.04)
+        assert each.margins()["pvalue"].notna().all()
+
+
+def test_a_beta_binomials_slope_is_corrected():
+    data, rng = short_panel(1000, 3), np.random.default_rng(2)
+    chances = special.expit(data.x)
+    data = data.assign(n=3, y=rng.binomial(3, rng.beta(4 * chances, 4 * (1 - chances))))
+    fit = cm.glm("y ~ x | g", data, "beta_binomial", trials="n", solver="newton")
+    assert fit.confint().loc["x", "lower"] < 1 < fit.confint(method="wald").loc["x", "lower"]
+
+
+@pytest.mark.parametrize(
+    ("terms", "options"), [("+ s(z, k=5)", {}), ("", {"bounds": {"x": (0, None)}})]
+)
+def test_the_bias_is_corrected_beside_smooths_and_constraints(terms, options):
+    data = short_panel(1500, 4).assign(z=np.random.default_rng(3).normal(size=6000))
+    fit = cm.glm(f"yes ~ x {terms} | g", data, "binomial", **options)
+    plain = cm.glm("yes ~ x | g", data, "binomial")
+    assert_allclose(fit.confint(), plain.confint(), atol=0.01)
+    assert_allclose(pickle.loads(pickle.dumps(fit)).confint(), fit.confint())
+
+
+def test_tests_contrasts_and_pooling_agree_with_the_corrected_table():
+    data = short_panel(300, 4)
+    data["side"] = pd.cut(data.x, [-9, -0.5, 0.5, 9], labels=list("abc"))
+    fit = cm.glm("yes ~ side | g", data, "binomial")
+    table, names = fit.table(), ["estimate", "se", "corrected", "pvalue"]
+    assert_allclose(fit.contrasts("side", scale="link")[list(table)], table, rtol=1e-6)
+    assert_allclose(cm.pool([fit, fit]).table()["corrected"], table["corrected"])
+    for each in fit, pickle.loads(pickle.dumps(fit)):
+        assert_allclose(each.test("side[T.c] = 0")[names], table.loc["side[T.c]", names])
+    summed = fit.refit("yes ~ C(side, Sum) | g")
+    assert_allclose(summed.test("C(side, Sum)"), fit.test("side"), rtol=1e-5)
+    assert_allclose(summed.relativities("side"), fit.relativities("side"), rtol=1e-5)
+    assert fit.test("side")["statistic"] < 0.8 * fit.coef @ np.linalg.solve(fit.cov, fit.coef)
 
 
 def test_many_rows_a_level_keep_walds_limits():

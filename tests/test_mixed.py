@@ -508,6 +508,11 @@ def test_few_groups_give_the_t_test_of_their_means(reml):
     np.testing.assert_allclose(
         fit.confint().loc["x"], fit.confint(method="wald").loc["x"], atol=1e-7
     )
-    np.testing.assert_allclose(
-        pickle.loads(pickle.dumps(fit)).table(0.9), fit.table(0.9), rtol=1e-9
-    )
+    saved, pooled = pickle.loads(pickle.dumps(fit)), cm.pool([fit, fit])
+    np.testing.assert_allclose(saved.table(0.9), fit.table(0.9), rtol=1e-9)
+    pvalues = [each.test("arm")["pvalue"] for each in (fit, saved)]
+    pvalues.append(fit.contrasts("arm", scale="link")["pvalue"].item())
+    np.testing.assert_allclose(pvalues, exact.pvalue, rtol=0.01)
+    assert exact.pvalue < pooled.pvalues["arm"] == pytest.approx(pooled.test("arm")["pvalue"])
+    effect = fit.margins("arm", random="zero").iloc[0]
+    assert effect["upper"] - effect["effect"] > stats.t.ppf(0.97, 6) * effect["se"]

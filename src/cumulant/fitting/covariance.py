@@ -207,3 +207,16 @@ class Robust(NamedTuple):
     covariance: Covariance | None = None
     variances: Callable[[Array], Array] | None = None  # of the reported parameters at some places
     draws: Array | None = None  # a bootstrap's coefficients, a row for each resample
+
+    @property
+    def kind(self) -> str:
+        """The first word of the description, which is all that a saved fit keeps."""
+        return self.description.partition(" ")[0]
+
+    @property
+    def is_bootstrap(self) -> bool:
+        return self.kind == "bootstrap"
+
+    @property
+    def is_clustered(self) -> bool:
+        return "cluster" in self.description

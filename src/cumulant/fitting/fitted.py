@@ -134,7 +134,8 @@ class Fitted:
     method: Method | None = None  # a saved model has none, as it has no rows to refit
     firth: bool = False
     robust: Robust | None = None
-    saved_table: Mapping[str, Array] | None = None  # its tests and limits, if not Wald's
+    saved_table: Mapping[str, Array] | None = None  # its tests and limits, if the profile's
+    saved_correction: Any = None  # of Wald's tests and limits
     constraints: Sequence[Constraint] = ()
     call: Any = None  # what made it, for a model that has its rows and can be fitted again
     memo: dict[str, Any] = field(default_factory=dict, init=False)  # for slow results of inference
@@ -310,16 +311,16 @@ class Fitted:
     @property
     def why_no_errors(self) -> str:
         """The reason that a finite estimate has no standard error."""
-        kind = self.robust.description if self.robust else ""
+        robust = self.robust
         if any(own.active for own in self.constraints):
             return "An estimate that a constraint holds back has no normal distribution."
-        if kind.startswith("bootstrap"):
+        if robust and robust.is_bootstrap:
             return "Too many resamples leave such an estimate infinite, undefined or unchanged."
         if self.estimate.boundary in ("mean", "precision"):
             return "The maximum is on the model's edge, where they do not hold. Use drop1()."
-        if "cluster" in kind:
+        if robust and robust.is_clustered:
             several = " Clustering in several ways can also give a negative variance." * (
-                "; " in kind
+                "; " in robust.description
             )
             one = "Such an estimate rests on one cluster, which cannot show how clusters vary."
             return one + several

@@ -11,7 +11,8 @@ import numpy as np
 from cumulant.families import registry
 from cumulant.fitting import wald
 from cumulant.fitting.fitted import Fitted
-from cumulant.inference.tests.hypotheses import Hypotheses
+from cumulant.inference.tests.corrected import CorrectedTable, correction
+from cumulant.inference.tests.hypotheses import Corrected, Hypotheses
 from cumulant.model.by_formula import FormulaModel
 from cumulant.support.errors import listing
 from cumulant.support.threads import computing
@@ -61,7 +62,7 @@ def _traits(fit: Fitted) -> dict[str, Any]:
         "response": model.response_name,
         "family": registry.to_json(fit.family),
         "coefficients": fit.parameters.names,
-        "kind of errors": robust and (robust.description.partition(" ")[0], bool(robust.df)),
+        "kind of errors": robust and (robust.kind, bool(robust.df)),
         "weights, trials, offset or exposure": set(model.roles),
         "absorbed, random or smooth terms": (
             {(each.term.role, each.term.label) for each in grouped},
@@ -113,15 +114,24 @@ def joint(
     return wald.joint(chi_square / (1 + rise), k, float(_df(share, reciprocal, df, fits)))
 
 
-def coefficients(fits: Sequence[Fitted], level: float) -> dict[str, Array]:
+def coefficients(
+    fits: Sequence[Fitted], level: float, is_corrected: bool = True
+) -> dict[str, Array]:
     """The columns of the table of coefficients."""
-    each = [fit.columns(level) for fit in fits]
-    values, errors = (np.array([own[key] for own in each]) for key in ("estimate", "se"))
-    dfs = [own.get("df", fit.df + 0 * own["se"]) for own, fit in zip(each, fits, strict=True)]
+    plain, corrected, moves = [], [], False
+    for fit in fits:
+        own = fit.columns(level)
+        plain.append((own["estimate"], own["se"], own.get("df", fit.df + 0 * own["se"])))
+        table = is_corrected and (change := correction(fit)) and CorrectedTable(fit, change)
+        corrected.append((table.centres, *table.spread) if table else plain[-1])
+        moves |= bool(table and table.correction.moves)
     with np.errstate(all="ignore"):
-        pooled = rubin(values, errors, np.array(dfs), fits)
-    estimate, se, *rest = wald.columns(*pooled[:3], level).items()
-    return dict([estimate, se, ("df", pooled.dfs), *rest, ("fmi", pooled.missing)])
+        stacks = np.transpose([plain, corrected], (0, 2, 1, 3))
+        pooled, wide = (rubin(values, errors, dfs, fits) for values, errors, dfs in stacks)
+    columns = {"estimate": pooled.values, "se": pooled.errors}
+    columns |= ({"corrected": wide.values} if moves else {}) | {"df": wide.dfs}
+    tests = wald.columns(*wide[:3], level)
+    return columns | tests | columns | {"fmi": pooled.missing}
 
 
 def pooled_test(fits: Sequence[Fitted], hypotheses: Sequence[str]) -> dict[str, float]:
@@ -129,11 +139,10 @@ def pooled_test(fits: Sequence[Fitted], hypotheses: Sequence[str]) -> dict[str, 
     if len({len(own.away) for own in each}) > 1:
         raise ValueError("A coefficient of these is aliased in some imputations, and not in all.")
     with computing():
-        pairs = [
-            (fit, fit.parameters.contrasts(h.A.toarray()))
-            for fit, h in zip(fits, each, strict=True)
-        ]
-        covariances = np.array([A.T @ (fit.covariance @ A) for fit, A in pairs])
-        values, df = np.array([own.away for own in each]), min(fit.df_of(A) for fit, A in pairs)
-        statistic, pvalue = joint(values, covariances, df, fits)
+        corrected, covariances = list(map(Corrected.of, fits, each)), []
+        for fit, equations, own in zip(fits, each, corrected, strict=True):
+            A = own.factor * fit.parameters.contrasts(equations.A.toarray())
+            covariances.append(A.T @ (fit.covariance @ A) + np.outer(own.doubt, own.doubt))
+        values, df = np.array([own.away for own in corrected]), min(own.df for own in corrected)
+        statistic, pvalue = joint(values, np.array(covariances), df, fits)
     return {"df": values.shape[1], "statistic": statistic, "pvalue": pvalue}

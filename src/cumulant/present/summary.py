@@ -13,7 +13,7 @@ from cumulant.fitting.fitted import Fitted
 from cumulant.fitting.marginal.fitted import FittedMarginal
 from cumulant.formula.grouped import Grouped
 from cumulant.inference.exponentials import ratio_name
-from cumulant.inference.tests.corrected import CorrectedTable
+from cumulant.inference.tests.corrected import CorrectedTable, correction
 from cumulant.inference.tests.limits import own_table, table_columns
 from cumulant.model.base import Model
 from cumulant.present import marginal_summary
@@ -61,6 +61,7 @@ def pooled_page(
     table = _coefficients(fit, columns, "t", level, exponentiate)
     above = [fact for fact in _model(fit) if fact[0] != "Where"]
     below = [("Pooled", f"{len(fits):,} imputations, by Rubin's rules")]
+    below += [("Tests, limits", own.description)] if (own := correction(fit)) else []
     below += [("Errors", fit.robust.description)] if fit.robust else []
     alerts = (alert(warning) for each in fits for warning in each.warnings)
     notes = ["fmi is the fraction of the information that is missing.", *dict.fromkeys(alerts)]
@@ -88,7 +89,7 @@ def _notes(fit: Fitted, columns: Mapping[str, Array]) -> list[str]:
             "The absorbed levels have too few rows to leave an estimate of the spread, so there "
             "are no tests or limits. Cluster the errors by those levels, or use random effects."
         )
-    elif isinstance(table := own_table(fit), CorrectedTable) and table.moves(fit):
+    elif isinstance(table := own_table(fit), CorrectedTable) and table.correction.moves:
         notes.append(
             "With so few rows for each absorbed level, the estimates or their errors are biased. "
             "Report the corrected estimates, with their limits. Random effects that are unrelated "

@@ -25,7 +25,8 @@ from cumulant.fitting.measures import Stored
 from cumulant.fitting.penalised.fitted import FittedPath
 from cumulant.fitting.scatter import Scatter
 from cumulant.formula.evaluate import Functions
-from cumulant.inference.tests.limits import own_table
+from cumulant.inference.tests.corrected import CorrectedTable, Correction
+from cumulant.inference.tests.limits import ProfileTable, own_table
 from cumulant.linalg.symmetric import Symmetric
 from cumulant.model.base import Dropped, Model
 from cumulant.model.by_arrays import ArrayModel
@@ -109,7 +110,10 @@ def to_json(fit: Fitted) -> Json:
 def own_json(fit: Fitted) -> Json:
     """The content of a fit's file, without the model, which the fits of groups share."""
     table = own_table(fit)
-    own = (replace(fit, saved_table=table.columns(0.95)) if table else fit).own_json()
+    profile = table.columns(0.95) if isinstance(table, ProfileTable) else None
+    own = (replace(fit, saved_table=profile) if profile else fit).own_json()
+    if isinstance(table, CorrectedTable):
+        own["correction"] = table.correction.to_json()
     estimate, measures, covariance = fit.estimate, fit.measures, None
     with computing():
         if fit.has_errors and not (isinstance(measures, Stored) and measures.covariance is None):
@@ -212,7 +216,7 @@ def with_model(saved: Json, model: ArrayModel | FormulaModel) -> Fitted:
     estimate, measures = _estimate(saved["estimate"], layout, model), saved["measures"]
     if isinstance(measures["dispersion"], list) and not family.predictors:
         raise ValueError("its dispersion does not suit its family")
-    kind = _KINDS[saved["kind"]]
+    kind, correction = _KINDS[saved["kind"]], saved["own"].get("correction")
     return kind(
         model,
         family,
@@ -224,6 +228,7 @@ def with_model(saved: Json, model: ArrayModel | FormulaModel) -> Fitted:
             {str(k): int(n) for k, n in saved["dropped"]["by_column"].items()},
         ),
         tuple(WARNINGS[category](str(message)) for category, message in saved["warnings"]),
+        saved_correction=correction and Correction.from_json(correction, layout.size),
         **kind.own_fields(saved["own"], layout.size),
     )
 

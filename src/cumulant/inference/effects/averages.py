@@ -88,6 +88,7 @@ class Averages:
     ) -> None:
         self.fit, self.training, self.rows = fit, training, training.rows
         family = Predictors(fit.family) if is_link else fit.family
+        self.is_link = is_link
         self.mean = mean = replace(Mean.of(family, fit.estimate, self.rows), random_sd=random_sd)
         self.count = self.rows.sum(lambda block: mean.weights(block).sum())
         self._infinite = np.asarray(np.isinf(mean.layout.split(fit.values)[0]).any(axis=0))
@@ -285,9 +286,9 @@ class Averages:
         To take those as fixed while the others vary would give a wrong error."""
         fit, lacking = self.fit, self.fit.unsupported
         direction = np.zeros(len(lacking))
-        kind = fit.robust.description if fit.robust else ""
-        is_saved = "cluster" in kind and isinstance(fit.measures, Stored)
-        if (is_saved or kind.startswith("bootstrap")) and lacking.any():
+        robust = fit.robust
+        is_saved = robust and robust.is_clustered and isinstance(fit.measures, Stored)
+        if (is_saved or (robust and robust.is_bootstrap)) and lacking.any():
             own = lacking * np.random.default_rng(0).uniform(1, 2, len(lacking)) / self._lengths
             users = self.rows.sum(lambda block: np.count_nonzero(block.X.times(own[None])))
             direction = own * (users > _FEW_ROWS * self.rows.shape.n_rows)

@@ -67,14 +67,12 @@ class Comparison:
 
 
 class Compared(NamedTuple):
-    """The estimates, errors and degrees of freedom are (subgroups, outcomes, comparisons). A ratio
-    is its log. `covariances` are between the subgroups, on two last axes."""
+    """`results` are those of `with_errors`, each (subgroups, outcomes, comparisons). A ratio is its
+    log. `covariances` are between the subgroups, on two last axes."""
 
     index: pd.Index
     n_levels: int
-    values: Array
-    errors: Array
-    dfs: Array
+    results: Array
     covariances: Array | None
     versus: dict[str, str]  # each comparison in words
 
@@ -88,15 +86,18 @@ def contrasts(fits: Sequence[Fitted], question: Question, how: Comparison) -> pd
             raise ValueError(
                 "The imputations differ in their subgroups, so these cannot be pooled."
             )
-        index, n_levels, values, errors, dfs, covariances, _ = each[0]
+        index, n_levels, (values, errors, centres, widened, dfs), covariances, _ = each[0]
         if len(fits) > 1:
             stack = _by_imputation(each)
-            values, errors, dfs, _ = pooling.rubin(stack[0], stack[1], stack[2], fits)
-        columns = wald.columns(values, errors, dfs, how.level)
+            values, errors, *_ = pooling.rubin(stack[0], stack[1], stack[4], fits)
+            centres, widened, dfs, _ = pooling.rubin(stack[2], stack[3], stack[4], fits)
+        columns = wald.columns(centres, widened, dfs, how.level)
         if how.adjust:
             columns |= multiplicity.adjusted(columns, dfs, how.adjust, n_levels, how.level)
+        columns |= {"estimate": values, "se": errors, "corrected": centres}
         columns = wald.exponentiated(columns) if how.is_logged else columns
-        names = "estimate", "se", "lower", "upper", "statistic", "pvalue"
+        corrected = [] if np.array_equal(centres, values, equal_nan=True) else ["corrected"]
+        names = "estimate", "se", *corrected, "lower", "upper", "statistic", "pvalue"
         table = without_unsound_columns(
             fit, pd.DataFrame({name: columns[name].ravel() for name in names}, index)
         )
@@ -117,8 +118,8 @@ def contrasts(fits: Sequence[Fitted], question: Question, how: Comparison) -> pd
 
 
 def _by_imputation(each: Sequence[Compared]) -> Array:
-    """The values, errors and degrees of freedom, each with the imputations on its first axis."""
-    return np.array([(own.values, own.errors, own.dfs) for own in each]).swapaxes(0, 1)
+    """The results, each with the imputations on its first axis."""
+    return np.stack([own.results for own in each], axis=1)
 
 
 def _measure(fit: Fitted, how: Comparison) -> str:
@@ -183,16 +184,16 @@ def _compared(fit: Fitted, question: Question, how: Comparison) -> Compared:
     index = for_each_outcome(averages.mean.family.outcomes, pd.Index(labels, name=variable.name))
     if question.by:
         index = pd.concat(dict.fromkeys(groups, pd.Series(0, index)), names=[question.by]).index
-    estimates, errors, dfs = results.transpose(1, 0, 3, 2)
+    results = results.transpose(1, 0, 3, 2)
     covariances = None
     if gradients:
         products = [under_covariance(fit, methodcaller("__matmul__", own)) for own in gradients]
         covariances = np.einsum("gpc,hpc->cgh", np.array(gradients), np.array(products))
-        covariances = covariances.reshape(*estimates.shape[1:], len(groups), len(groups))
+        covariances = covariances.reshape(*results.shape[2:], len(groups), len(groups))
         covariances += np.einsum("gco,hco->ocgh", joint, joint)
         covariances -= np.einsum("gco,hco->ocgh", alone, alone)
     versus = dict(zip(labels, map(" vs ".join, pairs), strict=True))
-    return Compared(index, len(values), estimates, errors, dfs, covariances, versus)
+    return Compared(index, len(values), results, covariances, versus)
 
 
 def _name(value: Any) -> str:
@@ -206,8 +207,8 @@ def _in_the_limit(fit: Fitted, gaps: Estimates, results: Array, how: Comparison)
     if how.scale == "link" and fit.estimate.direction is not None:
         slopes = as_working(fit, gaps.gradients(np.arange(len(gaps.values))))
         drift = (fit.estimate.direction @ slopes).reshape(gaps.values.shape)
-        results[0] += limit(0 * drift, drift)
-    results[1, ~np.isfinite(results[0])] = np.nan
+        results[[0, 2]] += limit(0 * drift, drift)
+    results[1::2, ~np.isfinite(results[0])] = np.nan
     return results
 
 
@@ -216,11 +217,13 @@ def _interaction(each: Sequence[Compared], place: tuple[int, ...], fits: Sequenc
 
     Differences that the model itself makes zero are no part of the test.
     """
-    values, errors, dfs = _by_imputation(each)[..., place[0], place[1]]
+    _, plain, values, errors, dfs = _by_imputation(each)[..., place[0], place[1]]
     known = np.flatnonzero(np.isfinite(values + errors).all(axis=0))
     if len(known) < 2:
         return math.nan
     covariances = np.array([own.covariances[place] for own in each])[:, known][..., known]  # type: ignore[index]
+    factors = np.nan_to_num(errors / plain, nan=1)[:, known]
+    covariances = covariances * factors[:, None] * factors[..., None]
     gaps = np.diff(np.eye(len(known)))
     variances, axes = np.linalg.eigh(gaps.T @ covariances.mean(axis=0) @ gaps)
     A = gaps @ axes[:, variances > 1e-10 * errors[:, known].min() ** 2]

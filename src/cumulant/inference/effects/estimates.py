@@ -16,6 +16,7 @@ from cumulant.fitting.fitted import Fitted
 from cumulant.fitting.marginal.fitted import FittedMarginal
 from cumulant.inference.effects.shifts import ShiftGradients
 from cumulant.inference.errors.sandwich import confined_covariance
+from cumulant.inference.tests.corrected import correction
 from cumulant.support.types import Array
 
 _CHUNK = 2**21  # the most numbers in gradients that are formed at once
@@ -105,19 +106,31 @@ def _variances(fit: Fitted, estimates: Estimates) -> Array:
     )
 
 
-def degrees_of_freedom(fit: Fitted, estimates: Estimates) -> Array:
-    """In a linear mixed model each estimate has its own, unless they are too many to form."""
+def for_limits(fit: Fitted, estimates: Estimates, errors: Array, is_linear: bool) -> Array:
+    """The centres, errors and degrees of freedom from which tests and limits follow.
+
+    Only an estimate that `is_linear` in the coefficients shares their bias. In a mean, the levels'
+    own noise largely undoes it. Estimates too many to form their gradients are left as they are.
+    """
+    values, dfs = estimates.values, np.full(errors.shape, fit.df)
     is_large = isinstance(estimates.gradients, ShiftGradients) and estimates.gradients.is_large
-    if isinstance(fit, FittedMarginal) and fit.is_linear and not is_large:
-        return _by_gradients(fit, estimates, fit.dfs_of)
-    return np.full(estimates.values.shape, fit.df)
+    if is_large or not values.size:
+        return np.stack([values, errors, dfs])
+    if own := correction(fit):
+        biases, factors, dfs = _by_gradients(fit, estimates, partial(own.of, fit))
+        biases *= is_linear
+        return np.stack([values - biases, own.errors(errors, biases, factors), dfs])
+    if isinstance(fit, FittedMarginal) and fit.is_linear:
+        dfs = _by_gradients(fit, estimates, fit.dfs_of)
+    return np.stack([values, errors, dfs])
 
 
 def _by_gradients(fit: Fitted, estimates: Estimates, function: Callable[[Array], Array]) -> Array:
-    results = np.empty(estimates.values.shape)
-    for rows in chunks(estimates, fit.estimate.layout.size):
-        results[rows] = function(as_working(fit, estimates.gradients(rows))).reshape(len(rows), -1)
-    return results
+    """The function gives one value for each column of gradients, or several such rows."""
+    if not (rows := chunks(estimates, fit.estimate.layout.size)):
+        return np.empty(estimates.values.shape)
+    parts = [function(as_working(fit, estimates.gradients(own))) for own in rows]
+    return np.concatenate(parts, axis=-1).reshape(*parts[0].shape[:-1], *estimates.values.shape)
 
 
 def as_working(fit: Fitted, gradients: Array) -> Array:

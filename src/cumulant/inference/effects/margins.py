@@ -12,7 +12,7 @@ from cumulant.design.dense import Dense
 from cumulant.fitting import wald
 from cumulant.fitting.fitted import Fitted
 from cumulant.inference.effects.averages import Averages
-from cumulant.inference.effects.estimates import Estimates, degrees_of_freedom, standard_errors
+from cumulant.inference.effects.estimates import Estimates, for_limits, standard_errors
 from cumulant.inference.effects.inputs import Input, Reach, changed, choose, inputs
 from cumulant.inference.effects.population import over_population
 from cumulant.model.base import Training
@@ -55,11 +55,11 @@ def margins(
                 by_name.update(zip(owners, np.split(both, len(owners), axis=1), strict=True))
             own = (by_name[one.name] for one in chosen if one.name in by_name)
             return np.concatenate(
-                [np.empty((3, 0, len(fit.family.outcomes or [None]))), *own], axis=1
+                [np.empty((5, 0, len(fit.family.outcomes or [None]))), *own], axis=1
             )
 
         found = over_population(fit, fit.rows().training, random, in_order)
-        values, errors, dfs = (part.T.ravel() for part in found.results)
+        values, errors, centres, widened, dfs = (part.T.ravel() for part in found.results)
     for one in (one for one in chosen if one.name in by_name):
         others = [x for place, x in enumerate(one.levels or ()) if place != one.reference]
         names += (
@@ -67,7 +67,8 @@ def margins(
         )
     if fit.family.outcomes is not None:
         names = [f"{outcome}:{name}" for outcome in fit.family.outcomes for name in names]
-    table = pd.DataFrame(wald.columns(values, errors, dfs, level), names)
+    columns = wald.columns(centres, widened, dfs, level) | {"estimate": values, "se": errors}
+    table = pd.DataFrame(columns, names)
     return without_unsound_columns(fit, table.rename(columns={"estimate": "effect"}))
 
 
@@ -143,7 +144,7 @@ def means_at(
 
 
 def with_errors(averages: Averages, estimates: Estimates, names: list[str]) -> Array:
-    """The values, their errors and their degrees of freedom."""
+    """The values and their errors, and then what `for_limits` gives."""
     undetermined = averages.undetermined(estimates)
     if undetermined.any():
         if len(names) > 1:
@@ -163,7 +164,8 @@ def with_errors(averages: Averages, estimates: Estimates, names: list[str]) -> A
     values = np.where(undetermined, np.nan, estimates.values)
     errors = standard_errors(fit, estimates)
     errors[np.isnan(values) | averages.not_resampled(estimates)] = np.nan
-    return np.stack([values, errors, degrees_of_freedom(fit, estimates)])
+    limits = for_limits(fit, estimates._replace(values=values), errors, averages.is_link)
+    return np.stack([values, errors, *limits])
 
 
 def for_each_outcome(outcomes: Sequence[Level] | None, index: pd.Index) -> pd.Index:

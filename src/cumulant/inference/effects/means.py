@@ -142,12 +142,12 @@ def effect(fit: Fitted, question: Question, level: float, random: str = "fitted"
             def at_values(own: Averages) -> Array:
                 results = with_errors(own, means_at(own, held), [" and ".join(varied)])
                 if not own.has_errors_for_means():
-                    results[1] = np.nan
+                    results[[1, 3]] = np.nan
                 return results
 
             found = over_population(fit, training, random, at_values)
-            means, errors, dfs = found.results.swapaxes(1, 2)
-            lower, upper = limits(fit, means, wald.critical_value(level, dfs) * errors)
+            means, errors, _, widened, dfs = found.results.swapaxes(1, 2)
+            lower, upper = limits(fit, means, wald.critical_value(level, dfs) * widened)
             columns = {"mean": means, "se": errors, "lower": lower, "upper": upper}
             return pd.DataFrame({key: values.ravel() for key, values in columns.items()}, index)
 

@@ -27,7 +27,7 @@ def at_zero(fit: Fitted) -> Fitted:
 
 
 class Found(NamedTuple):
-    """Stacked estimates, errors and degrees of freedom.
+    """`results` are as `with_errors` stacks them.
 
     One standard error in the random effects' sd moves the estimates by `alone` through the
     coefficients, and by `joint` in all.
@@ -74,14 +74,15 @@ def over_population(
         own = replace(estimate, parameters=estimate.parameters + laplace.moves @ change)
         return find(averages_of(replace(fit, estimate=own), training, sd))
 
-    values, errors, dfs = moved(0 * laplace.x, sd := total_sd(laplace.x))
+    results = moved(0 * laplace.x, sd := total_sd(laplace.x))
     slopes = np.array([total_sd(laplace.x + h) - sd for h in 1e-6 * np.eye(len(laplace.x))]) / 1e-6
     step = measures.hyper_covariance @ slopes
     if not slopes @ step > 0:
-        return Found(np.stack([values, errors, dfs]), *np.zeros((2, *values.shape)))
+        return Found(results, *np.zeros_like(results[:2]))
     # A small step along the sd's own error. The errors so far count what that does through the
     # coefficients `alone`, which is replaced by what it does through them and the sd together.
     step *= 1e-4 / math.sqrt(slopes @ step)
     sds = sd, total_sd(laplace.x + step)
-    alone, joint = ((moved(step, own)[0] - values) / 1e-4 for own in sds)
-    return Found(np.stack([values, np.sqrt(errors**2 - alone**2 + joint**2), dfs]), alone, joint)
+    alone, joint = ((moved(step, own)[0] - results[0]) / 1e-4 for own in sds)
+    results[[1, 3]] = np.sqrt(results[[1, 3]] ** 2 - alone**2 + joint**2)
+    return Found(results, alone, joint)

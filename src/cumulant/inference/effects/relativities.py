@@ -15,7 +15,12 @@ from cumulant.fitting.measures import Measures
 from cumulant.formula.naming import short_name
 from cumulant.formula.syntax import Atom
 from cumulant.formula.variables import Variable, volumes
-from cumulant.inference.effects.estimates import Estimates, standard_errors, unsupported_marks
+from cumulant.inference.effects.estimates import (
+    Estimates,
+    for_limits,
+    standard_errors,
+    unsupported_marks,
+)
 from cumulant.inference.effects.inputs import Input, Reach, changed, choose, inputs, pin
 from cumulant.inference.effects.margins import for_each_outcome, without_unsound_columns
 from cumulant.inference.effects.mean import finite_parameters
@@ -70,7 +75,8 @@ def relativities(fit: Fitted, name: str, level: float) -> pd.DataFrame:
 
 def _logs(fit: Fitted, levels: Design, columns: Array, reference: int, level: float) -> Array:
     """The (k, levels) log relativities, their lower limits and their upper ones."""
-    layout, quantile = fit.estimate.layout, wald.critical_value(level, fit.df)
+    wald.critical_value(level, fit.df)
+    layout = fit.estimate.layout
 
     def relative(coefficients: Array) -> Array:
         shifts = levels.times(np.atleast_2d(coefficients)[:, columns])
@@ -98,8 +104,10 @@ def _logs(fit: Fitted, levels: Design, columns: Array, reference: int, level: fl
         ratios = Estimates(logs.T, gradients, relative(unsupported_marks(fit))[0]).against(
             reference
         )
-        errors = np.insert(standard_errors(fit, ratios), reference, 0.0, axis=0).T
-        limits = np.stack([logs - quantile * errors, logs + quantile * errors])
+        middles, errors, dfs = for_limits(fit, ratios, standard_errors(fit, ratios), True)
+        margins = wald.critical_value(level, dfs) * errors
+        ends = middles, middles - margins, middles + margins
+        logs, *limits = np.insert(ends, reference, 0.0, axis=1).swapaxes(1, 2)
     aliased = np.abs(relative(fit.estimate.basis.probe)) > 1e-8
     return np.where(aliased, np.nan, [logs, *limits])
 

@@ -8,9 +8,10 @@ The bias is estimated to first order, as by Hahn and Newey (2004).
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
-from dataclasses import replace
-from typing import Any
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from itertools import pairwise
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -18,25 +19,68 @@ from cumulant.engine.rows import Block
 from cumulant.families.parts.composite import Composite
 from cumulant.fitting.covariance import Inverse
 from cumulant.fitting.fitted import Fitted
+from cumulant.fitting.marginal.fitted import FittedMarginal
 from cumulant.fitting.scoring import is_censored
-from cumulant.inference.tests.corrected import CorrectedTable
 from cumulant.linalg.symmetric import Symmetric
-from cumulant.support.threads import computing
-from cumulant.support.types import Array
+from cumulant.support.json_numbers import decode, encode, packed
+from cumulant.support.types import Array, Json
 
-_DESCRIPTION = "corrected for the bias that the absorbed levels cause"
 _SLIGHT = 0.1  # standard errors: a bias that changes a 95% interval's coverage by 0.1%
 # The correction's own error, as a share of it, from simulations of 400,000 rows. It is enough for a
 # probit of rare events. A logistic model's is less, and falls with the leverage of its rows.
 _DOUBT, _DOUBT_BY_LEVERAGE = 1 / 3, 2 / 3
 _DOUBT_WITHOUT_CLASSES = 1.0  # from the rows' own responses, about half of the bias is found
+_MOST_CELLS = 40  # of the possible numbers of successes
 _LEAST_ROWS = 2.5  # for each level. With two, the widened limits of a scale family cover 85 to 92%
 
 
-def may_be_biased(fit: Fitted) -> bool:
-    is_plain = fit.kind == Fitted.kind and not (fit.firth or fit.constraints)
-    is_prone = _classes(fit) or _has_own_spread(fit) or _is_diluted(fit)
-    return is_plain and bool(fit.model.shown.start and is_prone)
+@dataclass(frozen=True)
+class Bias:
+    """`shift` is the bias of the working parameters, and `doubt` its own error as a share of it.
+    `widening` is a factor on the errors."""
+
+    DESCRIPTION: ClassVar[str] = "corrected for the bias that the absorbed levels cause"
+
+    shift: Array
+    doubt: float
+    widening: float
+
+    @classmethod
+    def of(cls, fit: Fitted) -> Bias | None:
+        """None if it is slight."""
+        if not fit.model.shown.start or fit.firth:
+            return None
+        shift, leverage = np.zeros(fit.estimate.layout.size), 0.0
+        is_moved = ~_in_hurdle(fit) & _is_worth_moving(fit)
+        if is_moved[fit.parameters.coefficients].any():
+            shift, leverage = _bias(fit)
+        doubt = min(_DOUBT_BY_LEVERAGE * leverage, _DOUBT) if fit.family.is_canonical else _DOUBT
+        doubt = doubt if _classes(fit) else _DOUBT_WITHOUT_CLASSES
+        own = cls(np.where(is_moved, shift, 0), doubt, _widening(fit) * _flattening(fit))
+        biases, factors = own.of_coefficients(fit)
+        errors = fit.errors_at(fit.parameters.coefficients) if biases.any() else 0
+        is_slight = not (np.abs(biases) > _SLIGHT * errors).any()
+        return None if is_slight and (factors < 1.01).all() else own
+
+    def widening_of(self, fit: Fitted, contrasts: Array) -> Array:
+        """For linear functions of the working parameters, a column each."""
+        return np.where(contrasts[~_in_hurdle(fit)].any(axis=0), self.widening, 1)
+
+    def of_coefficients(self, fit: Fitted) -> tuple[Array, Array]:
+        """The bias of each, and the factor on its error."""
+        places = fit.parameters.coefficients
+        is_free = np.isfinite(fit.coefficients) & ~np.isin(
+            places, [column for own in fit.constraints for column in own.columns]
+        )
+        biases = np.where(is_free, fit.parameters.report(self.shift)[places], 0)
+        return biases, np.where(_in_hurdle(fit)[places], 1, self.widening)
+
+    def to_json(self) -> Json:
+        return {"shift": packed(self.shift), "others": encode([self.doubt, self.widening])}
+
+    @classmethod
+    def from_json(cls, saved: Json, size: int) -> Bias:
+        return cls(decode(saved["shift"], size), *decode(saved["others"], 2).tolist())
 
 
 def _classes(fit: Fitted) -> Sequence[float]:
@@ -57,53 +101,33 @@ def _is_diluted(fit: Fitted) -> bool:
     return bool(is_estimated and fit.estimate.separated_rows and not _has_own_spread(fit))
 
 
-def bias_table(fit: Fitted) -> CorrectedTable | None:
-    """The coefficients less their bias, with errors that include doubt about it. None if slight."""
-    if fit.saved_table:
-        return CorrectedTable.saved(_DESCRIPTION, fit)
-    places = fit.parameters.coefficients
-    is_exposed = ~_in_hurdle(fit)
-    widening = np.where(is_exposed, _widening(fit), 1)
-    bias, leverage, errors = np.zeros(len(places)), 0.0, fit.errors_at(places)
-    if (is_moved := is_exposed & _is_worth_moving(fit)).any():
-        with computing():
-            working, leverage = _bias(fit)
-        bias = np.where(is_moved, fit.parameters.report(working)[places], 0)
-    if not (np.abs(bias) > _SLIGHT * errors).any() and (widening < 1.01).all():
-        return None
-    bias = np.where(np.isfinite(fit.coefficients), bias, 0)
-    doubt = min(_DOUBT_BY_LEVERAGE * leverage, _DOUBT) if fit.family.is_canonical else _DOUBT
-    doubt = doubt if _classes(fit) else _DOUBT_WITHOUT_CLASSES
-    return CorrectedTable(
-        _DESCRIPTION, fit.coefficients - bias, np.hypot(widening * errors, doubt * bias), fit.df
-    )
-
-
 def _has_hurdle(fit: Fitted) -> bool:
     return isinstance(fit.family, Composite) and fit.family.has_hurdle
 
 
 def _in_hurdle(fit: Fitted) -> Array:
-    """A mask of the coefficients of a hurdle, whose likelihood does not involve the levels."""
+    """A mask of the parameters of a hurdle, whose likelihood does not involve the levels."""
     layout = fit.estimate.layout
-    return fit.parameters.coefficients >= layout.size - (
-        layout.widths[-1] if _has_hurdle(fit) else 0
-    )
+    count = layout.widths[-1] if _has_hurdle(fit) else 0
+    return np.asarray(np.arange(layout.size) >= layout.size - count)
 
 
 def _is_worth_moving(fit: Fitted) -> Array:
-    """A mask of the coefficients. Those of a count's or a Tweedie's mean have less bias than the
+    """A mask of the parameters. Those of a count's or a Tweedie's mean have less bias than the
     estimate of it would bring."""
     family = fit.family
     law = family.law.family if isinstance(family, Composite) else family
-    is_slight = not _classes(fit) and (family.is_count or law.has_mass_at_zero or _is_diluted(fit))
-    return fit.parameters.coefficients >= fit.estimate.layout.p * is_slight
+    is_unbounded = law.means[1] == math.inf and (family.is_count or law.has_mass_at_zero)
+    layout, is_prone = fit.estimate.layout, bool(_classes(fit)) or family.is_composite
+    first = layout.size if not (is_prone or _has_own_spread(fit)) else layout.p * is_unbounded
+    return np.asarray(np.arange(layout.size) >= first)
 
 
 def _widening(fit: Fitted) -> float:
     """The factor on the errors that restores the degrees of freedom which the levels take from the
     family's own spread. A censored row counts as half. It is NaN where too few are left."""
-    if fit.robust or not (_has_own_spread(fit) or _is_diluted(fit)):
+    is_restricted = isinstance(fit, FittedMarginal) and fit.reml  # which has allowed for them
+    if fit.robust or not ((_has_own_spread(fit) and not is_restricted) or _is_diluted(fit)):
         return 1.0
     rows = fit.nobs - fit.estimate.separated_rows
     if _is_diluted(fit):
@@ -119,30 +143,73 @@ def _widening(fit: Fitted) -> float:
     return math.sqrt(rows / (rows - levels)) if is_enough else math.nan
 
 
+def _flattening(fit: Fitted) -> float:
+    """The factor on errors that come from the expected curvature. A level's effect follows the
+    noise in its rows' observed curvatures, and so takes a share of the information with it.
+
+    For a gamma model with T rows a level, that share is Pearson's dispersion over T.
+    """
+    family, robust = fit.family, fit.robust
+    is_expected = family.information == "expected" and not (robust and robust.is_bootstrap)
+    if not (is_expected and family.mean_link) or family.is_canonical or _classes(fit):
+        return 1.0
+    measures, variances = fit.informed(), Symmetric.of_diagonal(_level_variances(fit))
+    observed, expected = measures.rows_at("observed"), measures.rows_at("expected")
+
+    def sums(block: Block) -> Array:
+        v, c = block.sizes * block.X.quadratic(variances), expected(block).curvature[0, 0]
+        noise = observed(block).curvature[0, 0] - c
+        return np.array([np.nansum(block.weigh(own)) for own in (v * noise**2, c * (1 - v * c))])
+
+    lost, left = measures.objective.rows.sum(sums)
+    factor = float(left / (left - lost)) if lost < left else math.nan
+    # Half of it comes of judging the spread by the residuals.
+    is_pearson = fit.estimates_dispersion and fit.dispersion_source == "Pearson"
+    return factor if robust or is_pearson else math.sqrt(factor)
+
+
 def _bias(fit: Fitted) -> tuple[Array, float]:
     """The working parameters' bias, and the mean over the levels of one observation's leverage.
 
     The bias is -H^-1 times the sum over rows of v E[s (c - s0^2)] / 2. Here v is the variance of
     the row's absorbed effects, s has the slopes of its loss, and s0 and c are the slope and the
-    curvature by the predictor. E is the mean over the row's classes, or else its own response.
+    curvature by the predictor. E is the mean over the row's classes or numbers of
+    successes, or else its own response.
     """
     measures, estimate, classes = fit.informed(), fit.estimate, _classes(fit)
-    layout, derivatives = estimate.layout, measures.rows_at("observed")
+    layout, family = estimate.layout, measures.objective.family
     variances = Symmetric.of_diagonal(_level_variances(fit))
+    has_trials = family.is_composite and family.response == "binary"
 
     def sums(block: Block) -> tuple[Array, Any, Any]:
+        eta, auxiliary = layout.predictors(block, estimate.parameters)
+        pull, (leverage, total) = np.zeros((layout.n_predictors, len(block))), 0 * eta[[0, 0]]
+        at, size = family.at(auxiliary), block.y[-1] if has_trials else np.ones(1)
+        responses = [(np.full(len(block), y), 1.0) for y in classes] or [(block.y, 1.0)]
+        for y, count in _successes(size) if has_trials else responses:
+            row = at.derivatives(y, eta, "observed")
+            s, c, chance = row.slope, row.curvature[0, 0], np.exp(-row.loss) if classes else 1
+            if has_trials:  # whose derivatives are for one trial
+                chance = count * np.exp(at.log_density(y, eta, size, size, 1.0))
+            pull += np.where(chance > 0, chance * size * s * (c - size * s[0] ** 2) / 2, 0)
+            leverage, total = leverage + np.where(chance > 0, chance * c, 0), total + chance
         v = block.X.quadratic(variances)
-        pull, leverage = np.zeros((layout.n_predictors, len(block))), np.zeros(len(block))
-        for y in [np.full(len(block), y) for y in classes] or [block.y]:
-            row = derivatives(replace(block, y=y))
-            share, s, c = v * np.exp(-row.loss) if classes else v, row.slope, row.curvature[0, 0]
-            pull += np.where(share > 0, share * s * (c - s[0] ** 2) / 2, 0)
-            leverage += np.where(share > 0, share * c, 0)
+        pull, leverage = (np.where(v * total > 0, v * own / total, 0) for own in (pull, leverage))
         weighted = block.weigh(leverage)
         return layout.gradient(block, block.weigh(pull)), weighted @ leverage, weighted.sum()
 
     pull, squares, total = measures.objective.rows.sum(sums)
     return -(Inverse(measures.information, ~estimate.held) @ pull), squares / total
+
+
+def _successes(trials: Array) -> Iterator[tuple[Array, Any]]:
+    """Each number of successes as a response, with how many it stands for. Of many trials, one
+    number stands for its neighbours, and for fewer of them towards the ends."""
+    cells = min(round(2 * trials.max() + 2), _MOST_CELLS)
+    for shares in pairwise(np.sin(np.linspace(0, np.pi / 2, cells + 1)) ** 2):
+        low, high = np.rint(np.multiply.outer(shares, trials + 1))
+        if (high > low).any():
+            yield np.stack([np.clip((low + high - 1) // 2 / trials, 0, 1), trials]), high - low
 
 
 def _level_variances(fit: Fitted) -> Array:

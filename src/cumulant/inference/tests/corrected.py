@@ -3,42 +3,104 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
 from cumulant.fitting import wald
 from cumulant.fitting.fitted import Fitted
-from cumulant.support.types import Array
+from cumulant.fitting.measures import Measures
+from cumulant.inference.tests.bias import Bias
+from cumulant.inference.tests.few_groups import FewGroups
+from cumulant.support.threads import computing
+from cumulant.support.types import Array, Json
+
+
+@dataclass(frozen=True)
+class Correction:
+    """For the bias that absorbed levels cause, for having few groups, or for both."""
+
+    bias: Bias | None
+    groups: FewGroups | None
+
+    @property
+    def description(self) -> str:
+        return ", and ".join(part.DESCRIPTION for part in (self.bias, self.groups) if part)
+
+    @property
+    def moves(self) -> bool:
+        """Whether any estimate is changed. If none is, the limits are only wider."""
+        return bool(self.bias and self.bias.shift.any())
+
+    def of(self, fit: Fitted, contrasts: Array) -> Array:
+        """For linear functions of the working parameters, a column each: their bias, the factor on
+        their errors, and their degrees of freedom."""
+        factors, dfs = np.ones(contrasts.shape[1]), np.full(contrasts.shape[1], fit.df)
+        if self.groups:
+            factors, dfs = self.groups.widening(fit, contrasts)
+        if not self.bias:
+            return np.stack([0 * factors, factors, dfs])
+        factors = factors * self.bias.widening_of(fit, contrasts)
+        return np.stack([self.bias.shift @ contrasts, factors, dfs])
+
+    def errors(self, errors: Array, biases: Array, factors: Array) -> Array:
+        """With the doubt about the bias."""
+        doubt = self.bias.doubt if self.bias else 0
+        return np.asarray(np.hypot(factors * errors, doubt * biases))
+
+    def to_json(self) -> Json:
+        bias, groups = self.bias, self.groups
+        return {"bias": bias and bias.to_json(), "groups": groups and groups.to_json()}
+
+    @classmethod
+    def from_json(cls, saved: Json, size: int) -> Correction:
+        bias, groups = saved["bias"], saved["groups"]
+        return cls(bias and Bias.from_json(bias, size), groups and FewGroups.from_json(groups))
+
+
+def correction(fit: Fitted) -> Correction | None:
+    """None where it would be slight."""
+    if "correction" not in fit.memo:
+        own = fit.saved_correction
+        if fit.estimate.converged and isinstance(fit.measures, Measures):
+            with computing():
+                parts = Bias.of(fit), FewGroups.of(fit)
+            own = Correction(*parts) if any(parts) else None
+        fit.memo["correction"] = own
+    result: Correction | None = fit.memo["correction"]
+    return result
 
 
 @dataclass(frozen=True)
 class CorrectedTable:
-    """It shows `df` if each coefficient has its own, and otherwise the centres, as `corrected`."""
+    """It shows the centres, as `corrected`, for a bias, and `df` for few groups."""
 
-    description: str
-    centres: Array
-    errors: Array
-    df: Array | float
+    fit: Fitted
+    correction: Correction
 
-    @classmethod
-    def saved(cls, description: str, fit: Fitted) -> CorrectedTable:
-        """From the columns that a saved fit holds, which are at the level of 95%."""
-        columns = fit.saved_table
-        assert columns is not None
-        centres, df = columns.get("corrected", fit.coefficients), columns.get("df", fit.df)
-        with np.errstate(invalid="ignore"):
-            errors = (columns["upper"] - centres) / wald.critical_value(0.95, df)
-        return cls(description, centres, errors, df)
+    @property
+    def description(self) -> str:
+        return self.correction.description
 
-    def moves(self, fit: Fitted) -> bool:
-        """Whether any estimate is changed. If none is, the limits are only wider."""
-        return not np.array_equal(self.centres, fit.coefficients, equal_nan=True)
+    @cached_property
+    def centres(self) -> Array:
+        fit, bias = self.fit, self.correction.bias
+        return fit.coefficients - bias.of_coefficients(fit)[0] if bias else fit.coefficients
+
+    @cached_property
+    def spread(self) -> tuple[Array, Array]:
+        """Each coefficient's error and degrees of freedom."""
+        fit, bias, groups = self.fit, self.correction.bias, self.correction.groups
+        errors = fit.errors_at(fit.parameters.coefficients)
+        biases, factors = bias.of_coefficients(fit) if bias else (0 * errors, 1.0)
+        more, dfs = groups.of_coefficients(fit) if groups else (1.0, np.full(len(errors), fit.df))
+        return self.correction.errors(errors, biases, np.multiply(factors, more)), dfs
 
     def columns(self, level: float) -> dict[str, Array]:
-        columns = wald.columns(self.centres, self.errors, self.df, level)
+        columns = wald.columns(self.centres, *self.spread, level)
         del columns["estimate"], columns["se"]
-        shown = {"df": self.df} if isinstance(self.df, np.ndarray) else {"corrected": self.centres}
-        return shown | columns
+        shown = {"corrected": self.centres} if self.correction.bias else {}
+        return shown | ({"df": self.spread[1]} if self.correction.groups else {}) | columns
 
     @property
     def tests(self) -> dict[str, Array]:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 import re
 from collections.abc import Iterator, Mapping, Sequence
+from functools import partial
 from itertools import pairwise
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -15,6 +16,8 @@ from scipy.linalg import solve_triangular
 from cumulant.fitting import wald
 from cumulant.fitting.covariance import Covariance
 from cumulant.fitting.fitted import Fitted
+from cumulant.fitting.marginal.satterthwaite import joint_df
+from cumulant.inference.tests.corrected import correction
 from cumulant.support.errors import listing, unknown
 from cumulant.support.threads import computing
 from cumulant.support.types import Array
@@ -66,25 +69,59 @@ class Hypotheses(NamedTuple):
         return cls(A, A.T @ np.where(is_used, values, 0) + constants, errors)
 
 
+class Corrected(NamedTuple):
+    """The equations' estimates less any bias, whose covariance is factor^2 V + doubt doubt'."""
+
+    away: Array
+    doubt: Array
+    factor: float
+    df: float
+
+    @classmethod
+    def of(cls, fit: Fitted, equations: Hypotheses) -> Corrected:
+        A, away, _ = equations
+        is_many, own = _are_many(equations), correction(fit)
+        contrasts = fit.parameters.contrasts(A.sum(axis=1)[:, None] if is_many else A.toarray())
+        if not own:
+            return cls(away, 0 * away, 1.0, fit.df if is_many else fit.df_of(contrasts))
+        if own.groups:
+            contrasts = contrasts @ np.linalg.eigh(contrasts.T @ (fit.covariance @ contrasts))[1]
+        _, factors, dfs = own.of(fit, contrasts)
+        biases = A.T @ fit.parameters.report(own.bias.shift) if own.bias else 0 * away
+        doubt = own.bias.doubt * biases if own.bias else biases
+        return cls(away - biases, doubt, math.sqrt((factors**2).mean()), joint_df(dfs))
+
+
+def _are_many(equations: Hypotheses) -> bool:
+    count = len(equations.away)
+    return count > _MOST_DIRECT and count * len(equations.errors) > _MOST_DIRECT**2 * 4
+
+
 def wald_test(fit: Fitted, hypotheses: Sequence[str]) -> pd.Series:
     import pandas as pd
 
-    A, away, errors = Hypotheses.of(fit, hypotheses)
+    A, away, errors = equations = Hypotheses.of(fit, hypotheses)
     with computing():
-        df = fit.df
-        if len(away) > _MOST_DIRECT and len(away) * len(errors) > _MOST_DIRECT**2 * 4:
-            chi_square = _chi_square_of_many(fit, away, A, errors)
+        if _are_many(equations):
+            square = partial(_chi_square_of_many, fit, A=A, errors=errors)
         else:
             A = fit.parameters.contrasts(A.toarray())
             scales = np.where(errors > 0, errors, 1.0)
             if not fit.covariance.is_costly:
                 scales = np.nan_to_num(np.sqrt(fit.covariance.diagonal()))
-            chi_square, df = _chi_square(away, A, fit.covariance, scales), fit.df_of(A)
+            square = partial(_chi_square, A=A, covariance=fit.covariance, scales=scales)
+        centres, doubt, factor, df = Corrected.of(fit, equations)
+        chi_square = square(centres)
+        if doubt.any():  # by Sherman and Morrison's formula
+            product = (square(centres + doubt) - square(centres - doubt)) / 4
+            chi_square -= product**2 / (factor**2 + square(doubt))
+        chi_square /= factor**2
         statistic, pvalue = wald.joint(chi_square, len(away), df)
         result = {"df": len(away), "statistic": statistic, "pvalue": pvalue}
         if len(away) == 1:
             se = np.sqrt(A.T @ (fit.covariance @ A)).item()
-            result = {"estimate": away[0], "se": se, **result}
+            corrected = {"corrected": centres[0]} if doubt.any() else {}
+            result = {"estimate": away[0], "se": se, **corrected, **result}
     return pd.Series(result, name=", ".join(hypotheses))
 
 

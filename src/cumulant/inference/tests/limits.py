@@ -15,9 +15,7 @@ from cumulant.fitting.fitted import Fitted
 from cumulant.fitting.measures import Measures
 from cumulant.inference.errors.bootstrap import percentiles
 from cumulant.inference.exponentials import ratio_name
-from cumulant.inference.tests.bias import bias_table, may_be_biased
-from cumulant.inference.tests.corrected import CorrectedTable
-from cumulant.inference.tests.few_groups import few_groups_table, may_have_few_groups
+from cumulant.inference.tests.corrected import CorrectedTable, correction
 from cumulant.inference.tests.profile import Profile, Stuck, profile_limits
 from cumulant.support.errors import unknown
 from cumulant.support.progress import advance
@@ -42,16 +40,11 @@ def own_table(fit: Fitted) -> ProfileTable | CorrectedTable | None:
 
 
 def _own_table(fit: Fitted) -> ProfileTable | CorrectedTable | None:
-    saved = fit.saved_table
-    if not (fit.estimate.converged and (saved or isinstance(fit.measures, Measures))):
-        return None
-    if fit.firth and not fit.robust:
-        return ProfileTable(fit, saved)
-    if may_be_biased(fit):
-        return bias_table(fit)
-    if may_have_few_groups(fit):
-        return few_groups_table(fit)
-    return None
+    if own := correction(fit):
+        return CorrectedTable(fit, own)
+    is_known = fit.saved_table or isinstance(fit.measures, Measures)
+    is_profiled = fit.firth and not fit.robust and fit.estimate.converged and is_known
+    return ProfileTable(fit, fit.saved_table) if is_profiled else None
 
 
 def centres(fit: Fitted) -> Array:

@@ -114,13 +114,12 @@ def of_fits(
     measure = ratio_name(fit) if exponentiate else "coefficient"
     if len(fits) == 1:
         columns = table_columns(fit, level, exponentiate, method=method)
-        if method is None and "corrected" in columns:
-            columns["estimate"] = columns["corrected"]
     elif method in (None, "wald"):
-        columns = pooling.coefficients(fits, level)
+        columns = pooling.coefficients(fits, level, is_corrected=method is None)
         columns = wald.exponentiated(columns) if exponentiate else columns
     else:
         raise ValueError("Pooled fits have Wald's limits alone. Leave out `method`.")
+    columns["estimate"] = columns.get("corrected", columns["estimate"])
     blank = np.full(len(fit.parameters.names), np.nan)
     values = np.array([columns.get(k, blank) for k in ("estimate", "lower", "upper", "pvalue")]).T
     interval = f"{100 * level:g}% {'CI' if 'pvalue' in columns else 'CrI'}" * fit.has_errors
@@ -255,7 +254,8 @@ def _smooths(fits: Sequence[Fitted], labels: Labels) -> Iterator[tuple[RowKey, s
 def of_contrasts(name: str, table: Any, labels: Labels) -> ModelColumn:
     """Subgroups stand under the name of their variable, beside the test of their interaction."""
     about, index = table.attrs, table.index
-    values = table.reindex(columns=["estimate", "lower", "upper", "pvalue", "interaction"])
+    centre = "corrected" if "corrected" in table else "estimate"
+    values = table.reindex(columns=[centre, "lower", "upper", "pvalue", "interaction"])
     entries, tests = {}, {}
     for key, row in zip(index, values.to_numpy(), strict=True):
         *outer, comparison = map(str, key if index.nlevels > 1 else [key])

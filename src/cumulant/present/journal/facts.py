@@ -53,7 +53,7 @@ def _three_digits(value: Any) -> str:
 
 def notes(fits: Sequence[Fitted], method: str | None) -> Iterator[str]:
     fit, model = fits[0], fits[0].model
-    table = own_table(fit) if len(fits) == 1 and method is None else None
+    table = own_table(fit) if method is None and (len(fits) == 1 or not fit.firth) else None
     if fit.kind == "bayesian":
         yield "Estimates are posterior modes, with credible intervals."
     elif not fit.has_errors:
@@ -67,7 +67,7 @@ def notes(fits: Sequence[Fitted], method: str | None) -> Iterator[str]:
     if fit.firth:
         yield "Estimates have Firth's correction."
     elif table:
-        is_moved = isinstance(table, CorrectedTable) and table.moves(fit)
+        is_moved = isinstance(table, CorrectedTable) and table.correction.moves
         yield f"{'Estimates and intervals' if is_moved else 'Intervals'} are {table.description}."
     if model.strata:
         yield f"Conditional on the matched sets of {model.strata}."
