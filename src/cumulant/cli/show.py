@@ -3,12 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 from cumulant.cli import json_output, options, terminal
+from cumulant.cli.wording import for_command
 
 if TYPE_CHECKING:
     from cumulant.fitting.fitted import Fitted
+    from cumulant.present.page import Page
     from cumulant.results.fit import Fit
     from cumulant.results.groups import GroupFits
 
@@ -39,7 +42,7 @@ def described(fit: Fit | GroupFits, as_json: bool, exponentiate: bool, level: fl
     if not isinstance(fit, Fit):
         return _of_groups(fit, as_json, exponentiate or level != 0.95)
     if not as_json:
-        return str(fit.summary(exponentiate=exponentiate, level=level))
+        return _text(fit.summary(exponentiate=exponentiate, level=level))
     state, family, cv = state_of(fit), fit.family, getattr(fit, "cv", None)
     content = {
         "formula": state.model.description,
@@ -62,13 +65,19 @@ def described(fit: Fit | GroupFits, as_json: bool, exponentiate: bool, level: fl
     return json_output.dumps(content)
 
 
+def _text(page: Page) -> str:
+    return replace(page, notes=list(map(for_command, page.notes))).text()
+
+
 def _of_groups(fits: GroupFits, as_json: bool, has_limits: bool) -> str:
+    from cumulant.present.groups_summary import groups_page
+
     if has_limits:
         raise ValueError(
             "Models by group show their coefficients alone. Leave out --exponentiate and --level."
         )
     if not as_json:
-        return repr(fits)
+        return _text(groups_page(fits._state))
     tables = {"estimate": fits.coef, "se": fits.se, "pvalue": fits.pvalues}
     values, names = {key: table.to_numpy() for key, table in tables.items()}, list(fits.coef)
     keys = fits.status.index.to_frame().to_dict("records")
@@ -89,7 +98,7 @@ def _of_groups(fits: GroupFits, as_json: bool, has_limits: bool) -> str:
 
 
 def _warnings(warnings: Iterable[Warning]) -> list[dict[str, str]]:
-    return [{"kind": type(own).__name__, "message": str(own)} for own in warnings]
+    return [{"kind": type(own).__name__, "message": for_command(str(own))} for own in warnings]
 
 
 def _coefficients(fit: Fitted, level: float, exponentiate: bool) -> dict[str, Any]:

@@ -14,30 +14,12 @@ from contextlib import contextmanager, suppress
 from typing import TextIO
 
 from cumulant.cli.bar import Bar
+from cumulant.cli.wording import for_command
 from cumulant.present.page import printable
 from cumulant.support.errors import WARNINGS
 from cumulant.support.progress import listening
 
 _CLOSED_PIPE = 141  # as a shell reports a death by SIGPIPE
-_KEYWORDS = (
-    "weights|frequencies|trials|offset|exposure|dispersion|missing|solver|prior|firth|cluster"
-    "|exponentiate|level|kind|unseen|folds|groups|seed|decimal|thousands|na|encoding|date_format"
-    "|l1_ratio|link|sheet|totals|where|lonely|by|at|given|pairs|scale|balanced|adjust|digits"
-    "|monotone|bounds|measure|bins|random|part|hurdle|zero_inflation|quadrature"
-)
-# The library's messages name keywords. These patterns respell them as the command's options.
-_AS_FLAGS: dict[str, str | Callable[[re.Match[str]], str]] = {
-    rf"`?\b({_KEYWORDS})(`|=\S*) \((--[^)]+)\)": r"\3",
-    r"(for an observation: .* Use) kind='mean'": r"\1 --interval mean",
-    r"\ba `prior`": "--prior",
-    "`reml`": "--criterion",
-    "Use the coefficients as they are, or `margins`": "Leave out --exponentiate",
-    r"cm\.Tweedie\(([\d.]+)\)": r"--family tweedie:\1",
-    r" \(in Python, cm\.read\(path, \w+=\[?'[^']*'\]?\)\)": "",
-    rf"`({_KEYWORDS})=?`": lambda match: "--" + match[1].replace("_", "-"),
-    r"`?\b(firth|exponentiate)=True`?": r"--\1",
-    rf"""`?\b({_KEYWORDS})=['"](\w+)['"]`?""": r"--\1 \2",
-}
 _USAGE_HINTS = {
     "extra arg": "Put a formula or a glob in quotes, and a family after --family.",
     r"option:? '?(-o|--out(put)?)\b": "--save writes a model, and > FILE what is printed.",
@@ -126,18 +108,11 @@ def _message(error: BaseException) -> str:
     if isinstance(error, MemoryError):
         return f"Out of memory. {error}".strip()
     if isinstance(error, (ValueError, TypeError, OSError, ImportError)):
-        return _with_flags(str(error))
+        return for_command(str(error))
     return (
         f"{type(error).__name__}: {error}\nThis is a fault in cumulant. To see where it lies, run "
         "the command again with CUMULANT_TRACEBACK=1."
     )
-
-
-def _with_flags(message: str) -> str:
-    """The library's keywords as the command spells them."""
-    for keyword, flag in _AS_FLAGS.items():
-        message = re.sub(keyword, flag, message)
-    return message
 
 
 @contextmanager
@@ -145,7 +120,7 @@ def _plain_warnings() -> Iterator[None]:
     shown: set[str] = set()
 
     def show(message: Warning | str, category: type[Warning], *where: object) -> None:
-        if (text := f"{category.__name__}: {_with_flags(str(message))}") not in shown:
+        if (text := f"{category.__name__}: {for_command(str(message))}") not in shown:
             shown.add(text)
             tell(text)
 
