@@ -56,6 +56,8 @@ def contrasts(
     from cumulant.results import pooled
 
     options.check_level(level)
+    if as_json and not (output or forest) and (label or digits is not None):
+        raise ValueError("--label and --digits are for a table or a plot, and not for --json.")
     table.check_outputs(output, forest, [model, *(pool or ()), data])
     held = options.by_name("--given", given, "sex=F")
     fits = [options.loaded(path) for path in (model, *(pool or ()))]
@@ -65,5 +67,9 @@ def contrasts(
             exponentiate=exponentiate, at=at or None, given=held,
             data=source, level=level,
         )  # fmt: skip
+    if adjust and "pvalue" not in found:
+        raise ValueError("A fit with a penalty or a prior has no p-values. Leave out --adjust.")
+    if level != 0.95 and "lower" not in found:
+        raise ValueError("A penalised fit has no intervals. Leave out --level.")
     text = table.publish(found, label, output, forest, digits=digits)
     terminal.say(json_output.records(found) if as_json else text)

@@ -46,6 +46,8 @@ def export(
     is_workbook = output is not None and Path(output).suffix.lower() == ".xlsx"
     if is_workbook and (dialect or unseen):
         raise ValueError("--dialect and --unseen are for SQL, and not for a workbook.")
+    if unseen == "raise":
+        raise ValueError("SQL gives NULL for a new level, and no error. Leave out --unseen raise.")
     options.check_outputs({"workbook" if is_workbook else "SQL file": output}, models)
     fits = list(map(options.loaded, models))
     made: Any = tariff(*fits) if as_tariff or is_workbook or len(fits) > 1 else fits[0]

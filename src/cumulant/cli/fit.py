@@ -147,7 +147,7 @@ def fit(
         require_matplotlib()
     design = {"weights": survey_weights, "strata": survey_strata, "clusters": survey_clusters}
     design_flags = {f"survey-{name}": text for name, text in design.items() if text is not None}
-    if lonely != "raise" and not design_flags:
+    if lonely != "raise" and survey_strata is None:
         raise ValueError("--lonely is for a survey. Give --survey-strata.")
     for flag, column in design_flags.items():
         options.at_most_one(**{flag: column}, robust=robust, cluster=cluster)

@@ -204,6 +204,8 @@ def check_outputs(outputs: Mapping[str, str | None], inputs: Iterable[str] = ())
             continue
         if not output:
             raise ValueError("The path of an output is empty.")
+        if output == "-":
+            raise ValueError("An output cannot be -. Name a file, or leave the option out.")
         path = Path(output).expanduser()
         if path.is_dir() or output.endswith(("/", os.sep)):
             raise ValueError(f"{output} is a folder. Give the name of a file to write.")

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import TYPE_CHECKING, Annotated, Any, TextIO
 
 from cumulant.cli import options, terminal
@@ -117,10 +118,10 @@ def predict(
 
 
 def _column_or_number(text: str, source: Source) -> Any:
-    try:
-        return text if text in source.names else float(text)
-    except ValueError:
-        return text
+    with suppress(ValueError):
+        if text not in source.names and math.isfinite(number := float(text)):
+            return number
+    return text
 
 
 @contextmanager

@@ -51,22 +51,19 @@ def table(
     from cumulant.results import pooled
 
     options.check_level(level)
-    pairs = [
-        (Path(text).stem * (len(models) > 1), text)
-        if Path(text).exists() or "=" not in text
-        else text.split("=", 1)
-        for text in models
+    paths = [text if Path(text).exists() else text.split("=", 1)[-1] for text in models]
+    if pool and paths != models:
+        raise ValueError("--pool makes one column of all the models. Leave out each NAME=.")
+    stems = [Path(path).stem * (len(models) > 1) for path in paths]
+    names = [
+        text.partition("=")[0] if text != path else stem if stems.count(stem) == 1 else path
+        for text, path, stem in zip(models, paths, stems, strict=True)
     ]
-    given = [name for (name, path), text in zip(pairs, models, strict=True) if path != text]
-    if len(set(given)) < len(given):
+    if len(set(names)) < len(names) and not pool:
         raise ValueError("Two models have the same NAME. Give each column its own.")
-    check_outputs(output, forest, [path for _, path in pairs])
-    fits: Any = [options.loaded(path) for _, path in pairs]
-    names = [name for name, _ in pairs]
-    if pool:
-        fits = pooled.pool(fits)
-    elif len(set(names)) == len(names):
-        fits = dict(zip(names, fits, strict=True))
+    check_outputs(output, forest, paths)
+    each = list(map(options.loaded, paths))
+    fits = pooled.pool(each) if pool else dict(zip(names, each, strict=True))
     shown = {"exponentiate": exponentiate, "terms": term or None, "level": level}
     terminal.say(publish(fits, label, output, forest, digits=digits, **shown))
 
