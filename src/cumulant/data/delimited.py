@@ -42,6 +42,10 @@ class Delimited:
             own = given.over({key: value for key, value in remembered.items() if key not in MARKS})
             layout = layout._replace(style=layout.style._replace(options=own))
         self.layout, self.names = layout, [name for name in layout.header if name]
+        # In one or two columns of text, a row of data may well read as the header does.
+        is_telling = len(self.names) > (1 if layout.numeric else 2)
+        last = head[layout.lines_above - 1]
+        self._header = last * (is_telling and self.names[0] in last)
         self.labels: list[str] = []  # the first cells of the last rows, once they have been read
         mark = re.escape(layout.style.separator)
         pad = "" if layout.style.separator == " " else " *+"
@@ -84,6 +88,12 @@ class Delimited:
         """At least one Arrow table of these columns."""
         for line, block in self._blocks():
             block = self._tidied(block)
+            if self._header and (place := block.find(self._header)) >= 0:
+                line += block.count("\n", 0, place)
+                raise DataError(
+                    f"Line {line:,} of {self.path} repeats the header, as where files were joined. "
+                    "Remove it, or give the separate files as a folder or a pattern."
+                )
             try:
                 yield self._table(block, names)
             except pa.ArrowInvalid:

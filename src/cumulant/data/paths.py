@@ -38,6 +38,7 @@ _SIGNATURES = {
     rb"\0{12}\xc2\xea\x81\x60": "sas7bdat",
     rb"HEADER RECORD\*": "xport",
     rb"%PDF-|BZh\d1AY|\xfd7zXZ|\x28\xb5\x2f\xfd": "other",
+    rb'(?i)\s*([\[{]\s*\{?\s*"[^"]*(":|$)|<(\?xml|!doctype|html|table))': "markup",
 }
 _SUFFIXES = {".parquet": "parquet", ".parq": "parquet", ".pq": "parquet", ".dta": "dta"}
 
@@ -64,12 +65,14 @@ class Stored:
     @cached_property
     def kind(self) -> str:
         with self.open() as file:
-            start = file.read(16)
+            start = file.read(64)
         known = (kind for signature, kind in _SIGNATURES.items() if re.match(signature, start))
         suffix = self.path.suffix.lower()
         kind = next(known, _SUFFIXES.get(suffix, "text"))
         if kind == "other" or (kind, suffix) == ("workbook", ".zip"):
             raise DataError(f"{self.path} is a document or an archive. Save or unpack its table.")
+        if kind == "markup":
+            raise DataError(f"{self.path} is JSON, HTML or XML. Save its table as CSV.")
         return kind
 
 

@@ -18,7 +18,7 @@ from cumulant.support.types import Array, Level
 
 _PLAIN = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?", re.ASCII)
 _DECORATED = re.compile(
-    r"[-+(\u2212]?[$£€¥]?\s?[-\u2212]?[.,]?\d[\d.,'\u2019\s]*([eE][-+]?\d+)?\s?[%$£€)-]?"
+    r"[-+(\u2212]?[$£€¥]?\s?[-\u2212\u2010-\u2014]?[.,]?\d[\d.,'\u2019\s]*([eE][-+]?\d+)?\s?[%$£€)-]?"
 )
 _CURRENCY = (
     r"[A-Z]{0,3}[$£¥¢฿\u20a0-\u20bf]|(?i:kr\.?|zł|kč|ft|rs\.?|rp)|EUR|USD|GBP|CHF|SEK|NOK|DKK|CAD"
@@ -30,6 +30,7 @@ _MEASURE = re.compile(rf"{_DIGITS}([^\W\d]+(?:/\w+)?|°\w?|days? [\d:.]+)")
 _TIME = re.compile(r"(?i)\d\d?:\d\d(:\d\d(\.\d+)?)?( ?[ap]m)?")
 _FEW = 12  # so many measures or times may be levels, as the doses of a trial are
 _DIGIT = re.compile(r"\d")
+_UNSEEN = str.maketrans("\u00a0\u202f", "  ", "\u00ad\u200b\u200e\u200f\u2060\ufeff")
 _CODE = re.compile(r"0\d+")
 
 
@@ -65,11 +66,12 @@ def refuse_values(name: str, levels: dict[Level, Use]) -> None:
 
     seen: dict[str, str] = {}
     for level, text in zip(levels, texts, strict=True):
-        looks = unicodedata.normalize("NFC", text).replace("\u00a0", " ").replace("\u202f", " ")
+        looks = unicodedata.normalize("NFC", text).translate(_UNSEEN)
         if (twin := seen.setdefault(looks, text)) != text:
             raise DataError(
                 f"{name!r} holds {twin!a} and, in {row_name(levels[level].first)}, {text!a}. They "
-                "differ only in a no-break space or in how an accent is stored. Spell them alike."
+                "differ only in a no-break space, an invisible character or how an accent is "
+                "stored. Spell them alike."
             )
     if not any(map(_DIGIT.search, texts)):
         return
@@ -133,7 +135,7 @@ def _cause(levels: dict[Level, Use]) -> str:
         return f"{either} {give('signs', sign)}."
     if not _DECORATED.fullmatch(text) or not re.search("[0-9]", text):
         return f"{where} Correct it or, if it means missing and is in a file, {give('na', text)}."
-    if text.endswith((")", "-")):
+    if re.search(r"[-)]$|[\u2010-\u2014]", text):
         return f"{where} Write negative numbers with a minus sign in front."
     as_decimal = give("decimal", ",")
     mark = next(iter(re.findall(r"(?<=\d)\D", text)), ",")
