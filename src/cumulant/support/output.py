@@ -26,12 +26,13 @@ _SUFFIXES = {
     "SQL file": ".sql",
     "": ".xls .xlsm .ods .dta .sav .sas7bdat .feather .arrow .gz .zip .py .ipynb",
 }
-_SIGNED = ("Word document", "workbook", "LaTeX file", "Markdown file", "SQL file")
+_SIGNED = ("picture", "Word document", "workbook", "LaTeX file", "Markdown file", "SQL file")
 # How a file of each kind starts. Any other is text, which only a CSV or TSV file may replace.
 _CONTENTS = {
     "model": rb'(?s)\s*\{.*"cumulant model"',
     "report": rb"(?i)\s*<(!doctype html|html)",
     "Parquet file": rb"PAR1\x15",
+    "picture": rb"(?s)(\x89PNG|<\?xml).{,2000}Matplotlib v|%PDF-1.4\n%\xac\xdc",  # matplotlib's
     # Of these, only what this package wrote: a manuscript, or a workbook of data, is not replaced.
     "Word document": rb"(?s)PK\x03\x04.*cumulant: document$",
     "workbook": rb"(?s)PK\x03\x04.*cumulant: workbook$",
