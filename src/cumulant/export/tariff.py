@@ -55,6 +55,14 @@ class Rating:
     terms: list[str]
     exposure: Array | None = None
 
+    @property
+    def base(self) -> str:
+        """Where the relativity is 1. Random effects are centred, and have no such level."""
+        at = tuple(axis.values.index(axis.base) for axis in self.axes)
+        if abs(sum(logs[at] for logs in self.logs.values())) > 1e-9:
+            return "a random effect of zero"
+        return ", ".join(str(axis.base) for axis in self.axes)
+
     def table(self, names: Sequence[str]) -> pd.DataFrame:
         sides = [pd.Index(axis.values, name=axis.name) for axis in self.axes]
         index = sides[0] if len(sides) == 1 else pd.MultiIndex.from_product(sides)

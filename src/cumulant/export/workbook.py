@@ -52,7 +52,7 @@ def write(
         for row, (name, rating) in enumerate(ratings.items(), top + 1):
             sheet = book.add_worksheet(_sheet_name(name, taken))
             first.write_url(row, 0, f"internal:'{sheet.name}'!A1", string=name)
-            _put(first, row, 1, ", ".join(str(axis.base) for axis in rating.axes), styles["left"])
+            _put(first, row, 1, rating.base, styles["left"])
             _fill(book, sheet, rating, tables[name], styles)
         for sheet in book.worksheets():
             sheet.set_landscape()
