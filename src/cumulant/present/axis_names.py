@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 from cumulant.fitting.fitted import Fitted
+from cumulant.inference.exponentials import ratio_name
+from cumulant.model.base import Part
 
 
 def response_name(fit: Fitted) -> str:
@@ -22,6 +24,17 @@ def mean_name(fit: Fitted, is_rate: bool = False) -> str:
     if family.mean_is_of_statistic:
         return "Mean of the statistic"
     return f"{'Rate' if is_rate else 'Mean'} of {response}"
+
+
+def ratios_name(fit: Fitted) -> str:
+    """What all the coefficients' exponentials are. A further part has a link of its own."""
+    parts = (part for part in fit.model.parts if part and part.encoder.names() != ["Intercept"])
+    others = ", ".join(f"{part_ratio(part)} for {part.name}~" for part in parts)
+    return ratio_name(fit) + f" ({others})" * bool(others)
+
+
+def part_ratio(part: Part) -> str:
+    return "ratio" if part.option == "dispersion" else "odds ratio"
 
 
 def volume_name(fit: Fitted) -> str:

@@ -19,7 +19,7 @@ from cumulant.inference.prediction import likeliest
 from cumulant.inference.tests.limits import centres, confint
 from cumulant.inference.validation.scores import scored
 from cumulant.present import marks
-from cumulant.present.axis_names import mean_name, volume_name
+from cumulant.present.axis_names import mean_name, ratios_name, volume_name
 from cumulant.present.canvas import axes
 from cumulant.present.marks import GUIDE, MOST_LABELS, MOST_POINTS, footnote, short, titled
 from cumulant.support.errors import unknown
@@ -35,7 +35,7 @@ _GRID = 150  # points along each side of the plane of a boundary
 def coefficients(
     fit: Fitted, names: Sequence[str] | None, exponentiate: bool, level: float, ax: Axes | None
 ) -> Axes:
-    label = ratio_name(fit).capitalize() if exponentiate else "Coefficient"
+    label = ratios_name(fit).capitalize() if exponentiate else "Coefficient"
     table = pd.DataFrame({"estimate": centres(fit)}, fit.parameters.names)
     if fit.has_errors:
         table[["lower", "upper"]] = confint(fit, level).to_numpy()

@@ -28,7 +28,7 @@ from cumulant.inference.tests.limits import centres, confint
 from cumulant.inference.validation.scores import scored
 from cumulant.inference.variances import groupings
 from cumulant.model.by_formula import FormulaModel
-from cumulant.present.axis_names import volume_name
+from cumulant.present.axis_names import ratios_name, volume_name
 from cumulant.present.canvas import require_matplotlib
 from cumulant.present.marginal_summary import about_fitted_levels
 from cumulant.present.marks import MOST_LABELS
@@ -114,7 +114,7 @@ class _Report:
         fit = self.fit
         tables = "".join(_scrolling(grid) for grid in self.page.grids)
         if has_ratios(fit):
-            logs = pd.DataFrame({ratio_name(fit): centres(fit)}, fit.parameters.names)
+            logs = pd.DataFrame({ratios_name(fit): centres(fit)}, fit.parameters.names)
             if fit.has_errors:
                 logs[["lower", "upper"]] = confint(fit).to_numpy()
             tables += _tag("h3", "As ratios")

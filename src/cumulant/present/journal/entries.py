@@ -25,6 +25,7 @@ from cumulant.inference.exponentials import ratio_name
 from cumulant.inference.tests.hypotheses import wald_test
 from cumulant.inference.tests.limits import table_columns
 from cumulant.model.by_formula import FormulaModel
+from cumulant.present.axis_names import part_ratio
 from cumulant.present.journal.facts import facts, notes
 from cumulant.present.marginal_summary import about_fitted_levels
 
@@ -127,7 +128,7 @@ def of_fits(
     classes = fit.family.predictors
     for j, own in enumerate(np.split(values, len(classes or [0]))):
         entries, terms = {}, {}
-        for place, names, rows in _rows(fit, labels):
+        for place, names, rows in _rows(fit, labels, exponentiate):
             if rows is None:
                 entries[place] = Entry("reference", float(exponentiate))
             elif isinstance(rows, int):
@@ -167,7 +168,7 @@ def _joint(fits: Sequence[Fitted], rows: Sequence[int]) -> float:
 Row = tuple[RowKey, set[str], int | range | None]
 
 
-def _rows(fit: Fitted, labels: Labels) -> Iterator[Row]:
+def _rows(fit: Fitted, labels: Labels, exponentiate: bool) -> Iterator[Row]:
     """Each row of the table, the names that ask for it, and the place of its coefficient.
 
     A reference level has no place, and a spline has several.
@@ -184,9 +185,8 @@ def _rows(fit: Fitted, labels: Labels) -> Iterator[Row]:
     for part in filter(None, model.parts):
         first = names.index(f"{part.name}~{part.encoder.names()[0]}")
         title = {"zero_inflation": "Extra zeros", "hurdle": "Zeros"}.get(part.option, part.name)
-        yield from _of_encoder(
-            model, part.encoder, title.capitalize(), f"{part.name}~", first, labels
-        )
+        title = title.capitalize() + f" ({part_ratio(part)}s)" * exponentiate
+        yield from _of_encoder(model, part.encoder, title, f"{part.name}~", first, labels)
 
 
 def _of_encoder(
