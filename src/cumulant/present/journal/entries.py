@@ -24,6 +24,7 @@ from cumulant.inference.curves import smooth_table
 from cumulant.inference.exponentials import ratio_name
 from cumulant.inference.tests.hypotheses import wald_test
 from cumulant.inference.tests.limits import table_columns
+from cumulant.model.base import Model
 from cumulant.model.by_formula import FormulaModel
 from cumulant.present.axis_names import part_ratio
 from cumulant.present.journal.facts import facts, notes
@@ -85,6 +86,12 @@ class Labels:
         self.asked.add(name)
         return str(self._all.get(name, name))
 
+    def of_response(self, model: Model) -> str:
+        name = model.response_name
+        if self.has(name) or not isinstance(model, FormulaModel):
+            return self.of(name)
+        return " + ".join(self.of_atom(atom, model) for atom in model.response.atoms)
+
     def of_atom(self, atom: Atom, model: FormulaModel) -> str:
         """A factor or a curve is named for its variable, and any other expression as written."""
         columns = model.columns([atom])
@@ -124,7 +131,7 @@ def of_fits(
         raise ValueError("Pooled fits have Wald's limits alone. Leave out `method`.")
     blank = np.full(len(fit.parameters.names), np.nan)
     values = np.array([columns.get(k, blank) for k in ("estimate", "lower", "upper", "pvalue")]).T
-    interval = f"{100 * level:g}% {'CI' if 'pvalue' in columns else 'CrI'}" * fit.has_errors
+    interval = _interval(level, "pvalue" in columns) * fit.has_errors
     classes = fit.family.predictors
     for j, own in enumerate(np.split(values, len(classes or [0]))):
         entries, terms = {}, {}
@@ -150,10 +157,14 @@ def of_fits(
             exponentiate,
             entries,
             terms,
-            facts(fits, labels.of),
+            {"Outcome": labels.of_response(fit.model)} | facts(fits, labels.of),
             remarks,
             {},
         )
+
+
+def _interval(level: float, has_tests: bool) -> str:
+    return f"{100 * level:g}% {'CI' if has_tests else 'CrI'}"
 
 
 def _joint(fits: Sequence[Fitted], rows: Sequence[int]) -> float:
@@ -270,12 +281,11 @@ def of_contrasts(name: str, table: Any, labels: Labels) -> ModelColumn:
     remarks = ["The p-value beside a variable is for its interaction."] * ("interaction" in table)
     if groups := about.get("fitted_groupings"):
         remarks.append(about_fitted_levels(list(map(labels.of, groups))))
-    if about["adjust"]:
+    if about["adjust"] and "pvalue" in table:
         adjusted = "P-values" + " and intervals" * (about["adjust"] != "holm")
         remarks.append(f"{adjusted} are adjusted by {about['adjust'].capitalize()}'s method.")
-    interval = f"{100 * about['level']:g}% {'CI' if 'pvalue' in table else 'CrI'}" * (
-        "lower" in table
-    )
+    has_limits = bool(values["lower"].notna().any())
+    interval = _interval(about["level"], "pvalue" in table) * has_limits
     terms = {place: set(index.names) for place in entries}
     return ModelColumn(
         name, about["measure"], interval, about["is_ratio"], entries, terms, {}, remarks, tests

@@ -18,7 +18,7 @@ from cumulant.present import marginal_summary
 from cumulant.support.errors import counted
 
 # The facts that come first, whichever of a table's models have them.
-COUNTS = ("Outcome", "Observations", "Events", "Left out for missing values")
+COUNTS = ("Outcome", "Observations", "Events", "Uncensored", "Left out for missing values")
 
 
 def facts(fits: Sequence[Fitted], label: Callable[[str], str]) -> dict[str, str]:
@@ -29,8 +29,11 @@ def facts(fits: Sequence[Fitted], label: Callable[[str], str]) -> dict[str, str]
         value = np.mean(np.array(list(map(count, fits)), dtype=float))
         return "" if math.isnan(value) else f"{value:,.0f}"
 
-    found = {"Outcome": label(fit.model.response_name), "Observations": mean(lambda own: own.nobs)}
-    found["Events"] = mean(lambda own: own.events)
+    found = {"Observations": mean(lambda own: own.nobs)}
+    censoring = fit.model.response.censoring if isinstance(fit.model, FormulaModel) else None
+    found["Uncensored" if censoring and censoring.kind != "Surv" else "Events"] = mean(
+        lambda own: own.events
+    )
     found["Left out for missing values"] = mean(lambda own: own.dropped.rows or None)
     for factor in fit.model.grouped("absorbed"):
         width, count = factor.shape[0], fit.n_levels(factor)
@@ -69,6 +72,7 @@ def notes(fits: Sequence[Fitted], method: str | None) -> Iterator[str]:
     elif table:
         is_moved = isinstance(table, CorrectedTable) and table.moves(fit)
         yield f"{'Estimates and intervals' if is_moved else 'Intervals'} are {table.description}."
+    yield from (f"Constraint: {own.text()}." for own in fit.constraints)
     if model.strata:
         yield f"Conditional on the matched sets of {model.strata}."
     if isinstance(fit, FittedMarginal):

@@ -86,10 +86,12 @@ def estimate(entry: Entry | None, is_ratio: bool, digits: int | None) -> str:
     if entry is None or entry.kind == "test":
         return ""
     if entry.kind != "estimate":
-        return "Reference" if entry.kind == "reference" else f"Curve, {entry.df:.2g} df"
+        df = round(entry.df, int(entry.df < 10))
+        return "Reference" if entry.kind == "reference" else f"Curve, {df:g} df"
     if math.isnan(entry.estimate):
         return "Not estimable"
-    digits = _decimals(entry, is_ratio) if digits is None else digits
+    if digits is None and (digits := _decimals(entry, is_ratio)) > 7 and not is_ratio:
+        digits = None  # too small to write out
     value, low, high = (_number(x, digits, is_ratio) for x in entry[1:4])
     return f"{value} ({low or '?'} to {high or '?'})" if low or high else value
 
@@ -104,11 +106,11 @@ def _decimals(entry: Entry, is_ratio: bool) -> int:
     return max(needed + 1, 0)
 
 
-def _number(value: float, digits: int, is_ratio: bool) -> str:
+def _number(value: float, digits: int | None, is_ratio: bool) -> str:
     if not math.isfinite(value):
         return "" if math.isnan(value) else "-infinity" if value < 0 else "infinity"
-    is_lost = is_ratio and 0 < value < 10.0**-digits
-    if is_lost or abs(value) >= (1e6 if is_ratio else 1e12) or (digits > 7 and not is_ratio):
+    is_lost = digits is None or (is_ratio and 0 < value < 10.0**-digits)
+    if is_lost or abs(value) >= (1e6 if is_ratio else 1e12):
         return f"{value:.{2 if is_ratio else 3}g}"
     return f"{value:z,.{digits}f}"
 
