@@ -235,7 +235,7 @@ class _Report:
             return ""
         if np.isnan(check["pvalue"]):
             return ""
-        verdict = " The model has too few: try `zero_inflation`, `hurdle` or the negative binomial."
+        verdict = " The model has too few: try zero inflation, a hurdle or the negative binomial."
         return _tag("p", (
             f"Zeros: there are {check['actual']:,.0f}, and the model expects "
             f"{check['expected']:,.1f} (p-value {probability(check['pvalue'])})."
@@ -248,7 +248,8 @@ class _Report:
         except DataError:
             raise
         except ValueError as error:
-            self.left_out.setdefault(str(error), []).append(what)
+            reason = str(error).partition(". ")[0].rstrip(".") + "."  # the rest is for a programmer
+            self.left_out.setdefault(reason, []).append(what)
             return ""
 
     def _figure(self, caption: str, draw: Callable[..., Any], height: float = 3.7) -> str:
