@@ -172,8 +172,8 @@ def lines(
         table = table if is_factor else table.sort_index()
         limits = table[["lower", "upper"]].to_numpy().T if "lower" in table else None
         if is_factor:
-            aside = (j - (len(tables) - 1) / 2) * min(0.15, 0.7 / len(tables))
-            handles.append(marks.whiskers(ax, places + aside, table[value], limits, f"C{j}"))
+            at = places + marks.aside(j, len(tables))
+            handles.append(marks.whiskers(ax, at, table[value], limits, f"C{j}"))
             continue
         style = "-" if len(table) > 10 else "o-"
         handles += ax.plot(table.index, table[value], style, color=f"C{j}")

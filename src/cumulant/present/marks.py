@@ -104,6 +104,11 @@ def whiskers(ax: Axes, places: Array, values: Array, limits: Array | None, color
     return ax.plot(places, values, "o", color=color, markersize=size, rasterized=is_crowded)[0]
 
 
+def aside(turn: int, count: int) -> float:
+    """How far to shift one of several marks that belong to the same level."""
+    return (turn - (count - 1) / 2) * min(0.15, 0.7 / count)
+
+
 def level_axis(ax: Axes, labels: Sequence[object], values: Array) -> Array:
     """Each level's place. Too many to name are ranked by their values."""
     ax.set_xlim(-0.6, len(labels) - 0.4)

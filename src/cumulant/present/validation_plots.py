@@ -41,10 +41,11 @@ def compared(table: pd.DataFrame, x: str, y: str, volume: str | None, ax: Axes |
     style = dashes if table.attrs.get("is_factor") and len(first) <= MOST_LABELS else {}
     for j, (name, own) in enumerate(tables.items()):
         at = places if len(own) == len(places) else np.arange(len(own))
+        at = at + marks.aside(j, len(tables))
         limits = own[["lower", "upper"]].to_numpy().T * own["expected_rate"].to_numpy()
         dots = marks.whiskers(ax, at, own["actual_rate"], limits, f"C{j}")
         expected = own["expected_rate"].to_numpy()[np.argsort(at)]
-        (line,) = ax.plot(expected, color="C1" if name is None else f"C{j}", **style)
+        (line,) = ax.plot(np.sort(at), expected, color="C1" if name is None else f"C{j}", **style)
         legend += [(dots, "Actual"), (line, "Expected")] if name is None else [(dots, name)]
     legend += [] if None in tables else [(line, "Lines: expected")]
     if volume:
