@@ -24,9 +24,8 @@ from cumulant.inference.curves import smooth_table
 from cumulant.inference.exponentials import ratio_name
 from cumulant.inference.tests.hypotheses import wald_test
 from cumulant.inference.tests.limits import table_columns
-from cumulant.model.base import Model
 from cumulant.model.by_formula import FormulaModel
-from cumulant.present.axis_names import part_ratio
+from cumulant.present.axis_names import part_ratio, response_name
 from cumulant.present.journal.facts import facts, notes
 from cumulant.present.marginal_summary import about_fitted_levels
 
@@ -86,10 +85,11 @@ class Labels:
         self.asked.add(name)
         return str(self._all.get(name, name))
 
-    def of_response(self, model: Model) -> str:
-        name = model.response_name
-        if self.has(name) or not isinstance(model, FormulaModel):
-            return self.of(name)
+    def of_response(self, fit: Fitted) -> str:
+        if self.has((model := fit.model).response_name):
+            return self.of(model.response_name)
+        if not isinstance(model, FormulaModel) or model.response.censoring:
+            return self.of(response_name(fit))
         return " + ".join(self.of_atom(atom, model) for atom in model.response.atoms)
 
     def of_atom(self, atom: Atom, model: FormulaModel) -> str:
@@ -157,7 +157,7 @@ def of_fits(
             exponentiate,
             entries,
             terms,
-            {"Outcome": labels.of_response(fit.model)} | facts(fits, labels.of),
+            {"Outcome": labels.of_response(fit)} | facts(fits, labels.of),
             remarks,
             {},
         )
