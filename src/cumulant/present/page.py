@@ -4,11 +4,13 @@ from __future__ import annotations
 
 import math
 import textwrap
+import unicodedata
 from collections.abc import Sequence
 from dataclasses import dataclass
 from html import escape
 
 _WIDTH = 96
+_TYPED = "\u00a0\u2009\u202f\u3000\u200c\u200d"  # spaces and joiners, which ordinary text has
 
 
 @dataclass(frozen=True)
@@ -20,11 +22,16 @@ class Grid:
 
     def text(self) -> str:
         lines = [[printable(cell) for cell in row] for row in [self.headers, *self.rows]]
-        first, *widths = (max(map(len, column)) for column in zip(*lines, strict=True))
-        return "\n".join(
-            "  ".join([name.ljust(first), *map(str.rjust, cells, widths)]).rstrip()
-            for name, *cells in lines
-        )
+        first, *widths = (max(map(_width, column)) for column in zip(*lines, strict=True))
+
+        def gap(text: str, width: int) -> str:
+            return " " * (width - _width(text))
+
+        def line(name: str, *cells: str) -> str:
+            right = (gap(cell, width) + cell for cell, width in zip(cells, widths, strict=True))
+            return "  ".join([name + gap(name, first), *right]).rstrip()
+
+        return "\n".join(line(*row) for row in lines)
 
     def html(self) -> str:
         def line(row: Sequence[str], tag: str) -> str:
@@ -95,6 +102,12 @@ class Page:
         )
 
 
+def _width(text: str) -> int:
+    """On a terminal, where a Chinese character takes two places and a separate accent none."""
+    shown = (c for c in text if unicodedata.category(c) not in ("Mn", "Cf"))
+    return sum(1 + (unicodedata.east_asian_width(c) in "WF") for c in shown)
+
+
 def _cell(tag: str, text: str, side: str = "left") -> str:
     return f'<{tag} style="text-align:{side}">{escape(text)}</{tag}>'
 
@@ -106,7 +119,7 @@ def _wrapped(text: str, first_indent: str, later_indent: str) -> str:
 
 def printable(text: str) -> str:
     """With control characters spelt out, so that a name from the data cannot drive the terminal."""
-    return "".join(c if c.isprintable() else repr(c)[1:-1] for c in text)
+    return "".join(c if c.isprintable() or c in _TYPED else repr(c)[1:-1] for c in text)
 
 
 def number(value: float, digits: int = 5) -> str:
