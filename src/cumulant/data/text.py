@@ -150,11 +150,12 @@ def _cause(levels: dict[Level, Use]) -> str:
 def doubts(name: str, levels: dict[Level, Use], is_grouped: bool) -> list[DataWarning]:
     messages, alike = [], defaultdict(list)
     for level in levels:
-        alike[folded(str(level))].append(level)
+        alike[folded(unicodedata.normalize("NFKC", str(level))).rstrip(".")].append(level)
     if twins := [" and ".join(map(repr, group)) for group in alike.values() if len(group) > 1]:
         messages.append(
-            f"{name!r} has levels that differ only in letter case or spaces: {listing(twins, 3)}. "
-            "They are fitted as different levels. If they are the same, spell them alike."
+            f"{name!r} has levels that differ only in letter case or spaces, or the like: "
+            f"{listing(twins, 3)}. They are fitted as different levels. If they are the same, "
+            "spell them alike."
         )
     rows = sum(use.rows for use in levels.values())
     if len(levels) >= 10 and len(levels) > 0.8 * rows and not is_grouped:
