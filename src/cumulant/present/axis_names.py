@@ -2,17 +2,24 @@
 
 from __future__ import annotations
 
+import re
+
 from cumulant.fitting.fitted import Fitted
 from cumulant.inference.exponentials import ratio_name
 from cumulant.model.base import Part
+from cumulant.model.by_formula import FormulaModel
+from cumulant.model.censoring import Censoring
 
 
 def response_name(fit: Fitted) -> str:
-    """For a censored response, that of the value itself: `time`, and not `Surv(time, event)`."""
-    response = getattr(fit.model, "response", None)
-    if response and response.censoring and response.censoring.kind != "interval":
-        return str(next(iter(response.censoring.arguments.values())).name)
-    return fit.model.response_name
+    """That of the value itself: `time` and `g`, for `Surv(time, event)` and `C(g, levels=...)`."""
+    if (censored := censoring(fit)) and censored.kind != "interval":
+        return next(iter(censored.arguments.values())).name
+    return re.sub(r"^C\((\w+|`[^`]*`)(,.*)?\)$", r"\1", fit.model.response_name)
+
+
+def censoring(fit: Fitted) -> Censoring | None:
+    return fit.model.response.censoring if isinstance(fit.model, FormulaModel) else None
 
 
 def mean_name(fit: Fitted, is_rate: bool = False) -> str:
@@ -23,6 +30,8 @@ def mean_name(fit: Fitted, is_rate: bool = False) -> str:
         return f"Probability of {response}"
     if family.mean_is_of_statistic:
         return "Mean of the statistic"
+    if (censored := censoring(fit)) and censored.kind == "censored":
+        response += ", before censoring"
     return f"{'Rate' if is_rate else 'Mean'} of {response}"
 
 

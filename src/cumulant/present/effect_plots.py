@@ -118,7 +118,8 @@ def relativities(fit: Fitted, factor: str, level: float, ax: Axes | None) -> Axe
     tables = [table] if names is None else [table.loc[name] for name in names]
     tables = [t.assign(relativity=t["relativity"].replace([0, np.inf], np.nan)) for t in tables]
     marks.log_scale(ax := axes(ax), "y")
-    ax, handles = lines(ax, tables, "relativity", True)
+    first = len(fit.family.outcomes or names) - len(names) if names else 0
+    ax, handles = lines(ax, tables, "relativity", True, first)
     ax.axhline(1, **GUIDE)
     legend = list(zip(handles, names, strict=True)) if names else []
     if "exposure" in table:
@@ -162,9 +163,9 @@ def values_of(fit: Fitted, name: str) -> pd.Series:
 
 
 def lines(
-    ax: Axes | None, tables: list[pd.DataFrame], value: str, is_factor: bool
+    ax: Axes | None, tables: list[pd.DataFrame], value: str, is_factor: bool, first: int = 0
 ) -> tuple[Axes, list[Any]]:
-    """Each table's values along its index, with their limits."""
+    """Each table's values along its index, with their limits, in colours from the `first`."""
     ax, handles = axes(ax), []
     if is_factor:
         places = marks.level_axis(ax, tables[0].index, tables[0][value].to_numpy())
@@ -173,12 +174,12 @@ def lines(
         limits = table[["lower", "upper"]].to_numpy().T if "lower" in table else None
         if is_factor:
             at = places + marks.aside(j, len(tables))
-            handles.append(marks.whiskers(ax, at, table[value], limits, f"C{j}"))
+            handles.append(marks.whiskers(ax, at, table[value], limits, f"C{first + j}"))
             continue
         style = "-" if len(table) > 10 else "o-"
-        handles += ax.plot(table.index, table[value], style, color=f"C{j}")
+        handles += ax.plot(table.index, table[value], style, color=f"C{first + j}")
         if limits is not None:
-            ax.fill_between(table.index, *limits, color=f"C{j}", alpha=0.2, linewidth=0)
+            ax.fill_between(table.index, *limits, color=f"C{first + j}", alpha=0.2, linewidth=0)
     if tables[0].index.dtype.kind == "M":
         ax.tick_params("x", labelrotation=30)
     return ax, handles

@@ -25,7 +25,7 @@ from cumulant.inference.exponentials import ratio_name
 from cumulant.inference.tests.hypotheses import wald_test
 from cumulant.inference.tests.limits import table_columns
 from cumulant.model.by_formula import FormulaModel
-from cumulant.present.axis_names import part_ratio, response_name
+from cumulant.present.axis_names import part_ratio
 from cumulant.present.journal.facts import facts, notes
 from cumulant.present.marginal_summary import about_fitted_levels
 
@@ -84,13 +84,6 @@ class Labels:
     def of(self, name: str) -> str:
         self.asked.add(name)
         return str(self._all.get(name, name))
-
-    def of_response(self, fit: Fitted) -> str:
-        if self.has((model := fit.model).response_name):
-            return self.of(model.response_name)
-        if not isinstance(model, FormulaModel) or model.response.censoring:
-            return self.of(response_name(fit))
-        return " + ".join(self.of_atom(atom, model) for atom in model.response.atoms)
 
     def of_atom(self, atom: Atom, model: FormulaModel) -> str:
         """A factor or a curve is named for its variable, and any other expression as written."""
@@ -157,7 +150,7 @@ def of_fits(
             exponentiate,
             entries,
             terms,
-            {"Outcome": labels.of_response(fit)} | facts(fits, labels.of),
+            facts(fits, labels.of),
             remarks,
             {},
         )

@@ -15,6 +15,7 @@ from cumulant.inference.tests.limits import ProfileTable, own_table
 from cumulant.inference.variances import groupings
 from cumulant.model.by_formula import FormulaModel
 from cumulant.present import marginal_summary
+from cumulant.present.axis_names import censoring, response_name
 from cumulant.support.errors import counted
 
 # The facts that come first, whichever of a table's models have them.
@@ -29,11 +30,9 @@ def facts(fits: Sequence[Fitted], label: Callable[[str], str]) -> dict[str, str]
         value = np.mean(np.array(list(map(count, fits)), dtype=float))
         return "" if math.isnan(value) else f"{value:,.0f}"
 
-    found = {"Observations": mean(lambda own: own.nobs)}
-    censoring = fit.model.response.censoring if isinstance(fit.model, FormulaModel) else None
-    found["Uncensored" if censoring and censoring.kind != "Surv" else "Events"] = mean(
-        lambda own: own.events
-    )
+    found = {"Outcome": label(response_name(fit)), "Observations": mean(lambda own: own.nobs)}
+    has_events = not (censored := censoring(fit)) or censored.kind == "Surv"
+    found["Events" if has_events else "Uncensored"] = mean(lambda own: own.events)
     found["Left out for missing values"] = mean(lambda own: own.dropped.rows or None)
     for factor in fit.model.grouped("absorbed"):
         width, count = factor.shape[0], fit.n_levels(factor)
