@@ -104,6 +104,8 @@ class Page:
 
 def _width(text: str) -> int:
     """On a terminal, where a Chinese character takes two places and a separate accent none."""
+    if text.isascii():
+        return len(text)
     shown = (c for c in text if unicodedata.category(c) not in ("Mn", "Cf"))
     return sum(1 + (unicodedata.east_asian_width(c) in "WF") for c in shown)
 
