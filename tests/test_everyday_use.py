@@ -141,6 +141,12 @@ def test_a_table_says_what_is_censored_or_constrained(rows):
     assert any(note.startswith("Constraint: x") for note in notes)
 
 
+def test_a_table_says_only_what_was_adjusted(rows):
+    fit = cm.glm("y ~ C(site)", rows, prior="weak")
+    notes = cm.table(fit.contrasts("site", adjust="bonferroni")).notes
+    assert notes == ["Intervals are adjusted by Bonferroni's method."]
+
+
 def test_a_table_has_the_digits_that_are_asked_for(rows):
     fit = cm.glm("y ~ 0 + x", rows)
     assert cm.table(fit, digits=9).rows[0][1].startswith(f"{fit.coef['x']:.9f} (")

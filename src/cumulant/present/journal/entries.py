@@ -274,10 +274,11 @@ def of_contrasts(name: str, table: Any, labels: Labels) -> ModelColumn:
     remarks = ["The p-value beside a variable is for its interaction."] * ("interaction" in table)
     if groups := about.get("fitted_groupings"):
         remarks.append(about_fitted_levels(list(map(labels.of, groups))))
-    if about["adjust"] and "pvalue" in table:
-        adjusted = "P-values" + " and intervals" * (about["adjust"] != "holm")
-        remarks.append(f"{adjusted} are adjusted by {about['adjust'].capitalize()}'s method.")
-    has_limits = bool(values["lower"].notna().any())
+    method, has_limits = about["adjust"], bool(values["lower"].notna().any())
+    moved = ["p-values"] * ("pvalue" in table) + ["intervals"] * (has_limits and method != "holm")
+    if method and moved:
+        adjusted = " and ".join(moved).capitalize()
+        remarks.append(f"{adjusted} are adjusted by {method.capitalize()}'s method.")
     interval = _interval(about["level"], "pvalue" in table) * has_limits
     terms = {place: set(index.names) for place in entries}
     return ModelColumn(
