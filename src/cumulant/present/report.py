@@ -28,7 +28,7 @@ from cumulant.inference.tests.limits import centres, confint
 from cumulant.inference.validation.scores import scored
 from cumulant.inference.variances import groupings
 from cumulant.model.by_formula import FormulaModel
-from cumulant.present.axis_names import volume_name
+from cumulant.present.axis_names import ratios_name, volume_name
 from cumulant.present.canvas import require_matplotlib
 from cumulant.present.marginal_summary import about_fitted_levels
 from cumulant.present.marks import MOST_LABELS
@@ -114,7 +114,7 @@ class _Report:
         fit = self.fit
         tables = "".join(_scrolling(grid) for grid in self.page.grids)
         if has_ratios(fit):
-            logs = pd.DataFrame({ratio_name(fit): centres(fit)}, fit.parameters.names)
+            logs = pd.DataFrame({ratios_name(fit): centres(fit)}, fit.parameters.names)
             if fit.has_errors:
                 logs[["lower", "upper"]] = confint(fit).to_numpy()
             tables += _tag("h3", "As ratios")
@@ -235,7 +235,7 @@ class _Report:
             return ""
         if np.isnan(check["pvalue"]):
             return ""
-        verdict = " The model has too few: try `zero_inflation`, `hurdle` or the negative binomial."
+        verdict = " The model has too few: try zero inflation, a hurdle or the negative binomial."
         return _tag("p", (
             f"Zeros: there are {check['actual']:,.0f}, and the model expects "
             f"{check['expected']:,.1f} (p-value {probability(check['pvalue'])})."
@@ -248,7 +248,8 @@ class _Report:
         except DataError:
             raise
         except ValueError as error:
-            self.left_out.setdefault(str(error), []).append(what)
+            reason = str(error).partition(". ")[0].rstrip(".") + "."  # the rest is for a programmer
+            self.left_out.setdefault(reason, []).append(what)
             return ""
 
     def _figure(self, caption: str, draw: Callable[..., Any], height: float = 3.7) -> str:

@@ -25,6 +25,7 @@ from cumulant.inference.exponentials import ratio_name
 from cumulant.inference.tests.hypotheses import wald_test
 from cumulant.inference.tests.limits import table_columns
 from cumulant.model.by_formula import FormulaModel
+from cumulant.present.axis_names import part_ratio
 from cumulant.present.journal.facts import facts, notes
 from cumulant.present.marginal_summary import about_fitted_levels
 
@@ -122,11 +123,11 @@ def of_fits(
     columns["estimate"] = columns.get("corrected", columns["estimate"])
     blank = np.full(len(fit.parameters.names), np.nan)
     values = np.array([columns.get(k, blank) for k in ("estimate", "lower", "upper", "pvalue")]).T
-    interval = f"{100 * level:g}% {'CI' if 'pvalue' in columns else 'CrI'}" * fit.has_errors
+    interval = _interval(level, "pvalue" in columns) * fit.has_errors
     classes = fit.family.predictors
     for j, own in enumerate(np.split(values, len(classes or [0]))):
         entries, terms = {}, {}
-        for place, names, rows in _rows(fit, labels):
+        for place, names, rows in _rows(fit, labels, exponentiate):
             if rows is None:
                 entries[place] = Entry("reference", float(exponentiate))
             elif isinstance(rows, int):
@@ -154,6 +155,10 @@ def of_fits(
         )
 
 
+def _interval(level: float, has_tests: bool) -> str:
+    return f"{100 * level:g}% {'CI' if has_tests else 'CrI'}"
+
+
 def _joint(fits: Sequence[Fitted], rows: Sequence[int]) -> float:
     """NaN where these coefficients have no Wald test."""
     names = [f"`{fits[0].parameters.names[row]}`" for row in rows]
@@ -166,7 +171,7 @@ def _joint(fits: Sequence[Fitted], rows: Sequence[int]) -> float:
 Row = tuple[RowKey, set[str], int | range | None]
 
 
-def _rows(fit: Fitted, labels: Labels) -> Iterator[Row]:
+def _rows(fit: Fitted, labels: Labels, exponentiate: bool) -> Iterator[Row]:
     """Each row of the table, the names that ask for it, and the place of its coefficient.
 
     A reference level has no place, and a spline has several.
@@ -183,9 +188,8 @@ def _rows(fit: Fitted, labels: Labels) -> Iterator[Row]:
     for part in filter(None, model.parts):
         first = names.index(f"{part.name}~{part.encoder.names()[0]}")
         title = {"zero_inflation": "Extra zeros", "hurdle": "Zeros"}.get(part.option, part.name)
-        yield from _of_encoder(
-            model, part.encoder, title.capitalize(), f"{part.name}~", first, labels
-        )
+        title = title.capitalize() + f" ({part_ratio(part)}s)" * exponentiate
+        yield from _of_encoder(model, part.encoder, title, f"{part.name}~", first, labels)
 
 
 def _of_encoder(
@@ -270,12 +274,12 @@ def of_contrasts(name: str, table: Any, labels: Labels) -> ModelColumn:
     remarks = ["The p-value beside a variable is for its interaction."] * ("interaction" in table)
     if groups := about.get("fitted_groupings"):
         remarks.append(about_fitted_levels(list(map(labels.of, groups))))
-    if about["adjust"]:
-        adjusted = "P-values" + " and intervals" * (about["adjust"] != "holm")
-        remarks.append(f"{adjusted} are adjusted by {about['adjust'].capitalize()}'s method.")
-    interval = f"{100 * about['level']:g}% {'CI' if 'pvalue' in table else 'CrI'}" * (
-        "lower" in table
-    )
+    method, has_limits = about["adjust"], bool(values["lower"].notna().any())
+    moved = ["p-values"] * ("pvalue" in table) + ["intervals"] * (has_limits and method != "holm")
+    if method and moved:
+        adjusted = " and ".join(moved).capitalize()
+        remarks.append(f"{adjusted} are adjusted by {method.capitalize()}'s method.")
+    interval = _interval(about["level"], "pvalue" in table) * has_limits
     terms = {place: set(index.names) for place in entries}
     return ModelColumn(
         name, about["measure"], interval, about["is_ratio"], entries, terms, {}, remarks, tests
