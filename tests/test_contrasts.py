@@ -180,7 +180,7 @@ def test_arrays_and_priors(data):
     arrays = cm.glm_arrays(np.c_[data.x, data.sex == "m"], data.ill, "binomial")
     expected = cm.glm("ill ~ x + sex", data, "binomial").contrasts("x", at=[0, 1], by="sex")
     close(arrays.contrasts("x0", at=[0, 1], by="x1"), expected, rtol=1e-6)
-    bayesian = cm.glm("ill ~ g", data, "binomial", prior="weak").contrasts("g", adjust="holm")
+    bayesian = cm.glm("ill ~ g", data, "binomial", prior="weak").contrasts("g", adjust="tukey")
     assert list(bayesian) == ["estimate", "se", "lower", "upper"]
 
 

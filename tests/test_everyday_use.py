@@ -107,15 +107,29 @@ def test_a_picture_replaces_an_earlier_one_and_nothing_else(run, tmp_path, suffi
         ('[{"y": 1, "g": "a"}, {"y": 2, "g": "b"}]', "is JSON"),
         ('{"y": 1, "g": "a"}\n{"y": 2, "g": "b"}\n', "is JSON"),
         ("<table><tr><th>y</th></tr></table>", "HTML"),
-        ("y,g\n1,\u20131.5\n2,\u20132.5\n3,0.5\n", "minus sign"),
+        ("y,g\n1,\u20141.5\n2,\u20142.5\n3,0.5\n", "minus sign"),
         ("y,g\n1,a\n2,a\u200b\n3,b\n", "invisible"),
-        ("y,g\n1,2024-Jan-05\n2,2024-Feb-05\n3,2024-Mar-05\n", "looks like dates"),
     ],
 )
 def test_a_file_that_would_be_misread_is_refused(tmp_path, text, cause):
     (tmp_path / "d.csv").write_text(text, encoding="utf-8")
     with pytest.raises(cm.DataError, match=cause):
         cm.glm("y ~ g", tmp_path / "d.csv")
+
+
+@pytest.mark.parametrize(
+    ("typed", "clean"),
+    [
+        ("\u20131.5 \u20132.5 0.5", "-1.5 -2.5 0.5"),
+        ("2024-Jan-05 2024-Feb-05 2024-March-07", "2024-01-05 2024-02-05 2024-03-07"),
+    ],
+)
+def test_a_spelling_that_has_one_reading_is_read(tmp_path, typed, clean):
+    for name, cells in ("typed", typed), ("clean", clean):
+        rows = (f"{y},{cell}\n" for y, cell in zip([1, 4, 2], cells.split(), strict=True))
+        (tmp_path / name).write_text("y,x\n" + "".join(rows), encoding="utf-8")
+    formula = "y ~ I(x > '2024-02-01')" if "2024" in clean else "y ~ x"
+    assert cm.glm(formula, tmp_path / "typed").coef.equals(cm.glm(formula, tmp_path / "clean").coef)
 
 
 @pytest.mark.parametrize("twin", ["a.", "\uff41"])

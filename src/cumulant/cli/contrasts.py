@@ -67,8 +67,6 @@ def contrasts(
             exponentiate=exponentiate, at=at or None, given=held,
             data=source, level=level,
         )  # fmt: skip
-    if adjust and "pvalue" not in found and (adjust == "holm" or "lower" not in found):
-        raise ValueError(f"This fit has no p-values to adjust. Leave out --adjust {adjust}.")
     if level != 0.95 and "lower" not in found:
         raise ValueError("A penalised fit has no intervals. Leave out --level.")
     text = table.publish(found, label, output, forest, digits=digits)

@@ -23,7 +23,8 @@ from cumulant.support.types import Array
 
 _HEAD = 200  # cells, which mostly show a column's kind
 _ABSENT = ["", "#N/A"]
-_TWO_READINGS = r"[-+\x{2212}]?[1-9]\d{0,2}[.,]\d{3}"
+_MINUSES = "\u2212\u2013"  # the sign itself, and the dash that word processors put for it
+_TWO_READINGS = rf"[-+{_MINUSES}]?[1-9]\d{{0,2}}[.,]\d{{3}}"
 
 
 class Mistyped(Exception):
@@ -114,7 +115,7 @@ class Cells:
         digits, signs = self._unsigned(cells)
         whole = r"0|[1-9]\d*" + rf"|[1-9]\d{{0,2}}([{groupers}]\d{{3}})+" * bool(groupers)
         plain = rf"(({whole})(\{point}\d*)?|\{point}\d+)(e[-+]?\d+)?"
-        shape = rf"(?i)[-+\x{{2212}}]?({plain}|inf|infinity|nan)"
+        shape = rf"(?i)[-+{_MINUSES}]?({plain}|inf|infinity|nan)"
         if not _all(matches(digits, shape)):
             return None
         if "settled" not in self._seen:
@@ -123,7 +124,8 @@ class Cells:
             self._note("unclear", cells, unclear)
             self._note("whole", cells, pc.invert(marked))
             self._note("padded", cells, pc.and_(unclear, pc.ends_with(digits, "0")))
-        for mark, meant in {**dict.fromkeys(groupers, ""), point: ".", "\u2212": "-"}.items():
+        marks = dict.fromkeys(groupers, "") | {point: "."} | dict.fromkeys(_MINUSES, "-")
+        for mark, meant in marks.items():
             if mark != meant and _has(digits, mark):
                 digits = pc.replace_substring(digits, mark, meant)
         values = np.asarray(from_arrow(self._name, digits.cast(pa.float64())))
@@ -149,7 +151,7 @@ class Cells:
         flags = {}
         for sign in sorted(self._style.options.signs, key=len, reverse=True):
             spaced = f"[{SPACES}]*{re.escape(sign)}[{SPACES}]*"
-            at_an_end = rf"^([-+(\x{{2212}}]?){spaced}|{spaced}(\)?)$"  # 1h30 is not 130
+            at_an_end = rf"^([-+({_MINUSES}]?){spaced}|{spaced}(\)?)$"  # 1h30 is not 130
             signed, cells = cells, pc.replace_substring_regex(cells, at_an_end, r"\1\2")
             flags[sign] = pc.not_equal(signed, cells)
         return (pc.replace_substring_regex(cells, r"^\((.*)\)$", r"-\1") if flags else cells), flags

@@ -24,6 +24,7 @@ DAY_FIRST = "%d %m %Y"
 SPELLINGS: list[tuple[str, Sequence[str]]] = [
     (ISO, ["ISO8601"]),
     (rf"{_NAMED}\d{{4}}{_TIME}", ["%d %b %Y", "%d %B %Y", "%b %d %Y", "%B %d %Y"]),
+    (rf"\d{{4}}[-./ ]{_MONTH}[-./ ]\d\d?{_TIME}", ["%Y %b %d", "%Y %B %d"]),
     *((shape, [order]) for shape in _FIGURES for order in (DAY_FIRST, "%m %d %Y")),
     (_SHORT + _TIME, ["%d %m %y", "%m %d %y"]),
     (rf"{_NAMED}\d\d{_TIME}", ["%d %b %y", "%b %d %y"]),
@@ -32,8 +33,7 @@ SPELLINGS: list[tuple[str, Sequence[str]]] = [
 _WORD = r"(?!(?i:quart|trimest|semest|half))[^\W\d]+"
 _DAY_AND_MONTH = rf"\d\d?(\w\w|\.)?[- ](\w\w )?{_WORD}\.?,?[- ](de )?|{_MONTH}\.? \d\d?\w*,? "
 _IN_WORDS = rf"(\w+\.?,? )?({_DAY_AND_MONTH})\d{{4}}( .*)?|\d{{4}}[年년] ?\d\d?[月월] ?\d.*"
-_YEAR_FIRST = rf"\d{{4}}[-./ ]{_MONTH}[-./ ]\d\d?{_TIME}"
-ANY_DATE = re.compile("|".join([_IN_WORDS, _YEAR_FIRST, *(shape for shape, _ in SPELLINGS)]))
+ANY_DATE = re.compile("|".join([_IN_WORDS, *(shape for shape, _ in SPELLINGS)]))
 _TIMES = ["", " %H %M", " %H %M %S", " %H %M %S %f", " %I %M %p", " %I %M %S %p"]
 _BETWEEN_PARTS = r"[-/.,: ]+|(?<=\d)T(?=\d)|(?<=\d)(?=[A-Za-z])|(?<=[A-Za-z])(?=\d)"
 

@@ -17,6 +17,7 @@ from cumulant.inference.tests.corrected import CorrectedTable, correction
 from cumulant.inference.tests.limits import own_table, table_columns
 from cumulant.model.base import Model
 from cumulant.present import marginal_summary
+from cumulant.present.axis_names import ratios_name
 from cumulant.present.page import Grid, Page, alert, number, probability
 from cumulant.support.errors import counted, listing
 from cumulant.support.types import Array
@@ -45,6 +46,8 @@ def likelihood_page(fit: Fitted, level: float, exponentiate: bool) -> Page:
     ]
     method += [("Constraint", own.text()) for own in fit.constraints]
     facts, notes = goodness(fit), _notes(fit, columns)
+    if exponentiate and (name := ratios_name(fit)) != ratio_name(fit):
+        notes.append(f"Each estimate is a {name}.")
     if isinstance(fit, FittedMarginal):
         grids += marginal_summary.grids(fit)
         method.insert(0, ("Method", marginal_summary.method(fit)))

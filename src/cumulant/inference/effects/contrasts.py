@@ -101,6 +101,8 @@ def contrasts(fits: Sequence[Fitted], question: Question, how: Comparison) -> pd
         table = without_unsound_columns(
             fit, pd.DataFrame({name: columns[name].ravel() for name in names}, index)
         )
+        if how.adjust and ("pvalue" if how.adjust == "holm" else "lower") not in table:
+            raise ValueError("This fit has no p-values to adjust. Leave out `adjust`.")
         if covariances is not None and "pvalue" in table:
             tests = [_interaction(each, place, fits) for place in np.ndindex(values.shape[1:])]
             table["interaction"] = np.tile(tests, len(values))
