@@ -33,6 +33,10 @@ class Study:
     def fit(self, y, family="gaussian", terms="", **options):
         return cm.glm(f"y ~ x + z {terms}", self.rows(y), family, **options)
 
+    def short(self, y, family, **options):
+        rows = self.rows(y, g=np.arange(ROWS) % 100, n=8)
+        return cm.glm("y ~ x + z | g", rows, family, **options)
+
     def events(self, shift=0):
         return self.rng.binomial(1, expit(self.eta + shift))
 
@@ -105,6 +109,16 @@ KINDS = {
     ),
     "Absorbed, negative binomial": lambda s: s.fit(
         s.counts(2 * np.exp(s.u) * s.gamma(2)), "negative_binomial", "| g"
+    ),
+    "Absorbed, gamma, 3 rows a level": lambda s: s.short(s.mu * s.gamma(1), "gamma"),
+    "Absorbed, beta-binomial, 3 rows a level": lambda s: s.short(
+        s.rng.binomial(8, s.rng.beta(4 * expit(s.eta), 4 * expit(-s.eta))),
+        "beta_binomial",
+        trials="n",
+        solver="newton",
+    ),
+    "Absorbed, logistic, beside a smooth": lambda s: s.fit(
+        s.events(s.u), "binomial", "- z + s(z) | g"
     ),
     "Absorbed, Tobit": lambda s: s.tobit(s.u, "| g"),
     "Random intercepts, Gaussian": lambda s: s.fit(s.eta + s.u + s.noise, terms="+ (1 | g)"),

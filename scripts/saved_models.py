@@ -154,6 +154,8 @@ MODELS = {
     "mixed_generalised": lambda: glm(
         "count ~ z + (1 | cut(x, [-1, -0.5, 0, 0.5, 1]))", "negative_binomial", quadrature=7
     ),
+    "few_groups": lambda: glm("count ~ z + (1 | qcut(x, 6))", "poisson"),
+    "short_panel": lambda: glm("answer ~ x + z | qcut(t, 25)", "binomial"),
     "smooths": lambda: glm(
         "count ~ g + s(x, by=g, k=5) + s(t, bs='cc', knots=[1, 2]) + s(day, bs='ps')", "poisson"
     ),

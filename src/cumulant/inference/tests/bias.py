@@ -126,8 +126,11 @@ def _is_worth_moving(fit: Fitted) -> Array:
 def _widening(fit: Fitted) -> float:
     """The factor on the errors that restores the degrees of freedom which the levels take from the
     family's own spread. A censored row counts as half. It is NaN where too few are left."""
-    is_restricted = isinstance(fit, FittedMarginal) and fit.reml  # which has allowed for them
-    if fit.robust or not ((_has_own_spread(fit) and not is_restricted) or _is_diluted(fit)):
+    is_too_small = _has_own_spread(fit)
+    if isinstance(fit, FittedMarginal):  # REML has allowed for them
+        is_too_small |= fit.dispersion_source == "maximum likelihood" and not fit.is_linear
+        is_too_small &= not fit.reml
+    if fit.robust or not (is_too_small or _is_diluted(fit)):
         return 1.0
     rows = fit.nobs - fit.estimate.separated_rows
     if _is_diluted(fit):
