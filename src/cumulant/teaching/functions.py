@@ -19,6 +19,7 @@ Given = Callable[[Any], Any]
 Map = Callable[[Array], Array]
 
 _MOST_REFINEMENTS, _SHRINK = 16, 7  # how often a difference's step is divided, and by what
+_MIXTURES = 64  # directions between the axes, in which a peak is put to the test
 
 
 class Target(ABC):
@@ -98,17 +99,32 @@ class Peak(Target):
         return np.asarray(-directions @ (slopes / np.where(sizes > 0, sizes, 1.0)))
 
     def verdict(self, x: Array, reach: float) -> str:
-        """Compare values nearby, since a curvature near zero cannot tell a peak from a saddle."""
-        directions, here = self._axes(x)[1], self.value(x)
-        directions /= np.abs(directions / np.maximum(np.abs(x), 1.0)[:, None]).max(axis=0)
+        """Compare values nearby, since a curvature near zero cannot tell a peak from a saddle.
+
+        Without curvature, higher ground may lie between the axes, or on a ridge that bends away
+        from one. So mixtures of the axes are tried too, and each axis is followed along its crest.
+        """
+        (curvatures, axes), here, n = self._axes(x), self.value(x), len(x)
+        lengths = np.abs(axes / np.maximum(np.abs(x), 1.0)[:, None]).max(axis=0)
+        axes, curvatures = axes / lengths, curvatures / lengths**2
+        mixtures = np.random.default_rng(0).normal(size=(_MIXTURES * (n > 1), n))
+        shares = np.vstack([np.eye(n), mixtures / np.linalg.norm(mixtures, axis=1)[:, None]])
+
+        def rise(move: Array) -> float:
+            point = crest = x + axes @ move
+            if not move.all():  # Newton's step along the other axes, where it is a short one
+                steps = -(self.residual(point) @ axes) / curvatures
+                is_taken = (move == 0) & (curvatures < 0) & (np.abs(steps) < np.abs(move).max())
+                crest = point + axes @ np.where(is_taken, steps, 0.0)
+            return float(np.fmax(self.value(point), self.value(crest)) - here)
+
         slopes = []
         for away in reach / 1000, reach, 100 * reach:  # the farther may lie on another hill
-            changes = away * np.vstack([directions.T, -directions.T])
-            rises = np.array([self.value(x + change) - here for change in changes])
+            rises = np.array([rise(away * share) for share in (*shares, *-shares)])
             if not (rises >= -1e-13 * abs(here)).any():
                 return "converged"
             higher = rises > 1e-13 * max(abs(here), -rises[np.isfinite(rises)].min(initial=0))
-            slopes.append(rises[higher & (np.roll(rises, len(x)) < 0)].max(initial=0) / away)
+            slopes.append(rises[higher & (np.roll(rises, len(shares)) < 0)].max(initial=0) / away)
             if away >= reach and higher.any():
                 if slopes[0] > slopes[-1] / 2:  # a steady slope, which the gradient denies
                     return "stalled"
