@@ -64,6 +64,12 @@ class FittedGroups:
     fit: Callable[[int], Fitted]
     notes: tuple[Warning, ...] = ()
 
+    def fit_if_any(self, group: int) -> Fitted | None:
+        try:
+            return self.fit(group)
+        except (ValueError, np.linalg.LinAlgError):
+            return None
+
     def warnings(self) -> Iterator[Warning]:
         yield from self.notes
         counts = Counter(self.statuses.tolist())

@@ -62,8 +62,7 @@ def _values(fits: FittedGroups, block: Block, codes: Array, kind: str, width: in
     rest = np.flatnonzero(~is_stacked & (codes >= 0))
     rest = rest[np.argsort(codes[rest], kind="stable")]
     for own in np.split(rest, np.flatnonzero(np.diff(codes[rest])) + 1) if len(rest) else ():
-        if not np.isnan(fits.table[0, group := codes[own[0]]]).all():
-            fit = fits.fit(int(group))
+        if fit := fits.fit_if_any(int(codes[own[0]])):
             function = fit.mean if kind == "mean" else fit.predictor.link
             values[:, own] = in_rows(block.take(own), fit.predictor, function)
     return values
