@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from itertools import compress
 from typing import Any
 
@@ -25,7 +26,7 @@ from cumulant.solvers.inequalities import ConstrainedNewton, Region
 from cumulant.support.errors import DataError
 from cumulant.support.types import Array
 
-_TIGHT = 1e-11  # the slack, as a share of the coefficients' size, within which a constraint binds
+_TIGHT = 1e-10  # the slack, as a share of the predictor's size, within which a constraint binds
 
 
 @dataclass(frozen=True)
@@ -44,11 +45,15 @@ class Constrained(Method):
         estimate = maximise(objective, basis, self.solver)
         is_met = region.slack(estimate.parameters).min(initial=0) >= 0
         if estimate.direction is not None:
-            is_met &= (region.A @ estimate.direction[region.used]).min(initial=0) >= -1e-9
+            is_met &= _allows(objective, region, estimate.direction)
+        binds, free = np.zeros(len(region.c), dtype=bool), estimate.parameters
         if not is_met:
             estimate = self._constrained_maximum(objective, basis, region, estimate)
+            rounding = _TIGHT * _scales(objective, region, free, estimate.parameters)
+            binds = region.slack(estimate.parameters) <= rounding
+        by_request = np.split(binds, np.cumsum([len(own.c) for own in requests]))
         coefficients = basis.to_data(estimate.parameters[: objective.layout.p])
-        found = tuple(_binding(own, coefficients, is_met) for own in requests)
+        found = tuple(map(partial(_binding, coefficients), requests, by_request))
         measures = Measures(
             objective, estimate, problem.training, self.dispersion, model.has_constant
         )
@@ -73,7 +78,8 @@ class Constrained(Method):
         """The constrained maximum that this start leads to, or its limit under separation."""
         free, chosen = objective.free, self.solver.choose(objective)
         own = _among_free(region, free, start)
-        x = _feasible_start(objective, own, start[free])
+        is_inside = (region.slack(start) >= -_TIGHT * _scales(objective, region, start)).all()
+        x = start[free] if is_inside else _feasible_start(objective, own, start[free])
         solver = ConstrainedNewton(region=own, tol=min(chosen.tol, 1e-7), max_iter=chosen.max_iter)
         solution, is_on_edge = minimise(solver, objective, x), False
         if solution.trace[-1].distance <= chosen.tol:  # the finer tolerance is only an aim
@@ -81,21 +87,41 @@ class Constrained(Method):
         barrier = is_near_edge(objective, solution.x, x) and follow_barrier(objective, x, solver)
         if barrier and (barrier[1] or not solution.converged):
             solution, is_on_edge = barrier
-        estimate = as_estimate(objective, basis, solution, "mean" if is_on_edge else None)
-        found = is_moving(objective, solution) and find_separation(objective, solution, True)
-        if not found:
-            return estimate
-        if (own.A @ found.direction[own.used]).min(initial=0) < -1e-9:
-            return replace(estimate, converged=False, recedes=True)
+        moves = is_moving(objective, solution)
+        found = find_separation(objective, solution, True) if moves else None
+        if not found and (is_on_edge or not moves):
+            return as_estimate(objective, basis, solution, "mean" if is_on_edge else None)
+        direction, undetermined, held = np.zeros((3, len(free)))
+        if found:
+            direction[free], undetermined[free], held[free] = found[:3]
+        if not (found and _allows(objective, region, direction)):
+            point = solution.last.point  # where it is so flat, a last step could land anywhere
+            solution = replace(solution, x=point.x, value=point.value, converged=False)
+            return replace(as_estimate(objective, basis, solution), recedes=bool(found))
         far = objective.parameters(
             far_along(objective, solution.x, found.direction, found.least_margin).x
         )
-        direction, undetermined, held = np.zeros((3, len(far)))
-        direction[free], undetermined[free], held[free] = found[:3]
         rest = self._maximum_from(objective.holding(held > 0, far), basis, region, far)
         return replace(
             rest, direction=direction, undetermined=undetermined, separated_rows=found.n_rows
         )
+
+
+def _scales(objective: Likelihood, region: Region, *points: Array) -> Array:
+    """For each inequality, the slack that would move the predictor as far as the largest term at
+    these points does. It is free of the units of the columns and of the response."""
+    assert objective.gram is not None
+    lengths = objective.layout.spread(np.sqrt(objective.gram.diag()), 0.0)
+    shares = np.where(region.used, 1.0, 1e-3)  # other terms count only for their rounding
+    size = np.nan_to_num(shares * np.abs(points) * lengths).max()
+    units = size / np.where(lengths > 0, lengths, np.inf)
+    return np.asarray(np.abs(region.A) @ units[region.used])
+
+
+def _allows(objective: Likelihood, region: Region, direction: Array) -> bool:
+    """Whether the inequalities hold however far the parameters go in this direction."""
+    rounding = 1e-9 * _scales(objective, region, direction)
+    return bool((region.A @ direction[region.used] >= -rounding).all())
 
 
 def _among_free(region: Region, free: Array, parameters: Array) -> Region:
@@ -108,7 +134,7 @@ def _among_free(region: Region, free: Array, parameters: Array) -> Region:
 
 def _feasible_start(objective: Likelihood, region: Region, x: Array) -> Array:
     """A point near x that meets the inequalities, and gives every row a valid mean."""
-    if (region.slack(x) >= -_TIGHT * np.abs(x).max(initial=0)).all():
+    if (region.slack(x) >= 0).all():
         return x
     point = objective.evaluate(x, "observed")._replace(gradient=0 * x)
     nearest, multipliers = region.step(objective, point, 0.0)
@@ -144,13 +170,9 @@ def _region(requests: Sequence[Inequalities], basis: Basis, size: int) -> Region
     return Region(np.isin(np.arange(size), columns[A.any(axis=0)]), A[:, A.any(axis=0)], c)
 
 
-def _binding(own: Inequalities, coefficients: Array, is_met: bool) -> Constraint:
-    """Which of these inequalities bind: none, if the unconstrained estimate met them all.
-
-    Coefficients that they fix, or tie together, are made exact in place.
-    """
+def _binding(coefficients: Array, own: Inequalities, binds: Array) -> Constraint:
+    """Coefficients that the binding inequalities fix, or tie together, are made exact in place."""
     b = coefficients[own.columns]
-    binds = (own.A @ b - own.c <= _TIGHT * max(np.abs(b).max(), 1e-3)) & (not is_met)
     for row, c in zip(own.A[binds], own.c[binds], strict=True):
         used = np.flatnonzero(row)
         if len(used) == 1:
