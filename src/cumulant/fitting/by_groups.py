@@ -67,10 +67,13 @@ class FittedGroups:
     notes: tuple[Warning, ...] = ()
 
     def fit_if_any(self, group: int) -> Fitted | None:
+        """None for a group that was refused."""
         try:
             return self.fit(group)
         except (ValueError, np.linalg.LinAlgError):
-            return None
+            if self.statuses[group] in ("failed", "too small"):
+                return None
+            raise
 
     def warnings(self) -> Iterator[Warning]:
         yield from self.notes
@@ -139,8 +142,8 @@ def require_inner_classes(problem: Problem) -> None:
         shares = sum_up(problem.training.rows, family).means
         if lacking := list(compress(family.labels[1:-1], shares[1:-1] == 0)):
             raise DataError(
-                f"No row is of the class {listing(map(repr, lacking))}, so the thresholds on either "
-                "side cannot be told apart. Merge it with a neighbouring class."
+                f"No row is of the class {listing(map(repr, lacking))}, so the thresholds on "
+                "either side cannot be told apart. Merge it with a neighbouring class."
             )
 
 
