@@ -34,6 +34,7 @@ _LOG_THETAS = (0.0, 4.0, -3.0, 8.0)
 _SAMPLE, _ROWS_PER_COLUMN, _MOST_VALUES = 1000, 50, 20_000_000  # the size of the subsample
 _BUDGET = 1e6  # the starts times the numbers read in a pass
 _STEPS = 30  # of one climb
+_HOPELESS = 300  # steps that a creeping climb would need, at its pace, to reach the best peak
 _RIVALS = 3  # other peaks to hand back
 _OUTLIERS = 4  # rows that each get a start of their own
 
@@ -94,7 +95,7 @@ class _Search:
     def climb(self, start: Array) -> None:
         """Keep the peak that is reached from here, if it is a new one."""
         tol = 1e-2 * math.sqrt(self.coarseness)
-        end = _climbed(self.objective, start, tol, self._can_stop)
+        end = _climbed(self.objective, start, tol, partial(self._can_stop, []))
         values = np.array([math.inf, *(peak.value for peak in self.peaks)])
         is_new = (np.abs(values - end.value) > 1e-3 * self._unit(end.value)).all()
         if is_new and (end.converged or end.value < values.min()):
@@ -103,10 +104,15 @@ class _Search:
     def _unit(self, value: float) -> float:
         return self.coarseness * self.objective.unit(value)
 
-    def _can_stop(self, step: Step) -> bool:
-        """Whether the climb creeps along an edge, or is about to end at a peak that is known."""
-        point, metric = step.point, self.factor.matrix
-        if 0 < step.size < 1e-2 and not self.objective.is_unbounded:
+    def _can_stop(self, falling: list[float], step: Step) -> bool:
+        """Whether the climb creeps, along an edge or hopelessly far from the best peak, or is about
+        to end at a peak that is known. `falling` keeps its losses since its last long step."""
+        point, metric, creeps = step.point, self.factor.matrix, 0 < step.size < 1e-2
+        if creeps and not self.objective.is_unbounded:
+            return True
+        falling[:] = [*falling[-2:], point.value] if creeps else [point.value]
+        behind = point.value - min((peak.value for peak in self.peaks), default=math.inf)
+        if len(falling) == 3 and (falling[0] - point.value) / 2 * _HOPELESS < behind:
             return True
         if not step.decrement < self._unit(point.value):
             return False
