@@ -75,6 +75,14 @@ def test_resamples_that_lack_an_inner_class_give_no_spread(rows):
         cm.glm("grade ~ x", rows, "ordinal").bootstrap(10)
 
 
+def test_an_update_that_lacks_an_inner_class_cannot_close_it(rows):
+    fit = cm.glm("grade ~ x", rows, "ordinal", prior="weak")
+    later = rows.query("grade != 1").assign(x=lambda own: own["x"] + 0.01)
+    assert (fit.update(later[:10]).predict(rows, "plugin") > 0).all(axis=None)
+    with pytest.raises(cm.DataError, match="lack the class 1"):
+        fit.update(pd.concat([later] * 4))
+
+
 @pytest.mark.parametrize("unit", [1e-15, 1, 1e17])
 @pytest.mark.parametrize("ends", [(0.1, 5), (2, 5), (-1, 0.1)])
 def test_bounds_are_free_of_a_columns_units(rows, unit, ends):

@@ -69,6 +69,8 @@ def update(fit: FittedPosterior, data: Any, missing: str, allow_repeats: bool) -
     )
     if usable and not mode.estimate.converged:  # the new rows lie far from what was expected
         mode = posterior_mode(likelihood, basis, problem.training, prior, dispersion, Auto())
+    if family.has_thresholds:
+        _require_room(fit, mode)
     warnings = [*problem.warnings, *findings(model, family, mode.estimate)]
     ratio, df, log_evidence = 1.0, fit.df, mode.log_evidence
     if df < math.inf:
@@ -182,6 +184,22 @@ def _require_plausible(fit: FittedPosterior, modes: Array) -> None:
             f"The new rows move {listing(compress(fit.parameters.names, beyond))} further than "
             "the normal approximation to the old rows can follow, since those left the posterior "
             "far from normal. Fit all the rows at once."
+        )
+
+
+def _require_room(fit: FittedPosterior, mode: PosteriorMeasures) -> None:
+    """The old rows keep an ordered class's thresholds apart, but their normal approximation does
+    not. So new rows that lack the class may narrow it only a little."""
+    before, after = (
+        np.diff(own.layout.split(own.parameters)[1], prepend=0)
+        for own in (fit.estimate, mode.estimate)
+    )
+    is_squeezed = (mode.objective.totals.means[1:-1] == 0) & (after < before / 2)
+    if is_squeezed.any():
+        classes = listing(map(repr, compress(fit.family.labels[1:-1], is_squeezed)))
+        raise DataError(
+            f"The new rows lack the class {classes}, and narrow it further than the normal "
+            "approximation to the old rows can follow. Fit all the rows at once."
         )
 
 
