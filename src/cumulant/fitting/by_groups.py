@@ -6,14 +6,12 @@ import math
 from collections import Counter
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
-from itertools import compress
 from typing import Any, cast
 
 import numpy as np
 
 from cumulant.engine.basis import Basis
 from cumulant.engine.layout import Layout
-from cumulant.engine.totals import sum_up
 from cumulant.families.base import Family
 from cumulant.fitting import wald
 from cumulant.fitting.fitted import Fitted, Method
@@ -106,7 +104,7 @@ def fit_by(
                 problem, training=rows.of_group(group), dropped=Dropped(0, {}), warnings=[]
             )
             with computing(), listening(None):
-                require_inner_classes(own)
+                own.require_inner_classes()
                 known[group] = method.fit(own)
         return cast(Fitted, known[group])
 
@@ -133,18 +131,6 @@ def fit_by(
     results = names, table, statuses, nobs, is_stacked & (statuses == "ok")
     notes = tuple(problem.warnings)
     return FittedGroups(model, family, groups, *results, problem.dropped, fit, notes)
-
-
-def require_inner_classes(problem: Problem) -> None:
-    """For some of the rows that the classes came from. Only its own rows keep the thresholds on
-    either side of an ordered class from crossing."""
-    if (family := problem.family).has_thresholds:
-        shares = sum_up(problem.training.rows, family).means
-        if lacking := list(compress(family.labels[1:-1], shares[1:-1] == 0)):
-            raise DataError(
-                f"No row is of the class {listing(map(repr, lacking))}, so the thresholds on "
-                "either side cannot be told apart. Merge it with a neighbouring class."
-            )
 
 
 def _table(found: StackedFits, family: Family, dispersion: float | None, nobs: Array) -> Array:

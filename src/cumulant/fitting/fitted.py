@@ -185,6 +185,7 @@ class Fitted:
     def refit(self, problem: Problem) -> Fitted:
         """The fit of a changed problem by the same method, with the default solver."""
         assert self.method is not None
+        problem.require_inner_classes()
         return replace(self.method, solver=Auto()).fit(problem)
 
     def require_likelihood(self, what: Inference) -> None:

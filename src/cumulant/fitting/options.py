@@ -97,9 +97,10 @@ def _require_constrainable(problem: Problem, is_marginal: bool) -> None:
             "curve that only rises or falls, write ns(x, df=5) or bs(x, df=8)."
         )
     if family.is_composite or family.n_predictors > 1:
+        other = " Fix the power, as in cm.Tweedie(1.5)." * ("power" in family.auxiliary_names)
         raise ValueError(
             f"`monotone` and `bounds` are for a model of one predictor, and this {family.name} "
-            "model has several. For a Tweedie model, fix the power, as in cm.Tweedie(1.5)."
+            f"model has several.{other}"
         )
 
 

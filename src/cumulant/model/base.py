@@ -5,12 +5,14 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from itertools import compress
 from types import MappingProxyType
 from typing import Any, NamedTuple
 
 from cumulant.data.source import Source
 from cumulant.data.table import Table
 from cumulant.engine.rows import Block, Rows
+from cumulant.engine.totals import sum_up
 from cumulant.families.base import Family
 from cumulant.formula.contrasts import Recoding
 from cumulant.formula.encoder import Encoder
@@ -19,6 +21,7 @@ from cumulant.formula.smooths import Smooth
 from cumulant.formula.syntax import Atom
 from cumulant.model.survey import Survey
 from cumulant.model.unseen import Unseen
+from cumulant.support.errors import DataError, listing
 from cumulant.support.partitions import Partitions
 from cumulant.support.types import Array, Json
 
@@ -164,6 +167,17 @@ class Problem:
     training: Training
     dropped: Dropped
     warnings: list[Warning] = field(default_factory=list)
+
+    def require_inner_classes(self) -> None:
+        """For some of the rows that the classes came from. Only its own rows keep the thresholds on
+        either side of an ordered class from crossing."""
+        if (family := self.family).has_thresholds:
+            shares = sum_up(self.training.rows, family).means
+            if lacking := list(compress(family.labels[1:-1], shares[1:-1] == 0)):
+                raise DataError(
+                    f"No row is of the class {listing(map(repr, lacking))}, so the thresholds on "
+                    "either side cannot be told apart. Merge it with a neighbouring class."
+                )
 
     def on(self, rows: Rows) -> Problem:
         """The same model for these rows, which are its own with other weights or columns."""

@@ -129,7 +129,7 @@ def step_model(objective: Objective, point: Point, kind: Curvature) -> Factored 
     if objective.l1_weights is None:
         return Factored(*positive_factor(objective, point, kind))
     assert point.hessian is not None
-    if not objective.is_canonical:
+    if not (isinstance(objective, Likelihood) and objective.family.is_concave):
         return Proximal(positive_factor(objective, point, kind)[0].matrix, objective.l1_weights)
     return Proximal(point.hessian, objective.l1_weights)
 

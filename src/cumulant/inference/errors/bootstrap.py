@@ -10,7 +10,6 @@ import numpy as np
 
 from cumulant.engine.moments import column_means
 from cumulant.engine.rows import Block, Rows
-from cumulant.fitting.by_groups import require_inner_classes
 from cumulant.fitting.covariance import Covariance, Inverse, Robust
 from cumulant.fitting.fitted import Fitted
 from cumulant.fitting.numbering import Numbering, cluster_codes, require_clusters
@@ -173,7 +172,6 @@ def _reweighted(rows: Rows, where: Numbering, multipliers: Array) -> Rows:
 def _refit(fit: Fitted, problem: Problem, lengths: Array) -> Array | float:
     """The reported parameters: infinite where separated, NaN where these rows leave them open."""
     try:
-        require_inner_classes(problem)
         refit = fit.refit(problem)
     except DataError:
         return np.nan
