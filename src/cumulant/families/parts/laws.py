@@ -6,7 +6,7 @@ import copy
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
-from itertools import combinations
+from functools import partial
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -21,7 +21,7 @@ from cumulant.families.scalar import ScalarFamily
 from cumulant.families.special import stirling_error
 from cumulant.support.types import Array
 
-_STEP = 1e-4
+_STEP, _LONG_STEP = 1e-4, 2e-2
 _MOST_LOG = 60.0  # of a theta or a precision, which is as good as infinite long before
 _AS_IF_INFINITE = 1e8  # beyond which SciPy's distributions lose more digits than their limits do
 
@@ -100,9 +100,18 @@ class Law(ABC):
             own = self.distribution(at)
             return -log_between(own.logcdf, own.logsf, low, high)
 
-        by_mean = np.abs(self.family.link.mean_jet(at.eta).first)
-        spread = np.minimum(np.sqrt(self.variance(at)), np.abs(self.mean(at))) / by_mean
-        return differences(loss, at, [_STEP * spread, *[_STEP] * len(self.names)], curved)
+        mu = self.family.link.mean_jet(at.eta)
+        room = np.minimum(mu.value - self.family.means[0], self.family.means[1] - mu.value)
+        unit = np.minimum(np.sqrt(self.variance(at)), room) / np.abs(mu.first)
+        centre = loss(at)
+        (by_eta, own), (by_spread, other) = (
+            _along(loss, centre, at, way) for way in ([unit, 0], [0, 1])
+        )
+        entries = {}
+        if curved:
+            across = (_along(loss, centre, at, [unit, 1])[1] - own - other) / 2
+            entries = {(0, 0): own / unit**2, (1, 0): across / unit, (1, 1): other}
+        return Derivatives(centre, np.stack([by_eta / unit, by_spread]), entries)
 
 
 def log_between(log_below: Any, log_above: Any, low: Array, high: Array) -> Array:
@@ -112,26 +121,20 @@ def log_between(log_below: Any, log_above: Any, low: Array, high: Array) -> Arra
     return np.asarray(more + log1mexp(less - more))
 
 
-def differences(
-    loss: Callable[[Predictors], Array], at: Predictors, steps: Sequence[Any], curved: bool
-) -> Derivatives:
-    """Central differences, for a loss with no closed derivative. A step of None is not taken."""
-    moves = {i: [0.0] * i + [h] + [0.0] * (len(steps) - i - 1) for i, h in enumerate(steps)}
-    moves = {i: move for i, move in moves.items() if steps[i] is not None}
+def _along(
+    function: Callable[[Predictors], Array], centre: Array, at: Predictors, way: Sequence[Any]
+) -> tuple[Array, Array]:
+    """The first two derivatives along a direction, by differences of the fourth order.
 
-    def both(move: Sequence[Any]) -> tuple[Array, Array]:
-        return loss(at.moved(move)), loss(at.moved([-h for h in move]))
-
-    centre, entries = loss(at), {}
-    slope, bends = np.zeros((2, len(steps), len(centre)))
-    for i, move in moves.items():
-        up, down = both(move)
-        slope[i], bends[i] = (up - down) / (2 * steps[i]), up + down - 2 * centre
-        entries[i, i] = bends[i] / steps[i] ** 2
-    for j, i in combinations(moves, 2) if curved else ():
-        up, down = both([a + b for a, b in zip(moves[i], moves[j], strict=True)])
-        entries[i, j] = (up + down - 2 * centre - bends[i] - bends[j]) / (2 * steps[i] * steps[j])
-    return Derivatives(centre, slope, entries if curved else {})
+    Random effects and smooths take two more differences of these, which would magnify the rounding
+    of short steps beyond their size.
+    """
+    up, down, far_up, far_down = (
+        function(at.moved([count * _LONG_STEP * each for each in way])) - centre
+        for count in (1, -1, 2, -2)
+    )
+    first = (8 * (up - down) - (far_up - far_down)) / (12 * _LONG_STEP)
+    return first, (16 * (up + down) - (far_up + far_down)) / (12 * _LONG_STEP**2)
 
 
 class Plain(Law):
@@ -185,27 +188,50 @@ class Dispersed(Law):
         family, precision = self._family(at), at.size * np.exp(-at.own[0])
         row = family.derivatives(y, at.eta[None], "observed" if curved else None)
         misfit, by_eta = precision * row.loss, precision * row.slope[0]
-        rest, first, second = self._normaliser(y, at, curved)
+        rest, first, second = self._normaliser(y, at)
         entries = {}
         if curved:
             entries = {(0, 0): precision * row.curvature[0, 0], (1, 0): -by_eta}
             entries[1, 1] = misfit + second
         return Derivatives(misfit + rest, np.stack([by_eta, first - misfit]), entries)
 
-    def _normaliser(self, y: Array, at: Predictors, curved: bool) -> tuple[Array, Any, Any]:
+    def _normaliser(self, y: Array, at: Predictors) -> tuple[Array, Any, Any]:
         """Minus the log density where the mean is y, and its derivatives by the log dispersion."""
         family, precision = self._family(at), at.size * np.exp(-at.own[0])
-
-        def loss(at: Predictors) -> Array:
-            return -family.saturated(y, np.broadcast_to(at.size * np.exp(-at.own[0]), y.shape))
-
+        loss = -family.saturated(y, precision + 0 * y)
         if family.power < 2:
-            row = differences(loss, at, [None, _STEP, *[None] * (len(self.names) - 1)], curved)
-            return row.loss, row.slope[1], row.curvature.get((1, 1))
+            up, down = (
+                -family.saturated(y, precision * math.exp(h) + 0 * y) for h in (-_STEP, _STEP)
+            )
+            return loss, (up - down) / (2 * _STEP), (up + down - 2 * loss) / _STEP**2
         if family.power > 2:
-            return loss(at), 0.5, 0.0
+            return loss, 0.5, 0.0
         first, second = (precision**d * stirling_error(precision, d) for d in (1, 2))
-        return loss(at), 0.5 - first, first + second
+        return loss, 0.5 - first, first + second
+
+    def censored(self, low: Array, high: Array, at: Predictors, curved: bool) -> Derivatives:
+        between = partial(self._between, low, high)
+        loss, by_eta, bend = centre = between(at)
+        first, second = _along(between, centre, at, [0, 1])
+        entries = {(0, 0): bend, (1, 0): first[1], (1, 1): second[0]} if curved else {}
+        return Derivatives(loss, np.stack([by_eta, first[0]]), entries)
+
+    def _between(self, low: Array, high: Array, at: Predictors) -> Array:
+        """A censored row's loss, and its two derivatives by the predictor."""
+        own, (mu, first, second) = self.distribution(at), self.family.link.mean_jet(at.eta)
+        log, ends = log_between(own.logcdf, own.logsf, low, high), np.stack([low, high])
+        y = np.where(is_closed := (ends > 0) & (ends < np.inf), ends, mu)
+        ratio, shape = y / mu, at.size * np.exp(-at.own[0]) * mu ** (2 - self.family.power)
+        # `fall` is minus the slope of the distribution function by log(mu), and `bend` is its own.
+        fall = density = np.where(is_closed, y * np.exp(own.logpdf(y) - log), 0.0)
+        bend = shape * (ratio - 1) * density
+        if self.family.power == 3:
+            root = np.sqrt(shape * ratio / 2)
+            fall = 2 * math.sqrt(math.pi) * root * special.erfcx(root * (1 + 1 / ratio)) * density
+            bend = 2 * shape * (ratio * density - fall) - fall
+        by_log, rate = fall[1] - fall[0], first / mu
+        curvature = (bend[1] - bend[0] + by_log**2 - by_log) * rate**2 + by_log * second / mu
+        return np.stack([-log, by_log * rate, curvature])
 
     def distribution(self, at: Predictors) -> Any:
         size = np.broadcast_to(at.size, at.eta.shape)
