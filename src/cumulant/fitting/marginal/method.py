@@ -20,6 +20,7 @@ from cumulant.fitting.marginal.fitted import FittedMarginal
 from cumulant.fitting.marginal.levelwise import Levelwise
 from cumulant.fitting.marginal.measures import MarginalMeasures
 from cumulant.fitting.marginal.objective import Laplace, Marginal
+from cumulant.fitting.marginal.peaks import higher_start
 from cumulant.fitting.marginal.quadrature import Quadrature
 from cumulant.fitting.marginal.refusals import on_the_edge, require_determined, require_sensible
 from cumulant.fitting.marginal.search import (
@@ -40,6 +41,7 @@ from cumulant.support.types import Array
 
 _FEW_LEVELS, _FEW_ROWS = 60, 5000  # up to which the evidence is searched for other peaks
 _OTHER_STARTS = (0.1, 8.0)  # multiples of the first
+_MOST_MOVES = 3  # from one peak in the smoothness to a higher one
 _BIAS_NODES = 9
 _HUGE = 50  # a standard deviation of the predictor
 _UNBOUNDED = BoundaryWarning(
@@ -106,7 +108,23 @@ class Evidence(Method):
         return AverageInformation(**{key: each for key, each in given.items() if each is not None})
 
     def _highest(self, model: Model, marginal: Marginal, x: Array) -> tuple[Marginal, Solution]:
-        """The cheapest form of the evidence that suits the model, and its highest peak. With few
+        """As `_peak`, and then from any smoothness that promises a higher one."""
+        form, best = self._peak(model, marginal, x)
+        for _ in range(_MOST_MOVES):
+            if not best.converged or (start := higher_start(form, best.x, x)) is None:
+                break
+            try:
+                with listening(None):
+                    other, rival = self._peak(model, replace(marginal, last=None), start)
+            except DataError:
+                break
+            if not (rival.converged and rival.value < best.value - NEGLIGIBLE):
+                break
+            form, best = other, rival
+        return form, best
+
+    def _peak(self, model: Model, marginal: Marginal, x: Array) -> tuple[Marginal, Solution]:
+        """The cheapest form of the evidence that suits the model, and its peak from x. With few
         levels there can be a second peak, often on the boundary."""
         likelihood, random_terms = marginal.likelihood, marginal.components.random_terms
         if likelihood.is_quadratic and all(

@@ -26,6 +26,7 @@ from cumulant.support.progress import listening
 from cumulant.support.types import Array
 
 _FLOOR = 1e-5  # under the size of each relative standard deviation
+_MOST_RATIO = 1e4  # of the rows' weight to a penalty's, so that at the floor no bend is left
 
 
 def set_up(
@@ -117,7 +118,7 @@ def shrunk_columns(model: Model, p: int) -> Array:
 
 
 def _components(model: Model, likelihood: Likelihood) -> tuple[Components, list[Array]]:
-    """The variance components and their first thetas. Each is scaled so that at a theta of 1 the
+    """The variance components and their first thetas. Each is scaled so that near a theta of 1 the
     rows and the penalty weigh alike."""
     gram, family = likelihood.gram, likelihood.family
     totals, size = likelihood.totals, likelihood.layout.size
@@ -141,11 +142,11 @@ def _components(model: Model, likelihood: Likelihood) -> tuple[Components, list[
     for curve in (curve for smooth in model.smooths for curve in smooth.curves):
         for own in curve.penalties:
             precision, ratios = np.zeros(size), gram.diag()[curve.columns][own > 0] / own[own > 0]
-            precision[curve.columns] = own * np.exp(
-                np.log(ratios[ratios > 0]).mean() if ratios.any() else 0
-            )
+            middle = np.exp(np.log(ratios[ratios > 0]).mean() if ratios.any() else 0)
+            strength = max(middle, ratios.max(initial=0) / _MOST_RATIO)
+            precision[curve.columns] = own * strength
             penalties.append(Penalty(precision, np.zeros(size)))
-            thetas.append(np.ones((1, 1)))
+            thetas.append(np.full((1, 1), math.sqrt(strength / middle)))
     return Components(size, random_terms, penalties, _FLOOR), thetas
 
 
