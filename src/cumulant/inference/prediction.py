@@ -132,8 +132,11 @@ def over_normal(
 
 def _averaged(predictor: PlugIn, scale: float, block: Block) -> Array:
     """Each row's mean over the distribution of the random effects."""
-    link = predictor.family.link_name
-    if predictor.family.domain != (-math.inf, math.inf) and link != "identity":
+    family = predictor.family
+    is_truncated = isinstance(family, Composite) and family.has_hurdle and family.is_count
+    if (link := family.link_name) == "identity" and not is_truncated:
+        return predictor.mean(block)
+    if family.domain != (-math.inf, math.inf):
         raise ValueError(
             f"With the {link} link some random effects give no valid mean, so there is no average "
             "over them. Use random='zero'."
