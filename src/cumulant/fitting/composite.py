@@ -103,16 +103,19 @@ class Parts:
         self.is_auxiliary = np.arange(self.layout.size) >= self.layout.p
 
     @cached_property
-    def _totals(self) -> tuple[Symmetric, Array]:
-        """Each design's X'WX and X'W1, over the rows that bear on it."""
+    def _totals(self) -> tuple[Symmetric, Array, Array]:
+        """Each design's X'WX, X'W1 and X'W times its offset, over the rows that bear on it."""
         layout, count = self.layout, self.layout.n_predictors
 
-        def totals(block: Block) -> tuple[Symmetric, Array]:
+        def totals(block: Block) -> tuple[Symmetric, Array, Array]:
             weights = np.tile(block.weigh(1 / block.y[-1]), (count, 1))
             if self.family.has_hurdle:
                 weights[:-1] *= self.family.central(block.y) != 0
             gram = layout.hessian(block, {(i, i): weights[i] for i in range(count)})
-            return gram, layout.gradient(block, weights)
+            shifted = np.zeros(weights.shape)
+            for j, shift in enumerate(block.shifts, 1):
+                shifted[j] = 0 if shift is None else shift * weights[j]
+            return gram, layout.gradient(block, weights), layout.gradient(block, shifted)
 
         return self.objective.rows.sum(totals, load="bulky")
 
@@ -135,7 +138,10 @@ class Parts:
 
     def constant(self, name: str) -> Array:
         """The change in the parameters that adds 1 to this part in every row, or comes nearest."""
-        (gram, sums), own = self._totals, np.zeros(self.layout.size, dtype=bool)
+        return self._regression(name, self._totals[1])
+
+    def _regression(self, name: str, sums: Array) -> Array:
+        gram, own = self._totals[0], np.zeros(self.layout.size, dtype=bool)
         own[self.places[name]] = True
         own &= self.objective.free
         change = np.zeros(len(own))
@@ -147,7 +153,8 @@ class Parts:
         guess = self.family.start(self.objective.totals.means)[1:]
         for (name, place), value in zip(self.places.items(), guess, strict=True):
             if name in self.family.modelled and self.objective.free[place].any():
-                parameters[place] = value * self.constant(name)[place]
+                _, ones, offsets = self._totals
+                parameters[place] = self._regression(name, value * ones - offsets)[place]
         return parameters
 
     def require_sensible(self) -> None:
@@ -258,7 +265,7 @@ class Parts:
             if (way + whole).any() and is_as_good(parameters + 5 * way):
                 way = self._pruned(way, parameters, held, is_as_good)
                 return Limit(parameters, way + whole, undetermined, held)
-        _require_spread(self, parameters, 1e-9)
+        require_spread(self, parameters, 1e-9)
         raise DataError(
             "These rows do not determine every part of the model: some of its coefficients can "
             "stand in for others. Use fewer terms in a part, or a simpler family."
@@ -338,11 +345,11 @@ def _solve(parts: Parts, solver: Solver, start: Array | None) -> tuple[Solution,
             "in cm.Tweedie(1.5)."
         )
     if solution.trace[-1].distance > 1e-3:
-        _require_spread(parts, parameters, 1e-9)
+        require_spread(parts, parameters, 1e-9)
         if own.max_iter >= Damped.max_iter:
             _require_inside(objective, solution.last)
         return solution, None
-    _require_spread(parts, parameters, 1e-26)
+    require_spread(parts, parameters, 1e-26)
     mean_weight = objective.totals.total_weight / objective.totals.nobs
     if parts.family.wrappers.censored and abs(solution.value) < 1e-8 * mean_weight:
         raise DataError(
@@ -416,7 +423,7 @@ def _require_scale(parts: Parts, point: Point, mean_weight: float) -> None:
         )
 
 
-def _require_spread(parts: Parts, parameters: Array, share: float) -> None:
+def require_spread(parts: Parts, parameters: Array, share: float) -> None:
     """The likelihood of rows that are fitted exactly grows without bound as their spread shrinks.
     They count as such below this share of the response's variance."""
     family, layout = parts.family, parts.layout

@@ -156,20 +156,20 @@ class Composite(Family):
     # Fitting
 
     def statistic(self, y: Array) -> Array:
-        """Whether a row is zero, is open below, is open above and has several trials; then the
-        law's own, of the rows that it describes."""
+        """Whether a row is zero, is open below, is open above and has several trials; one over
+        its size; then the law's own, of the rows that it describes."""
         is_zero, high = self._is_zero(y), y[int(self.wrappers.censored)]
         own = self.law.statistic(self.central(y))
         own = np.where(is_zero & bool(self.wrappers.zero), 0.0, own)
-        return np.vstack([is_zero, y[0] == -np.inf, high == np.inf, y[-1] > 1, own])
+        return np.vstack([is_zero, y[0] == -np.inf, high == np.inf, y[-1] > 1, 1 / y[-1], own])
 
     def start(self, means: Array) -> Array:
-        if not self.wrappers.zero:
-            return np.delete(self.law.start(means[4:]), [1] * bool(self._known))
-        is_mixed = not self.has_hurdle
+        is_mixed, has_zero = not self.has_hurdle, bool(self.wrappers.zero)
         share = np.clip(means[0] / (1 + is_mixed), 0.01, 0.99)
-        own = self.law.start(means[4:] / (1 - (share if is_mixed else means[0])))
-        return np.append(np.delete(own, [1] * bool(self._known)), special.logit(share))
+        own = self.law.start(means[5:] / (1 - has_zero * (share if is_mixed else means[0])))
+        if self.weights_are_precisions:
+            own[1] -= np.log(means[4])
+        return np.append(np.delete(own, [1] * bool(self._known)), [special.logit(share)] * has_zero)
 
     def _at(self, eta: Array, size: Any) -> Predictors:
         own = self.auxiliary[: self.n_auxiliary - bool(self.wrappers.zero)]

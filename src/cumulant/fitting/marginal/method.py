@@ -12,7 +12,7 @@ import numpy as np
 
 from cumulant.engine.basis import Basis
 from cumulant.engine.likelihood import Likelihood
-from cumulant.fitting.composite import Parts
+from cumulant.fitting.composite import Parts, require_spread
 from cumulant.fitting.estimate import Estimate
 from cumulant.fitting.fitted import Method
 from cumulant.fitting.marginal.expansion import between_passes, of_least_squares
@@ -42,6 +42,7 @@ from cumulant.support.types import Array
 _FEW_LEVELS, _FEW_ROWS = 60, 5000  # up to which the evidence is searched for other peaks
 _OTHER_STARTS = (0.1, 8.0)  # multiples of the first
 _MOST_MOVES = 3  # from one peak in the smoothness to a higher one
+_LEAST_SPREAD = 1e-12  # of some rows' variance, as a share of the response's
 _BIAS_NODES = 9
 _HUGE = 50  # a standard deviation of the predictor
 _UNBOUNDED = BoundaryWarning(
@@ -80,6 +81,8 @@ class Evidence(Method):
         # The search's last point serves for this check, if its sums are already worked out.
         is_last = stepped and stepped.x is solution.last.point.x
         is_ready = is_last and "sums_of_squares" in vars(stepped)
+        if family.is_composite and family.modelled:
+            require_spread(Parts(likelihood), searched.mode.parameters, _LEAST_SPREAD)
         require_determined(model, stepped if stepped and is_ready else searched)
         if not solution.converged and _variance_diverges(searched):
             solution = replace(solution, converged=True)
