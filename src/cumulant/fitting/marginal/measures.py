@@ -22,6 +22,8 @@ from cumulant.support.json_numbers import decode, encode, packed
 from cumulant.support.threads import computing
 from cumulant.support.types import Array, Json
 
+_LEAST_SHARE = 0.5  # of an auxiliary parameter's own curvature, that a stiffened one keeps
+
 
 class StoredFacts(NamedTuple):
     """The part of `MarginalMeasures` that a saved model keeps."""
@@ -73,19 +75,38 @@ class MarginalMeasures(Measures):
         """The dispersion that the evidence chose, of which the variances are multiples."""
         return self.laplace.dispersion
 
+    @property
+    def _is_observed(self) -> bool:
+        return self.objective.is_canonical or self.family.is_composite or not self.model.smooths
+
+    @cached_property
+    def _stiffening(self) -> Array:
+        """What the auxiliary parameters' curvature needs, to make the joint one definite.
+
+        With few rows to a level, the penalised loss may fall without end as a dispersion shrinks
+        and the effects take up the residuals, although the evidence has a proper peak.
+        """
+        laplace, outer = self.laplace, self.laplace.marginal.outer
+        own = outer & (np.arange(len(outer)) >= self.estimate.layout.p)
+        extra = np.zeros(len(outer))
+        if own.any() and self._is_observed:
+            count, sizes = own.sum(), np.abs(laplace.mode.hessian.diag()[own])
+            with computing():
+                inverse = np.linalg.inv(laplace.joint_information * self.scale)[-count:, -count:]
+            least = (1 / np.linalg.eigvalsh(inverse * np.sqrt(np.outer(sizes, sizes)))).min()
+            extra[own] = (least < 0) * (_LEAST_SHARE - least) * sizes
+        return extra
+
     @cached_property
     def information(self) -> Cholesky:
         mode, free = self.laplace.mode, ~self.estimate.held
-        if self.objective.is_canonical or self.family.is_composite or not self.model.smooths:
-            is_whole = np.array_equal(mode.objective.free, free)
-            with computing():
-                return (
-                    mode.factor
-                    if is_whole
-                    else Cholesky(mode.hessian.select(free), LEAST_PIVOT, accuracy=EXACT)
-                )
         with computing():
-            return Cholesky(self.checked("expected").hessian, LEAST_PIVOT, accuracy=EXACT)  # type: ignore[arg-type]
+            if not self._is_observed:
+                return Cholesky(self.checked("expected").hessian, LEAST_PIVOT, accuracy=EXACT)  # type: ignore[arg-type]
+            if np.array_equal(mode.objective.free, free):
+                return mode.factor
+            hessian = mode.hessian.plus_diagonal(self._stiffening)
+            return Cholesky(hessian.select(free), LEAST_PIVOT, accuracy=EXACT)
 
     @cached_property
     def hyper_covariance(self) -> Array:
@@ -108,9 +129,14 @@ class MarginalMeasures(Measures):
         and the random effects follow them."""
         laplace, free = self.laplace, ~self.estimate.held
         outer = slice(laplace.marginal.own.start)
-        if self.model.smooths or not outer.stop:
+        has_parts_and_effects = self.family.is_composite and self.model.grouped("random")
+        if not outer.stop or (
+            self.model.smooths and not (has_parts_and_effects or self._stiffening.any())
+        ):
             return Inverse(self.information, free, self.dispersion)
-        extra = self.hyper_covariance[outer, outer] - np.linalg.inv(laplace.joint_information)
+        joint = laplace.joint_information
+        joint = joint + np.diag(self._stiffening[laplace.marginal.outer] / self.scale)
+        extra = self.hyper_covariance[outer, outer] - np.linalg.inv(joint)
         return Adjusted(self.information, free, self.dispersion, laplace.moves[:, outer], extra)
 
     @cached_property
