@@ -28,6 +28,7 @@ from cumulant.fitting.marginal.search import (
     AverageInformation,
     climb,
     is_blocked,
+    is_singular,
     on_boundary,
 )
 from cumulant.fitting.marginal.start import set_up, shrunk_columns
@@ -147,14 +148,22 @@ class Evidence(Method):
         best = climb(self._solver, marginal, x)
         if is_large(likelihood) and best.trace[-1].distance <= best.tolerance:
             best = replace(best, x=best.last.point.x)  # one more step is not worth its factor
+        is_false = not best.converged and is_singular(marginal, best.last)
         has_own_limit = self._solver.max_iter != AverageInformation.max_iter
         for other in () if has_own_limit else _other_starts(model, marginal, x):
             with listening(None):
                 rival = climb(self._solver, marginal, other)
-            if rival.value < best.value - NEGLIGIBLE or (
-                rival.converged > best.converged and rival.value < best.value + NEGLIGIBLE
-            ):
-                best = rival
+            if not rival.converged and is_singular(marginal, rival.last):
+                continue
+            margin = NEGLIGIBLE if rival.converged > best.converged else -NEGLIGIBLE
+            if is_false or rival.value < best.value + margin:
+                best, is_false = rival, False
+        if is_false:
+            raise DataError(
+                "Laplace's approximation breaks down here: in some levels or stretches of a curve "
+                "the rows fit two different effects about equally, as when their zeros may or may "
+                "not be extra ones. Use `hurdle`, or fewer random effects and smooths."
+            )
         is_cut_short = len(best.trace) > self._solver.max_iter and best.value < math.inf
         if not (best.converged or is_cut_short) and is_blocked(marginal, best.last):
             raise on_the_edge(likelihood.family)

@@ -18,6 +18,7 @@ from cumulant.support.types import Array
 NEGLIGIBLE = 1e-6  # a change in the log evidence that counts as none
 _FAR_LOG_RATIO, _MOST_FIXED_POINT_STEPS = 0.7, 8
 _MOST_NARROWINGS = 6  # of the start, each to a third
+_MOST_WIDENING = 100  # of a coefficient's variance, from its prior to its posterior
 _STEPS_PER_HESSIAN = 15  # after so many steps, the Hessian is found by differences
 _STEP = 1e-4  # in standard errors
 
@@ -73,18 +74,27 @@ class AverageInformation(Solver):
 def climb(solver: AverageInformation, marginal: Marginal, x: Array) -> Solution:
     """Where the link bounds the predictor, widely spread effects can put a row's mean on the bound.
     So the start is narrowed until they do not, and a climb that runs into the bound ends there."""
-    if marginal.likelihood.is_unbounded:
-        return minimise(solver, marginal, x)
-    for _ in range(_MOST_NARROWINGS):
+    for _ in range(0 if marginal.likelihood.is_unbounded else _MOST_NARROWINGS):
         if marginal.at(x):
             break
         x = x.copy()
         x[marginal.own] /= 3
 
     def is_stuck(step: Step) -> bool:
-        return 0 < step.size < SHORT_STEP and is_blocked(marginal, step)
+        return is_singular(marginal, step) or (
+            0 < step.size < SHORT_STEP and is_blocked(marginal, step)
+        )
 
     return minimise(solver, marginal, x, is_stuck=is_stuck)
+
+
+def is_singular(marginal: Marginal, step: Step) -> bool:
+    """Whether the rows all but cancel some coefficient's prior curvature, as a mixture's can.
+    Laplace's approximation rises without end there, but the evidence itself does not."""
+    if not marginal.likelihood.family.is_composite or not (laplace := marginal.at(step.point.x)):
+        return False
+    widening = laplace.inverse.diag() * laplace.mode.objective.penalty_diagonal
+    return bool(widening.max() > _MOST_WIDENING)
 
 
 def is_blocked(marginal: Marginal, step: Step) -> bool:
