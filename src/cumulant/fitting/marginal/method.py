@@ -31,7 +31,7 @@ from cumulant.fitting.marginal.search import (
     is_singular,
     on_boundary,
 )
-from cumulant.fitting.marginal.start import set_up, shrunk_columns
+from cumulant.fitting.marginal.start import inner_starts, set_up, shrunk_columns
 from cumulant.fitting.setup import build
 from cumulant.model.base import Model, Problem
 from cumulant.solvers.auto import is_large
@@ -78,7 +78,8 @@ class Evidence(Method):
         if family.is_composite:
             marginal, solution, first = self._parts_at_limit(marginal, solution, first)
         stepped, searched = marginal.last, marginal.at(solution.x)
-        assert searched is not None
+        if searched is None:  # the peak is so near the edge that its mode cannot be found again
+            raise on_the_edge(family)
         # The search's last point serves for this check, if its sums are already worked out.
         is_last = stepped and stepped.x is solution.last.point.x
         is_ready = is_last and "sums_of_squares" in vars(stepped)
@@ -150,7 +151,10 @@ class Evidence(Method):
             best = replace(best, x=best.last.point.x)  # one more step is not worth its factor
         is_false = not best.converged and is_singular(marginal, best.last)
         has_own_limit = self._solver.max_iter != AverageInformation.max_iter
-        for other in () if has_own_limit else _other_starts(model, marginal, x):
+        others = list(_other_starts(model, marginal, x))
+        if not (best.converged or likelihood.is_unbounded):
+            others += inner_starts(marginal, x)
+        for other in () if has_own_limit else others:
             with listening(None):
                 rival = climb(self._solver, marginal, other)
             if not rival.converged and is_singular(marginal, rival.last):

@@ -26,6 +26,7 @@ from cumulant.support.progress import listening
 from cumulant.support.types import Array
 
 _FLOOR = 1e-5  # under the size of each relative standard deviation
+_INNER_MULTIPLES = (0.2, 3.0, 30.0)  # of the first thetas
 _MOST_RATIO = 1e4  # of the rows' weight to a penalty's, so that at the floor no bend is left
 
 
@@ -60,6 +61,18 @@ def set_up(
     if dispersion == "sought" and first:
         x = np.append(x, math.log(2 * max(first.value, 1e-300) / likelihood.totals.nobs))
     return Marginal(likelihood, components, dispersion, outer, integrated, start), x, first
+
+
+def inner_starts(marginal: Marginal, x: Array) -> list[Array]:
+    """Starts further from the edge of the valid means. A fit without the effects can lie close to
+    that edge, so that the climb from it runs aground although the peak is well inside."""
+    starts, outer = [x.copy() for _ in _INNER_MULTIPLES], slice(marginal.own.start)
+    likelihood = marginal.likelihood
+    level = _start(replace(likelihood, held_values=np.where(likelihood.free, 0, marginal.start)))
+    for start, multiple in zip(starts, _INNER_MULTIPLES, strict=True):
+        start[outer] = (x[outer] + level[marginal.outer]) / 2
+        start[marginal.own] *= multiple
+    return starts
 
 
 def _first_fit(likelihood: Likelihood, basis: Basis, keep: Array) -> Estimate:
