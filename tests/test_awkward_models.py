@@ -49,7 +49,7 @@ def test_banded_responses_have_the_errors_of_their_own_likelihood(family, link, 
     x = rng.uniform(size=80)
     y = law(0.6 + 0.4 * x, 6.0 if family == "beta" else 0.3).rvs(random_state=rng)
     low = np.floor(y * 5) / 5
-    high = np.where(low > 0.7, np.inf, low + 0.2)
+    high = np.where(low >= np.quantile(low, 0.8), np.inf, low + 0.2)
     data = {"x": x, "low": low, "high": np.where(high == np.inf, np.nan, high)}
     fit = cm.glm("interval(low, high) ~ x", data, family, link=link, dispersion="~ 1")
 
@@ -122,7 +122,7 @@ def test_the_units_of_weights_move_only_the_dispersions_intercept():
 def test_a_mixed_model_that_fits_a_level_exactly_is_refused():
     rng, data, eta = grouped(6, 70, 3)
     data["rare"] = data.g < 2
-    data["y"] = np.where(data.rare, 1.0, eta + rng.normal(size=210))
+    data["y"] = np.where(data.rare, eta, eta + rng.normal(size=210))
     with pytest.raises(cm.DataError, match="fit some rows exactly"):
         cm.glm("y ~ x + (1 | g)", data, dispersion="~ rare")
 

@@ -12,6 +12,7 @@ import numpy as np
 
 from cumulant.engine.basis import Basis
 from cumulant.engine.likelihood import Likelihood
+from cumulant.families.parts.composite import Composite
 from cumulant.fitting.composite import Parts, require_spread
 from cumulant.fitting.estimate import Estimate
 from cumulant.fitting.fitted import Method
@@ -83,7 +84,7 @@ class Evidence(Method):
         # The search's last point serves for this check, if its sums are already worked out.
         is_last = stepped and stepped.x is solution.last.point.x
         is_ready = is_last and "sums_of_squares" in vars(stepped)
-        if family.is_composite and family.modelled:
+        if isinstance(family, Composite) and family.wrappers.varies:
             require_spread(Parts(likelihood), searched.mode.parameters, _LEAST_SPREAD)
         require_determined(model, stepped if stepped and is_ready else searched)
         if not solution.converged and _variance_diverges(searched):

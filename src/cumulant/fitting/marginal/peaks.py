@@ -69,4 +69,5 @@ def _gains(laplace: Laplace, factor: Cholesky, free: Array, index: int, multiple
     if factor is not laplace.factor:
         ratios = spectrum(laplace.factor, marginal.integrated)[0]
     prior = 1 + extra * precisions[own] / mode.objective.penalty_diagonal[own]
-    return np.nan_to_num(np.log(prior / ratios).sum(axis=1) / 2 - misfit, nan=-np.inf)
+    gains = np.log(prior / ratios).sum(axis=1) / 2 - misfit
+    return np.where(np.isnan(gains), -np.inf, gains)
