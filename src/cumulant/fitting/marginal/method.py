@@ -12,7 +12,8 @@ import numpy as np
 
 from cumulant.engine.basis import Basis
 from cumulant.engine.likelihood import Likelihood
-from cumulant.fitting.composite import Parts
+from cumulant.families.parts.composite import Composite
+from cumulant.fitting.composite import Parts, require_spread
 from cumulant.fitting.estimate import Estimate
 from cumulant.fitting.fitted import Method
 from cumulant.fitting.marginal.expansion import between_passes, of_least_squares
@@ -20,6 +21,7 @@ from cumulant.fitting.marginal.fitted import FittedMarginal
 from cumulant.fitting.marginal.levelwise import Levelwise
 from cumulant.fitting.marginal.measures import MarginalMeasures
 from cumulant.fitting.marginal.objective import Laplace, Marginal
+from cumulant.fitting.marginal.peaks import higher_start
 from cumulant.fitting.marginal.quadrature import Quadrature
 from cumulant.fitting.marginal.refusals import on_the_edge, require_determined, require_sensible
 from cumulant.fitting.marginal.search import (
@@ -27,9 +29,10 @@ from cumulant.fitting.marginal.search import (
     AverageInformation,
     climb,
     is_blocked,
+    is_singular,
     on_boundary,
 )
-from cumulant.fitting.marginal.start import set_up, shrunk_columns
+from cumulant.fitting.marginal.start import inner_starts, set_up, shrunk_columns
 from cumulant.fitting.setup import build
 from cumulant.model.base import Model, Problem
 from cumulant.solvers.auto import is_large
@@ -40,6 +43,8 @@ from cumulant.support.types import Array
 
 _FEW_LEVELS, _FEW_ROWS = 60, 5000  # up to which the evidence is searched for other peaks
 _OTHER_STARTS = (0.1, 8.0)  # multiples of the first
+_MOST_MOVES = 3  # from one peak in the smoothness to a higher one
+_LEAST_SPREAD = 1e-12  # of some rows' variance, as a share of the response's
 _BIAS_NODES = 9
 _HUGE = 50  # a standard deviation of the predictor
 _UNBOUNDED = BoundaryWarning(
@@ -74,10 +79,13 @@ class Evidence(Method):
         if family.is_composite:
             marginal, solution, first = self._parts_at_limit(marginal, solution, first)
         stepped, searched = marginal.last, marginal.at(solution.x)
-        assert searched is not None
+        if searched is None:  # the peak is so near the edge that its mode cannot be found again
+            raise on_the_edge(family)
         # The search's last point serves for this check, if its sums are already worked out.
         is_last = stepped and stepped.x is solution.last.point.x
         is_ready = is_last and "sums_of_squares" in vars(stepped)
+        if isinstance(family, Composite) and family.wrappers.varies:
+            require_spread(Parts(likelihood), searched.mode.parameters, _LEAST_SPREAD)
         require_determined(model, stepped if stepped and is_ready else searched)
         if not solution.converged and _variance_diverges(searched):
             solution = replace(solution, converged=True)
@@ -106,7 +114,23 @@ class Evidence(Method):
         return AverageInformation(**{key: each for key, each in given.items() if each is not None})
 
     def _highest(self, model: Model, marginal: Marginal, x: Array) -> tuple[Marginal, Solution]:
-        """The cheapest form of the evidence that suits the model, and its highest peak. With few
+        """As `_peak`, and then from any smoothness that promises a higher one."""
+        form, best = self._peak(model, marginal, x)
+        for _ in range(_MOST_MOVES):
+            if not best.converged or (start := higher_start(form, best.x, x)) is None:
+                break
+            try:
+                with listening(None):
+                    other, rival = self._peak(model, replace(marginal, last=None), start)
+            except DataError:
+                break
+            if not (rival.converged and rival.value < best.value - NEGLIGIBLE):
+                break
+            form, best = other, rival
+        return form, best
+
+    def _peak(self, model: Model, marginal: Marginal, x: Array) -> tuple[Marginal, Solution]:
+        """The cheapest form of the evidence that suits the model, and its peak from x. With few
         levels there can be a second peak, often on the boundary."""
         likelihood, random_terms = marginal.likelihood, marginal.components.random_terms
         if likelihood.is_quadratic and all(
@@ -126,14 +150,25 @@ class Evidence(Method):
         best = climb(self._solver, marginal, x)
         if is_large(likelihood) and best.trace[-1].distance <= best.tolerance:
             best = replace(best, x=best.last.point.x)  # one more step is not worth its factor
+        is_false = not best.converged and is_singular(marginal, best.last)
         has_own_limit = self._solver.max_iter != AverageInformation.max_iter
-        for other in () if has_own_limit else _other_starts(model, marginal, x):
+        others = list(_other_starts(model, marginal, x))
+        if not (best.converged or likelihood.is_unbounded):
+            others += inner_starts(marginal, x)
+        for other in () if has_own_limit else others:
             with listening(None):
                 rival = climb(self._solver, marginal, other)
-            if rival.value < best.value - NEGLIGIBLE or (
-                rival.converged > best.converged and rival.value < best.value + NEGLIGIBLE
-            ):
-                best = rival
+            if not rival.converged and is_singular(marginal, rival.last):
+                continue
+            margin = NEGLIGIBLE if rival.converged > best.converged else -NEGLIGIBLE
+            if is_false or rival.value < best.value + margin:
+                best, is_false = rival, False
+        if is_false:
+            raise DataError(
+                "Laplace's approximation breaks down here: in some levels or stretches of a curve "
+                "the rows fit two different effects about equally, as when their zeros may or may "
+                "not be extra ones. Use `hurdle`, or fewer random effects and smooths."
+            )
         is_cut_short = len(best.trace) > self._solver.max_iter and best.value < math.inf
         if not (best.converged or is_cut_short) and is_blocked(marginal, best.last):
             raise on_the_edge(likelihood.family)

@@ -26,6 +26,8 @@ from cumulant.support.progress import listening
 from cumulant.support.types import Array
 
 _FLOOR = 1e-5  # under the size of each relative standard deviation
+_INNER_MULTIPLES = (0.2, 3.0, 30.0)  # of the first thetas
+_MOST_RATIO = 1e4  # of the rows' weight to a penalty's, so that at the floor no bend is left
 
 
 def set_up(
@@ -59,6 +61,18 @@ def set_up(
     if dispersion == "sought" and first:
         x = np.append(x, math.log(2 * max(first.value, 1e-300) / likelihood.totals.nobs))
     return Marginal(likelihood, components, dispersion, outer, integrated, start), x, first
+
+
+def inner_starts(marginal: Marginal, x: Array) -> list[Array]:
+    """Starts further from the edge of the valid means. A fit without the effects can lie close to
+    that edge, so that the climb from it runs aground although the peak is well inside."""
+    starts, outer = [x.copy() for _ in _INNER_MULTIPLES], slice(marginal.own.start)
+    likelihood = marginal.likelihood
+    level = _start(replace(likelihood, held_values=np.where(likelihood.free, 0, marginal.start)))
+    for start, multiple in zip(starts, _INNER_MULTIPLES, strict=True):
+        start[outer] = (x[outer] + level[marginal.outer]) / 2
+        start[marginal.own] *= multiple
+    return starts
 
 
 def _first_fit(likelihood: Likelihood, basis: Basis, keep: Array) -> Estimate:
@@ -117,7 +131,7 @@ def shrunk_columns(model: Model, p: int) -> Array:
 
 
 def _components(model: Model, likelihood: Likelihood) -> tuple[Components, list[Array]]:
-    """The variance components and their first thetas. Each is scaled so that at a theta of 1 the
+    """The variance components and their first thetas. Each is scaled so that near a theta of 1 the
     rows and the penalty weigh alike."""
     gram, family = likelihood.gram, likelihood.family
     totals, size = likelihood.totals, likelihood.layout.size
@@ -141,11 +155,11 @@ def _components(model: Model, likelihood: Likelihood) -> tuple[Components, list[
     for curve in (curve for smooth in model.smooths for curve in smooth.curves):
         for own in curve.penalties:
             precision, ratios = np.zeros(size), gram.diag()[curve.columns][own > 0] / own[own > 0]
-            precision[curve.columns] = own * np.exp(
-                np.log(ratios[ratios > 0]).mean() if ratios.any() else 0
-            )
+            middle = np.exp(np.log(ratios[ratios > 0]).mean() if ratios.any() else 0)
+            strength = max(middle, ratios.max(initial=0) / _MOST_RATIO)
+            precision[curve.columns] = own * strength
             penalties.append(Penalty(precision, np.zeros(size)))
-            thetas.append(np.ones((1, 1)))
+            thetas.append(np.full((1, 1), math.sqrt(strength / middle)))
     return Components(size, random_terms, penalties, _FLOOR), thetas
 
 
