@@ -22,7 +22,15 @@ CHECKS = [
     ["lint-imports", "--no-cache", "--no-logo"],
     ["mkdocs", "build", "--strict"],
 ]
-TESTS = ["pytest", "-q", "-n", "2", *(word for word in sys.argv[1:] if word != "--oldest")]
+TESTS = [
+    "pytest",
+    "-q",
+    "-n",
+    "2",
+    "--dist",
+    "worksteal",
+    *(word for word in sys.argv[1:] if word != "--oldest"),
+]
 
 
 def passes(tool: str, *arguments: str) -> bool:

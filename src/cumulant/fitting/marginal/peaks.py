@@ -15,11 +15,11 @@ from cumulant.support.types import Array
 
 _MULTIPLES = np.geomspace(1e-7, 1e5, 97)  # of the first theta
 _LEAST_MULTIPLE = 1e-2  # below which a penalty swamps the digits of the rows' own curvature
-_LEAST_GAIN = 0.1  # in the log evidence
+_LEAST_GAIN = 3  # in the log evidence. Between peaks that differ by less, the data hardly chooses
 
 
 def higher_start(marginal: Marginal, x: Array, first: Array) -> Array | None:
-    """x with each smoothness moved to any higher peak along its own axis, or None if none is."""
+    """x with each smoothness moved to any far higher peak along its own axis, or else None."""
     if not (count := len(marginal.components.penalties)):
         return None
     own, about, last = slice(marginal.own.stop - count, marginal.own.stop), x.copy(), marginal.last
