@@ -128,10 +128,10 @@ def coefficients(
     with np.errstate(all="ignore"):
         stacks = np.transpose([plain, corrected], (0, 2, 1, 3))
         pooled, wide = (rubin(values, errors, dfs, fits) for values, errors, dfs in stacks)
-    columns = {"estimate": pooled.values, "se": pooled.errors}
-    columns |= ({"corrected": wide.values} if moves else {}) | {"df": wide.dfs}
-    tests = wald.columns(*wide[:3], level)
-    return columns | tests | columns | {"fmi": pooled.missing}
+    _, _, *tests = wald.columns(*wide[:3], level).items()
+    own = {"estimate": pooled.values, "se": pooled.errors}
+    own |= {"corrected": wide.values} if moves else {}
+    return own | {"df": wide.dfs, **dict(tests), "fmi": pooled.missing}
 
 
 def pooled_test(fits: Sequence[Fitted], hypotheses: Sequence[str]) -> dict[str, float]:

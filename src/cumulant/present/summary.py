@@ -88,9 +88,10 @@ def _notes(fit: Fitted, columns: Mapping[str, Array]) -> list[str]:
     if family.gives_risk_ratios and family.labels and not family.is_quasi and not fit.robust:
         notes.append("For a binary response these errors are too large. Use robust errors.")
     if "corrected" in columns and _lack_limits(columns):
+        remedy = "Use" if fit.robust else "Cluster the errors by those levels, or use"
         notes.append(
             "The absorbed levels have too few rows to leave an estimate of the spread, so there "
-            "are no tests or limits. Cluster the errors by those levels, or use random effects."
+            f"are no tests or limits. {remedy} random effects."
         )
     elif isinstance(table := own_table(fit), CorrectedTable) and table.correction.moves:
         notes.append(

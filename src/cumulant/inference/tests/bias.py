@@ -16,6 +16,7 @@ from typing import Any, ClassVar
 import numpy as np
 
 from cumulant.engine.rows import Block
+from cumulant.families.base import Derivatives, Family
 from cumulant.families.parts.composite import Composite
 from cumulant.fitting.covariance import Inverse
 from cumulant.fitting.fitted import Fitted
@@ -29,7 +30,7 @@ _SLIGHT = 0.1  # standard errors: a bias that changes a 95% interval's coverage 
 # The correction's own error, as a share of it, from simulations of 400,000 rows. It is enough for a
 # probit of rare events. A logistic model's is less, and falls with the leverage of its rows.
 _DOUBT, _DOUBT_BY_LEVERAGE = 1 / 3, 2 / 3
-_DOUBT_WITHOUT_CLASSES = 1.0  # from the rows' own responses, about half of the bias is found
+_DOUBT_WITHOUT_CLASSES = 1.0  # for other responses, about half of the bias is found
 _MOST_CELLS = 40  # of the possible numbers of successes
 _LEAST_ROWS = 2.5  # for each level. With two, the widened limits of a scale family cover 85 to 92%
 
@@ -118,9 +119,9 @@ def _is_worth_moving(fit: Fitted) -> Array:
     family = fit.family
     law = family.law.family if isinstance(family, Composite) else family
     is_unbounded = law.means[1] == math.inf and (family.is_count or law.has_mass_at_zero)
-    layout, is_prone = fit.estimate.layout, bool(_classes(fit)) or family.is_composite
-    first = layout.size if not (is_prone or _has_own_spread(fit)) else layout.p * is_unbounded
-    return np.asarray(np.arange(layout.size) >= first)
+    is_prone = bool(_classes(fit)) or family.is_composite or _has_own_spread(fit)
+    layout = fit.estimate.layout
+    return layout.spread(np.full(layout.p, is_prone and not is_unbounded), is_prone)
 
 
 def _widening(fit: Fitted) -> float:
@@ -176,24 +177,18 @@ def _bias(fit: Fitted) -> tuple[Array, float]:
 
     The bias is -H^-1 times the sum over rows of v E[s (c - s0^2)] / 2. Here v is the variance of
     the row's absorbed effects, s has the slopes of its loss, and s0 and c are the slope and the
-    curvature by the predictor. E is the mean over the row's classes or numbers of
-    successes, or else its own response.
+    curvature by the predictor. E is the mean over `_outcomes`.
     """
     measures, estimate, classes = fit.informed(), fit.estimate, _classes(fit)
     layout, family = estimate.layout, measures.objective.family
     variances = Symmetric.of_diagonal(_level_variances(fit))
-    has_trials = family.is_composite and family.response == "binary"
 
     def sums(block: Block) -> tuple[Array, Any, Any]:
         eta, auxiliary = layout.predictors(block, estimate.parameters)
-        pull, (leverage, total) = np.zeros((layout.n_predictors, len(block))), 0 * eta[[0, 0]]
-        at, size = family.at(auxiliary), block.y[-1] if has_trials else np.ones(1)
-        responses = [(np.full(len(block), y), 1.0) for y in classes] or [(block.y, 1.0)]
-        for y, count in _successes(size) if has_trials else responses:
-            row = at.derivatives(y, eta, "observed")
-            s, c, chance = row.slope, row.curvature[0, 0], np.exp(-row.loss) if classes else 1
-            if has_trials:  # whose derivatives are for one trial
-                chance = count * np.exp(at.log_density(y, eta, size, size, 1.0))
+        pull = np.zeros((layout.n_predictors, len(block)))
+        leverage, total = np.zeros((2, len(block)))
+        for row, chance, size in _outcomes(family.at(auxiliary), block.y, eta, classes):
+            s, c = row.slope, row.curvature[0, 0]
             pull += np.where(chance > 0, chance * size * s * (c - size * s[0] ** 2) / 2, 0)
             leverage, total = leverage + np.where(chance > 0, chance * c, 0), total + chance
         v = block.X.quadratic(variances)
@@ -205,14 +200,27 @@ def _bias(fit: Fitted) -> tuple[Array, float]:
     return -(Inverse(measures.information, ~estimate.held) @ pull), squares / total
 
 
-def _successes(trials: Array) -> Iterator[tuple[Array, Any]]:
-    """Each number of successes as a response, with how many it stands for. Of many trials, one
-    number stands for its neighbours, and for fewer of them towards the ends."""
-    cells = min(round(2 * trials.max() + 2), _MOST_CELLS)
-    for shares in pairwise(np.sin(np.linspace(0, np.pi / 2, cells + 1)) ** 2):
-        low, high = np.rint(np.multiply.outer(shares, trials + 1))
-        if (high > low).any():
-            yield np.stack([np.clip((low + high - 1) // 2 / trials, 0, 1), trials]), high - low
+def _outcomes(
+    family: Family, y: Array, eta: Array, classes: Sequence[float]
+) -> Iterator[tuple[Derivatives, Any, Any]]:
+    """For each class or number of successes, or else for the rows' own responses: the derivatives,
+    the chance, and the number of trials by which those derivatives have been divided."""
+    if classes:
+        for each in classes:
+            row = family.derivatives(np.full(len(y), each), eta, "observed")
+            yield row, np.exp(-row.loss), 1
+    elif family.response == "binary":
+        # Of many trials, one number of successes stands for its neighbours: fewer towards the ends.
+        n = y[-1]
+        angles = np.linspace(0, np.pi / 2, min(round(2 * n.max() + 2), _MOST_CELLS) + 1)
+        for shares in pairwise(np.sin(angles) ** 2):
+            low, high = np.rint(np.multiply.outer(shares, n + 1))
+            if (high > low).any():
+                y = np.stack([np.clip((low + high - 1) // 2 / n, 0, 1), n])
+                chance = (high - low) * np.exp(family.log_density(y, eta, n, n, 1.0))
+                yield family.derivatives(y, eta, "observed"), chance, n
+    else:
+        yield family.derivatives(y, eta, "observed"), 1, 1
 
 
 def _level_variances(fit: Fitted) -> Array:
