@@ -241,12 +241,15 @@ class Fitted:
             elif self.robust and self.robust.variances is not None:
                 variances = self.robust.variances(places)
             else:
-                variances = self.parameters.variances(self.covariance, places)
+                variances = self._variances_at(places)
             columns = self.unsupported
             shared = columns.all() or (columns[0] and self.family.has_thresholds)
             shared |= self.unsupported_parts
             has_error = np.isfinite(self.values) & ~self.estimate.layout.spread(columns, shared)
             return np.where(has_error[places], np.sqrt(variances), np.nan)
+
+    def _variances_at(self, places: Array) -> Array:
+        return self.parameters.variances(self.covariance, places)
 
     @cached_property
     def unsupported(self) -> Array:

@@ -235,7 +235,7 @@ class Parameters:
 
     def _one_by_one(self, covariance: Covariance, places: Array) -> Array:
         chunks = np.array_split(places, len(places) * self.layout.size // 2**20 + 1)
-        return np.concatenate([covariance.variances(self._contrasts_at(c)) for c in chunks])
+        return np.concatenate([covariance.variances(self.contrasts_at(c)) for c in chunks])
 
     def _recoded_variances(self, covariance: Covariance) -> Array:
         """The variances where a large factor has contrasts, which would be slow one by one.
@@ -261,7 +261,8 @@ class Parameters:
         variances[is_left] = self._one_by_one(covariance, np.flatnonzero(is_left))
         return variances
 
-    def _contrasts_at(self, places: Array) -> Array:
+    def contrasts_at(self, places: Array) -> Array:
+        """The reported parameters at these places, as linear functions of the working ones."""
         return self.contrasts(np.equal.outer(np.arange(self.layout.size), places).astype(float))
 
     def covariance(self, covariance: Covariance, places: Array) -> Array:
@@ -272,7 +273,7 @@ class Parameters:
             )
         what = f"The covariance of {counted(len(places), 'coefficient')}"
         require(5 * self.layout.size * len(places), what, "Use `se`, which needs no such matrix.")
-        contrasts = self._contrasts_at(places)
+        contrasts = self.contrasts_at(places)
         matrix = contrasts.T @ (covariance @ contrasts)
         return np.asarray((matrix + matrix.T) / 2)
 

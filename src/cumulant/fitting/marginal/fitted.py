@@ -11,7 +11,6 @@ from typing import Any
 
 import numpy as np
 
-from cumulant.engine.basis import units
 from cumulant.engine.rows import Block
 from cumulant.fitting import wald
 from cumulant.fitting.fitted import Fitted, Inference, Method
@@ -25,6 +24,7 @@ from cumulant.support.threads import computing
 from cumulant.support.types import Array, Json
 
 NOTABLE_BIAS, _SERIOUS_BIAS = 0.25, 1.0  # in standard errors
+_MOST_NUMBERS = 2**21  # in the contrasts that are formed at once
 # What rests on the likelihood of independent rows, and what to use in its place.
 _INSTEAD: dict[Inference, str] = {
     "robust errors": "Its own errors allow for the groups; give any other cluster a random effect.",
@@ -71,6 +71,17 @@ class FittedMarginal(Fitted):
                 f"A fit with a smooth has no {what}: its own limits allow for the bias of "
                 "smoothing, which that would leave out. Use confint(), or robust()."
             )
+
+    def _variances_at(self, places: Array) -> Array:
+        """Coefficients that were not integrated out need only the evidence's own curvature."""
+        is_few = len(places) * self.estimate.layout.size <= _MOST_NUMBERS
+        if isinstance(self.facts, MarginalMeasures) and is_few and not self.model.smooths:
+            outer = self.facts.laplace.marginal.outer
+            contrasts = self.parameters.contrasts_at(places)
+            if outer.any() and not contrasts[~outer & ~self.estimate.held].any():
+                own = self.facts.hyper_covariance[: outer.sum(), : outer.sum()]
+                return np.asarray((contrasts[outer] * (own @ contrasts[outer])).sum(axis=0))
+        return super()._variances_at(places)
 
     @cached_property
     def curves(self) -> list[CurveFacts]:
@@ -126,9 +137,8 @@ class FittedMarginal(Fitted):
         if self.saved_dfs is not None:
             return self.saved_dfs
         places, size = self.parameters.coefficients, self.estimate.layout.size
-        chunks = np.array_split(places, len(places) * size // 2**21 + 1)
-        contrasts = (self.parameters.contrasts(units(np.isin(np.arange(size), c))) for c in chunks)
-        dfs = np.concatenate(list(map(self.dfs_of, contrasts)))
+        chunks = np.array_split(places, len(places) * size // _MOST_NUMBERS + 1)
+        dfs = np.concatenate([self.dfs_of(self.parameters.contrasts_at(own)) for own in chunks])
         return np.where(np.isfinite(self.coefficients), dfs, np.nan)
 
     def dfs_of(self, contrasts: Array) -> Array:

@@ -93,22 +93,23 @@ class Levelwise(Marginal):
                 block.predictor(held)[0] if held.any() or block.offset is not None else 0 * Z[0],
             )
 
-        levels, X, *rest = (
+        levels, *arrays = (
             np.concatenate(each, axis=-1)
             for each in zip(*likelihood.rows.gather(columns), strict=True)
         )
-        if (np.diff(levels) < 0).any():
-            order = np.argsort(levels, kind="stable")
-            X, *rest = (each.take(order, axis=-1) for each in (X, *rest))
+        narrow = levels.astype(np.min_scalar_type(own.shape[1]))  # which sorts far faster
+        order = np.argsort(narrow, kind="stable")
         starts = np.append(0, np.bincount(levels, minlength=own.shape[1]).cumsum())
         ends = np.searchsorted(
             starts, np.linspace(0, len(levels), 2 * math.ceil(len(levels) / _RUN / 2) + 1)
         )
-        runs = []
-        for first, last in pairwise(np.unique([*ends, own.shape[1]])):
-            rows = slice(starts[first], starts[last])
-            arrays = (np.ascontiguousarray(each[..., rows]) for each in (X, *rest))
-            runs.append(_Run(slice(first, last), starts[first : last + 1] - starts[first], *arrays))
+
+        def run(limits: tuple[int, int]) -> list[_Run]:
+            first, last = limits
+            taken = (each.take(order[starts[first] : starts[last]], axis=-1) for each in arrays)
+            return [_Run(slice(first, last), starts[first : last + 1] - starts[first], *taken)]
+
+        runs = fold(run, list(pairwise(np.unique([*ends, own.shape[1]]))), list.__add__)
         return marginal.recast(cls, runs=runs)
 
     def at(self, x: Array, near: Laplace | None = None) -> Laplace | None:

@@ -76,8 +76,7 @@ class FewGroups:
 
     def of_coefficients(self, fit: Fitted) -> tuple[Array, Array]:
         places = fit.parameters.coefficients
-        each = units(np.isin(np.arange(fit.estimate.layout.size), places))
-        factors, dfs = self.widening(fit, fit.parameters.contrasts(each))
+        factors, dfs = self.widening(fit, fit.parameters.contrasts_at(places))
         return factors, np.where(np.isfinite(fit.errors_at(places)), dfs, np.nan)
 
     def to_json(self) -> Json:
