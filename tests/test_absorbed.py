@@ -408,7 +408,8 @@ def test_a_gammas_limits_are_those_of_its_conditional_likelihood():
     for each in fit, fit.robust(cluster="g"):
         width = np.ptp(each.confint().to_numpy())
         assert width == pytest.approx(2 * 1.96 * np.sqrt(4 / 3 / squares), rel=0.04)
-        assert each.margins()["pvalue"].notna().all()
+        slope = each.margins().loc["x"]
+        assert slope["upper"] - slope["effect"] > 1.25 * 1.96 * slope["se"]
 
 
 def test_a_beta_binomials_slope_is_corrected():
@@ -427,6 +428,8 @@ def test_the_bias_is_corrected_beside_smooths_and_constraints(terms, options):
     fit = cm.glm(f"yes ~ x {terms} | g", data, "binomial", **options)
     plain = cm.glm("yes ~ x | g", data, "binomial")
     assert_allclose(fit.confint(), plain.confint(), atol=0.01)
+    assert "corrected estimates" in (summary := " ".join(str(fit).split()))
+    assert "strata()" not in summary
     assert_allclose(pickle.loads(pickle.dumps(fit)).confint(), fit.confint())
 
 
@@ -436,6 +439,9 @@ def test_tests_contrasts_and_pooling_agree_with_the_corrected_table():
     fit = cm.glm("yes ~ side | g", data, "binomial")
     table, names = fit.table(), ["estimate", "se", "corrected", "pvalue"]
     assert_allclose(fit.contrasts("side", scale="link")[list(table)], table, rtol=1e-6)
+    assert "Estimates and intervals are corrected" in str(
+        cm.table(fit.contrasts("side", scale="link"))
+    )
     assert_allclose(cm.pool([fit, fit]).table()["corrected"], table["corrected"])
     for each in fit, pickle.loads(pickle.dumps(fit)):
         assert_allclose(each.test("side[T.c] = 0")[names], table.loc["side[T.c]", names])

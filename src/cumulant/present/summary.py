@@ -13,7 +13,7 @@ from cumulant.fitting.fitted import Fitted
 from cumulant.fitting.marginal.fitted import FittedMarginal
 from cumulant.formula.grouped import Grouped
 from cumulant.inference.exponentials import ratio_name
-from cumulant.inference.tests.corrected import CorrectedTable, correction
+from cumulant.inference.tests.corrected import correction
 from cumulant.inference.tests.limits import own_table, table_columns
 from cumulant.model.base import Model
 from cumulant.present import marginal_summary
@@ -87,20 +87,22 @@ def _notes(fit: Fitted, columns: Mapping[str, Array]) -> list[str]:
         notes.append(f"There is no standard error for {names}. {fit.why_no_errors}")
     if family.gives_risk_ratios and family.labels and not family.is_quasi and not fit.robust:
         notes.append("For a binary response these errors are too large. Use robust errors.")
-    if "corrected" in columns and _lack_limits(columns):
+    if not ((own := correction(fit)) and own.bias):
+        return notes
+    if _lack_limits(columns):
         remedy = "Use" if fit.robust else "Cluster the errors by those levels, or use"
         notes.append(
             "The absorbed levels have too few rows to leave an estimate of the spread, so there "
             f"are no tests or limits. {remedy} random effects."
         )
-    elif isinstance(table := own_table(fit), CorrectedTable) and table.correction.moves:
+    elif own.moves:
         notes.append(
             "With so few rows for each absorbed level, the estimates or their errors are biased. "
             "Report the corrected estimates, with their limits. Random effects that are unrelated "
             "to the predictors have no such bias"
             + ("; nor has strata()." if _could_be_matched(fit) else ".")
         )
-    elif "corrected" in columns:
+    else:
         notes.append(
             "With so few rows for each absorbed level, the standard errors are too small. The "
             "tests and limits allow for that."
@@ -113,7 +115,8 @@ def _could_be_matched(fit: Fitted) -> bool:
     family, model = fit.family, fit.model
     is_weighted = family.is_quasi or bool(model.survey) or "weights" in model.roles
     widths = [factor.shape[0] for factor in model.grouped("absorbed")]
-    return family.is_canonical and not is_weighted and widths == [1]
+    is_plain = fit.kind == Fitted.kind and not fit.constraints
+    return family.is_canonical and is_plain and not is_weighted and widths == [1]
 
 
 def _lack_limits(columns: Mapping[str, Array]) -> bool:

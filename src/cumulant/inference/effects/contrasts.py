@@ -29,6 +29,7 @@ from cumulant.inference.effects.margins import (
 from cumulant.inference.effects.means import Held, Question
 from cumulant.inference.effects.population import over_population
 from cumulant.inference.exponentials import ratio_name
+from cumulant.inference.tests.corrected import correction
 from cumulant.inference.variances import groupings
 from cumulant.model.by_formula import FormulaModel
 from cumulant.support.errors import DataError, unknown
@@ -112,7 +113,9 @@ def contrasts(fits: Sequence[Fitted], question: Question, how: Comparison) -> pd
             labels |= fit.rows().training.source.labels_of([question.by])
     table.attrs = {"measure": measure, "is_ratio": how.is_logged, "level": how.level}
     table.attrs |= {"adjust": how.adjust, "by": question.by, "labels": labels}
-    table.attrs |= {"versus": each[0].versus}
+    is_corrected = not np.array_equal(widened, errors, equal_nan=True)
+    own = correction(fit) if is_corrected else None
+    table.attrs |= {"versus": each[0].versus, "correction": own and own.description}
     # The groupings whose effects are held at their fitted values, for a table's footnote.
     is_fitted = question.setting(fit, how.random) == "fitted"
     table.attrs["fitted_groupings"] = list(groupings(fit)) if is_fitted else []

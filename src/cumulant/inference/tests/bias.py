@@ -11,7 +11,7 @@ import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
-from typing import Any, ClassVar
+from typing import Any
 
 import numpy as np
 
@@ -39,8 +39,6 @@ _LEAST_ROWS = 2.5  # for each level. With two, the widened limits of a scale fam
 class Bias:
     """`shift` is the bias of the working parameters, and `doubt` its own error as a share of it.
     `widening` is a factor on the errors."""
-
-    DESCRIPTION: ClassVar[str] = "corrected for the bias that the absorbed levels cause"
 
     shift: Array
     doubt: float

@@ -15,6 +15,10 @@ from cumulant.inference.tests.few_groups import FewGroups
 from cumulant.support.threads import computing
 from cumulant.support.types import Array, Json
 
+_MOVED = "corrected for the bias that the absorbed levels cause"
+_WIDENED = "widened for the information that the absorbed levels take"
+_FEW_GROUPS = "widened for the doubt in variances that rest on few groups"
+
 
 @dataclass(frozen=True)
 class Correction:
@@ -25,7 +29,8 @@ class Correction:
 
     @property
     def description(self) -> str:
-        return ", and ".join(part.DESCRIPTION for part in (self.bias, self.groups) if part)
+        own = [_MOVED if self.moves else _WIDENED] * bool(self.bias)
+        return ", and ".join(own + [_FEW_GROUPS] * bool(self.groups))
 
     @property
     def moves(self) -> bool:
@@ -73,7 +78,7 @@ def correction(fit: Fitted) -> Correction | None:
 
 @dataclass(frozen=True)
 class CorrectedTable:
-    """It shows the centres, as `corrected`, for a bias, and `df` for few groups."""
+    """It shows the centres, as `corrected`, if any has moved, and `df` for few groups."""
 
     fit: Fitted
     correction: Correction
@@ -99,7 +104,7 @@ class CorrectedTable:
     def columns(self, level: float) -> dict[str, Array]:
         columns = wald.columns(self.centres, *self.spread, level)
         del columns["estimate"], columns["se"]
-        shown = {"corrected": self.centres} if self.correction.bias else {}
+        shown = {"corrected": self.centres} if self.correction.moves else {}
         return shown | ({"df": self.spread[1]} if self.correction.groups else {}) | columns
 
     @property

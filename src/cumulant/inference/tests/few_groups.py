@@ -9,7 +9,6 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass
-from typing import ClassVar
 
 import numpy as np
 
@@ -39,8 +38,6 @@ def _may_have_few_groups(fit: Fitted) -> bool:
 @dataclass(frozen=True)
 class FewGroups:
     """`pull` is REML's step in each of the `changes`."""
-
-    DESCRIPTION: ClassVar[str] = "widened for the doubt in variances that rest on few groups"
 
     changes: Satterthwaite
     pull: Array

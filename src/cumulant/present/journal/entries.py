@@ -272,6 +272,10 @@ def of_contrasts(name: str, table: Any, labels: Labels) -> ModelColumn:
             place = RowKey(", ".join(outer), variable, comparison)
         entries[place] = Entry("estimate", *row[:4])
     remarks = ["The p-value beside a variable is for its interaction."] * ("interaction" in table)
+    if how := about.get("correction"):
+        remarks.append(
+            f"{'Estimates and intervals' if centre == 'corrected' else 'Intervals'} are {how}."
+        )
     if groups := about.get("fitted_groupings"):
         remarks.append(about_fitted_levels(list(map(labels.of, groups))))
     method, has_limits = about["adjust"], bool(values["lower"].notna().any())
