@@ -140,3 +140,13 @@ def test_an_identity_link_finds_a_peak_that_is_far_from_the_fit_without_effects(
     assert_allclose(np.bincount(g, y / mu - 1), effects / variance, atol=1e-5)
     occam = effects @ effects / variance + np.log1p(variance * np.bincount(g, y / mu**2)).sum()
     assert fit.loglik == pytest.approx(stats.poisson(mu).logpmf(y).sum() - occam / 2)
+
+
+def test_a_betas_narrow_intervals_give_the_fit_to_their_middles():
+    rng = np.random.default_rng(0)
+    x = rng.normal(size=60)
+    y = rng.beta(4 * np.exp(x / 4), 4)
+    rows = {"x": x, "y": y, "low": y - 1e-12, "high": y + 1e-12}
+    narrow = cm.glm("interval(low, high) ~ x", rows, "beta", solver="newton")
+    exact = cm.glm("interval(y, y) ~ x", rows, "beta", solver="newton")
+    np.testing.assert_allclose([narrow.coef, narrow.se], [exact.coef, exact.se], rtol=1e-5)

@@ -22,6 +22,7 @@ from cumulant.families.special import stirling_error
 from cumulant.support.types import Array
 
 _STEP, _LONG_STEP = 1e-4, 2e-2
+_NARROW, _NODES = 0.02, 8  # an interval's width, over its distance from the end of the range
 _MOST_LOG = 60.0  # of a theta or a precision, which is as good as infinite long before
 _AS_IF_INFINITE = 1e8  # beyond which SciPy's distributions lose more digits than their limits do
 
@@ -96,13 +97,24 @@ class Law(ABC):
     def censored(self, low: Array, high: Array, at: Predictors, curved: bool) -> Derivatives:
         """The loss is minus the log probability between two ends, either of which may be open."""
 
+        # The two tails of a narrow interval cancel, so its density is integrated instead.
+        (least, most), width = self.family.means, high - low
+        spread = np.sqrt(self.variance(at))
+        is_narrow = width < np.minimum(_NARROW * np.minimum(low - least, most - high), spread)
+        nodes, shares = special.roots_sh_legendre(_NODES)
+
         def loss(at: Predictors) -> Array:
             own = self.distribution(at)
-            return -log_between(own.logcdf, own.logsf, low, high)
+            logs = log_between(own.logcdf, own.logsf, low, high)
+            if is_narrow.any():
+                densities = own.logpdf(low + np.outer(nodes, width))
+                summed = special.logsumexp(densities, axis=0, b=np.outer(shares, width))
+                logs = np.where(is_narrow, summed, logs)
+            return -logs
 
         mu = self.family.link.mean_jet(at.eta)
         room = np.minimum(mu.value - self.family.means[0], self.family.means[1] - mu.value)
-        unit = np.minimum(np.sqrt(self.variance(at)), room) / np.abs(mu.first)
+        unit = np.minimum(spread, room) / np.abs(mu.first)
         centre = loss(at)
         (by_eta, own), (by_spread, other) = (
             _along(loss, centre, at, way) for way in ([unit, 0], [0, 1])
