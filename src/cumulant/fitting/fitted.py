@@ -272,7 +272,7 @@ class Fitted:
             mask[list(robust.unsupported)] = True
         mask[[column for own in self.constraints for column in own.columns]] = True
         is_own = isinstance(self.measures, Measures) and self.kind == Fitted.kind
-        is_resampled = robust is not None and robust.draws is not None
+        is_resampled = robust is not None and robust.is_bootstrap
         if is_own and not is_resampled and self.estimate.boundary in ("mean", "precision"):
             mask[: layout.p] = True
         return mask

@@ -226,7 +226,8 @@ class Reweighted:
             weights = own * (1.0 if rows.weights is None else rows.weights)
             units = _units(family, weights @ rows.y / weights.sum(axis=1), weights)
             stack = replace(shared, weights=weights)
-            points, regular = maximise_all(stack, np.tile(start, (len(own), 1)), units, True)
+            starts = np.tile(start, (len(own), 1))
+            points, regular = maximise_all(stack, starts, units, anticipates=True)
             regular &= least_pivots(points.hessians) > _LEAST_PIVOT
             regular &= _is_inside(family, stack.predictors(points.x))
             whole = np.zeros((len(own), len(self.live)))

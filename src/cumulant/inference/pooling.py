@@ -139,10 +139,12 @@ def pooled_test(fits: Sequence[Fitted], hypotheses: Sequence[str]) -> dict[str, 
     if len({len(own.away) for own in each}) > 1:
         raise ValueError("A coefficient of these is aliased in some imputations, and not in all.")
     with computing():
-        corrected, covariances = list(map(Corrected.of, fits, each)), []
-        for fit, equations, own in zip(fits, each, corrected, strict=True):
-            A = own.factor * fit.parameters.contrasts(equations.A.toarray())
-            covariances.append(A.T @ (fit.covariance @ A) + np.outer(own.doubt, own.doubt))
+        corrected, covariances = [], []
+        for fit, equations in zip(fits, each, strict=True):
+            A = fit.parameters.contrasts(equations.A.toarray())
+            corrected.append(own := Corrected.of(fit, equations, A))
+            covariance = own.factor**2 * (A.T @ (fit.covariance @ A))
+            covariances.append(covariance + np.outer(own.doubt, own.doubt))
         values, df = np.array([own.away for own in corrected]), min(own.df for own in corrected)
         statistic, pvalue = joint(values, np.array(covariances), df, fits)
     return {"df": values.shape[1], "statistic": statistic, "pvalue": pvalue}

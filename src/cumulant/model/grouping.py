@@ -67,6 +67,12 @@ class Groups:
         return np.asarray(known.get_indexer(rows))
 
 
+def order_by_group(codes: Array, count: int) -> Array:
+    """The rows of the first of so many groups, then those of the second, and so on."""
+    narrow = codes.astype(np.uint16) if count <= 2**16 else codes  # which sorts quicker
+    return np.argsort(narrow, kind="stable")
+
+
 class GroupedRows:
     """The rows that were kept, in memory. `order` lists them group by group."""
 
@@ -75,8 +81,7 @@ class GroupedRows:
         codes = np.concatenate(training.tables.gather(groups.codes))
         self.sizes = np.bincount(codes, minlength=len(groups))
         self.codes, self._ends = codes, self.sizes.cumsum()
-        narrow = codes.astype(np.uint16) if len(groups) <= 2**16 else codes  # which sorts quicker
-        self.order = np.argsort(narrow, kind="stable")
+        self.order = order_by_group(codes, len(groups))
 
     @cached_property
     def _parts(self) -> tuple[list[Table], list[Block], Array]:

@@ -20,6 +20,7 @@ from cumulant.families.base import Family
 from cumulant.families.elementary import with_compiled
 from cumulant.fitting.marginal.components import SumsOfSquares
 from cumulant.fitting.marginal.objective import Laplace, Marginal, RowTerms
+from cumulant.model.grouping import order_by_group
 from cumulant.support.partitions import InMemory
 from cumulant.support.threads import fold
 from cumulant.support.types import Array
@@ -97,8 +98,7 @@ class Levelwise(Marginal):
             np.concatenate(each, axis=-1)
             for each in zip(*likelihood.rows.gather(columns), strict=True)
         )
-        narrow = levels.astype(np.min_scalar_type(own.shape[1]))  # which sorts far faster
-        order = np.argsort(narrow, kind="stable")
+        order = order_by_group(levels, own.shape[1])
         starts = np.append(0, np.bincount(levels, minlength=own.shape[1]).cumsum())
         ends = np.searchsorted(
             starts, np.linspace(0, len(levels), 2 * math.ceil(len(levels) / _RUN / 2) + 1)

@@ -78,12 +78,13 @@ class Corrected(NamedTuple):
     df: float
 
     @classmethod
-    def of(cls, fit: Fitted, equations: Hypotheses) -> Corrected:
+    def of(cls, fit: Fitted, equations: Hypotheses, contrasts: Array | None) -> Corrected:
+        """`contrasts` are the equations in the working parameters, unless they are too many."""
         A, away, _ = equations
-        is_many, own = _are_many(equations), correction(fit)
-        contrasts = fit.parameters.contrasts(A.sum(axis=1)[:, None] if is_many else A.toarray())
-        if not own:
-            return cls(away, 0 * away, 1.0, fit.df if is_many else fit.df_of(contrasts))
+        if not (own := correction(fit)):
+            return cls(away, 0 * away, 1.0, fit.df if contrasts is None else fit.df_of(contrasts))
+        if contrasts is None:  # their sum stands for them
+            contrasts = fit.parameters.contrasts(A.sum(axis=1)[:, None])
         if own.groups:
             contrasts = contrasts @ np.linalg.eigh(contrasts.T @ (fit.covariance @ contrasts))[1]
         _, factors, dfs = own.of(fit, contrasts)
@@ -92,17 +93,13 @@ class Corrected(NamedTuple):
         return cls(away - biases, doubt, math.sqrt((factors**2).mean()), joint_df(dfs))
 
 
-def _are_many(equations: Hypotheses) -> bool:
-    count = len(equations.away)
-    return count > _MOST_DIRECT and count * len(equations.errors) > _MOST_DIRECT**2 * 4
-
-
 def wald_test(fit: Fitted, hypotheses: Sequence[str]) -> pd.Series:
     import pandas as pd
 
     A, away, errors = equations = Hypotheses.of(fit, hypotheses)
     with computing():
-        if _are_many(equations):
+        is_many = len(away) > _MOST_DIRECT and len(away) * len(errors) > _MOST_DIRECT**2 * 4
+        if is_many:
             square = partial(_chi_square_of_many, fit, A=A, errors=errors)
         else:
             A = fit.parameters.contrasts(A.toarray())
@@ -110,7 +107,7 @@ def wald_test(fit: Fitted, hypotheses: Sequence[str]) -> pd.Series:
             if not fit.covariance.is_costly:
                 scales = np.nan_to_num(np.sqrt(fit.covariance.diagonal()))
             square = partial(_chi_square, A=A, covariance=fit.covariance, scales=scales)
-        centres, doubt, factor, df = Corrected.of(fit, equations)
+        centres, doubt, factor, df = Corrected.of(fit, equations, None if is_many else A)
         chi_square = square(centres)
         if doubt.any():  # by Sherman and Morrison's formula
             product = (square(centres + doubt) - square(centres - doubt)) / 4

@@ -26,7 +26,7 @@ from cumulant.inference.tests.hypotheses import wald_test
 from cumulant.inference.tests.limits import table_columns
 from cumulant.model.by_formula import FormulaModel
 from cumulant.present.axis_names import part_ratio
-from cumulant.present.journal.facts import facts, notes
+from cumulant.present.journal.facts import about_correction, facts, notes
 from cumulant.present.marginal_summary import about_fitted_levels
 
 CROSS = " \N{MULTIPLICATION SIGN} "
@@ -273,9 +273,7 @@ def of_contrasts(name: str, table: Any, labels: Labels) -> ModelColumn:
         entries[place] = Entry("estimate", *row[:4])
     remarks = ["The p-value beside a variable is for its interaction."] * ("interaction" in table)
     if how := about.get("correction"):
-        remarks.append(
-            f"{'Estimates and intervals' if centre == 'corrected' else 'Intervals'} are {how}."
-        )
+        remarks.append(about_correction(how, "corrected" in table))
     if groups := about.get("fitted_groupings"):
         remarks.append(about_fitted_levels(list(map(labels.of, groups))))
     method, has_limits = about["adjust"], bool(values["lower"].notna().any())

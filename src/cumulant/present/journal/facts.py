@@ -53,6 +53,10 @@ def _three_digits(value: Any) -> str:
     return f"{value:,.0f}" if value >= 99.95 else f"{value:#.3g}"
 
 
+def about_correction(description: str, is_moved: bool) -> str:
+    return f"{'Estimates and intervals' if is_moved else 'Intervals'} are {description}."
+
+
 def notes(fits: Sequence[Fitted], method: str | None) -> Iterator[str]:
     fit, model = fits[0], fits[0].model
     table = own_table(fit) if method is None and (len(fits) == 1 or not fit.firth) else None
@@ -70,7 +74,7 @@ def notes(fits: Sequence[Fitted], method: str | None) -> Iterator[str]:
         yield "Estimates have Firth's correction."
     elif table:
         is_moved = isinstance(table, CorrectedTable) and table.correction.moves
-        yield f"{'Estimates and intervals' if is_moved else 'Intervals'} are {table.description}."
+        yield about_correction(table.description, is_moved)
     yield from (f"Constraint: {own.text()}." for own in fit.constraints)
     if model.strata:
         yield f"Conditional on the matched sets of {model.strata}."
